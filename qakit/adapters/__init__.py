@@ -1,0 +1,1 @@
+"""The environments, served to trainers."""

@@ -1,0 +1,1 @@
+"""How calls run: the event loop, the cache, retries, progress, saved parts and Dask."""

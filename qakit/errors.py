@@ -1,0 +1,41 @@
+"""Exceptions and warnings."""
+
+import importlib
+import os
+import sys
+import warnings
+from types import ModuleType
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
+
+
+class QakitError(Exception):
+    """Something qakit cannot go on from. The message says what happened and what to do."""
+
+
+class QakitWarning(UserWarning):
+    """Something a user should know about a result."""
+
+
+def warn(message: str) -> None:
+    """Warn, pointing at the user's own line instead of qakit's."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, QakitWarning, stacklevel=level)
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say which extra brings it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise QakitError(
+            f"This needs qakit's `{extra}` extra ({error}). In qakit's folder, run: pip install \".[{extra}]\""
+        ) from None
+
+
+def check_count(name: str, value: object, least: int = 1) -> None:
+    """Refuse an argument that is not a whole number of at least `least`."""
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value.__index__() < least:
+        raise QakitError(f"{name} must be a whole number of at least {least}, not {value!r}.")

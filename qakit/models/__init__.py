@@ -1,0 +1,1 @@
+"""Hosted, embedded and Python models behind one interface."""

@@ -1,0 +1,1 @@
+"""The functions that load, run, grade and reward."""

@@ -1,0 +1,44 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("quick")
+
+REAL_DATA = Path(os.environ["QAKIT_DATA"]).absolute() if os.environ.get("QAKIT_DATA") else None
+os.environ.update(MPLBACKEND="Agg", HF_UPDATE_DOWNLOAD_COUNTS="0", OPENREWARD_DISABLE_UPDATE_CHECK="1")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """Give each test an empty project, and no key with which to reach a hosted service."""
+    for name in list(os.environ):
+        if name.startswith(("OPENAI_", "TAVILY_", "QAKIT_", "OPENREWARD_API")):
+            monkeypatch.delenv(name)
+    project = tmp_path / "project"
+    (project / ".git").mkdir(parents=True)
+    monkeypatch.chdir(project)
+
+
+def unavailable(reason):
+    """Skip a test that needs something optional, except in CI, which must run everything."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+@pytest.fixture
+def data(isolated, monkeypatch):
+    """The folder of real data."""
+    if REAL_DATA is None:
+        unavailable("needs real data: set QAKIT_DATA (docs/contributing.md)")
+    monkeypatch.setenv("QAKIT_DATA", str(REAL_DATA))
+    return REAL_DATA
+
+
+def need(module):
+    """Import what an extra brings."""
+    try:
+        return __import__(module)
+    except ImportError:
+        unavailable(f"needs {module}: run `make test-all`")
