@@ -1,0 +1,65 @@
+"""Graded frames made by hand or by chance, and the simulations that check the statistics on them."""
+
+import numpy as np
+import polars as pl
+
+import qakit as qa
+
+# name: (clusters, tasks in each, samples of each)
+DESIGNS = {
+    "independent, 10 tasks": (10, 1, 1),
+    "independent, 200 tasks": (200, 1, 1),
+    "repeated, 10 tasks x 8": (10, 1, 8),
+    "repeated, 50 tasks x 4": (50, 1, 4),
+    "clustered, 5 x 10 tasks": (5, 10, 1),
+    "clustered, 20 x 10 tasks x 2": (20, 10, 2),
+}
+
+
+def graded(correct, **columns):
+    """Make a graded frame with one task for each row, unless the columns say otherwise."""
+    frame = pl.DataFrame({"correct": pl.Series(correct, dtype=pl.Boolean)})
+    given = {
+        "run": "a",
+        "env": "general_reasoner",
+        "task_id": pl.int_range(pl.len()).cast(pl.String),
+        "stop": "answered",
+        "verdict": pl.col("correct").replace_strict({True: "correct", False: "incorrect"}, default=None),
+    } | columns
+    for name, value in given.items():
+        column = pl.Series(value) if isinstance(value, list | np.ndarray) else value
+        frame = frame.with_columns((pl.lit(value) if isinstance(value, str | float) else column).alias(name))
+    return frame.with_columns(sample=pl.int_range(pl.len()).over("run", "task_id"))
+
+
+def drawn(rng, design, accuracy, draws, run="a"):
+    """Draw a design many times. Clusters differ in difficulty (rows correlate by 0.5) and, twofold, in size."""
+    clusters, tasks, samples = design
+    sizes = rng.integers(tasks - tasks // 3, tasks + tasks // 3 + 1, draws * clusters)
+    cluster = np.repeat(np.arange(draws * clusters), sizes * samples)
+    chance = rng.beta(accuracy, 1 - accuracy, draws * clusters)[cluster]
+    task = np.arange(len(cluster)) // samples
+    columns = {"task_id": task.astype(str), "cluster": cluster.astype(str), "draw": cluster // clusters}
+    return graded(rng.random(len(cluster)) < chance, run=run, chance=chance, **columns)
+
+
+def covered(table, truth):
+    return table.select(((pl.col("low") <= truth) & (pl.col("high") >= truth)).mean()).item()
+
+
+def summarize_coverage(design, accuracy, draws):
+    frame = drawn(np.random.default_rng(1), design, accuracy, draws)
+    return covered(qa.summarize(frame, by="draw"), accuracy)
+
+
+def compared(design, gain, draws):
+    """Compare two runs that differ by `gain` on average, though on any one cluster either may be much the better."""
+    rng = np.random.default_rng(2)
+    a = drawn(rng, design, 0.6, draws)
+    cluster = a["cluster"].cast(pl.Int64).to_numpy()
+    other = rng.beta(0.6 + gain, 0.4 - gain, cluster.max() + 1)[cluster]
+    return qa.compare(a, a.with_columns(run=pl.lit("b"), correct=rng.random(a.height) < other), by="draw")
+
+
+def false_alarms(design, draws):
+    return (compared(design, 0, draws)["p_unadjusted"] < 0.05).mean()
