@@ -14,7 +14,7 @@ from qakit.text import clean, shorten
 # A concatenation of files has byte-order marks between its records.
 _GAP = re.compile(r"[\s\ufeff]*")
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
-_FIELDS = {"question", "prompt", "input", "response", "task_id", "study"}
+_FIELDS = {"question", "prompt", "input", "response", "task_id", "study", "excluded"}
 
 
 class Number(float):

@@ -76,7 +76,7 @@ class Table:
         """Give a column as it was typed, without the white space around it unless `strip` is off. Blank is null."""
         series = self.frame[column]
         if column in self.cells or not (series.dtype == pl.String or series.dtype.is_integer()):
-            series = pl.Series(column, [as_text(value) for value in self._values(column)], pl.String)
+            series = pl.Series(column, [as_text(value) for value in self.values(column)], pl.String)
         typed = pl.first().cast(pl.String)
         kept = pl.when(typed.str.strip_chars() != "").then(typed.str.strip_chars() if strip else typed)
         return series.to_frame().select(kept).to_series()
@@ -86,11 +86,12 @@ class Table:
         if column not in self.cells and not self.frame[column].dtype.is_nested():
             lists = pl.concat_list(pl.first()).list.drop_nulls()
             return self.text(column).to_frame().select(lists).to_series()
-        cells = (value if isinstance(value, list) else [value] for value in self._values(column))
+        cells = (value if isinstance(value, list) else [value] for value in self.values(column))
         rows = [[text for item in cell if (text := (as_text(item) or "").strip())] for cell in cells]
         return pl.Series(column, rows, pl.List(pl.String))
 
-    def _values(self, column: str) -> Sequence[Any]:
+    def values(self, column: str) -> Sequence[Any]:
+        """Give a column as Python values, as they were parsed."""
         if column in self.cells:
             return self.cells[column]
         series = self.frame[column]
@@ -180,7 +181,7 @@ def _from_pandas(frame: Any) -> Table:
     columns, cells = [], {}
     for name, (_, series) in zip(names, frame.items(), strict=True):
         if series.dtype.kind in "biufMm" or series.dtype == "str":
-            columns.append(pl.from_pandas(series).alias(name))
+            columns.append(pl.Series(name, series))
         else:
             values = series.astype(object).where(series.notna(), None).tolist()
             check_limits(values, f"The frame's column {name}")

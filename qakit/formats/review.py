@@ -1,0 +1,67 @@
+"""A systematic review, whatever file it came from."""
+
+import re
+from dataclasses import dataclass, field
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from qakit.errors import QakitError
+from qakit.text import digest, fold
+
+_DOI = re.compile(r"\b10\.\d{4,9}/[^\s\]\"]+")
+
+
+class NotAReview(QakitError):
+    """A readable file that holds something else. In a folder, it is passed over with a warning."""
+
+
+class Exclusion(NamedTuple):
+    study: str
+    reason: str
+    doi: str = ""
+
+
+@dataclass
+class Review:
+    where: str
+    title: str = ""
+    objective: str = ""
+    address: str = ""
+    id: str = ""
+    # The whole review as a reader meets it, with the table in it.
+    text: str = ""
+    excluded: list[Exclusion] = field(default_factory=list)
+    terms: list[str] = field(default_factory=list)
+    domain: str = ""
+    license: str = ""
+
+    @property
+    def url(self) -> str:
+        """Give the review's address, or one made from its content, so that moving its file changes nothing."""
+        if self.address:
+            return self.address
+        names = [self.id, self.title, self.objective]
+        return "library://reviews/" + digest([fold(each) for each in names + [row.study for row in self.excluded]], 12)
+
+
+def one_line(text: str | None) -> str:
+    return " ".join((text or "").split())
+
+
+def find_doi(text: str) -> str:
+    found = _DOI.search(text)
+    # Publishers typeset the hyphens of a DOI, which then leads nowhere.
+    doi = unquote(found[0]).replace("\u2010", "-").rstrip(".,;") if found else ""
+    return doi.removesuffix(")") if doi.count(")") > doi.count("(") else doi
+
+
+def address_of(text: str) -> str:
+    """Give an address as it is, and a bare DOI as its address."""
+    return f"https://doi.org/{find_doi(text)}" if re.match(r"(?i)(doi:\s*)?10\.\d{4,9}/\S", text) else text
+
+
+def compose(title: str, parts: list[str], excluded: list[Exclusion]) -> str:
+    """Lay out a review that has no page of its own."""
+    rows = [f"{row.study} | {row.reason}" for row in excluded]
+    table = ["## Characteristics of excluded studies", "Study | Reason for exclusion", *rows] if rows else []
+    return "\n\n".join(filter(None, [title and f"# {title}", *parts, *table]))

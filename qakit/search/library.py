@@ -1,0 +1,163 @@
+"""Search over the user's own documents."""
+
+import contextlib
+import os
+import sqlite3
+import threading
+import time
+import uuid
+import weakref
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from qakit.engine.folders import cache_folder
+from qakit.errors import QakitError, check_count, warn
+from qakit.formats.documents import KINDS, Document, of_review, read_documents
+from qakit.formats.files import kind_of
+from qakit.formats.reviews import list_files, read_reviews, some
+from qakit.search import index
+from qakit.text import digest, shorten
+
+_DAY = 24 * 3600
+
+
+class Library:
+    """Free, offline, repeatable search over review files, or any folder of text, Markdown and HTML.
+
+    `source` is a file or a folder, or anything else that `exclusion_tasks` reads, with the same `columns`. A search
+    gives up to `results` documents, ranked by BM25. The index is kept in the cache folder until the source changes.
+
+    >>> library = qa.Library("reviews/")
+    >>> library.search("antibiotics for sore throat")[0]["url"]
+    >>> qa.run_agent(qa.exclusion_tasks("reviews/"), "gpt-6-luna", search=library)
+    """
+
+    def __init__(self, source: Any, *, results: int = 5, columns: Mapping[str, str] | None = None) -> None:
+        check_count("results", results)
+        self._results, self._columns = int(results), columns
+        self._source: Path | list[Document]
+        if isinstance(source, str | os.PathLike):
+            self._source = Path(source).expanduser().absolute()
+        else:
+            self._source = [of_review(review) for review in read_reviews(source, columns)]
+        self._lock = threading.Lock()
+        self._path = self._index_path()
+        self._db: sqlite3.Connection | None
+        self._db, self._about = self._open()
+        self.cache_key = "library:" + digest([index.VERSION, self._about["content"], self._results], 32)
+        if self._about["notes"]:
+            warn(f"Library: {some(self._about['notes'], ' ')}")
+
+    def search(self, query: str) -> list[dict[str, str]]:
+        """Give the best matches for any text, each with `title`, `url` and `snippet`."""
+        words = index.words_of(str(query))
+        with self._lock:
+            found = index.ranked(self._connection(), words, self._results)
+        return [{"title": title, "url": url, "snippet": index.snippet(text, words)} for title, url, text in found]
+
+    def fetch(self, url: str) -> str:
+        """Give the text of one of the library's documents. Any other address raises LookupError."""
+        with self._lock:
+            text = index.text_at(self._connection(), str(url))
+        if text is None:
+            raise LookupError(f"The library has no document at {shorten(str(url))!r}. Use a URL from a search result.")
+        return text
+
+    def __repr__(self) -> str:
+        return f"Library({self._about['count']:,} document{'s' * (self._about['count'] != 1)})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_db": None, "_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state, _lock=threading.Lock())
+
+    def _connection(self) -> sqlite3.Connection:
+        if self._db is None:
+            if not self._path.exists():  # a copy on another machine, or after the cache was emptied
+                self._path = self._index_path()
+            db, about = self._open()
+            # Otherwise new results would be cached under the old fingerprint.
+            if about["content"] != self._about["content"]:
+                raise QakitError("The library's documents have changed since it was made. Call Library(...) again.")
+            self._db = db
+        return self._db
+
+    def _index_path(self) -> Path:
+        """Name the index after its source and that source's state, so that no file is read to reuse it."""
+        if isinstance(self._source, list):
+            origin, state = digest(self._source), []
+        else:
+            origin, state = str(self._source), [_stamp(path) for path in list_files(self._source)]
+        name = f"{digest([origin, repr(self._columns)], 16)}-v{index.VERSION}-{digest(state, 16)}.sqlite"
+        return cache_folder() / "library" / name
+
+    def _open(self) -> tuple[sqlite3.Connection, dict[str, Any]]:
+        # The connection stays open, so it outlives the file when another kernel replaces a stale index.
+        opened = index.connect(self._path)
+        if opened is None:
+            self._build()
+            opened = index.connect(self._path)
+        if opened is None:
+            raise QakitError("The library's documents changed while they were indexed. Call Library(...) again.")
+        weakref.finalize(self, opened[0].close)
+        return opened
+
+    def _build(self) -> None:
+        folder, origin = self._path.parent, self._path.name.partition("-")[0]
+        # Built under a name of its own and then renamed, so that no kernel ever opens half an index.
+        draft = folder / f"{origin}-{uuid.uuid4().hex}.tmp"
+        notes: list[str] = []
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            index.build(draft, self._documents(notes), notes)
+            draft.replace(self._path)
+        except (OSError, sqlite3.Error) as error:
+            # Windows does not replace a file that another kernel has just built and opened.
+            if not (isinstance(error, PermissionError) and self._path.exists()):
+                fix = "Free some space there, or set QAKIT_CACHE to another folder."
+                raise QakitError(f"The library's index cannot be written in {folder} ({error}). {fix}") from None
+        finally:
+            with contextlib.suppress(OSError):
+                draft.unlink()
+        for old in folder.glob(f"{origin}-*"):
+            with contextlib.suppress(OSError):
+                if old != self._path and (old.suffix == ".sqlite" or old.stat().st_mtime < time.time() - _DAY):
+                    old.unlink()
+
+    def _documents(self, notes: list[str]) -> Iterator[Document]:
+        source, empty = self._source, True
+        for document in source if isinstance(source, list) else self._read(source, notes):
+            if document.text:
+                empty = False
+                yield document
+            else:
+                notes.append(f"{document.url} has no text.")
+        if empty:
+            raise QakitError(
+                f"There is nothing to search in {'the reviews' if isinstance(source, list) else source}. A library is "
+                f"made of text, Markdown, HTML or review files. {some(notes, ' ')}".strip()
+            )
+
+    def _read(self, root: Path, notes: list[str]) -> Iterator[Document]:
+        if not root.is_dir():
+            yield from read_documents(root, root.name, self._columns)
+            return
+        inside = root.resolve()
+        for path in list_files(root):
+            relative = path.relative_to(root).as_posix()
+            if kind_of(path) not in KINDS:
+                notes.append(f"{relative} was left out: it is not text, Markdown, HTML or a review file.")
+            elif not Path(os.path.realpath(path)).is_relative_to(inside):
+                notes.append(f"{relative} was left out: it is a link that leads outside the folder.")
+            else:
+                try:
+                    yield from read_documents(path, relative, self._columns)
+                except QakitError as error:
+                    notes.append(f"{relative} was left out: {error}")
+
+
+def _stamp(path: Path) -> list[Any]:
+    facts = path.stat() if path.exists() else path.lstat()
+    return [str(path), facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns]
