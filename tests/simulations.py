@@ -63,3 +63,23 @@ def compared(design, gain, draws):
 
 def false_alarms(design, draws):
     return (compared(design, 0, draws)["p_unadjusted"] < 0.05).mean()
+
+
+def judged_pairs(data, judge):
+    """Give nq301's labelled answers with one of the stored verdicts."""
+    pairs = pl.read_ndjson(data / "nq301" / "pairs.jsonl")
+    return graded(pairs["judges"].struct[judge], task_id=pairs["question"], label=pairs["label"])
+
+
+def partly_labelled(frame, labels, draws):
+    """Correct the score from a random few labels, many times, each on tasks drawn anew from the frame's."""
+    rng = np.random.default_rng(3)
+    tasks = frame.group_by("task_id", maintain_order=True).agg("correct", "label")
+    rows = tasks[rng.integers(0, tasks.height, tasks.height * draws)].with_row_index("task")
+    rows = rows.select("correct", "label", task_id="task", draw=pl.col("task") // tasks.height)
+    rows = rows.explode("correct", "label")
+    chosen = pl.lit(rng.random(rows.height)).alias("lot")
+    rows = rows.with_columns(chosen).with_columns(
+        label=pl.when(pl.col("lot").rank().over("draw") <= labels).then("label")
+    )
+    return qa.corrected_accuracy(rows, by="draw")
