@@ -1,0 +1,155 @@
+import json
+
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from simulations import graded
+
+import qakit as qa
+from qakit.schema import MESSAGE
+
+REVIEW = "https://pmc.ncbi.nlm.nih.gov/articles/PMC1234567/"
+REASON = "Not a randomised controlled trial"
+
+
+def modes(frame):
+    return qa.failure_modes(frame)["failure_mode"].to_list()
+
+
+def test_modes_of_any_environment():
+    rows = [
+        (None, "error", None, "error"),
+        (None, "skipped", None, "ungraded"),
+        (None, "answered", None, "ungraded"),
+        (True, "max_tokens", "correct", "correct"),
+        (False, "max_tokens", "no_answer", "truncated"),
+        (False, "max_turns", "no_answer", "max_turns"),
+        (False, "refused", "no_answer", "no_answer"),
+        (False, "answered", "unsure", "unsure"),
+        (False, "answered", "incorrect", "wrong_answer"),
+    ]
+    correct, stop, verdict, expected = map(list, zip(*rows, strict=True))
+    frame = graded(correct, stop=stop, verdict=verdict, reference="Paris", answer="Rome")
+    assert modes(frame) == expected
+    assert modes(frame.clear()) == []
+    assert qa.failure_modes(frame).drop("failure_mode", "suspect_reference").equals(frame)
+
+
+def test_pubmedqa_modes():
+    frame = graded([False] * 3, env="pubmedqa", reference=["maybe", "no", "no"], answer=["yes", "maybe", "yes"])
+    assert modes(frame) == ["overconfident", "hedged", "opposite"]
+
+
+@pytest.mark.parametrize(
+    ("reference", "answer", "mode"),
+    [
+        ("100", "103", "near_miss"),
+        ("2.5 km", "2450 m", "near_miss"),
+        ("$1,200.50", "x = 1190", "near_miss"),
+        ("100", "110", "wrong_answer"),
+        ("-981.7 J", "981.7 J", "wrong_sign"),
+        (r"\frac{1}{2}", "-0.5", "wrong_sign"),
+        ("1.6e-19 C", r"1.6 \times 10^{-16} C", "wrong_scale"),
+        ("5 km", "500 m", "wrong_scale"),
+        ("12%", "1.2%", "wrong_scale"),
+        ("12%", "12", "wrong_scale"),
+        ("5 km", "5 m", "wrong_unit"),
+        ("5 kg", "5 N", "wrong_unit"),
+        ("$5", "€5", "wrong_unit"),
+        ("5 m", "5 meters", "wrong_answer"),
+        ("0", "0.001", "wrong_answer"),
+        ("B", "(C) the mitochondria", "wrong_choice"),
+        ("B", "b", "wrong_answer"),
+        ("C. Baxter Kruger", "A. A. Milne", "wrong_answer"),
+    ],
+)
+def test_general_reasoner_modes(reference, answer, mode):
+    assert modes(graded([False], reference=reference, answer=answer)) == [mode]
+
+
+def test_an_option_given_in_words_is_a_choice():
+    frame = graded([False], question="How many? A) 100 B) 101 C) 7", reference="100", answer="101")
+    assert modes(frame) == ["wrong_choice"]
+
+
+QUANTITIES = st.from_regex(r"-?\$?\d{1,3}(\.\d)?(e-?\d{1,3})?(%| m| km| °C| K| cats)?", fullmatch=True) | st.text()
+
+
+@given(QUANTITIES, QUANTITIES)
+def test_any_wrong_answer_gets_a_documented_mode(reference, answer):
+    assert f"`{modes(graded([False], reference=reference, answer=answer))[0]}`" in qa.failure_modes.__doc__
+
+
+def test_a_reference_is_suspect_when_nearly_every_run_gives_the_same_other_answer():
+    answers = {"agree": "bbbBa", "scatter": "bcdbb", "right": "aaaaa"}
+    letters = list("".join(answers.values()))
+    tasks = [task for task in answers for _ in range(5)]
+    frame = graded(
+        [each == "a" for each in letters], task_id=tasks, run=list("12345") * 3, answer=letters, reference="a"
+    )
+    assert qa.failure_modes(frame)["suspect_reference"].to_list() == [True] * 5 + [False] * 10
+    one_run = graded([False] * 5, task_id="t", answer="b", reference="a")
+    assert not qa.failure_modes(one_run)["suspect_reference"].any()
+
+
+def episode(*results, review=REVIEW, right=False):
+    messages = [{"role": "user", "content": "Why?"}]
+    for number, (tool, url, text) in enumerate(results):
+        call = {"id": str(number), "name": tool, "arguments": json.dumps({"url": url})}
+        messages.append({"role": "assistant", "tool_calls": [call]})
+        messages.append({"role": "tool", "name": tool, "tool_call_id": str(number), "content": text})
+    columns = {"review_url": review, "excluded_study_ref": "El‐Amin 2020", "reference": REASON, "answer": "x"}
+    frame = graded([right], env="source_quality", **columns)
+    return modes(frame.with_columns(messages=pl.Series([messages], dtype=pl.List(MESSAGE))))[0]
+
+
+def hit(url, snippet=""):
+    return "web_search", None, f"1. A review\nURL: {url}\n{snippet}"
+
+
+def page(text, url=REVIEW):
+    return "fetch_url", url, f"URL: {url}\nPage 2 of 9\n{text}"
+
+
+@pytest.mark.parametrize(
+    ("review", "url", "same"),
+    [
+        (REVIEW, "http://www.ncbi.nlm.nih.gov/pmc/articles/pmc1234567?report=classic#s3", True),
+        (REVIEW, "https://europepmc.org/article/PMC/1234567", True),
+        (REVIEW, "https://pmc.ncbi.nlm.nih.gov/articles/PMC12345678/", False),
+        (
+            "https://doi.org/10.1002/14651858.CD010254.pub2",
+            "cochranelibrary.com/10.1002%2F14651858.CD010254/full",
+            True,
+        ),
+        ("https://reviews.example/a", "http://www.reviews.example/a/?utm_source=x#top", True),
+        ("https://reviews.example/?id=1", "https://reviews.example/?id=2", False),
+    ],
+)
+def test_a_review_is_found_under_any_form_of_its_address(review, url, same):
+    assert episode(hit(url), review=review) == ("review_not_opened" if same else "review_not_found")
+
+
+@pytest.mark.parametrize(
+    ("results", "mode"),
+    [
+        ([("fetch_url", REVIEW, "Error: no such page")], "review_not_opened"),
+        ([page(f"Jones 2019 | {REASON}")], "reason_not_reached"),
+        ([page(f"El-Amin 2020a | {REASON}")], "reason_not_reached"),
+        ([page("El-Amin 2020 {published data only} Zinc: a randomised controlled trial")], "reason_not_reached"),
+        ([page(f"EL-AMIN\u00a02020 {REASON}")], "misread"),
+        ([page("El-Amin 2020"), page(REASON)], "misread"),
+        ([page("El-Amin 2020 This trial was controlled but not randomized")], "misread"),
+        ([page("| [El-Amin 2020](#ref3) | Not RCT |")], "misread"),
+        ([page("PMCID: PMC1234567. Abstract", url="https://doi.org/10.1/x")], "reason_not_reached"),
+        ([hit("https://mirror.example", f"El-Amin 2020: {REASON}.")], "misread"),
+    ],
+)
+def test_the_reason_counts_as_seen_only_beside_its_study(results, mode):
+    assert episode(*results) == mode
+    assert episode(*results, right=True) == ("correct" if mode == "misread" else "guessed")
+
+
+def test_answers_without_a_transcript_get_no_step():
+    assert modes(graded([True, False], env="source_quality", reference="a", answer="b")) == ["correct", "wrong_answer"]
