@@ -111,6 +111,12 @@ def test_labels_can_name_a_task_by_source_id_or_question(column, value):
     assert qa.with_labels(frame, labels, columns={"label": "ok"})["label"].to_list() == [None, None, False, None]
 
 
+def test_labels_survive_another_spelling_of_an_accent_but_not_another_case():
+    frame = graded([True, True], task_id="t", answer=["Z\u00fcrich", "z\u00fcrich"])
+    labels = [{"task_id": "t", "answer": "Zu\u0308rich", "label": "yes"}]
+    assert qa.with_labels(frame, labels)["label"].to_list() == [True, None]
+
+
 def test_bad_label_files_are_explained():
     Path("l.csv").write_text("task_id,answer,label\n1,007,yes\n1,007,perhaps\n")
     with pytest.raises(qa.QakitError, match=r"l\.csv, line 3 has 'perhaps'"):

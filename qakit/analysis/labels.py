@@ -2,6 +2,7 @@
 
 import json
 import os
+import unicodedata
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
@@ -47,13 +48,13 @@ def with_labels(frame: pl.DataFrame, source: Any = None, *, columns: Mapping[str
     require(frame, ["task_id", "answer"], "with_labels")
     saved = source is None or _is_store(source)
     labels, task_columns = (saved_labels(source), ["task_id"]) if saved else _read_file(source, columns)
-    answers = [plain(answer or "") for answer in frame["answer"].cast(pl.String)]
+    answers = frame["answer"].cast(pl.String)
     values = read_labels(frame, "label").to_list() if "label" in frame.columns else [None] * frame.height
     notes = frame["label_note"].to_list() if "label_note" in frame.columns else [None] * frame.height
     unmatched = {key: None for key, (label, _) in labels.items() if label is not None}
     for column in (name for name in task_columns if name in frame.columns):
         for at, (task, answer) in enumerate(zip(frame[column].cast(pl.String), answers, strict=True)):
-            if (key := (plain(task or ""), answer)) in labels:
+            if (key := label_key(task, answer)) in labels:
                 unmatched.pop(key, None)
                 label, note = labels[key]
                 # Only a joined label has a note, so removing a saved one never erases a data set's own.
@@ -73,6 +74,12 @@ def with_labels(frame: pl.DataFrame, source: Any = None, *, columns: Mapping[str
         label_note=pl.Series(notes, dtype=pl.String),
         fold=pl.Series([folds[task] for task in tasks], dtype=pl.String),
     )
+
+
+def label_key(task: str | None, answer: str | None) -> tuple[str, str]:
+    """Give what a label is tied to, without what a spreadsheet may change. Case stays: mM is not mm."""
+    task, answer = (plain(unicodedata.normalize("NFC", text or "")) for text in (task, answer))
+    return task, answer
 
 
 def read_labels(frame: pl.DataFrame, column: str, where: Callable[[int], str] | None = None) -> pl.Series:
@@ -122,7 +129,7 @@ def save_label(
 
 
 def saved_labels(path: str | os.PathLike[str] | None = None) -> Labels:
-    """Give the latest label and note for each task and answer, both as `text.plain` writes them."""
+    """Give the latest label and note for each `label_key`."""
     file = store_path(path)
     labels: Labels = {}
     damaged = []
@@ -132,7 +139,7 @@ def saved_labels(path: str | os.PathLike[str] | None = None) -> Labels:
             if record[_MARK] > _VERSION:
                 raise QakitError(f"{file}, line {number} was saved by a newer qakit. Upgrade qakit to read it.")
             label, note = _SPELLINGS[str(record["label"]).lower()], record["note"]
-            key = (plain(str(record["task_id"])), plain(record["answer"] or ""))
+            key = label_key(str(record["task_id"]), record["answer"])
             labels[key] = (label, note if note or label is not None else None)
         except (ValueError, KeyError, TypeError, AttributeError):
             damaged += [str(number)] if line.strip() else []
@@ -168,9 +175,11 @@ def _read_file(source: Any, columns: Mapping[str, str] | None) -> tuple[Labels, 
     rows = zip(table.text(found[task]), table.text(found["answer"]), values, notes, strict=True)
     for at, (name, answer, label, note) in enumerate(rows):
         if label is not None:
-            key = (plain(name or ""), plain(answer or ""))
+            key = label_key(name, answer)
             clashes += [at] if labels.get(key, (label,))[0] != label else []
             labels[key] = (label, note or "")
+    if not labels:
+        warn(f"{table.name} has no labels in its column {found['label']}.")
     if clashes:
         warn(
             f"{len(clashes)} labels contradict an earlier one for the same task and answer, first at "
