@@ -1,0 +1,265 @@
+"""The one style, and the marks that figures share. Everything is set on the axes, never in rcParams."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from qakit.errors import QakitError
+from qakit.schema import require
+from qakit.text import plain
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# Okabe and Ito's colours, then some of Paul Tol's: both sets were made to survive colour blindness.
+BLUE, ORANGE, GREEN, RED, PINK, SKY = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9"
+YELLOW, INDIGO, WINE, OLIVE, GREY, PALE = "#f0e442", "#332288", "#882255", "#999933", "#777777", "#c8c8c8"
+COLOURS = (BLUE, ORANGE, GREEN, RED, PINK, SKY, INDIGO, WINE, OLIVE, GREY)
+_MARKERS = "osD^vPX"  # seven against ten colours, so that no pair comes back before the seventieth
+_HATCHES = (None, "////", "....", "xxxx")
+# Without this matplotlib reads whatever lies between two dollar signs as mathematics.
+TEXT: dict[str, Any] = {"fontsize": 8.5, "parse_math": False, "usetex": False}
+GRID: dict[str, Any] = {"color": GREY, "alpha": 0.2, "linewidth": 0.6}
+_MOST_ROWS = 300
+
+
+def pyplot() -> Any:
+    import matplotlib.pyplot
+
+    return matplotlib.pyplot
+
+
+def start(ax: Axes | None, title: str, height: float, width: float = 7.0) -> Axes:
+    """Style the user's axes, or those of a new figure with `height` inches for the marks."""
+    if ax is None:
+        ax = pyplot().subplots(figsize=(width, max(height, 0.5) + 1.0), layout="constrained")[1]
+    elif not isinstance(ax, pyplot().Axes):
+        raise QakitError(f'ax takes one matplotlib Axes, not a {type(ax).__name__}. To group rows, pass by="...".')
+    ax.set_title(wrap(title, 56), loc="left", fontweight="bold", **TEXT | {"fontsize": 10})
+    ax.spines[["top", "right", "left"]].set_visible(False)
+    ax.spines["bottom"].set_color(GREY)
+    ax.tick_params(labelsize=TEXT["fontsize"], color=GREY)
+    ax.tick_params(axis="y", length=0)
+    ax.grid(False)
+    ax.set_axisbelow(True)
+    return ax
+
+
+def blank(ax: Axes | None, title: str, reason: str = "No rows") -> Axes:
+    ax = start(ax, title, 0.5)
+    ax.text(0.5, 0.5, reason, ha="center", va="center", color=GREY, transform=ax.transAxes, **TEXT)
+    ax.set_axis_off()
+    return ax
+
+
+def wrap(name: object, width: int = 34) -> str:
+    """Fit a name on two lines. A longer one loses its middle, since checkpoints differ at the end."""
+    text = "".join(char if char.isprintable() else "\ufffd" for char in plain(str(name)))
+    lines = textwrap.wrap(text, width)
+    return "\n".join(lines) if len(lines) <= 2 else f"{text[: width - 1]}…\n{text[-width:]}"
+
+
+def name_of(keys: Sequence[str], values: Sequence[object]) -> str:
+    """Name a group by the values of its keys."""
+    names = []
+    for key, value in zip(keys, values, strict=True):
+        if key == "correct":
+            names.append("ungraded" if value is None else "right" if value else "wrong")
+        else:
+            names.append(f"(no {key})" if value is None else value if isinstance(value, str) else f"{key} = {value}")
+    return " · ".join(names) or "all"
+
+
+def names(table: pl.DataFrame, keys: Sequence[str]) -> list[str]:
+    return [name_of(keys, [row[key] for key in keys]) for row in table.iter_rows(named=True)]
+
+
+def split(table: pl.DataFrame, keys: Sequence[str]) -> dict[tuple[Any, ...], pl.DataFrame]:
+    """Give the rows of each group, in the table's order."""
+    return table.partition_by(keys, as_dict=True, maintain_order=True) if keys else {(): table}
+
+
+def keys_of(table: pl.DataFrame, first: str, caller: str, *needed: str) -> list[str]:
+    """Give the columns that tell an analysis's rows apart: those before its first figure, and any text added since."""
+    require(table, [first, *needed], caller)
+    figures = table.columns[table.columns.index(first) :]
+    return [name for name, dtype in table.schema.items() if name not in figures or dtype == pl.String]
+
+
+def varying(table: pl.DataFrame, keys: Sequence[str]) -> list[str]:
+    """Leave out `run` if there is one run and another key: the title names it."""
+    return [key for key in keys if key != "run" or len(keys) == 1 or table["run"].n_unique() > 1]
+
+
+def one_each(table: pl.DataFrame, keys: Sequence[str], caller: str) -> pl.DataFrame:
+    """Refuse a table in which two rows would be drawn on top of each other."""
+    if table.height > (table.select(keys).n_unique() if keys else 1):
+        raise QakitError(
+            f"{caller} got several rows for one group ({', '.join(keys) or 'no column names the groups'}). "
+            'Add a text column that tells them apart, such as table.with_columns(version=pl.lit("new")).'
+        )
+    return table
+
+
+def holds(frame: object, *columns: str) -> bool:
+    return isinstance(frame, pl.DataFrame) and set(columns) <= set(frame.columns)
+
+
+def titled(subject: str, keys: Sequence[str], frame: pl.DataFrame, pooled: bool = False) -> str:
+    """Say what is drawn, by what, and of which run."""
+    runs = frame["run"].unique().to_list() if "run" in frame.columns and "run" not in keys else []
+    whose = f": {runs[0]}" if len(runs) == 1 else f": {len(runs)} runs pooled" if pooled and len(runs) else ""
+    words = " and ".join("outcome" if key == "correct" else key for key in keys)
+    return f"{subject}{f' by {words}' if keys else ''}{whose}"
+
+
+def counted(part: pl.DataFrame) -> str:
+    """Say how many rows lie behind a line of a figure, and how many of them were left out."""
+    least, most = part.select(pl.min("n"), most=pl.max("n")).row(0)
+    ungraded = part["ungraded"].sum() if "ungraded" in part.columns else 0
+    size = f"n = {least:,}" if least == most else f"n = {least:,}–{most:,}"
+    return f"{size}, {ungraded:,} ungraded" if ungraded else size
+
+
+def check_size(count: int) -> None:
+    if count > _MOST_ROWS:
+        raise QakitError(
+            f"A figure cannot show {count:,} groups legibly (at most {_MOST_ROWS}). "
+            "Filter the frame, or group by a column with fewer values."
+        )
+
+
+def lines(
+    ax: Axes | None, title: str, names: Sequence[str], notes: Sequence[str], series: Sequence[str] = (), dodge: int = 1
+) -> Axes:
+    """Start a figure with one line for each name, top down, a note at its right, and room for a legend of `series`."""
+    check_size(max(len(names), len(series)))
+    ax = start(ax, title, min(len(names) * max(0.31, 0.1 * dodge + 0.12), 100) + legend_height(series))
+    ax.set_yticks(range(len(names)), [wrap(name) for name in names], **TEXT)
+    ax.set_ylim(len(names) - 0.5, -0.5)
+    for place, note in enumerate(notes):
+        where: dict[str, Any] = {
+            "xy": (1, place),
+            "xycoords": ax.get_yaxis_transform(),
+            "xytext": (8, 0),
+            "fontsize": 7.5,
+        }
+        ax.annotate(note, textcoords="offset points", va="center", alpha=0.7, **(TEXT | where))
+    ax.grid(True, axis="x", **GRID)
+    return ax
+
+
+def percent_axis(ax: Axes, label: str) -> None:
+    ax.set_xlim(0, 1)
+    ax.xaxis.set_major_formatter(lambda value, _: f"{value:.0%}")
+    ax.set_xlabel(label, **TEXT)
+
+
+def marker(number: int) -> dict[str, Any]:
+    return {"color": COLOURS[number % len(COLOURS)], "marker": _MARKERS[number % len(_MARKERS)], "markersize": 4.5}
+
+
+def dots(ax: Axes, series: Mapping[str, Iterable[Sequence[Any]]], bars: bool = False) -> None:
+    """Draw each series of (line, value, low, high) as dots on whiskers, side by side. A null value has no dot."""
+    handles = []
+    for number, points in enumerate(series.values()):
+        shift = (number - (len(series) - 1) / 2) * 0.8 / (len(series) + 0.3)
+        known = [(line + shift, *rest) for line, *rest in points if rest[0] is not None]
+        spans = [(y, low, high) for y, _, low, high in known if low is not None and high is not None]
+        xs, ys = [point[1] for point in known], [point[0] for point in known]
+        if bars:
+            ax.barh(ys, xs, 0.8 / (len(series) + 0.3), color=marker(number)["color"], alpha=0.25, linewidth=0)
+        if spans:
+            ax.hlines(*zip(*spans, strict=True), color=marker(number)["color"], linewidth=1.3, alpha=0.75)
+        # A dot at 0% or 100% lies on the edge of the axes; an empty line that is not clipped would upset the layout.
+        handles += ax.plot(xs, ys, linestyle="none", clip_on=not known, **marker(number))
+    if len(series) > 1:
+        for line in range(1, len(ax.get_yticks()), 2):
+            ax.axhspan(line - 0.5, line + 0.5, color=GREY, alpha=0.07, linewidth=0)
+        legend(ax, handles, list(series))
+
+
+def stacks(ax: Axes, series: Mapping[str, Sequence[float | None]], colours: Mapping[str, str]) -> None:
+    """Draw one bar for each line, with a piece for each series. Negative pieces stack leftward."""
+    preferred = {colours.get(name) for name in series}
+    spare = itertools.cycle([colour for colour in COLOURS if colour not in preferred] or COLOURS)
+    ends: dict[tuple[int, bool], float] = {}
+    handles = []
+    used: list[str] = []
+    for name, values in series.items():
+        widths, lefts = [value or 0.0 for value in values], []
+        for line, width in enumerate(widths):
+            lefts.append(ends.get((line, width < 0), 0.0))
+            ends[line, width < 0] = lefts[-1] + width
+        colour = colours.get(name) or next(spare)
+        look: dict[str, Any] = {"color": colour, "hatch": _HATCHES[used.count(colour) % len(_HATCHES)]}
+        used.append(colour)
+        handles.append(ax.barh(range(len(widths)), widths, 0.68, lefts, edgecolor="white", linewidth=0.5, **look))
+    if series:
+        legend(ax, handles, list(series))
+
+
+def legend(ax: Axes, handles: Sequence[Any], names: Sequence[str]) -> None:
+    """Put a legend under the axis label, where it hides nothing."""
+    inches = min(4.0, 0.6 * ax.get_position().width / 0.775 * ax.figure.bbox.width / ax.figure.dpi)
+    place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": 4.4}
+    look: dict[str, Any] = {"frameon": False, "fontsize": 8, "handlelength": 1.2, "columnspacing": 1.2}
+    made = ax.legend(handles, [wrap(name, 44) for name in names], ncols=_legend_columns(names, inches), **place, **look)
+    for text in made.get_texts():
+        text.set(parse_math=False, usetex=False)
+
+
+def legend_height(names: Sequence[str]) -> float:
+    return (0.17 + 0.12 * any(len(name) > 44 for name in names)) * math.ceil(len(names) / _legend_columns(names, 4.0))
+
+
+def _legend_columns(names: Sequence[str], inches: float) -> int:
+    widest = min(44, max(map(len, names), default=0))
+    return max(1, int(inches * 19 // (widest + 6)))
+
+
+def cells(
+    ax: Axes,
+    rows: Sequence[str],
+    columns: Sequence[str],
+    content: Mapping[tuple[int, int], tuple[float, str]],
+    limits: tuple[float, float] = (0, 1),
+    notes: Sequence[str] = (),
+) -> Any:
+    """Draw a grid from {(row, column): (value, text)}, darker where the value is higher. Gives the coloured mesh."""
+    values = [[content.get((y, x), (float("nan"),))[0] for x in range(len(columns))] for y in range(len(rows))]
+    look: dict[str, Any] = {"cmap": "Blues", "vmin": limits[0], "vmax": limits[1], "edgecolor": "white", "linewidth": 1}
+    edges = ([place - 0.5 for place in range(len(names) + 1)] for names in (columns, rows))
+    mesh: Any = ax.pcolormesh(*edges, values, **look)
+    for (y, x), (value, text) in content.items():
+        ax.text(x, y, text, ha="center", va="center", color="white" if mesh.norm(value) > 0.65 else "black", **TEXT)
+    slanted: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    fits = max(map(len, [*columns, *notes])) * len(columns) <= 45
+    heads = [f"{name} ({note})" for name, note in zip(columns, notes, strict=True)] if notes else columns
+    heads = [wrap(head, 45 // len(columns) if fits else 44) for head in heads]
+    ax.set_xticks(range(len(columns)), heads, **({} if fits else slanted), **TEXT)
+    ax.set_yticks(range(len(rows)), [wrap(name) for name in rows], **TEXT)
+    ax.set_ylim(len(rows) - 0.5, -0.5)
+    ax.tick_params(length=0)
+    ax.spines["bottom"].set_visible(False)
+    return mesh
+
+
+def tally(ax: Axes | None, title: str, rows: Sequence[str], columns: Sequence[str], counts: Iterable[Any]) -> Axes:
+    """Draw counts, given as (row, column, count), each shaded by its share of its row."""
+    found = {(row, column): count for row, column, count in counts}
+    content = {}
+    for y, row in enumerate(rows):
+        line = [found.get((row, column), 0) for column in columns]
+        for x, count in enumerate(line):
+            share = count / max(sum(line), 1)
+            content[y, x] = (share, f"{count:,}\n{share:.0%}" if count else "0")
+    ax = start(ax, title, 0.62 * len(rows), max(4.6, 1.6 + 0.75 * len(columns)))
+    cells(ax, rows, columns, content)
+    return ax
