@@ -61,13 +61,14 @@ _FAILURE_MODES = ("failure_mode", "suspect_reference")
 
 ROW_KEY = ["run", "task_id", "sample"]
 FAILED_STOPS = ["error", "skipped"]
+STOPS = ["answered", "no_answer", "max_turns", "max_tokens", "refused", *FAILED_STOPS]
 
 
 def require(frame: object, columns: Iterable[str], caller: str) -> None:
     """Refuse anything but a polars frame with these columns, naming the function that adds what is missing."""
     if not isinstance(frame, pl.DataFrame):
         raise QakitError(
-            f"{caller} needs a polars DataFrame, not a {type(frame).__name__}. Call load_tasks or load_runs on it first."
+            f"{caller} needs a polars DataFrame, not a {type(frame).__name__}. Call load_tasks or load_runs first."
         )
     missing = [name for name in columns if name not in frame.columns]
     if not missing:

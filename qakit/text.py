@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 import unicodedata
+from collections.abc import Iterable
 from typing import Any
 
 HYPHENS = "-\u2010\u2011\u2012\u2013\u2014\u2015\u2212"
@@ -38,6 +39,14 @@ def shorten(text: str, limit: int = 300) -> str:
     """Give one line of at most `limit` characters."""
     line = " ".join(text.split())
     return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def redact(text: str, secrets: Iterable[str | None]) -> str:
+    """Hide keys, which servers like to quote in their errors. A very short one is a placeholder, not a secret."""
+    for secret in secrets:
+        if secret and len(secret) > 5:
+            text = text.replace(secret, "[hidden]")
+    return re.sub(r"\b(sk|tvly)-[\w*-]{6,}", "[hidden]", text)
 
 
 def digest(value: Any, length: int = 64) -> str:

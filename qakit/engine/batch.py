@@ -1,0 +1,115 @@
+"""One stage of a run: resume from saved parts, do the rest here or on Dask, save and report."""
+
+import functools
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from qakit.engine.calls import OVER_BUDGET, CacheMode, Json, Settings
+from qakit.engine.cluster import run_on_cluster
+from qakit.engine.folders import cache_folder
+from qakit.engine.parts import Out, read_parts
+from qakit.engine.progress import Progress, Tally, showing
+from qakit.engine.window import POSITION, Job, run_here
+from qakit.errors import QakitError, warn
+from qakit.schema import ROW_KEY
+
+
+@dataclass(frozen=True)
+class Execution:
+    """The arguments that every function that makes calls takes."""
+
+    concurrency: int = 32
+    cache: CacheMode = True
+    cache_dir: str | os.PathLike[str] | None = None
+    budget_usd: float | None = None
+    out: str | os.PathLike[str] | None = None
+    dask: Any = None
+    progress: Progress = True
+
+    def settings(self) -> Settings:
+        return Settings(self.concurrency, self.cache, cache_folder(self.cache_dir), self.budget_usd)
+
+
+def execute(
+    job: Job,
+    frame: pl.DataFrame,
+    execution: Execution,
+    *,
+    settings: Json,
+    same: Sequence[str] = (),
+    ready: pl.DataFrame | None = None,
+    finish: Callable[[pl.DataFrame], pl.DataFrame] = lambda frame: frame,
+) -> pl.DataFrame:
+    """Return `frame` with the job's columns.
+
+    `ready` holds results, by POSITION, that need no work. `finish` adds whole-column results. A folder `out` is resumed
+    if it was made with these `settings`, from its rows whose columns `same` have not changed.
+    """
+    limits = execution.settings()
+    out = None if execution.out is None else Out(execution.out, job.stage, settings)
+    frame = frame.with_row_index(POSITION)
+    results = [pl.DataFrame(schema={POSITION: pl.UInt32, **job.adds})]
+
+    def complete(rows: pl.DataFrame, result: pl.DataFrame) -> pl.DataFrame:
+        return finish(rows.drop(POSITION).hstack(result.drop(POSITION)))
+
+    def deliver(result: pl.DataFrame) -> None:
+        results.append(result)
+        if out and out.is_folder and result.height:
+            out.write(complete(frame[result[POSITION]], result))
+
+    def left(rows: pl.DataFrame) -> pl.DataFrame:
+        return rows.filter(~pl.col(POSITION).is_in(pl.concat([r[POSITION] for r in results]).implode()))
+
+    if out and out.earlier and execution.cache != "refresh":
+        results.append(_resumed(job, frame, out, same))
+    if ready is not None:
+        deliver(left(ready))
+    rows = left(frame.select(POSITION, *job.reads))
+    if rows.height:
+        tally = Tally(rows.height)
+        runner = run_here if execution.dask is None else functools.partial(run_on_cluster, execution.dask)
+        with showing(tally, job.stage, execution.progress) as tick:
+            runner(job, rows, limits, tally, tick, deliver)
+        if tally.unpriced and limits.budget_usd is not None:
+            warn(f"{tally.unpriced} replies had no token counts, so budget_usd could not count them.")
+    result = complete(frame, pl.concat(results, rechunk=False).sort(POSITION))
+    if out and not out.is_folder:
+        out.write(result)
+    _report(job, result.select(*job.adds)[rows[POSITION]], result.height)
+    return result
+
+
+def _resumed(job: Job, frame: pl.DataFrame, out: Out, same: Sequence[str]) -> pl.DataFrame:
+    saved = read_parts(out.earlier).filter(~job.failed())
+    changed = pl.any_horizontal(pl.col(name).ne_missing(pl.col(f"{name}_then")) for name in same)
+    matched = frame.select(POSITION, *ROW_KEY, *same).join(
+        saved.select(*ROW_KEY, *same, *job.adds), on=ROW_KEY, suffix="_then"
+    )
+    if matched.select(changed.any()).item():
+        raise out.refusal("some rows' " + " or ".join(same))
+    return matched.select(POSITION, *job.adds)
+
+
+def _report(job: Job, result: pl.DataFrame, total: int) -> None:
+    errors = result.filter(job.failed())[job.error_column].drop_nulls()
+    if unpaid := (errors == OVER_BUDGET).sum():
+        warn(f"{job.stage} skipped {unpaid} of {total} rows. {OVER_BUDGET}")
+    if (others := errors.filter(errors != OVER_BUDGET)).len():
+        warn(
+            f"{job.stage} has no result for {others.len()} of {total} rows; "
+            f"`{job.error_column}` says why. The first: {others[0]}"
+        )
+
+
+def require_prices(unpriced: Sequence[str], execution: Execution) -> None:
+    """Refuse a budget that could not be kept."""
+    if unpriced and execution.budget_usd is not None:
+        raise QakitError(
+            f"budget_usd needs the price of {unpriced[0]}. Pass Model({unpriced[0]!r}, price=(input, output)), "
+            "in dollars per million tokens."
+        )

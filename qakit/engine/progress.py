@@ -1,0 +1,52 @@
+"""Counting a run, and showing the count in a terminal or a notebook."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+
+@dataclass
+class Tally:
+    """Rows so far, and the money newly spent. `done` includes the cached and the failed."""
+
+    total: int
+    done: int = 0
+    cached: int = 0
+    failed: int = 0
+    usd: float = 0.0
+    unpriced: int = 0  # calls of unknown cost
+
+    def __str__(self) -> str:
+        spent = f"${self.usd:.4f}" + (f" and {self.unpriced} unpriced calls" if self.unpriced else "")
+        return f"cached {self.cached}, failed {self.failed}, spent {spent}"
+
+
+# A function in place of True is called from the waiting thread, and cancels the run by raising.
+Progress = bool | Callable[[Tally], None]
+
+
+@contextlib.contextmanager
+def showing(tally: Tally, title: str, progress: Progress) -> Iterator[Callable[[], None]]:
+    """Give a function that shows the tally as it stands."""
+    if callable(progress):
+        yield lambda: progress(tally)
+        progress(tally)
+        return
+    if not progress or not tally.total:
+        yield lambda: None
+        return
+    from tqdm.auto import tqdm
+
+    live = "ipykernel" in sys.modules or sys.stderr.isatty()
+    layout = "{desc} {bar} {n_fmt}/{total_fmt} done{postfix} [{elapsed}<{remaining}]"
+    with tqdm(total=tally.total, desc=title, bar_format=layout, mininterval=0.2 if live else 15, miniters=0) as bar:
+
+        def tick() -> None:
+            bar.set_postfix_str(str(tally), refresh=False)
+            bar.update(tally.done - bar.n)
+
+        try:
+            yield tick
+        finally:
+            tick()
