@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from servers import OpenAIServer
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
@@ -42,3 +43,17 @@ def need(module):
         return __import__(module)
     except ImportError:
         unavailable(f"needs {module}: run `make test-all`")
+
+
+@pytest.fixture
+def server(isolated, monkeypatch):
+    """A stand-in for OpenAI, at which every model name points."""
+    with OpenAIServer() as running:
+        monkeypatch.setenv("OPENAI_BASE_URL", running.url)
+        yield running
+
+
+@pytest.fixture
+def short_waits(monkeypatch):
+    """Shorten the back-off. A server's own Retry-After is still obeyed."""
+    monkeypatch.setattr("qakit.engine.retry.FIRST_WAIT", 0.002)

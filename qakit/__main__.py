@@ -1,0 +1,3 @@
+from qakit.cli import main
+
+raise SystemExit(main())

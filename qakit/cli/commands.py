@@ -1,0 +1,177 @@
+"""What each command does. Their docstrings are the help text."""
+
+import argparse
+import json
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from qakit.engine.batch import Execution, require_prices
+from qakit.engine.cache import cache_info, clear_cache
+from qakit.engine.folders import cache_folder
+from qakit.engine.parts import Out
+from qakit.envs import ENVIRONMENTS, environment
+from qakit.errors import QakitError
+from qakit.graders.judge import DEFAULT_MODEL, Judge
+from qakit.graders.overlap import Overlap
+from qakit.graders.rules import Rules
+from qakit.models.ask import unpriced
+from qakit.models.hosted import require_key
+from qakit.models.model import Model
+from qakit.pipeline.grade import grade
+from qakit.pipeline.load_runs import load_runs
+from qakit.pipeline.load_tasks import load_tasks
+from qakit.pipeline.reward_breakdown import choose_rubrics, reward_breakdown
+from qakit.pipeline.run_agent import run_agent
+from qakit.schema import ROW_KEY
+from qakit.search.library import Library
+from qakit.search.tavily import Tavily
+from qakit.text import digest
+from qakit.views.report import write_report
+from qakit.views.terminal import show_scores, show_table
+
+# Sized for the embedded model on two cores. One search episode reads as much as ten of the other tasks.
+_DEMO = {"pubmedqa": 4, "general_reasoner": 4, "source_quality": 1}
+_DEMO_TURNS = 3
+
+
+def _grader(judge: str | None, base_url: str | None = None, api: Any = None) -> Any:
+    if judge == "offline":
+        return [Rules(), Overlap()]
+    return Judge(Model(judge or os.environ.get("QAKIT_JUDGE") or DEFAULT_MODEL, base_url=base_url, api=api))
+
+
+def _for_free_text(grader: Any) -> dict[str, Any]:
+    """Fixed labels need no judge, whatever the flag says."""
+    return {name: grader for name, env in ENVIRONMENTS.items() if not env.labels}
+
+
+def _search(choice: str | None) -> Any:
+    if choice in ("tavily", "keyless"):
+        return Tavily(keyless=choice == "keyless")
+    return False if choice == "none" else choice and Library(choice)
+
+
+def _value(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
+
+
+def run(args: argparse.Namespace) -> None:
+    """Run a model on tasks, grade it, and save the rows."""
+    params = {name: _value(text) for name, text in args.param}
+    model = Model(
+        args.model, base_url=args.base_url, api=args.api, price=args.price, constrain=not args.no_constrain, **params
+    )
+    tasks = load_tasks(args.source, split=args.split, n=args.n, seed=args.seed, env=args.env, columns=dict(args.column))
+    if tasks.is_empty():
+        raise QakitError("There are no tasks to run. Check -n and --split.")
+    # The default judge is OpenAI's, which the model's own server would not know.
+    beside = (
+        not args.judge_base_url
+        and args.base_url
+        and (args.judge or os.environ.get("QAKIT_JUDGE"))
+        and not (args.judge or "").startswith("local")
+    )
+    grader = _grader(args.judge, args.base_url, args.api) if beside else _grader(args.judge, args.judge_base_url)
+    # What would fail later is found before the model is paid.
+    if (
+        isinstance(grader, Judge)
+        and isinstance(grader.model, Model)
+        and not all(environment(e).labels for e in tasks["env"].unique())
+    ):
+        require_key(grader.model, "judge")
+        require_prices(unpriced(grader.model), Execution(budget_usd=args.budget_usd))
+    choose_rubrics(tasks["env"].unique().to_list(), args.rubric)
+    label = re.sub(r"[^\w.-]+", "-", f"{Path(args.source).stem}-{args.name or args.model}")[:80]
+    flags = digest({name: value for name, value in vars(args).items() if name != "action"}, 6)
+    out = Out(args.out or f"runs/{label}-{flags}.parquet", "reward_breakdown", {})
+    shared = {"concurrency": args.concurrency, "dask": args.dask, "out": out.path if out.is_folder else None}
+    runs = run_agent(
+        tasks,
+        model,
+        samples=args.samples,
+        search=_search(args.search),
+        max_turns=args.max_turns,
+        name=args.name,
+        budget_usd=args.budget_usd,
+        **shared,
+    )
+    left = args.budget_usd and max(0.0, args.budget_usd - runs["cost_usd"].sum())
+    scored = reward_breakdown(grade(runs, _for_free_text(grader), budget_usd=left, **shared), args.rubric)
+    out.replace(scored)
+    show_scores(scored)
+    print(f"\nSaved {scored.height} rows to {out.path}")
+    if scored["reference"].is_not_null().any() and scored["correct"].is_null().all():
+        reason = scored.select(pl.coalesce("error", "grade_error").drop_nulls().first()).item()
+        raise QakitError(f"No row could be graded. The first: {reason}")
+
+
+def demo(args: argparse.Namespace) -> None:
+    """Run a few starter tasks of each environment on the embedded model, with no key."""
+    print(f"Running model-written starter tasks on {args.model}. The embedded model is a 720 MB download, once.")
+    tasks = pl.concat([load_tasks(name, split="starter", n=n) for name, n in _DEMO.items()], how="diagonal")
+    runs = run_agent(tasks, args.model, max_turns=_DEMO_TURNS, concurrency=1)
+    show_scores(reward_breakdown(grade(runs, _for_free_text(_grader("offline")), progress=False)))
+    program = "qakit" if shutil.which("qakit") else os.path.relpath(sys.argv[0])
+    print(
+        "\nThe embedded model is tiny and word overlap is a rough grader: this shows the tools, not a good score.\n"
+        f"For real data:\n  {program} run pubmedqa --model local -n 20"
+    )
+
+
+def report(args: argparse.Namespace) -> None:
+    """Write tables, figures and sample failures as one self-contained page."""
+    frames = []
+    for source in args.runs:
+        frame = load_runs(source)
+        if "correct" not in frame.columns:
+            if not args.judge and not all(environment(name).labels for name in frame["env"].unique()):
+                raise QakitError(f"{source} is not graded. Add --judge offline, or --judge with a model's name.")
+            frame = grade(frame, _for_free_text(_grader(args.judge)))
+        if any(frame.join(other, on=ROW_KEY, how="semi").height for other in frames):
+            frame = frame.with_columns(pl.col("run") + f" ({source})")  # one model, run twice
+        frames.append(frame if "reward" in frame.columns else reward_breakdown(frame))
+    write_report(pl.concat(frames, how="diagonal_relaxed"), args.out)
+    print(f"Wrote {args.out}")
+
+
+def cache(args: argparse.Namespace) -> None:
+    """Show the cached calls, or clear them."""
+    if args.verb == "clear":
+        print(f"Removed {clear_cache(args.kind, args.model)} cached calls.")
+        return
+    chosen = {name: value for name in ("kind", "model") if (value := getattr(args, name))}
+    print(cache_folder())
+    show_table(cache_info().filter(True, **chosen))
+
+
+def serve(args: argparse.Namespace) -> None:
+    """Serve an environment by the Open Reward Standard."""
+    from qakit.adapters.openreward import _serve
+
+    grader = _for_free_text(_grader(args.judge)).get(args.environment)
+    _serve(
+        args.environment,
+        host=args.host,
+        port=args.port,
+        token=args.token,
+        splits=args.split,
+        grader=grader,
+        search=_search(args.search),
+        rubric=args.rubric,
+    )
+
+
+def scaffold(args: argparse.Namespace) -> None:
+    """Write an environment as a small installable package for verifiers."""
+    from qakit.adapters.scaffold import _scaffold
+
+    print(_scaffold(args.environment, Path(args.folder), args.name))

@@ -1,0 +1,75 @@
+"""SourceQuality's tasks: the published thousand, or any rows with the same fields."""
+
+import json
+import os
+import uuid
+from pathlib import Path
+
+import polars as pl
+
+from qakit.engine.folders import cache_folder
+from qakit.envs.base import starter
+from qakit.errors import QakitError, import_extra
+from qakit.formats.downloads import local_copy
+from qakit.formats.tables import Table, read_table
+from qakit.text import redact, shorten
+
+LIBRARY = Path(__file__).parent / "library"
+_PUBLISHED = "GeneralReasoning/SourceQualityTrain"
+_COPY = "source_quality/train.jsonl"
+_OWN = ("review_url", "excluded_study_ref", "excluded_study_doi", "research_question")
+_WAYS = (
+    f"Set OPENREWARD_API_KEY; or put the tasks in $QAKIT_DATA/{_COPY}; or make your own with exclusion_tasks; "
+    'or try split="starter", which needs no download.'
+)
+# The published references were extracted by a model, which sometimes took a caption for a study or reported failure.
+_NOT_A_STUDY = (
+    r"(?i)^\s*(?:(?:supplementary|additional)\s+)?(?:table|figure|fig\.|appendix|file|supplement\w*)(?:\s*S?\d+\w?)?\b\W*$"
+    r"|^\s*(?:n/?a|none|unknown|not (?:available|specified|provided|applicable)|(?:excluded )?stud(?:y|ies))?\W*$"
+)
+_NOT_A_REASON = (
+    r"(?i)^\W*(?:n/?a|none|unknown|(?:reasons? )?not (?:available|specified|provided|stated|given))?\W*$"
+    r"|\b(?:table|excluded studies|reasons? for exclusion|exclusion reasons?|supplement\w*)\b[^.;]{0,60}"
+    r"\b(?:unavailable|inaccessible|truncated|not (?:be )?(?:available|accessible|provided|found|shown|extracted))"
+    r"|\b(?:not|unable to|no)\b[^.;]{0,60}\b(?:provided (?:text|content|excerpt)|excluded studies table)"
+)
+
+
+def load(split: str) -> Table:
+    if split == "starter":
+        return starter("source_quality")
+    return read_table(local_copy(_COPY) or _download())
+
+
+def _download() -> Path:
+    key = os.environ.get("OPENREWARD_API_KEY")
+    if not key:
+        raise QakitError(f"The published source_quality tasks are on OpenReward, which needs a key. {_WAYS}")
+    os.environ.setdefault("OPENREWARD_DISABLE_UPDATE_CHECK", "1")
+    openreward = import_extra("openreward", "openreward")
+    copy = cache_folder() / "downloads" / _COPY
+    draft = copy.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with openreward.OpenReward(api_key=key) as client:
+            specs = [task.task_spec for task in client.environments.get(_PUBLISHED).list_tasks("train")]
+        if not specs or not all("question" in spec and "answer" in spec for spec in specs):
+            raise ValueError("the listing has no questions with answers")
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        draft.write_text("".join(json.dumps(spec) + "\n" for spec in specs))
+    except Exception as error:  # the client has no common exception
+        said = shorten(redact(f"{type(error).__name__}: {error}", [key]), 200)
+        raise QakitError(f"Could not get {_PUBLISHED} from OpenReward ({said}). {_WAYS}") from None
+    return draft.replace(copy)
+
+
+def shape(tasks: pl.DataFrame, source: Table) -> pl.DataFrame:
+    tasks = tasks.with_columns(
+        pl.col(name).cast(pl.String) if name in tasks.columns else pl.lit(None, pl.String).alias(name) for name in _OWN
+    )
+    junk = pl.col("excluded_study_ref").str.contains(_NOT_A_STUDY) | pl.col("reference").str.contains(_NOT_A_REASON)
+    return tasks.with_columns(
+        prompt="question",
+        cluster=pl.coalesce("cluster", pl.col("review_url").replace("", None)),
+        exclusion_domain="domain",
+        junk_reference=junk.fill_null(pl.col("reference").is_null()),
+    )

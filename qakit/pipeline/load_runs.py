@@ -1,0 +1,197 @@
+"""`load_runs`."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from qakit.engine.parts import about_file, list_parts, read_parts
+from qakit.envs import environment
+from qakit.envs.replies import THINKING
+from qakit.errors import QakitError
+from qakit.formats.tables import Table, read_table
+from qakit.pipeline.load_tasks import DEFAULT_ENV, RESERVED, USUAL_NAMES, as_tasks, own_columns
+from qakit.schema import GRADE, MESSAGE, REWARD, ROW_KEY, RUN, STOPS, TASK, drop_from, require
+from qakit.text import shorten
+
+_PREDICTIONS = ("prediction", "predicted", "predicted_answer", "pred", "candidate", "model_answer")
+_RUN_NAMES: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(RUN.keys() - {"thinking"}, ()),
+    "answer": _PREDICTIONS,
+    "response": ("completion", "output", "model_output", "model_response", "generation", "reply"),
+}
+_JOIN_NAMES = {"task_id": ("id", "source_id", "question_id", "qid", "uid", "pubid", "pmid", "realidx")}
+_TASK_NAMES = {
+    name: tuple(other for other in usual if other not in ("answer", "answers"))
+    for name, usual in USUAL_NAMES.items()
+    if name != "source_id"  # an id in a file of answers numbers its rows, not its tasks
+}
+_SIZEABLE = 20  # rows that are all exactly right before that is suspicious
+
+
+def load_runs(
+    source: Any,
+    *,
+    tasks: pl.DataFrame | None = None,
+    env: str | None = None,
+    columns: Mapping[str, str] | None = None,
+    name: str | None = None,
+) -> pl.DataFrame:
+    """Load answers that were saved earlier or made elsewhere, as `run_agent` would give them.
+
+    `source` is a file or folder saved by qakit, vf-eval's output, an Inspect log, or any table. With `tasks`, a table's
+    rows are joined on `task_id` (or the source's id) and need only `response` or `answer`. Without, they bring
+    `question`, `reference` and `answer`. Here `answer` is always the model's. `columns` maps qakit's names to yours.
+
+    >>> qa.load_runs("answers.csv", tasks=tasks, columns={"task_id": "pmid", "answer": "prediction"})
+    """
+    path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
+    if path and path.is_dir():
+        if not (parts := list_parts(path)):
+            raise QakitError(f"{path} holds no saved rows. Pass a folder given as out=, or a file.")
+        return _saved(read_parts(parts), name, str(path))
+    table = read_table(source)
+    if {*TASK, *RUN} <= set(table.frame.columns) and not columns:
+        if path and path.suffix == ".parquet":
+            about_file(path)
+        return _saved(table.frame, name, table.name)
+    return _from_table(table, tasks, env, columns or {}, name, path.name.split(".")[0] if path else "loaded")
+
+
+def _saved(runs: pl.DataFrame, name: str | None, where: str) -> pl.DataFrame:
+    declared = {**TASK, **RUN, **GRADE, **REWARD}
+    try:
+        runs = runs.cast({column: kind for column, kind in declared.items() if column in runs.columns})
+    except pl.exceptions.PolarsError:
+        raise QakitError(f"{where} has qakit's columns but not their types. Save runs as Parquet.") from None
+    if name and runs["run"].n_unique() > 1:
+        raise QakitError(f"{where} holds several runs, which one name= would merge. Leave it out.")
+    return runs.with_columns(run=pl.lit(name)) if name else runs
+
+
+def _from_table(
+    table: Table, tasks: pl.DataFrame | None, env: str | None, columns: Mapping[str, str], name: str | None, stem: str
+) -> pl.DataFrame:
+    about_tasks = _TASK_NAMES if tasks is None else _JOIN_NAMES
+    if tasks is not None and "task_id" in table.frame.columns and "task_id" not in columns.values():
+        columns = {"task_id": "task_id", **columns}
+    picked = table.pick({**_RUN_NAMES, **about_tasks}, columns)
+    if "answer" not in picked and "response" not in picked:
+        raise QakitError(
+            f"{table.name} has no column with the model's answers (found: {shorten(', '.join(table.frame.columns))}). "
+            'Pass columns={"answer": ...}, or {"response": ...} for whole replies.'
+        )
+    unclear = "answer" not in columns and picked.get("answer", "").strip().lower() == "answer"
+    if (
+        unclear
+        and "response" in picked
+        and "reference" not in picked
+        and (tasks is None or picked["response"] != "response")
+    ):
+        raise _whose_answer(table, f"has `answer` beside `{picked['response']}`")
+    given = _given(table, {ours: theirs for ours, theirs in picked.items() if ours in RUN})
+    used = [theirs for ours, theirs in picked.items() if ours in given or ours in about_tasks]
+    if tasks is None:
+        own = Table(table.frame.drop(picked[ours] for ours in given), table.name, table.places, table.cells)
+        if "reference" not in picked:
+            raise QakitError(f'{table.name} has no reference column. Pass tasks=, or columns={{"reference": ...}}.')
+        rows = as_tasks(own, environment(env or DEFAULT_ENV), {k: v for k, v in picked.items() if k in about_tasks})
+    else:
+        rows = _joined(table, tasks, picked)
+        rows = rows.with_columns(own_columns(table, used, {*RESERVED, *rows.columns}))
+    runs = _complete(rows.with_columns(**given), name, stem, table)
+    if unclear and runs.height >= _SIZEABLE and given["answer"].eq_missing(runs["reference"]).all():
+        raise _whose_answer(table, "has an `answer` that equals the reference in every row")
+    return runs
+
+
+def _whose_answer(table: Table, finding: str) -> QakitError:
+    return QakitError(
+        f"{table.name} {finding}. In qakit `answer` is the model's. If it is here too, pass "
+        'columns={"answer": "answer"}. If it is the reference, pass columns={"reference": "answer"}, or with tasks= '
+        'name the model\'s column, as in columns={"response": ...}.'
+    )
+
+
+def _given(table: Table, picked: Mapping[str, str]) -> dict[str, pl.Series]:
+    """Take the run's columns that the table has. One that means something else stays the user's own."""
+    given = {}
+    for ours, theirs in picked.items():
+        series = table.frame[theirs]
+        if ours in ("answer", "response") or not (series.dtype.is_nested() or RUN[ours].is_nested()):
+            series = table.text(theirs, strip=ours != "response")
+            cast = series.cast(RUN[ours], strict=False)
+            flags = ours == "error" and series.str.to_lowercase().is_in(["true", "false", "0", "1"]).any()
+            if cast.null_count() == series.null_count() and not flags and (ours != "stop" or cast.is_in(STOPS).all()):
+                given[ours] = cast.fill_null("") if ours == "response" and "answer" not in picked else cast
+        elif series.dtype == RUN[ours]:
+            given[ours] = series
+    return given
+
+
+def _joined(table: Table, tasks: pl.DataFrame, picked: Mapping[str, str]) -> pl.DataFrame:
+    """Give each row's task."""
+    require(tasks, TASK, "load_runs")
+    if "task_id" not in picked:
+        raise QakitError(f'{table.name} has no id to join the tasks on. Pass columns={{"task_id": ...}}.')
+    tasks = drop_from(tasks, "run_agent").unique("task_id", keep="first", maintain_order=True)
+    places: dict[str, int | None] = {}
+    for place, source_id in enumerate(tasks["source_id"]):
+        places[source_id] = None if source_id in places else place
+    places |= {task_id: place for place, task_id in enumerate(tasks["task_id"])}
+    ids = table.text(picked["task_id"]).to_list()
+    if lost := [row for row, each in enumerate(ids) if each is None or places.get(each) is None]:
+        first = ids[lost[0]]
+        if first is not None and first in places:
+            raise QakitError(f"{table.where(lost[0])}: several tasks have the id {first!r}. Pass one source's tasks.")
+        raise QakitError(
+            f"{table.where(lost[0])}: the id {first!r} matches no task ({len(lost)} of {len(ids)} rows do not). "
+            "Pass the tasks that were answered (check split= and n=), or remove those rows."
+        )
+    return tasks[pl.Series([places[each] for each in ids], dtype=pl.UInt32)]
+
+
+def _answers(runs: pl.DataFrame) -> pl.Series:
+    """Read missing answers from the replies as for a live run, and spell fixed labels in one way."""
+    lettered = isinstance(runs.schema.get("options"), pl.Struct)
+    options = runs["options"].to_list() if lettered else [{}] * runs.height
+    answers = []
+    for (name, answer, response), choices in zip(runs["env", "answer", "response"].iter_rows(), options, strict=True):
+        env = environment(name)
+        if answer is None:
+            answer = env.read_answer(response) if response else None
+        elif env.labels:
+            answer = env.read_answer(str((choices or {}).get(answer) or answer)) or answer
+        answers.append(answer)
+    return pl.Series(answers, dtype=pl.String)
+
+
+def _message(role: str, content: str) -> pl.Expr:
+    return pl.struct(role=pl.lit(role), content=content).cast(MESSAGE, strict=False)
+
+
+def _complete(runs: pl.DataFrame, name: str | None, stem: str, table: Table) -> pl.DataFrame:
+    runs = runs.with_columns(
+        pl.lit(None, kind).alias(column) for column, kind in RUN.items() if column not in runs.columns
+    )
+    runs = runs.with_columns(
+        run=pl.lit(name) if name else pl.coalesce("run", "model", pl.lit(stem)),
+        answer=_answers(runs),
+        thinking=THINKING,
+    )
+    answered = pl.when(pl.col("answer").is_not_null()).then(pl.lit("answered"))
+    exchange = pl.concat_list(_message("user", "prompt"), _message("assistant", "response"))
+    runs = runs.with_columns(
+        pl.col("model").fill_null(pl.col("run")),
+        pl.col("config").fill_null("{}"),
+        pl.col("sample").fill_null(pl.int_range(pl.len()).over("run", "task_id")),
+        pl.col("stop").fill_null(
+            answered.when(pl.col("error").is_not_null()).then(pl.lit("error")).otherwise(pl.lit("no_answer"))
+        ),
+        messages=pl.coalesce("messages", pl.when(pl.col("response").is_not_null()).then(exchange)),
+    )
+    if len(again := runs.select(~pl.struct(ROW_KEY).is_first_distinct()).to_series().arg_true()):
+        raise QakitError(f"{table.where(again[0])} repeats an earlier row's run, task and sample. Renumber `sample`.")
+    return runs.select(pl.exclude(*RUN), *RUN)

@@ -1,0 +1,173 @@
+"""`load_tasks`."""
+
+import hashlib
+import inspect
+import json
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from qakit.envs import ENVIRONMENTS, environment
+from qakit.envs.base import Environment
+from qakit.errors import QakitError, check_count, warn
+from qakit.formats.tables import Table, read_table
+from qakit.schema import GRADE, REWARD, RUN, TASK, drop_from
+from qakit.text import digest, shorten
+
+DEFAULT_ENV = "general_reasoner"
+USUAL_NAMES = {
+    "source_id": ("id", "task_id", "question_id", "qid", "uid"),
+    "question": ("prompt", "input", "query", "problem"),
+    "reference": ("answer", "answers", "references", "target", "gold", "gold_answer", "gold_answers", "ground_truth"),
+    "aliases": (),
+    "domain": ("category", "subject"),
+    "cluster": (),
+    "split": (),
+}
+RESERVED = {*TASK, *RUN, *GRADE, *REWARD}
+
+
+def load_tasks(
+    source: Any,
+    *,
+    split: str | None = None,
+    n: int | None = None,
+    seed: int = 0,
+    env: str | None = None,
+    columns: Mapping[str, str] | None = None,
+    **options: Any,
+) -> pl.DataFrame:
+    """Load tasks from "pubmedqa", "general_reasoner", "source_quality", a file, a frame or a `datasets.Dataset`.
+
+    Gives `task_id`, `source_id`, `env`, `split`, `domain`, `cluster`, `question`, `reference`, `aliases` and `prompt`,
+    then the source's own columns. `split="starter"` needs no download. `n` draws a seeded sample, and a smaller one is
+    part of a larger one. For your own tasks, `env` picks whose behaviour to borrow and `columns` maps qakit's names to
+    yours. pubmedqa also takes `config_name` and `holdout`.
+
+    >>> qa.load_tasks("pubmedqa", split="test", n=100)
+    >>> qa.load_tasks("quiz.csv", columns={"question": "Frage", "reference": "Lösung"})
+    """
+    if n is not None:
+        check_count("n", n, 0)
+    if isinstance(source, str) and source in ENVIRONMENTS:
+        if env not in (None, source) or columns:
+            raise QakitError(f"env= and columns= are for your own tasks. Leave them out with {source!r}.")
+        tasks = _published(ENVIRONMENTS[source], split, options)
+    elif isinstance(source, str) and not (Path(source).suffix or os.path.exists(source)):
+        raise QakitError(f"{source!r} is neither a file nor an environment. Choose from: {', '.join(ENVIRONMENTS)}.")
+    elif options:
+        raise QakitError(f"load_tasks has no option {next(iter(options))!r} for your own tasks. Leave it out.")
+    else:
+        tasks = _own(read_table(source), env, columns, split)
+    if n is None or n >= tasks.height:
+        return tasks
+    draws = pl.Series([hashlib.sha256(f"{seed} {task}".encode()).digest() for task in tasks["task_id"]])
+    return tasks[draws.arg_sort().head(n).sort()]
+
+
+def _published(env: Environment, split: str | None, options: Mapping[str, Any]) -> pl.DataFrame:
+    split = split or ("holdout_eval" if options.get("config_name") else env.splits[0])
+    if split not in env.splits:
+        raise QakitError(f"{env.name} has no split {split!r}. Choose from: {', '.join(env.splits)}.")
+    known = list(inspect.signature(env.load).parameters)[1:]
+    if unknown := [name for name in options if name not in known]:
+        raise QakitError(f"{env.name} has no option {unknown[0]!r}. Its options: {', '.join(known) or 'none'}.")
+    table = env.load(split, **options)
+    # The user cannot mend a published set, so its flaws are reported and worked around.
+    if "question" in table.frame.columns and (blank := table.text("question").is_null()).any():
+        warn(f"{table.name} has {blank.sum()} rows without a question, which are left out.")
+        table = Table(table.frame.filter(~blank), table.name)
+    tasks = as_tasks(table, env, table.pick(usual_names(env)))
+    return _numbered(tasks).with_columns(split=pl.lit(split))
+
+
+def _own(table: Table, env: str | None, columns: Mapping[str, str] | None, split: str | None) -> pl.DataFrame:
+    if set(TASK) <= set(table.frame.columns) and not columns:  # made by load_tasks, and perhaps run since
+        tasks = (
+            drop_from(table.frame, "run_agent")
+            .cast(pl.Schema(TASK))
+            .unique("task_id", keep="first", maintain_order=True)
+        )
+        if env and (tasks["env"] != env).any():
+            raise QakitError(f"{table.name} holds tasks of another environment already. Leave env= out.")
+    else:
+        behaviour = environment(env or DEFAULT_ENV)
+        tasks = as_tasks(table, behaviour, table.pick(usual_names(behaviour), columns))
+        _check_own(tasks, table)
+        tasks = _numbered(tasks)
+    if split is None or tasks["split"].is_null().all():
+        return tasks.with_columns(pl.col("split").fill_null(pl.lit(split, pl.String)))
+    if split not in tasks["split"]:
+        found = ", ".join(tasks["split"].drop_nulls().unique(maintain_order=True))
+        raise QakitError(f"{table.name} has no split {split!r}. Choose from: {shorten(found)}.")
+    return tasks.filter(split=split)
+
+
+def _check_own(tasks: pl.DataFrame, table: Table) -> None:
+    ids = tasks["source_id"]
+    if len(again := (ids.is_not_null() & ~ids.is_first_distinct()).arg_true()):
+        first = table.where(ids.index_of(ids[again[0]]) or 0)
+        raise QakitError(f"{table.where(again[0])} repeats the id {ids[again[0]]!r} of {first}. Give each its own.")
+    if len(again := (~tasks["task_id"].is_first_distinct()).arg_true()):
+        warn(f"{len(again)} tasks repeat an earlier one (first: {table.where(again[0])}). All are kept.")
+    if len(blank := tasks["reference"].is_null().arg_true()):
+        warn(f"{len(blank)} tasks have no answer (first: {table.where(blank[0])}). They will run, and stay ungraded.")
+
+
+def _numbered(tasks: pl.DataFrame) -> pl.DataFrame:
+    """Tell identical tasks apart. They stay one cluster."""
+    copy = pl.int_range(1, pl.len() + 1).over("task_id")
+    return tasks.with_columns(task_id=pl.when(copy > 1).then(pl.format("{}-{}", "task_id", copy)).otherwise("task_id"))
+
+
+def usual_names(env: Environment) -> dict[str, tuple[str, ...]]:
+    return {name: (*usual, *env.usual_names.get(name, ())) for name, usual in USUAL_NAMES.items()}
+
+
+def own_columns(table: Table, used: Iterable[str], taken: Iterable[str]) -> pl.DataFrame:
+    """Give the source's other columns. One whose name is taken becomes `source_<name>`."""
+    rest, taken = table.frame.drop(set(used)), set(taken)
+    names = {}
+    for name in taken.intersection(rest.columns):
+        names[name] = f"source_{name}"
+        while names[name] in taken or names[name] in rest.columns:
+            names[name] += "_"
+    return rest.rename(names)
+
+
+def as_tasks(table: Table, env: Environment, picked: Mapping[str, str]) -> pl.DataFrame:
+    """Give a table's rows as tasks, in order. `picked` maps qakit's names to its columns."""
+    if missing := [name for name in ("question", "reference") if name not in picked]:
+        free = [name for name in table.frame.columns if name not in picked.values()]
+        example = dict(zip(missing, [*free, "...", "..."], strict=False))
+        raise QakitError(
+            f"{table.name} has no {'answer' if 'reference' in missing else 'question'} column (found: "
+            f"{shorten(', '.join(table.frame.columns))}). Pass columns={json.dumps(example, ensure_ascii=False)}."
+        )
+    given = {
+        name: table.text(picked[name])
+        for name in USUAL_NAMES
+        if name in picked and name not in ("reference", "aliases")
+    }
+    if len(blank := given["question"].is_null().arg_true()):
+        raise QakitError(f"{table.where(blank[0])} has no question. Fill it in, or remove the row.")
+    answers = pl.concat_list(table.texts(picked[name]) for name in ("reference", "aliases") if name in picked)
+    tasks = (
+        pl.DataFrame(given)
+        .with_columns(pl.lit(None, kind).alias(name) for name, kind in TASK.items() if name not in given)
+        .with_columns(env=pl.lit(env.name), reference=answers.list.first(), aliases=answers.list.slice(1))
+        .with_columns(own_columns(table, picked.values(), RESERVED))
+    )
+    tasks = env.shape(tasks, table)
+    ids = [
+        ":".join(filter(None, (env.name, source_id, digest([" ".join((part or "").split()) for part in content], 12))))
+        for source_id, *content in tasks.select("source_id", "question", "reference", *env.content).iter_rows()
+    ]
+    return (
+        tasks.with_columns(task_id=pl.Series(ids, dtype=pl.String))
+        .with_columns(pl.col("domain").fill_null("Other"), pl.col("cluster").fill_null(pl.col("task_id")))
+        .select(*TASK, pl.exclude(*TASK))
+    )

@@ -1,0 +1,160 @@
+"""Web search and page text through Tavily."""
+
+import functools
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from qakit.engine import loop
+from qakit.engine.calls import Bill, Calls, Json, Request, Settings
+from qakit.engine.folders import cache_folder
+from qakit.engine.progress import Tally
+from qakit.engine.retry import RowFailed, TryAgain, retry_after
+from qakit.errors import QakitError
+from qakit.models.model import check_address
+from qakit.text import redact, shorten
+
+RESULTS = 5
+_LONGEST_QUERY = 1_500
+# Credits per call by Tavily's price list. It bills pages five at a time, so a reply's own count is often 0.
+_CREDITS = {"search": 1.0, "fetch": 0.4}
+
+
+class Tavily:
+    """Search the web through Tavily. The key is `api_key` or TAVILY_API_KEY.
+
+    `keyless=True` chooses Tavily's capped free access instead. `price` is dollars per credit; `timeout` is in seconds.
+
+    >>> qa.run_agent(tasks, "gpt-6-luna", search=qa.Tavily())
+    """
+
+    def __init__(
+        self,
+        api_key: str | None = None,
+        *,
+        base_url: str | None = None,
+        keyless: bool = False,
+        price: float = 0.008,
+        timeout: float = 60.0,
+    ) -> None:
+        self._api_key, self._url = api_key, base_url or "https://api.tavily.com"
+        self.base_url = check_address(self._url)
+        self.keyless, self.price, self.timeout = keyless, price, timeout
+        self.cache_key = f"tavily {self.base_url}"
+
+    def __repr__(self) -> str:
+        return f"Tavily(base_url={self.base_url!r}{', keyless=True' * self.keyless})"
+
+    def search(self, query: str) -> list[Json]:
+        """Give five results, each with `title`, `url` and `snippet`."""
+        results: list[Json] = self._now(self._request("search", query))["results"]
+        return results
+
+    def fetch(self, url: str) -> str:
+        """Give a page's text."""
+        return str(self._now(self._request("fetch", url))["text"])
+
+    def _now(self, request: Request) -> Json:
+        async def work() -> Json:
+            calls = Calls(Settings(1, True, cache_folder()), Tally(1))
+            try:
+                return await calls.get(request, Bill())
+            except RowFailed as failure:
+                raise QakitError(f"{failure}. Try again later.") from None
+            finally:
+                calls.close()
+
+        reply = loop.run(work())
+        if "problem" in reply:
+            raise LookupError(reply["problem"])
+        return reply
+
+    def _key(self) -> str | None:
+        key = (self._api_key or os.environ.get("TAVILY_API_KEY") or "").strip()
+        if not key and not self.keyless:
+            raise QakitError(
+                "Web search needs a key. Set TAVILY_API_KEY, or pass search=Tavily(keyless=True), "
+                "search=Library(folder) or search=False."
+            )
+        return None if self.keyless else key
+
+    def _request(self, kind: str, text: str, blocked: Sequence[str] = ()) -> Request:
+        options: Json = {"urls": [text], "extract_depth": "advanced", "format": "text"}  # tables need advanced
+        if kind == "search":
+            hosts = [entry for entry in blocked if "/" not in entry][:150]
+            options = {"query": text, "search_depth": "basic", "max_results": RESULTS, "exclude_domains": hosts or None}
+        return Request(
+            kind,
+            "tavily",
+            f"Tavily at {self.base_url}",
+            [self.cache_key, options],
+            functools.partial(self._send, kind, options),
+            cost=lambda reply: 0.0 if self.keyless else reply.get("credits", 0) * self.price,
+            final=lambda reply: "problem" not in reply,
+        )
+
+    async def _send(self, kind: str, options: Json) -> Json:
+        key = self._key()
+        if len(options.get("query", "")) > _LONGEST_QUERY:
+            return {"problem": f"The query is too long. Use at most {_LONGEST_QUERY:,} characters."}
+        import httpx
+        import tavily
+
+        async def check(response: httpx.Response) -> None:
+            # The SDK's exceptions drop the status and Retry-After, and their names mislead.
+            if response.status_code != 200:
+                await response.aread()
+                raise self._classify(response, key)
+
+        async def prepare(request: httpx.Request) -> None:
+            request.extensions["timeout"]["read"] = self.timeout * 1.25  # the SDK gives up just as the server does
+            if key is None:
+                request.headers.pop("Authorization", None)
+                request.headers["X-Tavily-Access-Mode"] = "keyless"
+
+        pool = loop.shared_client("tavily", lambda: httpx.AsyncHTTPTransport(limits=httpx.Limits(max_connections=None)))
+        http = httpx.AsyncClient(transport=pool, event_hooks={"request": [prepare], "response": [check]})
+        client = tavily.AsyncTavilyClient(api_key=key, api_base_url=self._url, client=http)
+        call = client.search if kind == "search" else client.extract
+        try:
+            return _read(kind, await call(**options, include_usage=True, timeout=min(self.timeout, 60)))
+        except _Rejected as rejection:
+            return {"problem": str(rejection)}
+        except (httpx.HTTPError, tavily.errors.TimeoutError, ValueError, AttributeError, KeyError, TypeError) as error:
+            raise TryAgain(f"{type(error).__name__}: {shorten(redact(str(error), [key]))}") from None
+
+    def _classify(self, response: Any, key: str | None) -> Exception:
+        status = response.status_code
+        said = f"HTTP {status}: {shorten(redact(response.text, [key]))}"
+        if status == 401:
+            return QakitError(f"Tavily refused the key ({said}). Check TAVILY_API_KEY or Tavily(api_key=...).")
+        if status in (402, 403, 432, 433) or (
+            self.keyless and status == 429 and "retry_after_seconds" in response.text
+        ):
+            return QakitError(
+                f"Tavily's usage limit is reached ({said}). Raise the plan's limit or use another key, then repeat "
+                "the call: it resumes."
+            )
+        if status in (404, 405):
+            return QakitError(f"There is no Tavily service at {self.base_url} ({said}). Check base_url.")
+        if status in (408, 429) or status >= 500:
+            return TryAgain(said, "throttled" if status == 429 else "fault", retry_after(response.headers))
+        return _Rejected(f"The search service rejected this input ({said}).")
+
+
+class _Rejected(Exception):
+    """The model's query or address was bad."""
+
+
+def _read(kind: str, data: Json) -> Json:
+    if kind == "search":
+        results = [{"title": r.get("title"), "url": r["url"], "snippet": r.get("content")} for r in data["results"]]
+        if not results and "query" not in data:  # the SDK supplies empty results for any JSON at all
+            raise ValueError(f"not a search reply: {data}")
+        return {"results": results, "credits": (data.get("usage") or {}).get("credits") or _CREDITS[kind]}
+    if data["results"] and (text := data["results"][0].get("raw_content") or "").strip():
+        return {"text": text, "credits": _CREDITS[kind]}
+    if not data["results"] and not data["failed_results"]:
+        raise ValueError(f"not an extract reply: {data}")
+    reason = data["failed_results"][0].get("error") if data["failed_results"] else "it is empty"
+    return {"problem": f"The page could not be read: {reason}"}

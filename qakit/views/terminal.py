@@ -1,0 +1,47 @@
+"""Tables for the terminal."""
+
+import polars as pl
+
+from qakit.analysis.scores import summarize
+
+
+def show_table(frame: pl.DataFrame) -> None:
+    with pl.Config(
+        tbl_formatting="NOTHING",
+        tbl_hide_column_data_types=True,
+        tbl_hide_dataframe_shape=True,
+        tbl_rows=-1,
+        tbl_cols=-1,
+        tbl_width_chars=-1,
+        fmt_str_lengths=60,
+    ):
+        print(frame)
+
+
+def _percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
+
+
+def show_scores(scored: pl.DataFrame) -> None:
+    """Print accuracy and reward by domain, for each environment."""
+    for (env,), rows in scored.group_by("env", maintain_order=True):
+        overall = summarize(rows).row(0, named=True)
+        lines = [
+            {
+                "domain": row.get("domain", "all"),
+                "n": row["n"],
+                "ungraded": row["ungraded"],
+                "accuracy": _percent(row["accuracy"]),
+                "95% interval": "-" if row["low"] is None else f"{row['low']:.0%} to {row['high']:.0%}",
+                "reward": "-" if row["reward"] is None else f"{row['reward']:.3f}",
+            }
+            for row in [*summarize(rows, by="domain").iter_rows(named=True), overall]
+        ]
+        cost = "cost unknown" if overall["cost_usd"] is None else f"cost ${overall['cost_usd']:.4f}"
+        more = [
+            f"{key} {_percent(overall[key])}"
+            for key in ("macro_f1", "precision", "coverage")
+            if overall.get(key) is not None
+        ]
+        print(f"\n{env}, {overall['run']}: {', '.join([*more, cost])}")
+        show_table(pl.DataFrame(lines))
