@@ -153,3 +153,51 @@ def test_the_reason_counts_as_seen_only_beside_its_study(results, mode):
 
 def test_answers_without_a_transcript_get_no_step():
     assert modes(graded([True, False], env="source_quality", reference="a", answer="b")) == ["correct", "wrong_answer"]
+
+
+def scripted(task, steps, answer):
+    """Make an agent that takes these steps, whatever it is told, and then submits."""
+    url, label = task["review_url"], task["excluded_study_ref"]
+    calls = {
+        "search": ("web_search", {"query": task["research_question"]}),
+        "stray": ("web_search", {"query": "xylophone"}),
+        "mistype": ("fetch_url", {"url": url + "-x"}),
+        "open": ("fetch_url", {"url": url}),
+        "guess": ("fetch_url", {"url": url, "find": f"{label} was {task['reference']}"}),
+        "find": ("fetch_url", {"url": url, "find": label}),
+    }
+    script = [*(calls[step] for step in steps), ("submit_answer", {"explanation": "", "answer": answer})]
+
+    def agent(messages):
+        turn = sum(message["role"] == "assistant" for message in messages)
+        name, arguments = script[turn]
+        return {
+            "role": "assistant",
+            "tool_calls": [{"id": str(turn), "name": name, "arguments": json.dumps(arguments)}],
+        }
+
+    return agent
+
+
+@pytest.mark.parametrize(
+    ("steps", "right", "mode"),
+    [
+        ([], False, "never_searched"),
+        (["stray"], False, "review_not_found"),
+        (["search"], False, "review_not_opened"),
+        (["search", "mistype"], False, "review_not_opened"),
+        (["search", "open"], False, "reason_not_reached"),
+        (["search", "guess"], False, "reason_not_reached"),
+        (["search", "open", "find"], False, "misread"),
+        (["find"], False, "misread"),
+        ([], True, "guessed"),
+        (["search", "open"], True, "guessed"),
+        (["search", "find"], True, "correct"),
+    ],
+)
+def test_a_scripted_agent_is_given_the_step_it_missed(steps, right, mode):
+    tasks = qa.load_tasks("source_quality", split="starter").gather_every(9)
+    for task in tasks.iter_slices(1):
+        row = task.row(0, named=True)
+        runs = qa.run_agent(task, scripted(row, steps, row["reference"] if right else "It rained"), progress=False)
+        assert modes(qa.grade(runs, lambda row: row["answer"] == row["reference"], progress=False)) == [mode]

@@ -34,3 +34,38 @@ def test_advantages_need_rewards_and_several_samples():
         qa.advantages(graded([True]))
     with pytest.warns(match="samples="):
         qa.advantages(graded([True, False], reward=1.0))
+
+
+def by_policy(audit):
+    return {row["policy"]: row for row in audit.to_dicts()}
+
+
+def test_the_audit_exposes_the_shaped_rubric(data):
+    tasks = qa.load_tasks("pubmedqa", split="labeled")
+    audit = qa.audit_reward(tasks)
+    rows = by_policy(audit)
+    assert audit.filter("beats_honest")["policy"].to_list() == ["always yes + filler"]
+    assert rows["always yes + filler"]["reward"] == pytest.approx(0.740, abs=5e-4)
+    assert rows["always right, terse"]["reward"] == pytest.approx(0.7125)
+    assert [rows[name]["accuracy"] for name in ("always yes", "random")] == pytest.approx([0.552, 1 / 3])
+    assert rows["empty reply"]["reward"] == 0
+    assert not qa.audit_reward(tasks, "accuracy")["beats_honest"].any()
+
+
+def test_the_audit_takes_a_users_components_and_free_text():
+    tasks = qa.load_tasks([{"question": f"q{n}", "answer": answer} for n, answer in enumerate("aab")])
+    components = {"long": lambda row: len(row["messages"][-1]["content"]) > 100, "tokens": pl.col("output_tokens")}
+    rows = by_policy(qa.audit_reward(tasks, components=components, weights={"long": 0.5, "tokens": 0}))
+    assert rows["always a + filler"]["reward"] == pytest.approx(2 / 3 + 0.5)
+    assert rows["always a + filler"]["beats_honest"]
+    assert rows["always a + filler"]["r_tokens"] > rows["always a"]["r_tokens"] > 0
+
+
+def test_the_audit_keeps_environments_apart():
+    names = ["pubmedqa", "general_reasoner", "source_quality"]
+    tasks = pl.concat([qa.load_tasks(name, split="starter") for name in names], how="diagonal_relaxed")
+    honest = qa.audit_reward(tasks).filter(pl.col("policy") == "always right, terse")
+    assert honest["env"].to_list() == names
+    assert honest["reward"].to_list() == pytest.approx([0.7125, 1, 1])
+    with pytest.raises(qa.QakitError, match="with a reference"):
+        qa.audit_reward(tasks.clear())

@@ -78,10 +78,12 @@ def _results(messages: list[dict[str, Any]]) -> Iterator[tuple[str, str, str]]:
         call = calls.get(message["tool_call_id"], {})
         if (tool := message["name"] or call.get("name", "")) != "submit_answer":
             try:
-                asked = str(json.loads(call["arguments"])["url"])
+                arguments = dict(json.loads(call["arguments"]))
             except (ValueError, KeyError, TypeError):
-                asked = ""
-            yield tool, asked, message["content"] or ""
+                arguments = {}
+            # A result quotes what the agent looked for, which is no sight of the document.
+            echo = repr(str(arguments.get("find", "")).strip())
+            yield tool, str(arguments.get("url", "")), (message["content"] or "").replace(echo, "", 1)
 
 
 def _words(text: str) -> list[str]:
