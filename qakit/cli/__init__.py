@@ -1,44 +1,16 @@
 """The command line: its flags, and errors as one line."""
 
 import argparse
-import json
 import os
-import re
-import shutil
 import sys
-import time
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NoReturn
 
-import polars as pl
-
-from qakit.analysis.scores import summarize
 from qakit.cli import commands
-from qakit.engine.batch import Execution, require_prices
-from qakit.engine.cache import KINDS, cache_info, clear_cache
-from qakit.engine.folders import cache_folder
-from qakit.engine.parts import Out
-from qakit.envs import ENVIRONMENTS, environment
+from qakit.engine.cache import KINDS
+from qakit.envs import ENVIRONMENTS
 from qakit.errors import QakitError
-from qakit.graders.judge import DEFAULT_MODEL, Judge
-from qakit.graders.overlap import Overlap
-from qakit.graders.rules import Rules
-from qakit.models.ask import unpriced
-from qakit.models.hosted import require_key
-from qakit.models.model import Model
-from qakit.pipeline.grade import grade
-from qakit.pipeline.load_runs import load_runs
-from qakit.pipeline.load_tasks import load_tasks
-from qakit.pipeline.reward_breakdown import choose_rubrics, reward_breakdown
-from qakit.pipeline.run_agent import run_agent
-from qakit.schema import ROW_KEY
-from qakit.search.library import Library
-from qakit.search.tavily import Tavily
-from qakit.text import digest
-from qakit.views.report import write_report
-from qakit.views.terminal import show_scores, show_table
 
 
 class _Parser(argparse.ArgumentParser):

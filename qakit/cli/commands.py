@@ -15,6 +15,7 @@ from qakit.engine.batch import Execution, require_prices
 from qakit.engine.cache import cache_info, clear_cache
 from qakit.engine.folders import cache_folder
 from qakit.engine.parts import Out
+from qakit.engine.progress import Ledger
 from qakit.envs import ENVIRONMENTS, environment
 from qakit.errors import QakitError
 from qakit.graders.judge import DEFAULT_MODEL, Judge
@@ -32,7 +33,6 @@ from qakit.schema import ROW_KEY
 from qakit.search.library import Library
 from qakit.search.tavily import Tavily
 from qakit.text import digest
-from qakit.views.report import write_report
 from qakit.views.terminal import show_scores, show_table
 
 # Sized for the embedded model on two cores. One search episode reads as much as ten of the other tasks.
@@ -94,6 +94,7 @@ def run(args: argparse.Namespace) -> None:
     flags = digest({name: value for name, value in vars(args).items() if name != "action"}, 6)
     out = Out(args.out or f"runs/{label}-{flags}.parquet", "reward_breakdown", {})
     shared = {"concurrency": args.concurrency, "dask": args.dask, "out": out.path if out.is_folder else None}
+    ledger = Ledger()
     runs = run_agent(
         tasks,
         model,
@@ -102,9 +103,10 @@ def run(args: argparse.Namespace) -> None:
         max_turns=args.max_turns,
         name=args.name,
         budget_usd=args.budget_usd,
+        progress=ledger,
         **shared,
     )
-    left = args.budget_usd and max(0.0, args.budget_usd - runs["cost_usd"].sum())
+    left = args.budget_usd and max(0.0, args.budget_usd - ledger.tally.usd)
     scored = reward_breakdown(grade(runs, _for_free_text(grader), budget_usd=left, **shared), args.rubric)
     out.replace(scored)
     show_scores(scored)
@@ -129,7 +131,9 @@ def demo(args: argparse.Namespace) -> None:
 
 def report(args: argparse.Namespace) -> None:
     """Write tables, figures and sample failures as one self-contained page."""
-    frames = []
+    from qakit.views.report import write_report
+
+    frames: list[pl.DataFrame] = []
     for source in args.runs:
         frame = load_runs(source)
         if "correct" not in frame.columns:

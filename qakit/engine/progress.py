@@ -22,13 +22,21 @@ class Tally:
         return f"cached {self.cached}, failed {self.failed}, spent {spent}"
 
 
+class Ledger:
+    """Shows the bar as True does, and keeps the tally for the caller."""
+
+    tally = Tally(0)
+
+
 # A function in place of True is called from the waiting thread, and cancels the run by raising.
-Progress = bool | Callable[[Tally], None]
+Progress = bool | Ledger | Callable[[Tally], None]
 
 
 @contextlib.contextmanager
 def showing(tally: Tally, title: str, progress: Progress) -> Iterator[Callable[[], None]]:
     """Give a function that shows the tally as it stands."""
+    if isinstance(progress, Ledger):
+        progress.tally = tally
     if callable(progress):
         yield lambda: progress(tally)
         progress(tally)
