@@ -8,6 +8,7 @@ from qakit.errors import QakitError, warn
 
 _COUNTS = ("n", "better", "worse", "only_a", "only_b", "ungraded")
 _FIGURES = ("accuracy_a", "accuracy_b", "difference", "low", "high", "p_value", "p_unadjusted")
+_BY_TASK = "Group by something that describes the task, such as domain."
 
 
 def compare(a: pl.DataFrame, b: pl.DataFrame, by: By = None) -> pl.DataFrame:
@@ -20,7 +21,9 @@ def compare(a: pl.DataFrame, b: pl.DataFrame, by: By = None) -> pl.DataFrame:
 
     >>> qa.compare(before, after, by="domain")
     """
-    keys = key_columns(a, by, "compare", (*_COUNTS, *_FIGURES, "run_a", "run_b", "run", "correct"))
+    keys = key_columns(a, by, "compare", (*_COUNTS, *_FIGURES, "run_a", "run_b"))
+    if {"run", "correct"}.intersection(keys):
+        raise QakitError(f"compare pairs tasks, so it cannot group by run or correct. {_BY_TASK}")
     key_columns(b, by, "compare")
     first, second = _task_scores(a, keys, "a"), _task_scores(b, keys, "b")
     shared = dict.fromkeys(["task_id", "cluster", *keys])
@@ -99,7 +102,7 @@ def _task_scores(frame: pl.DataFrame, keys: list[str], side: str) -> pl.DataFram
     if scores["task_id"].n_unique() < scores.height:
         raise QakitError(
             f"compare pairs tasks, but {', '.join(keys) or 'cluster'} differs between the samples of one task. "
-            "Group by something that describes the task, such as domain."
+            + _BY_TASK
         )
     return scores.with_columns(pl.lit(True).alias(f"_in_{side}"))
 

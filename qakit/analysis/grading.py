@@ -66,6 +66,7 @@ def flips(a: pl.DataFrame, b: pl.DataFrame, *, label: str = "label") -> pl.DataF
     """
     for frame in (a, b):
         require_graded(frame, "flips", "answer", "verdict")
+    a, b = (frame.cast({"task_id": pl.String}) for frame in (a, b))
     before, after = (
         narrow(frame, ROW_KEY, ["answer", *_GRADING]).select(*ROW_KEY, pl.col("answer", *_GRADING).name.suffix(end))
         for frame, end in ((a, "_before"), (b, "_after"))
