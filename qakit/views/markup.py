@@ -31,6 +31,7 @@ STYLE = """
 .qk table { border-collapse: collapse; margin: 0; font-size: 0.92em; table-layout: auto; color: inherit; }
 .qk th, .qk td { padding: 0.2em 0.7em; text-align: left; vertical-align: top; border-bottom: 1px solid #8883; }
 .qk th { border-bottom-color: #888; }
+.qk .qk-short { white-space: nowrap; }
 .qk .qk-number { text-align: right; white-space: nowrap; font-variant-numeric: tabular-nums; }
 """
 _LINK = re.compile(r"""\bhttps?://[^\s<>"'`\\]*[^\s<>"'`\\.,;:!?)\]}]""", re.IGNORECASE)
@@ -60,7 +61,7 @@ def text_html(value: object) -> str:
 
 def table_html(frame: pl.DataFrame, limit: int = 50) -> str:
     """Give the first `limit` rows of a frame as a table, and say how many there are if that is not all. Needs STYLE."""
-    kinds = [' class="qk-number"' if dtype.is_numeric() else "" for dtype in frame.dtypes]
+    kinds = [_kind(column) for column in frame.head(limit)]
     head = "".join(f"<th{kind}>{escape(name)}</th>" for kind, name in zip(kinds, frame.columns, strict=True))
     body = "".join(
         f"<tr>{''.join(f'<td{kind}>{escape(_cell(cell))}</td>' for kind, cell in zip(kinds, row, strict=True))}</tr>"
@@ -92,6 +93,12 @@ def _scoped(body: str) -> str:
     return f'<div class="qk tex2jax_ignore mathjax_ignore">{body}</div>'
 
 
+def _kind(column: pl.Series) -> str:
+    if column.dtype.is_numeric():
+        return ' class="qk-number"'
+    return ' class="qk-short"' * all(len(_cell(cell)) <= 40 for cell in column.to_list())
+
+
 def _cell(value: object) -> str:
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return "–"
@@ -109,7 +116,7 @@ def _folded(summary: str, text: str) -> str:
 
 
 def _preview(text: str) -> str:
-    return _folded(f"{shorten(text[:400], 90)} ({len(text):,} characters)", text)
+    return _folded(f"{shorten(text[:400], 70)} ({len(text):,} characters)", text)
 
 
 def _plain(row: Mapping[str, Any], **columns: str) -> list[tuple[str, str]]:

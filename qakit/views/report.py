@@ -47,7 +47,8 @@ def write_report(frame: pl.DataFrame, path: str | os.PathLike[str]) -> Path:
     require_graded(frame, "The report", "env", "domain", "question", "reference", "answer")
     if frame.is_empty():
         raise QakitError("The report needs at least one row, and the runs have none.")
-    frame = frame if {"failure_mode", "suspect_reference"} <= set(frame.columns) else failure_modes(frame)
+    # Saved modes will not do: whether a reference is suspect depends on the runs that stand together here.
+    frame = failure_modes(frame)
     envs = frame.partition_by("env", maintain_order=True)
     links = "".join(f'<a href="#env-{number}">{escape(rows["env"][0])}</a>' for number, rows in enumerate(envs))
     body = [
@@ -139,7 +140,8 @@ def _differences(rows: pl.DataFrame) -> Iterator[str]:
     yield _note(
         f"Against the first run, {first['run'][0]}. Each run is tested by itself, with no correction for the others."
     )
-    yield _table(overall.drop("run_a", "p_unadjusted"))
+    unused = [name for name in ("only_a", "only_b", "ungraded") if not overall[name].sum()]
+    yield _table(overall.drop("run_a", "p_unadjusted", *unused))
     if len(others) > 1 or rows["domain"].n_unique() == 1:
         yield _figure(plots.differences, overall)
     else:

@@ -41,11 +41,11 @@ def start(ax: Axes | None, title: str, height: float, width: float = 7.0) -> Axe
         ax = pyplot().subplots(figsize=(width, max(height, 0.5) + 1.0), layout="constrained")[1]
     elif not isinstance(ax, pyplot().Axes):
         raise QakitError(f'ax takes one matplotlib Axes, not a {type(ax).__name__}. To group rows, pass by="...".')
-    ax.set_title(wrap(title, 56), loc="left", fontweight="bold", **TEXT | {"fontsize": 10})
+    ax.set_title(wrap(title, 50), loc="left", pad=9, fontweight="bold", **TEXT | {"fontsize": 10})
     ax.spines[["top", "right", "left"]].set_visible(False)
     ax.spines["bottom"].set_color(GREY)
     ax.tick_params(labelsize=TEXT["fontsize"], color=GREY)
-    ax.tick_params(axis="y", length=0)
+    ax.tick_params(axis="y", length=0, pad=6)
     ax.grid(False)
     ax.set_axisbelow(True)
     return ax
@@ -61,7 +61,7 @@ def blank(ax: Axes | None, title: str, reason: str = "No rows") -> Axes:
 def wrap(name: object, width: int = 34) -> str:
     """Fit a name on two lines. A longer one loses its middle, since checkpoints differ at the end."""
     text = "".join(char if char.isprintable() else "\ufffd" for char in plain(str(name)))
-    lines = textwrap.wrap(text, width)
+    lines = textwrap.wrap(text, width, break_on_hyphens=False)
     return "\n".join(lines) if len(lines) <= 2 else f"{text[: width - 1]}…\n{text[-width:]}"
 
 
@@ -207,7 +207,7 @@ def stacks(ax: Axes, series: Mapping[str, Sequence[float | None]], colours: Mapp
 
 def legend(ax: Axes, handles: Sequence[Any], names: Sequence[str]) -> None:
     """Put a legend under the axis label, where it hides nothing."""
-    inches = min(4.0, 0.6 * ax.get_position().width / 0.775 * ax.figure.bbox.width / ax.figure.dpi)
+    inches = min(4.0, 0.6 * _inches(ax))
     place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": 4.4}
     look: dict[str, Any] = {"frameon": False, "fontsize": 8, "handlelength": 1.2, "columnspacing": 1.2}
     made = ax.legend(handles, [wrap(name, 44) for name in names], ncols=_legend_columns(names, inches), **place, **look)
@@ -220,8 +220,13 @@ def legend_height(names: Sequence[str]) -> float:
 
 
 def _legend_columns(names: Sequence[str], inches: float) -> int:
-    widest = min(44, max(map(len, names), default=0))
-    return max(1, int(inches * 19 // (widest + 6)))
+    widths, room = [min(44, len(name)) + 6 for name in names], inches * 19
+    return max(1, len(names) if sum(widths) <= room else int(room // max(widths)))
+
+
+def _inches(ax: Axes) -> float:
+    """Estimate the width of the axes with their labels. Before any layout, axes fill 77.5% of their share."""
+    return ax.get_position().width / 0.775 * ax.figure.bbox.width / ax.figure.dpi
 
 
 def cells(
@@ -240,10 +245,14 @@ def cells(
     for (y, x), (value, text) in content.items():
         ax.text(x, y, text, ha="center", va="center", color="white" if mesh.norm(value) > 0.65 else "black", **TEXT)
     slanted: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-    fits = max(map(len, [*columns, *notes])) * len(columns) <= 45
-    heads = [f"{name} ({note})" for name, note in zip(columns, notes, strict=True)] if notes else columns
-    heads = [wrap(head, 45 // len(columns) if fits else 44) for head in heads]
-    ax.set_xticks(range(len(columns)), heads, **({} if fits else slanted), **TEXT)
+    room = max(1, int(15 * (_inches(ax) - 0.6) - min(34, max(map(len, rows)))) // len(columns))
+    level = [textwrap.wrap(wrap(name, 44), room, break_long_words=False) for name in columns]
+    if max(map(len, level)) <= 2 and all(len(line) <= room for lines in [*level, notes] for line in lines):
+        heads = ["\n".join([*lines, *notes[x : x + 1]]) for x, lines in enumerate(level)]
+        slanted = {}
+    else:
+        heads = [wrap(f"{name} ({notes[x]})" if notes else name, 44) for x, name in enumerate(columns)]
+    ax.set_xticks(range(len(columns)), heads, **slanted, **TEXT)
     ax.set_yticks(range(len(rows)), [wrap(name) for name in rows], **TEXT)
     ax.set_ylim(len(rows) - 0.5, -0.5)
     ax.tick_params(length=0)
@@ -251,15 +260,18 @@ def cells(
     return mesh
 
 
-def tally(ax: Axes | None, title: str, rows: Sequence[str], columns: Sequence[str], counts: Iterable[Any]) -> Axes:
-    """Draw counts, given as (row, column, count), each shaded by its share of its row."""
+def tally(
+    ax: Axes | None, title: str, rows: Sequence[str], columns: Sequence[str], counts: Iterable[Any], shares: bool = True
+) -> Axes:
+    """Draw counts, given as (row, column, count), each with its share of its row or else shaded by its size."""
     found = {(row, column): count for row, column, count in counts}
     content = {}
     for y, row in enumerate(rows):
         line = [found.get((row, column), 0) for column in columns]
         for x, count in enumerate(line):
-            share = count / max(sum(line), 1)
-            content[y, x] = (share, f"{count:,}\n{share:.0%}" if count else "0")
-    ax = start(ax, title, 0.62 * len(rows), max(4.6, 1.6 + 0.75 * len(columns)))
+            share = count / (max(sum(line), 1) if shares else sum(found.values()))
+            content[y, x] = (share, f"{count:,}\n{share:.0%}" if count and shares else f"{count:,}")
+    longest = min(44, max(map(len, columns)))
+    ax = start(ax, title, 0.62 * len(rows) + 0.03 * longest, max(5.4, 1.6 + 0.05 * longest + 0.75 * len(columns)))
     cells(ax, rows, columns, content)
     return ax

@@ -99,7 +99,7 @@ def flips(frame: pl.DataFrame, ax: Axes | None = None) -> Axes:
     title = "Changed verdicts"
     if "change" in frame.columns:
         title += ": " + ", ".join(f"{(frame['change'] == kind).sum():,} {kind}" for kind in ("fixed", "broken"))
-    ax = canvas.tally(ax, title, verdicts, verdicts, counts.rows())
+    ax = canvas.tally(ax, title, verdicts, verdicts, counts.rows(), shares=False)
     ax.set_xlabel("After", **TEXT)
     ax.set_ylabel("Before", **TEXT)
     return ax

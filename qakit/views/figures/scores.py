@@ -74,11 +74,12 @@ def heatmap(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "domain", v
             if (number := cell[value].item()) is not None and math.isfinite(number):
                 content[rows.index(run), x] = (number, f"{100 * number:.0f}" if share else f"{number:.3g}")
     names = [name_of(groups, values) for values in columns]
-    ax = canvas.start(ax, title, 0.3 * len(rows) + 1.2, max(5.0, 3 + 0.45 * len(columns)))
+    notes = [canvas.counted(part) for part in columns.values()]
+    slant = 0.045 * min(44, max(map(len, names)) + max(map(len, notes))) if len(columns) > 3 else 0
+    ax = canvas.start(ax, title, min(100, 0.31 * len(rows) + slant), min(100, max(7.0, 3 + 0.45 * len(columns))))
     least, most = known.select(pl.min(value), most=pl.max(value)).row(0)
     # Whole tens, so that a difference of one point does not span the whole scale.
     limits = (min(math.floor(least * 10), 9) / 10, min(math.floor(most * 10) + 1, 10) / 10) if share else (least, most)
-    notes = [canvas.counted(part) for part in columns.values()]
     mesh = canvas.cells(ax, [name_of(runs, run) for run in rows], names, content, limits, notes)
     bar = ax.figure.colorbar(mesh, cax=ax.inset_axes((1.02, 0, 0.025, 1)))
     bar.set_label(subject, **TEXT)
@@ -107,32 +108,39 @@ def differences(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "domain
         return canvas.blank(ax, "Paired difference")
     keys = canvas.keys_of(frame, "n", caller, "low", "high", "run_a", "run_b")
     keys = [key for key in keys if key not in ("run_a", "run_b") or frame[key].n_unique() > 1]
-    a, b = (frame[side][0] if side not in keys else f"run {side[-1]}" for side in ("run_a", "run_b"))
+    a, b = (
+        frame[side][0] if side not in keys else word
+        for side, word in [("run_a", "its baseline"), ("run_b", "Each run")]
+    )
     names = [name_of(keys, values) for values in split(canvas.one_each(frame, keys, caller), keys)]
     notes = [
         f"n = {n:,}" + ("" if p is None else ", p < 0.001" if p < 0.001 else f", p = {p:.{3 if p < 0.1 else 2}f}")
         for n, p in frame.select("n", "p_value").rows()
     ]
-    ax = canvas.lines(ax, f"{canvas.wrap(b, 56)} minus {canvas.wrap(a, 56)}", names, notes)
+    title = " minus ".join(run if len(run) <= 44 else f"{run[:21]}…{run[-22:]}" for run in (b, a))
+    ax = canvas.lines(ax, title, names, notes)
     ax.axvline(0, color=canvas.GREY, linewidth=0.9)
     points = frame.select(pl.int_range(pl.len()).alias("line"), pl.col("difference", "low", "high") * 100)
     canvas.dots(ax, {"": points.rows()})
     reach = 1.08 * max([1, *(abs(end) for point in points.rows() for end in point[1:] if end is not None)])
     ax.set_xlim(-reach, reach)
-    ax.set_xlabel("Paired difference in accuracy (points), with 95% interval", **TEXT)
+    corrected = "p_unadjusted" in frame.columns and not frame["p_unadjusted"].equals(frame["p_value"])
+    aside = "\nThe p-values are corrected for the number of groups; the intervals are not" * corrected
+    ax.set_xlabel(f"Paired difference in accuracy (points), with 95% interval{aside}", **TEXT)
     return ax
 
 
 def pass_at_k(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = None) -> Axes:
-    """Draw pass@k against k with its 95% band, and majority-vote accuracy as a hollow mark.
+    """Draw pass@k against k with its 95% band, and beside it the accuracy of a majority vote.
 
-    Takes a graded frame with several samples of each task, or a table from `pass_at_k`.
+    Takes a graded frame with several samples of each task, or a table from `pass_at_k`. More than ten curves
+    could not be told apart, and are drawn as a grid.
 
     >>> qa.plots.pass_at_k(graded)
     """
     caller = "plots.pass_at_k"
     table = frame if holds(frame, "k", "pass_at_k") else scores.pass_at_k(frame, by=by)
-    keys = canvas.varying(table, canvas.keys_of(table, "k", caller, "low", "high", "majority"))
+    keys = canvas.varying(table, canvas.keys_of(table, "k", caller, "low", "high", "majority_low", "majority_high"))
     table = canvas.one_each(table, [*keys, "k"], caller).drop_nulls("pass_at_k")
     curves = split(table, keys)
     title = titled("Pass@k", keys if len(curves) > 1 or keys != ["run"] else [], table)
@@ -140,18 +148,23 @@ def pass_at_k(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = None) -> 
         return canvas.blank(ax, title)
     canvas.check_size(len(curves))
     names = [name_of(keys, values) for values in curves] if len(curves) > 1 else []
-    ax = canvas.start(ax, title, 2.6 + canvas.legend_height(names), 6.0)
     ks = table["k"].unique().sort().to_list()
+    if len(curves) > len(canvas.COLOURS):
+        return _pass_grid(canvas.start(ax, title, 0.31 * len(names)), names, list(curves.values()), ks)
+    ax = canvas.start(ax, title, 2.6 + canvas.legend_height(names), 6.0)
     vote, handles = 2 * ks[-1], []
     for number, curve in enumerate(curves.values()):
-        k, chance, low, high, majority = curve.sort("k").select("k", "pass_at_k", "low", "high", "majority")
+        k, chance, low, high = curve.sort("k").select("k", "pass_at_k", "low", "high")
         look = canvas.marker(number)
         ax.fill_between(k, low, high, color=look["color"], alpha=0.3 / (len(curves) + 1), linewidth=0)
         if len(k) == 1:
             ax.vlines(k, low, high, color=look["color"], alpha=0.5)
         handles += ax.plot(k, chance, linewidth=1.3, clip_on=False, **look)
-        if majority[0] is not None:
-            ax.plot([vote], [majority[0]], linestyle="none", markerfacecolor="none", clip_on=False, **look)
+        majority, *span = curve.select("majority", "majority_low", "majority_high").row(0)
+        if majority is not None:
+            x = vote * 2 ** (0.4 * ((number + 0.5) / len(curves) - 0.5))
+            ax.vlines(x, *span, color=look["color"], linewidth=1.3, alpha=0.75)
+            ax.plot([x], [majority], linestyle="none", clip_on=False, **look)
     ax.set_xscale("log", base=2)
     ticks = ks if len(ks) <= 8 else [k for k in ks if k.bit_count() == 1] or [ks[0], ks[-1]]
     ax.set_xticks([*ticks, vote], [*map(str, ticks), "majority"], **TEXT)
@@ -160,9 +173,17 @@ def pass_at_k(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = None) -> 
     ax.yaxis.set_major_formatter(lambda value, _: f"{value:.0%}")
     ax.grid(True, axis="y", **canvas.GRID)
     ax.set_xlabel("Samples for each task (k)", **TEXT)
-    ax.set_ylabel("Tasks solved, with 95% band", **TEXT)
+    ax.set_ylabel("Tasks solved, with 95% interval", **TEXT)
     if names:
         canvas.legend(ax, handles, names)
+    return ax
+
+
+def _pass_grid(ax: Axes, names: list[str], curves: list[pl.DataFrame], ks: list[int]) -> Axes:
+    shares = {(y, ks.index(k)): it for y, curve in enumerate(curves) for k, it in curve["k", "pass_at_k"].rows()}
+    shares |= {(y, len(ks)): curve["majority"][0] for y, curve in enumerate(curves)}
+    content = {place: (share, f"{share:.0%}") for place, share in shares.items() if share is not None}
+    canvas.cells(ax, names, [*(f"k = {k}" for k in ks), "majority"], content)
     return ax
 
 
