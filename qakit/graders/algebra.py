@@ -21,6 +21,23 @@ _LABEL = re.compile(rf"({_NAME}(?:\([a-z, ]+\))?|\((?:{_NAME},? ?)+\)) ?(?:=|\\i
 _RELATION = re.compile(r"[=<>]|\\(?:le|ge|ne)(?![a-z])")
 _BRACKETS = re.compile(r"(\\\{|\\langle|[(\[])(.*)(\\\}|\\rangle|[)\]])")
 
+# What latex2sympy would misread: I^2 as i, \gamma as a function, ^T as a transpose, \sin x / x as sin(x / x).
+# It also takes any whole number before a fraction for a mixed number, which makes 2(3) five.
+_MISREAD = [
+    (r"(?<![a-zA-Z])I|I(?![a-z])", r"\\iota "),
+    (r"\\gamma", r"\\upsilon "),
+    (r"\^\{?T(?:\}|(?<!\{T))", "^{(T)}"),
+    (
+        r"(\\(?:(?:arc)?(?:sin|cos|tan|cot|sec|csc)h?|ln|log)(?:\^\{\d\})?) (\d*[a-z]) ?(?=\\cdot|\\times|[*/])",
+        r"\1(\2)",
+    ),
+    (r"(?<![\w.^])(\d+) ?(\\frac\{\d+\}\{\d+\})", r"(\1+\2)"),
+    (r"((?<![\w.^])\d+|\)) ?(?=\((?:[\d/ {}]|\\frac)+\)|\\binom)", r"\1\\cdot "),
+    (r"(?<=\)) ?(?=\d|\\frac)", r"\\cdot "),
+]
+# The other way to read what is ambiguous: a degree or percent sign left out, log for ln, 1/2x for x/2.
+_LOOSE = [(r"\^\\circ|%", ""), (r"\\log(?! ?_)", r"\\ln"), (r"(\d+/\d+) ?(?=[a-zA-Z(\\])", r"(\1)")]
+
 
 class Group(NamedTuple):
     """A tuple, interval, set or matrix, or with no brackets a bare list."""
@@ -40,8 +57,8 @@ class Named(NamedTuple):
 def _split(text: str) -> list[str] | None:
     """Split at the commas outside brackets; None if a bracket closes that was not opened."""
     parts, depth = [""], 0
-    for char in text:
-        depth += (char in "([{") - (char in ")]}")
+    for char in re.findall(r"\\[lr]angle|.", text):
+        depth += (char in ("(", "[", "{", "\\langle")) - (char in (")", "]", "}", "\\rangle"))
         if depth < 0:
             return None
         if char == "," and not depth:
@@ -61,6 +78,8 @@ def _latex(text: str) -> Any:
     import sympy
     from latex2sympy2_extended.latex2sympy2 import ConversionConfig, latex2sympy
 
+    for pattern, replacement in _MISREAD:
+        text = re.sub(pattern, replacement, text)
     value = latex2sympy(text, normalization_config=None, conversion_config=ConversionConfig(lowercase_symbols=False))
     if isinstance(value, sympy.MatrixBase):
         rows = [Group("()", row) for row in value.tolist()]
@@ -89,6 +108,7 @@ def _number(a: Any, b: Any, rounded: list[bool], tolerance: float) -> Match:
 
     if a.is_infinite or b.is_infinite:
         return Match.UNKNOWN if sympy.zoo in (a, b) else Match.SAME if a == b else Match.DIFFERENT
+    a, b = sympy.real_root(a), sympy.real_root(b)  # the cube root of -8 is -2
     found = []
     for pair in zip(a.evalf(60, chop=1e-300).as_real_imag(), b.evalf(60, chop=1e-300).as_real_imag(), strict=True):
         # A zero that is reached by cancelling comes back as noise, which sympy marks as having no precision.
@@ -232,12 +252,14 @@ def _compare(a: Any, b: Any, tolerance: float) -> Match:
 
 
 def compare(reference: str, answer: str, tolerance: float) -> Match:
-    """Compare as written; then, if they differ, without degree and percent signs and with every log natural."""
+    """Compare as written; then, if they differ, as they might have been meant."""
     strict = [
         text.replace("^\\circ", r"\cdot\frac{\pi}{180}").replace("%", r"\cdot\frac{1}{100}")
         for text in (reference, answer)
     ]
-    loose = [re.sub(r"\\log(?! ?_)", r"\\ln", re.sub(r"\^\\circ|%", "", text)) for text in (reference, answer)]
+    loose = [reference, answer]
+    for pattern, replacement in _LOOSE:
+        loose = [re.sub(pattern, replacement, text) for text in loose]
     found = _compare(_read(strict[0]), _read(strict[1]), tolerance)
     if found < Match.LIKELY and loose != strict:
         found = max(found, min(_compare(_read(loose[0]), _read(loose[1]), tolerance), Match.LIKELY))
@@ -257,6 +279,7 @@ def main() -> None:
     replies, sys.stdout = sys.stdout, sys.stderr  # the parser prints its complaints
     try:
         import sympy.parsing.sympy_parser
+        import sympy.physics.units  # `simplify` would import it later, and it parses its own names
 
         sympy.parsing.sympy_parser.parse_expr = _only_numbers
         sympy.parsing.sympy_parser.eval_expr = None

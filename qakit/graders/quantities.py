@@ -49,6 +49,7 @@ _SPELLINGS = [
         (r"(?i)(?:°|\bdeg(?:rees?)?) ?([CF])(?:elsius|ahrenheit)?\b", r"°\1"),
         (r"(?i)\bdegrees?\b", "°"),
         (r"\bper\b", "/"),
+        (r"/ ?\(([^()]*)\)$", r"/\1"),
         (r"\bNm\b", "N*m"),  # pint reads it as a yarn count
         (r"\b(square|sq\.?) (\w+)", r"\2^2"),
         (r"\bcubic (\w+)", r"\1^3"),
@@ -66,6 +67,7 @@ _QUANTITY = re.compile(
     rf"(?: (?P<scale>(?i:{'|'.join(_SCALES)}))\b)?"
     rf" ?(?P<unit>[{_MONEY}]|{_FACTOR}(?:(?: ?[*/] ?| ){_FACTOR}){{0,4}})?",
 )
+_NO_UNIT = re.compile(r"\b(?:n?or|not?|and|but|to|is|was|are|maybe|perhaps|wrong|less|more)\b", re.I)
 # People also write these for something else: C and F for temperatures, pounds for money or force, M for million.
 _AMBIGUOUS = {"C", "F", "°", "M", "B", "K", "k", "G", "lb", "lbs", "pound", "pounds", "oz", "ounces", "ton", "tons"}
 _PINT_LOCK = threading.Lock()
@@ -86,8 +88,8 @@ def with_digits(text: str) -> str:
 def with_carets(text: str) -> str:
     """Write superscripts as LaTeX does, and ½ as a fraction."""
     text = re.sub("[⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁺]+", lambda found: f"^{{{found[0].translate(_SUPERSCRIPTS)}}}", text)
-    for sign, (top, bottom) in {"½": "12", "⅓": "13", "⅔": "23", "¼": "14", "¾": "34"}.items():
-        text = text.replace(sign, rf"\frac{{{top}}}{{{bottom}}}")
+    for sign, parts in {"½": "{1}{2}", "⅓": "{1}{3}", "⅔": "{2}{3}", "¼": "{1}{4}", "¾": "{3}{4}"}.items():
+        text = text.replace(sign, rf"\frac{parts}")
     return text
 
 
@@ -99,7 +101,7 @@ def read_quantity(text: str) -> Quantity | None:
     for pattern, replacement in _SPELLINGS:
         text = pattern.sub(replacement, text)
     found = _QUANTITY.fullmatch(" ".join(text.split()))
-    if not found:
+    if not found or _NO_UNIT.search(found["unit"] or ""):
         return None
     part = found.groupdict("")
     try:

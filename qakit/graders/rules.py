@@ -23,7 +23,7 @@ _MARKUP = [
     ]
 ]
 _LEAD = re.compile(r"(?:(?:so|thus|therefore),? )?(?:the |my )?(?:final |correct )?answer(?: is:?|:) ?", re.I)
-_WRAPPED = re.compile(r"""(["'`*_])((?:(?!\1).)+)\1""")
+_WRAPPED = re.compile(r"""(\*\*|["'`*_])((?:(?!\1).)+)\1""")
 _CHOICE = re.compile(r"(?:(?:option|choice) )?(?:[(\[]?([a-j])[)\]]?|\(?([a-j])(?:\)[.:]?|[.:]| -) (.+))", re.I)
 _OPTION = re.compile(r"(?<!\S)\(?([a-jA-J])[).:]\s")
 
@@ -100,7 +100,7 @@ def _maths(reference: str, answer: str, question: str, tolerance: float) -> Matc
     found = compare_maths(wanted, given, tolerance)
     # Asked to simplify or factor, a model can hand back the question's own expression, which is equal and no answer.
     copied = re.search(r"\w.*[-+*^].*\w", answer) and answer.replace(" ", "") in question.replace(" ", "")
-    return min(found, Match.LIKELY) if copied else found
+    return min(found, Match.UNLIKELY) if copied else found
 
 
 def match(reference: str, answer: str, question: str, tolerance: float = TOLERANCE) -> tuple[Match, str]:

@@ -37,6 +37,7 @@ _SPELLINGS = [
         (r"\\neq", r"\\ne"),
         (r"\\lt(?![a-z])", "<"),
         (r"\\gt(?![a-z])", ">"),
+        (r"^<([^<>]*,[^<>]*)>$", r"\\langle \1\\rangle"),
         (r"<=", r"\\le "),
         (r">=", r"\\ge "),
         (r"\\varnothing", r"\\emptyset"),
@@ -59,7 +60,7 @@ _MATRIX = r"\\(?:begin|end)\{[pb]?matrix\}|\\\\"
 # Text that would parse as maths and is not: words, H2O, 1939-45, 7/4/1776, 1.2.3, 007, and 1,000 within a list.
 _NOT_MATHS = re.compile(
     r"[a-zA-Z]{4}|[A-Z]{3}|[a-zA-Z]\d|^[\d ]+(?:-[\d ]+)+$|\d/\d+/\d|\.(?!\d)|\.\d+\.|(?<![\d.])0\d|\d +\d"
-    r"|[^-+*/^_=<>()\[\]{}|!%.,&\\ 0-9a-zA-Z]"
+    r"|\b(?i:in|is|it|of|on|to|so|if|no|the|not|for|was|are)\b|[^-+*/^_=<>()\[\]{}|!%.,&\\ 0-9a-zA-Z]"
 )
 
 
@@ -76,8 +77,9 @@ def as_maths(text: str) -> str | None:
         return None
     rest = re.sub(r"\\[a-zA-Z]+", "&", rest)
     # Three letters are a product only beside an operator: "xyz + 1", but not "3 men".
-    word = re.search("[a-zA-Z]{3}", rest) and not re.search(r"[+^=&]", rest)
-    return None if word or not text or _NOT_MATHS.search(rest) else text
+    word = re.search("[a-zA-Z]{3}|[a-zA-Z]{2} ", rest) and not re.search(r"[+^=&]", rest)
+    unbalanced = sum(map(text.count, "([{")) != sum(map(text.count, ")]}"))
+    return None if word or unbalanced or not text or _NOT_MATHS.search(rest) else text
 
 
 class _Child:
