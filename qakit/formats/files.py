@@ -24,7 +24,7 @@ _MARKS = {
 }
 _CODE_PAGES = ["cp1252", "cp1250", "cp1251", "cp1253", "cp932", "cp949", "gb18030", "big5", "mac_roman"]
 # What text in another code page looks like when it is read as Windows-1252.
-_NOT_WESTERN = re.compile(r"\ufffd|[¡-ÿ]{4}|[a-z][ƒ†‡ˆ‰ŠŒŽ˜Ÿ¡-¬¯³¶¸¹¼-¿À-Þ][a-z]")
+_NOT_WESTERN = re.compile(r"\ufffd|[¡-ÿ]{4}|[ƒ‚]\S[ƒ‚]|[a-z][ƒ†‡ˆ‰ŠŒŽ˜Ÿ¡-¬¯³¶¸¹¼-¿À-Þ][a-z]")
 
 
 def kind_of(path: Path) -> str:

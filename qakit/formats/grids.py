@@ -18,7 +18,7 @@ Grid = list[tuple[int, list[Any]]]
 
 _USUAL = re.compile(
     "(task|source|review|excluded|model|gold)?(id|url|question|prompt|input|answer|reference|target|gold|domain|"
-    "category|subject|response|prediction|candidate|label|run|sample|study|reason|title|objective)s?|reasonforexclusion"
+    "category|subject|response|prediction|candidate|label|run|sample|study|reason|title|objective)|reasons?forexclusion"
 )
 _HEADER_WITHIN = 30
 
@@ -50,7 +50,7 @@ def find_header(grid: Grid) -> int:
     wide = (at for at, cells in enumerate(top) if _reach(cells) >= reach and _filled(cells) >= min(filled, 2))
     first = next(wide, 0)
     names = [usual_names(cells) for cells in top]
-    best = names.index(max(names))
+    best = max(range(len(top)), key=lambda at: (names[at], _filled(top[at]) > 1))
     whole = names[best] == _filled(top[best]) == filled and not names[first]
     return best if names[best] > 1 or (names[best] and best < first) or whole else first
 

@@ -1,6 +1,7 @@
 """HTML and XML, parsed without entities or the network, and turned into text."""
 
 import html.entities
+import itertools
 import re
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,8 @@ _BLOCKS = re.compile(
     "table-wrap|kwd|contrib|aff|heading"
 )
 _HIDDEN = {"script", "style", "head", "template", "svg", "nav", "button", "select", "journal-meta"}
+# A table that holds these lays out a page.
+_LAYOUT = ".//table | .//h1 | .//h2"
 _DECLARED = re.compile(rb"""(?:<\?xml[^>]*encoding|<meta[^>]*charset)\s*=\s*["']?([\w-]+)""", re.IGNORECASE)
 _ENTITY = re.compile(r"&(?!(?:amp|lt|gt|quot|apos);)(\w+;)")
 
@@ -82,8 +85,9 @@ def paragraphs(root: Element, rows: bool = True) -> list[tuple[int, str]]:
             found.append(item)
         elif not isinstance(item.tag, str):
             parts.append(item.text or "")
-        elif rows and item.tag == "tr" and item.find(".//table") is None:
-            stack += [(0, " | ".join(map(line_of, item.iterchildren("td", "th")))), None]
+        elif rows and item.tag == "table" and not item.xpath(_LAYOUT) and (cells := cells_of(item)):
+            lines = [" | ".join(map(line_of, dict.fromkeys(row))) for row in cells]
+            stack += [*((0, line) for line in reversed(lines)), (0, line_of(item.find("caption"))), None]
         elif rows and (level := _level(item)):
             stack += [(level, line_of(item)), None]
         elif item.tag not in _HIDDEN:
@@ -104,3 +108,20 @@ def _level(element: Element) -> int:
 
 def as_document(found: list[tuple[int, str]]) -> str:
     return "\n\n".join(f"{'#' * level} {text}" if level else text for level, text in found)
+
+
+def cells_of(table: Element) -> list[list[Element]]:
+    """Give a table's rows, with a cell that spans several places standing in each of them."""
+    rows = table.xpath("tr | */tr")
+    places: list[dict[int, Element]] = [{} for _ in rows]
+    for at, row in enumerate(rows):
+        free = (column for column in itertools.count() if column not in places[at])
+        for cell in row.iterchildren("td", "th"):
+            for column in itertools.islice(free, min(_span(cell, "colspan"), 20)):
+                for below in places[at : at + _span(cell, "rowspan")]:
+                    below[column] = cell
+    return [[row[column] for column in sorted(row)] for row in places if row]
+
+
+def _span(cell: Element, name: str) -> int:
+    return int(cell.get(name)) if re.fullmatch("[1-9][0-9]{0,2}", cell.get(name, "")) else 1

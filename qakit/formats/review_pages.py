@@ -1,11 +1,10 @@
 """Reviews in markup: RevMan 5, JATS, and saved pages of PubMed Central."""
 
-import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from qakit.formats.markup import Element, as_document, line_of, paragraphs, parse
+from qakit.formats.markup import Element, as_document, cells_of, line_of, paragraphs, parse
 from qakit.formats.review import Exclusion, NotAReview, Review, address_of, compose, find_doi, one_line
 
 _OBJECTIVE = re.compile(r"(?:[\d.]+ )?(?:objectives?|aims?)(?: of (?:this|the) review)?(?:[:.]? ?$|: )", re.IGNORECASE)
@@ -120,7 +119,7 @@ def _exclusions(root: Element) -> Iterator[Exclusion]:
     for element in root.iter("table", *_HEADINGS):
         if element.tag != "table":
             heading = line_of(element)
-        elif rows := _cells(element):
+        elif rows := cells_of(element):
             titled = bool(_EXCLUDED.search(line_of(element.find("caption")) or heading))
             start, study, reason = _layout(rows, titled)
             for row in rows[start:]:
@@ -143,23 +142,6 @@ def _layout(rows: list[list[Element]], titled: bool) -> tuple[int, int, int]:
         all(len(row) == 2 for row in rows) and rows[0][1].tag == "td" and re.search(r"\d{4}", line_of(rows[0][0]))
     )
     return 0 if titled and headless else len(rows), 0, 1
-
-
-def _cells(table: Element) -> list[list[Element]]:
-    """Give a table's rows, with a cell that spans several places standing in each of them."""
-    rows = table.xpath("tr | */tr")
-    places: list[dict[int, Element]] = [{} for _ in rows]
-    for at, row in enumerate(rows):
-        free = (column for column in itertools.count() if column not in places[at])
-        for cell in row.iterchildren("td", "th"):
-            for column in itertools.islice(free, min(_span(cell, "colspan"), 20)):
-                for below in places[at : at + _span(cell, "rowspan")]:
-                    below[column] = cell
-    return [[row[column] for column in sorted(row)] for row in places if row]
-
-
-def _span(cell: Element, name: str) -> int:
-    return int(cell.get(name)) if re.fullmatch("[1-9][0-9]{0,2}", cell.get(name, "")) else 1
 
 
 def _linked_doi(cell: Element, targets: dict[str, Element]) -> str:

@@ -148,6 +148,9 @@ def _read_parquet(file: Any, name: str) -> Table:
             raise files.too_large(name, MAX_PARQUET_BYTES)
         if about.num_rows > MAX_PARQUET_ROWS:
             raise QakitError(f"{name} has more than {MAX_PARQUET_ROWS:,} rows, which is qakit's limit. Split it.")
+        # Parquet counts up to two levels for each list.
+        if any(about.schema.column(at).max_definition_level > 2 * files.MAX_DEPTH for at in range(about.num_columns)):
+            raise files.too_deep(name)
         file.seek(0)
         frame = pl.read_parquet(file)
     except (ArrowException, OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:

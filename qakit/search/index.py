@@ -5,6 +5,7 @@ import itertools
 import json
 import re
 import sqlite3
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import closing
@@ -12,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from qakit.formats.documents import Document
-from qakit.text import clean, digest, fold
+from qakit.text import INVISIBLE, clean, digest, plain
 
 # Raise this when the tables, the ranking or the text made from a file changes.
 VERSION = 1
@@ -23,6 +24,8 @@ _TABLES = """
     CREATE TABLE documents (id INTEGER PRIMARY KEY, url TEXT UNIQUE, loose TEXT, title TEXT, text TEXT);
     CREATE INDEX by_loose_url ON documents (loose);
     CREATE VIRTUAL TABLE words USING fts5(title, text, content='', tokenize='porter unicode61 remove_diacritics 2');
+    -- Merging the index as it grows would write each word again and again.
+    INSERT INTO words (words, rank) VALUES ('hashsize', 16000000), ('automerge', 0), ('crisismerge', 200);
 """
 _SEARCH = """
     SELECT title, url, text FROM documents JOIN (
@@ -34,8 +37,9 @@ _COMMON = re.compile(
     "a|an|and|are|as|at|be|by|did|do|does|for|from|how|in|is|it|of|on|or|s|that|the|this|to|was|were|what|which|why|with"
 )
 _UNSPACED = re.compile("[\u3040-\u30ff\u3400-\u9fff]")
+_INVISIBLE = re.compile(f"[{INVISIBLE}]")
 _WORD = re.compile(r"[^\s!-/:-@\[-`{-~]+")
-_MOST_WORDS, _SNIPPET = 100, 320
+_LONGEST_QUERY, _MOST_WORDS, _SNIPPET = 10_000, 100, 320
 
 
 def build(path: Path, documents: Iterable[Document], notes: list[str]) -> None:
@@ -73,7 +77,9 @@ def connect(path: Path) -> tuple[sqlite3.Connection, dict[str, Any]] | None:
 
 def _form(text: str) -> str:
     """Give text as it is indexed and searched. Chinese and Japanese have no spaces, so each character is a word."""
-    return text if text.isascii() else _UNSPACED.sub(r" \g<0> ", fold(text))
+    if text.isascii():
+        return text
+    return _UNSPACED.sub(r" \g<0> ", _INVISIBLE.sub("", unicodedata.normalize("NFKC", text)))
 
 
 def _loose(url: str) -> str:
@@ -89,7 +95,7 @@ def text_at(db: sqlite3.Connection, url: str) -> str | None:
 
 
 def words_of(query: str) -> list[str]:
-    words = _WORD.findall(_form(re.sub(r"[\0-\x1f]", " ", clean(query))).lower())
+    words = _WORD.findall(plain(_form(re.sub(r"[\0-\x1f]", " ", clean(query[:_LONGEST_QUERY])))).lower())
     return [word for word in words if not _COMMON.fullmatch(word)] or words
 
 

@@ -35,8 +35,9 @@ def write_documents(folder, count, size):
 
 
 def timed(call, *arguments):
-    start = time.perf_counter()
-    return call(*arguments), time.perf_counter() - start
+    """Give a call's result and its processor time, which other work on the machine disturbs least."""
+    start = time.process_time()
+    return call(*arguments), time.process_time() - start
 
 
 def measure(folder):
