@@ -75,7 +75,8 @@ def heatmap(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "domain", v
                 content[rows.index(run), x] = (number, f"{100 * number:.0f}" if share else f"{number:.3g}")
     names = [name_of(groups, values) for values in columns]
     notes = [canvas.counted(part) for part in columns.values()]
-    slant = 0.045 * min(44, max(map(len, names)) + max(map(len, notes))) if len(columns) > 3 else 0
+    longest = max(map(len, names)) + max(map(len, notes))
+    slant = 0.045 * min(44, longest) if longest * len(columns) > 45 else 0.2
     ax = canvas.start(ax, title, min(100, 0.31 * len(rows) + slant), min(100, max(7.0, 3 + 0.45 * len(columns))))
     least, most = known.select(pl.min(value), most=pl.max(value)).row(0)
     # Whole tens, so that a difference of one point does not span the whole scale.
