@@ -88,7 +88,7 @@ def plausible(seen):
 def researcher(messages):
     """A scripted search agent. It knows only the question and what its tools return."""
     question = next(m["content"] for m in messages if m["role"] == "user")
-    label = re.search(r'the study "?(.+?)(" excluded|\?$)', question)[1]
+    label = re.search(r'(?:[Tt]he study|Why was(?! the study)) "?(.+?)("? excluded| was considered|\?$)', question)[1]
     results = [m["content"] for m in messages if m["role"] == "tool"]
     if not results:
         return call("web_search", query=question[:1500])

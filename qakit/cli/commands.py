@@ -120,7 +120,7 @@ def demo(args: argparse.Namespace) -> None:
     """Run a few starter tasks of each environment on the embedded model, with no key."""
     print(f"Running model-written starter tasks on {args.model}. The embedded model is a 720 MB download, once.")
     tasks = pl.concat([load_tasks(name, split="starter", n=n) for name, n in _DEMO.items()], how="diagonal")
-    runs = run_agent(tasks, args.model, max_turns=_DEMO_TURNS, concurrency=1)
+    runs = run_agent(tasks, args.model, max_turns=_DEMO_TURNS)
     show_scores(reward_breakdown(grade(runs, _for_free_text(_grader("offline")), progress=False)))
     program = "qakit" if shutil.which("qakit") else os.path.relpath(sys.argv[0])
     print(

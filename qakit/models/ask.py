@@ -56,7 +56,7 @@ async def ask(
         return await calls.get(Request(kind, name, name, None, lambda: _call(model, turn, calls)), bill)
     if model._embedded:
         body = embedded.body(model, turn)
-        where, send = embedded.identity(model), functools.partial(embedded.send, model, turn, body, calls)
+        where, send = embedded.identity(model), functools.partial(embedded.send, model, turn, body, number, calls)
     else:
         body = hosted.wire_of(model).body(model, turn)
         where = [model.base_url, model.api, model.revision]

@@ -5,7 +5,6 @@ import functools
 import json
 import os
 import re
-import secrets
 import threading
 import time
 from pathlib import Path
@@ -106,14 +105,10 @@ def _download(source: str, revision: str | None) -> str:
 @functools.lru_cache(maxsize=1)
 def _load(source: str, revision: str | None, fingerprint: str) -> Any:
     os.environ.setdefault("RUST_LOG", "off")
-    os.environ.setdefault("MISTRALRS_NO_PROGRESS", "1")
     engine = import_extra("mistralrs", "local")
     folder = _download(source, revision)
     try:
-        # Its default seed is fixed, which would make a sample drawn after a restart repeat an earlier one.
-        return engine.Runner(
-            engine.Which.Plain(model_id=folder), token_source="none", prefix_cache_n=4, seed=secrets.randbits(63)
-        )
+        return engine.Runner(engine.Which.Plain(model_id=folder), token_source="none", prefix_cache_n=4)
     except Exception as error:
         raise QakitError(
             f"mistralrs cannot load {source} ({shorten(str(error), 200)}). It needs safetensors, config.json and "
@@ -121,12 +116,18 @@ def _load(source: str, revision: str | None, fingerprint: str) -> Any:
         ) from None
 
 
-def _generate(model: Model, request: Json, cancelled: threading.Event) -> Json:
+def _generate(model: Model, request: Json, number: int, cancelled: threading.Event) -> Json:
     with _one_at_a_time:
         if cancelled.is_set():
             return {}
+        loads = _load.cache_info().misses
         runner = _load(_source(model), model.revision, str(identity(model)))
         engine = import_extra("mistralrs", "local")
+        if number and _load.cache_info().misses > loads:
+            # The seed is fixed and cannot be set on a CPU. Drawing some tokens first keeps a sample that is made
+            # after a restart from repeating the task's first one.
+            skip = {"messages": [{"role": "user", "content": "Count."}], "max_tokens": number, "ignore_eos": True}
+            runner.send_chat_completion_request(engine.ChatCompletionRequest(model="default", temperature=1.0, **skip))
         try:
             asked = engine.ChatCompletionRequest(model="default", stream=True, **request)
         except (TypeError, ValueError) as error:
@@ -151,10 +152,10 @@ def _generate(model: Model, request: Json, cancelled: threading.Event) -> Json:
     )
 
 
-async def send(model: Model, turn: Turn, request: Json, calls: Calls) -> Json:
+async def send(model: Model, turn: Turn, request: Json, number: int, calls: Calls) -> Json:
     cancelled = threading.Event()
     try:
-        result = await calls.threads.call(lambda: _generate(model, request, cancelled))
+        result = await calls.threads.call(lambda: _generate(model, request, number, cancelled))
     finally:
         cancelled.set()
     if turn.tools and (found := re.search(r"\{.*\}", after_thinking(result["content"]), re.S)):

@@ -19,10 +19,11 @@ from qakit.envs.source_quality.tasks import LIBRARY
 from qakit.envs.tools import from_function
 from qakit.errors import QakitError, check_count
 from qakit.models.ask import AnyModel, as_model, describe, name_of, unpriced
+from qakit.models.model import Model
 from qakit.schema import FAILED_STOPS, RUN, Columns, drop_from, require
 from qakit.search.library import Library
 from qakit.search.tavily import Tavily
-from qakit.text import clean, digest
+from qakit.text import clean
 
 _TURNS_WITH_TOOLS = 10
 _FROM_EPISODE: Columns = {
@@ -58,8 +59,7 @@ class Setup:
         return {
             **describe(self.model),
             "system": agent.system,
-            "tools": list(agent.tools),
-            "tool_schemas": digest([tool.schema for tool in agent.tools.values()], 8),
+            "tools": [tool.schema for tool in agent.tools.values()],
             "max_turns": agent.max_turns,
             "search": self.browser and self.browser.describe(),
         }
@@ -121,7 +121,10 @@ def run_agent(
         check_count("max_turns", max_turns)
     if not isinstance(system, str | None) or not isinstance(name, str | None):
         raise QakitError("system and name must be text.")
-    model, execution = as_model(model), Execution(concurrency, cache, cache_dir, budget_usd, out, dask, progress)
+    model = as_model(model)
+    if isinstance(model, Model) and model._embedded and dask is None:
+        concurrency = 1  # it answers one request at a time, and turns of other episodes would evict its prefix cache
+    execution = Execution(concurrency, cache, cache_dir, budget_usd, out, dask, progress)
     require_prices(unpriced(model), execution)
     tasks = _fresh(tasks)
     starter = pl.col("split").eq_missing("starter") if "split" in tasks.columns else pl.lit(False)

@@ -7,7 +7,7 @@ from qakit.envs.tools import Tool, parameters
 SYSTEM = (
     "You find out why a study was excluded from a systematic review. If you have search tools, find the review (most "
     "are Cochrane reviews on PubMed Central), open it, and look the study up in its table of excluded studies, which "
-    "comes near the end. Otherwise give the likeliest reason. Finish by calling `submit_answer` with the review's reason."
+    "comes near the end. Otherwise give the likeliest reason. Finish by calling `submit_answer` with the reason."
 )
 JUDGE_PROMPT = """\
 The question asks why a study was excluded from a systematic review. The reference is the reason that the review \

@@ -1,0 +1,26 @@
+"""Small inputs that several test files share."""
+
+import json
+from pathlib import Path
+
+import polars as pl
+
+import qakit as qa
+
+
+def cases(name):
+    return [json.loads(line) for line in (Path(__file__).parent / "cases" / name).read_text().splitlines()]
+
+
+def sums(n):
+    """Tasks whose prompts are Q0, Q1... and whose reference is 42 for the even ones."""
+    return qa.load_tasks([{"id": str(i), "question": f"Q{i}", "answer": str(42 + i % 2)} for i in range(n)])
+
+
+def answers(*given, reference="Paris"):
+    return qa.load_runs([{"question": f"Q{i}", "reference": reference, "answer": a} for i, a in enumerate(given)])
+
+
+def starters(n=3):
+    names = ("pubmedqa", "general_reasoner", "source_quality")
+    return pl.concat([qa.load_tasks(name, split="starter", n=n) for name in names], how="diagonal")

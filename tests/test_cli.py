@@ -1,0 +1,64 @@
+from pathlib import Path
+
+import pytest
+from servers import error
+
+import qakit as qa
+from qakit.cli import main
+
+STARTER = ["--split", "starter", "-n", "6", "--model", "m"]
+
+
+def test_run_prints_the_table_saves_and_is_free_the_second_time(server, capsys):
+    for _ in range(2):
+        assert main(["run", "pubmedqa", *STARTER, "--samples", "2", "--param", "temperature=0.5"]) == 0
+    (saved,) = Path("runs").iterdir()
+    scored = qa.load_runs(saved)
+    assert (len(server.seen), scored["reward"].count(), server.seen[0].body["temperature"]) == (12, 12, 0.5)
+    shown = capsys.readouterr().out
+    assert all(domain in shown for domain in scored["domain"])
+    assert f"{scored['reward'].mean():.3f}" in shown
+
+
+def test_a_file_into_a_folder_and_a_report(server, monkeypatch, capsys):
+    monkeypatch.delenv("OPENAI_BASE_URL")
+    Path("quiz.csv").write_text("Frage;Lösung\nSix times seven?;42\nAgent?;007\n")
+    flags = ["--column", "question=Frage", "--column", "reference=Lösung", "--base-url", server.url, "--judge", "j"]
+    for _ in range(2):
+        assert main(["run", "quiz.csv", "--model", "m", "--out", "parts", *flags]) == 0
+    assert qa.load_runs("parts").select("reference", "reward").rows() == [("42", 1), ("007", 0)]
+    assert main(["report", "parts", "-o", "report.html"]) == 0
+    assert "Agent?" in Path("report.html").read_text()
+    assert main(["cache", "clear", "--kind", "judge"]) == main(["cache"]) == 0
+    assert "Removed 2" in capsys.readouterr().out
+    assert qa.cache_info()["kind"].to_list() == ["model"]
+
+
+def test_the_demo_covers_every_environment(server, capsys):
+    assert main(["demo", "--model", "m"]) == 0
+    shown = capsys.readouterr().out
+    assert all(f"\n{name}, m" in shown for name in ("pubmedqa", "general_reasoner", "source_quality"))
+    assert "run pubmedqa --model local" in shown
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["run", "nothing", "--model", "m"], "neither a file nor an environment"),
+        (["run", "nothing.csv", "--model", "m"], "nothing.csv"),
+        (["run", "general_reasoner", *STARTER], "--judge offline"),
+        (["run", "pubmedqa", *STARTER, "--rubric", "best"], "no rubric 'best'"),
+        (["run", "pubmedqa", *STARTER, "--budget-usd", "1"], "price"),
+        (["report", "nothing.parquet"], "nothing.parquet"),
+    ],
+)
+def test_errors_are_one_line(arguments, message, capsys):
+    assert main(arguments) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+
+
+def test_a_run_in_which_every_row_failed_is_an_error(server, capsys):
+    server.reply = lambda seen: error(400, "Odd input.")
+    assert main(["run", "pubmedqa", *STARTER]) == 1
+    assert "Odd input" in capsys.readouterr().err.splitlines()[-1]
