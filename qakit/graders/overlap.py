@@ -36,8 +36,8 @@ def _final(answer: str, question: str) -> str:
     """Give the part of an answer that is the answer: its one box or statement, and not the question again."""
     if len(answer) > 2 * _ENDS:
         answer = f"{answer[:_ENDS]}\n{answer[-_ENDS:]}"
-    if len(question.strip()) > 2:
-        answer = answer.replace(question.strip(), " ")
+    if 2 < len(asked := question.strip().rstrip("?")) <= len(answer):
+        answer = re.sub(rf"(?<!\w){re.escape(asked)}(?!\w)\??", " ", answer, flags=re.I)
     if answer.count("\\boxed") == 1 and (box := last_box(answer)):
         return box
     stated = _STATED.findall(answer)
@@ -121,10 +121,15 @@ def _missing(reference: str, answer: str, question: str) -> tuple[str | None, li
         if any(kind(w) and w not in found for w in wanted) and any(kind(w) and w not in whole for w in new):
             return "Another number or date than the reference's", found
     share = len(found) / len(wanted)
+    if share < 1 and all(len(word) == 1 and word.isalpha() for word in found):
+        return _FEW, found
     if share < 1 and re.search(r"\\[a-z]|[=<>^]", answer) and as_maths(answer):
         return _FEW, found
     # In a phrase, the next word that says something stands in a missing one's place. In prose only a neighbour does.
     phrase = len(tokens(answer)) <= len(whole) + 3
+    person = reference.istitle() and "who" in tokens(question)
+    if person and not phrase and found == whole[:1] != whole:  # a given name alone, somewhere in a sentence
+        return _FEW, found
     doubtful = share <= 2 / 3 if phrase else share <= 0.5 and len(whole) <= 3
     if doubtful and (_rival(whole, given, []) if phrase else _rival(whole, tokens(answer), asked)):
         return "Another word in the place of the reference's", found

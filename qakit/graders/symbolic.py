@@ -46,7 +46,7 @@ _SPELLINGS = [
         (r"\\%", "%"),
         (r"\+\s*\\infty", r"\\infty"),
         (rf"(?<![\\a-zA-Z])({'|'.join(_FUNCTIONS.split())}|sqrt|pi|theta)(?![a-zA-Z])", r"\\\1"),
-        (r"(\\sqrt|\^)\s*\(([^()]*)\)", r"\1{\2}"),
+        *[(r"(\\sqrt|\^)\s*\(((?:[^()]|\([^()]*\))*)\)", r"\1{\2}")] * 2,  # twice, for one inside another
         (r"(\\sqrt)\s*(\d+|[a-z])", r"\1{\2}"),
         (r"\^(-?\d+(?:\.\d+)?)", r"^{\1}"),
         (r"(\\frac|\\binom)\s*(\w)", r"\1{\2}"),

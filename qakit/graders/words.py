@@ -34,7 +34,7 @@ def tokens(text: str) -> tuple[str, ...]:
     text = "".join(char for char in unicodedata.normalize("NFD", fold(text)) if not unicodedata.combining(char))
     text = re.sub(r"\b(?:[a-z]\.){2,}", lambda initials: initials[0].replace(".", "") + " ", text)
     text = re.sub(r"n't\b|\b(?:rather|other) than\b|\banything but\b", " not", text)
-    text = re.sub(r"\bnot only\b|\bno\. ?(?=\d)", " ", text)
+    text = re.sub(r"(?<=\w)'s\b|\bnot only\b|\bno\. ?(?=\d)", " ", text)
     text = re.sub(r"\bnon(?=[a-z]{5})|\bun(?=[a-z]{4,}ed\b)", "non ", text)
     text = re.sub("[\u3040-\u30ff\u3400-\u9fff]", r" \g<0> ", text)  # written without spaces
     return tuple(_SPELLINGS.get(word, word) or _number(number) for number, word in _TOKEN.findall(with_digits(text)))
@@ -87,7 +87,8 @@ def shared(wanted: Sequence[str], given: Sequence[str]) -> list[str]:
     for size in (3, 4, 5):
         for i in range(len(wanted) - size + 1):
             initials = "".join(word[0] for word in wanted[i : i + size])
-            if initials.isalpha() and {initials, initials + "s"} & have:
+            # With a vowel inside, initials are likely to spell some word by chance.
+            if initials.isalpha() and not re.search(".[aeiou].", initials) and {initials, initials + "s"} & have:
                 found.update(wanted[i : i + size])
     return [word for word in wanted if word in found]
 
