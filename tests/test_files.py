@@ -148,11 +148,12 @@ def test_a_workbook_is_read_as_it_is_shown():
         sheet.merge_cells("D2:D6")
 
     answers = [1.1, 0.07, True, datetime.datetime(2024, 3, 1), 3.14159]
-    rows = [[at, f"q{at}", answer, "Maths"] for at, answer in enumerate(answers, 7)]
-    tasks = qa.load_tasks(save("shown.xlsx", workbook([[*HEADER, "domain"], *rows], dress)))
+    rows = [[at, f"q{at}", answer, "Maths", at > 9] for at, answer in enumerate(answers, 7)]
+    tasks = qa.load_tasks(save("shown.xlsx", workbook([[*HEADER, "domain", "hard"], *rows], dress)))
     assert tasks["source_id"].to_list() == ["007", "8", "9", "10", "11"]
     assert tasks["reference"].to_list() == ["1.10", "7%", "TRUE", "2024-03-01", "3.14159"]
     assert tasks["domain"].to_list() == ["Maths"] * 5
+    assert tasks["hard"].to_list() == [False, False, False, True, True]
 
 
 def test_tab_separated_text_without_quoting():

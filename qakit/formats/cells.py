@@ -13,8 +13,15 @@ from qakit.text import clean
 
 # Past these, a value is kept as JSON text: such objects are maps, and as structs they would be mostly padding.
 _MOST_FIELDS, _MOST_LEVELS = 200, 12
+
+
+class Truth(str):
+    """A workbook's TRUE or FALSE: that text as an answer, a boolean in a column of its own."""
+
+
 _SIMPLE: dict[type, pl.DataType] = {
     bool: pl.Boolean(),
+    Truth: pl.Boolean(),
     bytes: pl.Binary(),
     datetime.date: pl.Date(),
     datetime.datetime: pl.Datetime("us"),
@@ -85,6 +92,8 @@ def _fit(value: Any, dtype: Any) -> Any:
     kind = type(dtype)
     if kind is pl.String:
         return as_text(value)
+    if type(value) is Truth:
+        return value == "TRUE"
     if kind is pl.List:
         return [_fit(item, dtype.inner) for item in value]
     if kind is pl.Struct:

@@ -9,6 +9,7 @@ from typing import Any
 
 from qakit.errors import QakitError, warn
 from qakit.formats import files
+from qakit.formats.cells import Truth
 from qakit.formats.grids import Grid, find_header, usual_names
 from qakit.formats.records import Number
 
@@ -75,7 +76,7 @@ def _shown(cell: Any) -> Any:
         # Excel stores a carriage return as _x000D_.
         return value.replace("_x000D_", "").replace("\r\n", "\n") if value.strip() else None
     if isinstance(value, bool):
-        return str(value).upper()
+        return Truth(str(value).upper())
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
         return value.date()
     if isinstance(value, int | float):
