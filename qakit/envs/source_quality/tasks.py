@@ -1,12 +1,15 @@
 """SourceQuality's tasks: the published thousand, or any rows with the same fields."""
 
+import asyncio
 import json
 import os
 import uuid
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
+from qakit.engine import loop
 from qakit.engine.folders import cache_folder
 from qakit.envs.base import starter
 from qakit.errors import QakitError, import_extra
@@ -17,6 +20,7 @@ from qakit.text import redact, shorten
 LIBRARY = Path(__file__).parent / "library"
 _PUBLISHED = "GeneralReasoning/SourceQualityTrain"
 _COPY = "source_quality/train.jsonl"
+_CONTACT_SECONDS, _LISTING_SECONDS = 8.0, 660.0  # a hosted environment that is asleep may take ten minutes to start
 _OWN = ("review_url", "excluded_study_ref", "excluded_study_doi", "research_question")
 _WAYS = (
     f"Set OPENREWARD_API_KEY; or put the tasks in $QAKIT_DATA/{_COPY}; or make your own with exclusion_tasks; "
@@ -42,7 +46,7 @@ def load(split: str) -> Table:
 
 
 def _download() -> Path:
-    key = os.environ.get("OPENREWARD_API_KEY")
+    key = os.environ.get("OPENREWARD_API_KEY", "").strip()
     if not key:
         raise QakitError(f"The published source_quality tasks are on OpenReward, which needs a key. {_WAYS}")
     os.environ.setdefault("OPENREWARD_DISABLE_UPDATE_CHECK", "1")
@@ -50,16 +54,30 @@ def _download() -> Path:
     copy = cache_folder() / "downloads" / _COPY
     draft = copy.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
-        with openreward.OpenReward(api_key=key) as client:
-            specs = [task.task_spec for task in client.environments.get(_PUBLISHED).list_tasks("train")]
+        specs = loop.run(_listing(openreward.AsyncOpenReward(api_key=key)))
         if not specs or not all("question" in spec and "answer" in spec for spec in specs):
             raise ValueError("the listing has no questions with answers")
         copy.parent.mkdir(parents=True, exist_ok=True)
         draft.write_text("".join(json.dumps(spec) + "\n" for spec in specs))
     except Exception as error:  # the client has no common exception
         said = shorten(redact(f"{type(error).__name__}: {error}", [key]), 200)
+        if isinstance(error, TimeoutError):
+            said = "no answer in time"
+        elif type(error).__name__ == "AuthenticationError":  # its own message is a coloured banner
+            said = "it refused the key"
         raise QakitError(f"Could not get {_PUBLISHED} from OpenReward ({said}). {_WAYS}") from None
     return draft.replace(copy)
+
+
+async def _listing(client: Any) -> list[Any]:
+    import aiohttp
+
+    # The client would wait minutes for a dead server. Any reply to this shows that one is there.
+    patience = aiohttp.ClientTimeout(_CONTACT_SECONDS)
+    async with aiohttp.ClientSession(timeout=patience, trust_env=True) as http:
+        (await http.get(f"{client.session_base_url.rstrip('/')}/health", allow_redirects=False)).close()
+    async with asyncio.timeout(_LISTING_SECONDS), client.environments as environments:
+        return [task.task_spec for task in await environments.get(_PUBLISHED).list_tasks("train")]
 
 
 def shape(tasks: pl.DataFrame, source: Table) -> pl.DataFrame:

@@ -1,0 +1,160 @@
+"""What the adapters share: reading an episode that a trainer played, running its tools, and scoring it."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import polars as pl
+
+from qakit.engine import loop
+from qakit.engine.batch import Execution
+from qakit.engine.calls import Bill, Calls, Json
+from qakit.engine.progress import Tally
+from qakit.envs import environment
+from qakit.envs.agent import Agent, submitted, use
+from qakit.envs.replies import THINKING
+from qakit.envs.source_quality.browsing import Browser
+from qakit.envs.tools import Tool
+from qakit.errors import QakitError
+from qakit.graders.judge import Judge
+from qakit.graders.overlap import Overlap
+from qakit.graders.rules import Rules
+from qakit.models import chat
+from qakit.models.hosted import require_key
+from qakit.models.model import Model
+from qakit.models.turn import Turn
+from qakit.pipeline.grade import Graders, grade, graders_for
+from qakit.pipeline.reward_breakdown import Component, reward_breakdown
+from qakit.pipeline.run_agent import Setup
+from qakit.schema import RUN, TASK, weights_of
+from qakit.text import after_thinking, clean, last_box
+
+__all__: list[str] = []
+
+T = TypeVar("T")
+_DECLARED = {**TASK, **RUN}
+
+
+def as_grader(judge: Any) -> Graders:
+    """Read a grader, also in the forms that JSON can spell: "offline", a model's name, or settings."""
+    if isinstance(judge, Mapping):
+        settings = dict(judge)
+        own = {name: settings.pop(name) for name in ("prompt", "votes") if name in settings}
+        if "model" not in settings:
+            raise QakitError('A judge\'s settings need "model", as in {"model": "gpt-6-luna", "base_url": ...}.')
+        return Judge(Model(settings.pop("model"), **settings), **own)
+    if judge == "offline":
+        return [Rules(), Overlap()]
+    return Judge(judge) if isinstance(judge, str | Model) else judge
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """`grade` and `reward_breakdown` with their arguments fixed, so that a trainer gets the notebooks' rewards."""
+
+    env: str
+    grader: Graders = None
+    rubric: str | None = None
+    components: Mapping[str, Component] | None = None
+    weights: Mapping[str, float] | None = None
+    cache: bool = True
+
+    def check(self) -> dict[str, float]:
+        """Refuse a wrong grader, rubric or weight before any episode is paid for, and give each component's weight."""
+        graders_for(self.env, self.grader)
+        # The user's components are left out here, since they may read columns that only real rows have.
+        blanks = {name: pl.lit(0.0) for name in self.components or ()}
+        row = self._frame([{}]).with_columns(correct=False)
+        (weights,) = weights_of(reward_breakdown(row, self.rubric, components=blanks, weights=self.weights)).values()
+        return weights
+
+    def require_keys(self) -> None:
+        for grader in graders_for(self.env, self.grader):
+            if isinstance(grader, Judge) and isinstance(grader.model, Model):
+                require_key(grader.model, "judge")
+
+    def __call__(self, rows: Sequence[Json]) -> pl.DataFrame:
+        """Score rows, each a task with an episode's outcome. Where `reward` is null, `failure` says why."""
+        graded = grade(self._frame(rows), self.grader, cache=self.cache, progress=False)
+        scored = reward_breakdown(graded, self.rubric, components=self.components, weights=self.weights)
+        why = pl.coalesce("error", "grade_error", pl.lit("A component with a weight has no value."))
+        return scored.with_columns(failure=pl.when(pl.col("reward").is_null()).then(why))
+
+    def _frame(self, rows: Sequence[Json]) -> pl.DataFrame:
+        names = dict.fromkeys([*_DECLARED, *(name for row in rows for name in row)])
+        columns = [
+            pl.Series(name, clean([row.get(name) for row in rows]), _DECLARED.get(name), strict=False) for name in names
+        ]
+        return (
+            pl.DataFrame(columns)
+            .with_columns(pl.col(pl.Null).cast(pl.String))
+            .with_columns(
+                env=pl.lit(self.env), run=pl.lit("training"), sample=pl.int_range(pl.len()), thinking=THINKING
+            )
+        )
+
+
+def agent_for(env: str, browser: Browser | None = None, system: str | None = None, turns: int | None = None) -> Agent:
+    """Give the system message, tools and turn limit that `run_agent` would use. The model is the trainer's."""
+    return Setup(lambda messages: None, env, system, browser, (), turns).agent()
+
+
+def transcript(messages: Sequence[Json]) -> list[Json]:
+    """Give chat messages in the form of the `messages` column."""
+    read: list[Json] = []
+    names: dict[str, str] = {}
+    for message in messages:
+        content, called = chat.read_message(message, Turn(read))
+        names |= {call["id"]: call["name"] for call in called}
+        answers = message.get("tool_call_id")
+        about = {"tool_call_id": answers, "name": message.get("name") or names.get(answers or "")}
+        read.append({"role": message.get("role"), "content": content, "tool_calls": called or None, **about})
+    return read
+
+
+def outcome(name: str, messages: Sequence[Json], cut_off: bool = False) -> Json:
+    """Give `run_agent`'s columns for a transcript. `stop` is "max_turns" if it ends on calls that await results."""
+    env = environment(name)
+    replies = [message for message in messages if message["role"] == "assistant"]
+    content = replies[-1]["content"] if replies else ""
+    called = [call for reply in replies for call in reply["tool_calls"] or ()]
+    ending = {env.answer_tool.name: env.answer_tool} if env.answer_tool else {}
+    answer = next((said for call in called if (said := submitted(ending, call)) is not None), None)
+    without = "no_answer"
+    if answer is None and cut_off:  # cut-off prose is not an answer, but a finished box is
+        answer, without = env.read_answer(content) if last_box(after_thinking(content)) else None, "max_tokens"
+    elif answer is None and replies and replies[-1]["tool_calls"]:
+        without = "max_turns"
+    elif answer is None:
+        answer = env.read_answer(content)
+    return {
+        "messages": list(messages),
+        "response": content,
+        "answer": answer or None,
+        "stop": "answered" if answer else without,
+        "turns": len(replies),
+        "tool_calls": len(called),
+    }
+
+
+async def run_tools(tools: Mapping[str, Tool], called: Sequence[Json], bill: Bill, cache: bool = True) -> list[str]:
+    """Run calls on qakit's loop, from any other. `bill` is the episode's; an outage raises RowFailed."""
+
+    async def work() -> list[str]:
+        calls = Calls(Execution(cache=cache).settings(), Tally(1))
+        try:
+            return [each["content"] for each in await loop.together([use(tools, call, calls, bill) for call in called])]
+        finally:
+            calls.close()
+
+    return await asyncio.wrap_future(loop.submit(work()))
+
+
+async def in_thread(function: Callable[[], T]) -> T:
+    """Wait in a thread of its own. asyncio's pool has only a few, which slow judges would fill."""
+    threads = loop.Threads(1)
+    try:
+        return await threads.call(function)
+    finally:
+        threads.close()

@@ -1,0 +1,153 @@
+"""The classes that extend verifiers' own. Importing this needs verifiers."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import verifiers as vf
+
+from qakit.adapters._episodes import Scorer, in_thread, outcome, run_tools, transcript
+from qakit.engine.calls import Bill, Json
+from qakit.engine.retry import RowFailed
+from qakit.envs.agent import _WARN_AT, Agent
+from qakit.errors import QakitError
+
+__all__: list[str] = []
+
+
+def _played(state: Any) -> Json:
+    """Give the outcome of a rollout so far."""
+    steps = state.get("trajectory")
+    messages = [*steps[-1]["prompt"], *steps[-1]["completion"]] if steps else state["prompt"]
+    if not steps and state.get("completion"):  # a state made by hand, to try the rubric
+        messages = [*messages, *state["completion"]]
+    read = transcript([each if isinstance(each, dict) else each.model_dump() for each in messages])
+    return outcome(state["info"]["env"], read, bool(steps and steps[-1]["is_truncated"]))
+
+
+def _failure(state: Any) -> Exception | None:
+    """Tell a service's failure from the model's own: an empty reply or a filled context window is scored."""
+    error = state.get("error")
+    if isinstance(error, vf.EmptyModelResponseError) and "no content" in str(error):
+        return None
+    if error is None and state.get("timed_out"):
+        return vf.InfraError("The rollout timed out.")
+    if error is None and state.get("prompt_too_long") and not state["trajectory"]:
+        return vf.OverlongPromptError("The prompt does not fit the model's context window.")
+    return error
+
+
+def _row(state: Any) -> Json:
+    task, usage = dict(state["info"]), state.get("usage") or {}
+    played = _played(state)
+    prompt = next((each["content"] for each in played["messages"] if each["role"] == "user"), None)
+    return {
+        **task.pop("columns", {}),
+        **task,
+        **played,
+        **{name: int(usage[name]) for name in ("input_tokens", "output_tokens") if name in usage},
+        **({"stop": "max_tokens"} if state.get("prompt_too_long") else {}),
+        "prompt": prompt,
+        "reference": state["answer"],
+        "model": state.get("model"),
+    }
+
+
+class Rewards(vf.Rubric):
+    """One reward function per component. They only read what was scored before them, because verifiers turns an
+    exception in a reward function into a reward of 0."""
+
+    def __init__(self, scorer: Scorer, parser: Any) -> None:
+        weights = scorer.check()
+        super().__init__([self._reader(name) for name in weights], list(weights.values()), parser)
+        self._scorer = scorer
+
+    @staticmethod
+    def _reader(name: str) -> Callable[..., float]:
+        def read(state: Any) -> float:
+            if state["qakit_scores"] is None:
+                return math.nan  # verifiers adds rewards up, so it cannot take None
+            return float(state["qakit_scores"][f"r_{name}"] or 0.0)  # only a component without weight can be null
+
+        read.__name__ = name
+        return read
+
+    async def _grade(self, states: list[Any]) -> None:
+        sound = []
+        for state in states:
+            state["qakit_scores"] = None
+            if failure := _failure(state):
+                state["error"] = failure
+            else:
+                sound.append(state)
+        if not sound:
+            return
+        try:
+            rows = await in_thread(lambda: self._scorer([_row(state) for state in sound]).to_dicts())
+        except QakitError as error:
+            rows = [{"failure": str(error)}] * len(sound)
+        for state, row in zip(sound, rows, strict=True):
+            if row["failure"]:
+                self.logger.error(f"No reward for this rollout: {row['failure']}")
+                state["error"] = vf.InfraError(row["failure"])
+            else:
+                state["qakit_scores"] = {name: value for name, value in row.items() if name.startswith("r_")}
+
+    async def score_rollout(self, state: Any) -> None:
+        await self._grade([state])
+        await super().score_rollout(state)
+        state["reward"] = round(state["reward"], 12)
+
+    async def score_group(self, states: list[Any]) -> None:
+        await self._grade(states)
+        # A failed rollout is a group of its own, so that its NaN stays out of the others' advantages.
+        if graded := [state for state in states if state["qakit_scores"] is not None]:
+            await super().score_group(graded)
+        for state in states:
+            if state["qakit_scores"] is None:
+                await super().score_group([state])
+                for each in (state, *state["trajectory"]):
+                    each["advantage"] = 0.0
+            state["reward"] = round(state["reward"], 12)
+
+
+class Episodes(vf.MultiTurnEnv):
+    """`run_agent`'s episode, with verifiers asking the model. `agent` is told whether a task is a starter task."""
+
+    def __init__(self, agent: Callable[[bool], Agent], scorer: Scorer, **datasets: Any) -> None:
+        usual = agent(False)
+        parser = vf.Parser(extract_fn=lambda reply: usual.env.read_answer(reply) or "")
+        super().__init__(
+            max_turns=usual.max_turns,
+            system_prompt=usual.system or None,
+            tool_defs=[tool.schema for tool in usual.tools.values()] or None,
+            parser=parser,
+            rubric=Rewards(scorer, parser),
+            **datasets,
+        )
+        self._agent, self._scorer = agent, scorer
+
+    async def setup_state(self, state: Any) -> Any:
+        self._scorer.require_keys()  # this ends the run, before the model is paid
+        state["qakit_bill"] = Bill()
+        return state
+
+    @vf.stop(priority=50)
+    async def episode_ended(self, state: Any) -> bool:
+        return bool(state["trajectory"]) and _played(state)["stop"] != "max_turns"
+
+    async def env_response(self, messages: Any, state: Any, **kwargs: Any) -> list[Any]:
+        agent = self._agent(state["info"]["split"] == "starter")
+        called = [call.model_dump() for call in messages[-1].tool_calls]
+        try:
+            results = await run_tools(agent.tools, called, state["qakit_bill"], self._scorer.cache)
+        except (RowFailed, QakitError) as failure:
+            raise vf.InfraError(str(failure)) from None
+        said = [
+            vf.ToolMessage(tool_call_id=call["id"], content=text) for call, text in zip(called, results, strict=True)
+        ]
+        if 0 < (left := self.max_turns - len(state["trajectory"])) <= _WARN_AT:
+            how = f" with `{agent.env.answer_tool.name}`" if agent.env.answer_tool else ""
+            when = "This is your last turn" if left == 1 else f"Only {left} turns are left"
+            said.append(vf.UserMessage(content=f"{when}. Submit your best answer now{how}."))
+        return said
