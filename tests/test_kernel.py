@@ -28,7 +28,8 @@ def test_two_calls_and_a_top_level_await(kernel):
     run(client, "import asyncio, polars as pl, qakit as qa")
     run(
         client,
-        "tasks = pl.concat([qa.load_tasks(e, split='starter', n=2) for e in ('pubmedqa', 'general_reasoner')], how='diagonal')",
+        "both = [qa.load_tasks(e, split='starter', n=2) for e in ('pubmedqa', 'general_reasoner')]\n"
+        "tasks = pl.concat(both, how='diagonal')",
     )
     for _ in range(2):
         text, shown = run(client, "print(qa.reward_breakdown(qa.grade(qa.run_agent(tasks, 'm')))['reward'].count())")

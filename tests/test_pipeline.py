@@ -12,8 +12,21 @@ import qakit as qa
 
 
 def test_import_is_light_and_silent(tmp_path):
-    heavy = ["openai", "tavily", "datasets", "matplotlib", "ipywidgets", "scipy", "numpy", "diskcache", "tqdm", "pint", "lxml", "aiohttp"]
-    code = f"import sys, qakit; qakit.run_agent, qakit.summarize; print([m for m in {heavy} if m in sys.modules])"
+    heavy = [
+        "openai",
+        "tavily",
+        "datasets",
+        "matplotlib",
+        "ipywidgets",
+        "scipy",
+        "numpy",
+        "diskcache",
+        "tqdm",
+        "pint",
+        "lxml",
+        "aiohttp",
+    ]
+    code = f"import sys, qakit; qakit.grade; print([m for m in {heavy} if m in sys.modules])"
     (empty := tmp_path / "empty").mkdir()
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=empty)
     assert (done.stdout, done.stderr, list(empty.iterdir())) == ("[]\n", "", [])
@@ -125,7 +138,7 @@ def test_own_components_and_weights():
     assert scored["r_short"].to_list()[-2:] == [1, None]
     assert qa.summarize(scored)["ungraded"][0] == 1
     for wrong in ({"weights": {"typo": 1}}, {"rubric": "shaped"}, {"components": {"x": pl.col("typo")}}):
-        with pytest.raises(qa.QakitError, match="typo|shaped"):
+        with pytest.raises(qa.QakitError, match=r"typo|shaped"):
             qa.reward_breakdown(graded, **wrong)
 
 

@@ -18,7 +18,7 @@ _FORMATS = ("sft", "preferences", "pubmedqa")
 def export(scored: pl.DataFrame, format: str, *, path: str | os.PathLike[str] | None = None) -> Any:
     """Turn graded runs into training data.
 
-    - "sft": a `datasets.Dataset` of the right transcripts, with `task_id`, `messages` (tool calls included) and `tools`.
+    - "sft": a `datasets.Dataset` of right transcripts, with `task_id`, `messages` (tool calls included) and `tools`.
     - "preferences": a Dataset with one pair per task, in `prompt`, `chosen` and `rejected`. Right beats wrong; among
       equals the higher `reward` wins.
     - "pubmedqa": the dict from PMID to label that the official evaluation script reads.

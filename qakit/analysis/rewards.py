@@ -77,7 +77,7 @@ def advantages(scored: pl.DataFrame) -> pl.DataFrame:
     """
     require_graded(scored, "advantages", "reward")
     task, reward, correct = ["run", "task_id"], pl.col("reward"), pl.col("correct")
-    parts = {f"advantage_{name}": _weighted(scored, name) for name in components_of(scored)}
+    parts = {f"advantage_{name}": weighted_part(scored, name) for name in components_of(scored)}
     rows = scored.select(*task, "sample", pl.col("correct").cast(pl.Boolean), reward.cast(pl.Float64), **parts)
     rows = rows.with_row_index("row").filter(reward.is_not_nan())
     if rows.height and rows.select(task).is_unique().all():
@@ -95,7 +95,12 @@ def advantages(scored: pl.DataFrame) -> pl.DataFrame:
         .otherwise(pl.lit("shaping")),
     )
     wrong = rows.filter(~correct & (reward > reward.filter(correct).min().over(task) + _TIE))
-    pairs = wrong.join(rows.filter(correct), on=task).filter(reward > pl.col("reward_right") + _TIE)
+    narrow = [*task, "row", "sample", "reward"]
+    pairs = (
+        wrong.select(narrow)
+        .join(rows.filter(correct).select(narrow), on=task)
+        .filter(reward > pl.col("reward_right") + _TIE)
+    )
     rows = rows.join(pairs.group_by("row").agg(outranks=pl.col("sample_right").sort()), on="row", how="left")
     signals = pl.col("signal").filter(pl.col("task_id").is_first_distinct())
     runs = rows.group_by("run").agg(
@@ -108,7 +113,7 @@ def advantages(scored: pl.DataFrame) -> pl.DataFrame:
     return scored.with_columns(added.join(runs, on="run", how="left", maintain_order="left").drop("row", "run"))
 
 
-def _weighted(scored: pl.DataFrame, name: str) -> pl.Expr:
+def weighted_part(scored: pl.DataFrame, name: str) -> pl.Expr:
     """Give a component's part in the reward. Each row has its own rubric's weight, or none."""
     weights = {text: float(each.get(name, 0)) for text, each in weights_of(scored).items()}
     weight = pl.col("weights").replace_strict(weights, default=0.0, return_dtype=pl.Float64)

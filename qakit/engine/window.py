@@ -50,7 +50,8 @@ def run_here(
         for count, row in enumerate(pending, 1):
             bill = Bill()
             result = await job(row, calls, bill)
-            finished.append(json.dumps({POSITION: row[POSITION], **clean(result)}))
+            line = json.dumps({POSITION: row[POSITION], **result})
+            finished.append(json.dumps(clean(json.loads(line))) if "\\ud" in line else line)  # half a surrogate pair?
             failed = result.get(job.error_column) is not None
             tally.done += 1
             tally.failed += failed

@@ -84,15 +84,17 @@ async def _play(agent: Agent, episode: _Episode, sample: int, calls: Calls, bill
         for call in called:
             if (answer := submitted(agent.tools, call)) is not None:
                 return (answer, "answered") if answer else (None, "no_answer")
-        if finish == "max_tokens":  # cut-off prose is not an answer, but a finished box is
-            answer = env.read_answer(content) if last_box(after_thinking(content)) else None
-            return answer, "answered" if answer else "max_tokens"
-        if not called:
-            answer = env.read_answer(content)
-            return answer, "answered" if answer else "no_answer"
+        if (cut := finish == "max_tokens") or not called:
+            answer = read_reply(env, content, cut=cut)
+            return answer, "answered" if answer else "max_tokens" if cut else "no_answer"
         if left > 1:  # nobody would read the results of the last turn's calls
             messages += await together([use(agent.tools, call, calls, bill) for call in called])
     return None, "max_turns"
+
+
+def read_reply(env: Environment, content: str, *, cut: bool) -> str | None:
+    """Read the answer in a reply's text. Cut-off prose is not an answer, but a finished box is."""
+    return None if cut and not last_box(after_thinking(content)) else env.read_answer(content)
 
 
 def submitted(tools: Mapping[str, Tool], call: Json) -> str | None:

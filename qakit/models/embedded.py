@@ -13,6 +13,7 @@ from typing import Any
 from qakit.engine.calls import Calls, Json
 from qakit.engine.retry import RowFailed, TooLong
 from qakit.errors import QakitError, import_extra
+from qakit.models.constraints import grammar
 from qakit.models.model import Model
 from qakit.models.turn import Turn, reply, tool_calls, with_thinking
 from qakit.text import after_thinking, shorten
@@ -21,41 +22,11 @@ DEFAULT = "HuggingFaceTB/SmolLM2-360M-Instruct"
 # The engine's own defaults, temperature 1 and no limit, make a model this small ramble in several alphabets.
 SAMPLING = {"temperature": 0.6, "top_p": 0.9, "max_tokens": 512}
 _FILES = ["*.safetensors", "*.json", "*.jinja", "tokenizer.model"]
-_LONGEST_STRING = 200
 _one_at_a_time = threading.Lock()
 
 
 def _source(model: Model) -> str:
     return model.name.partition(":")[2] or DEFAULT
-
-
-def _strict(schema: Json) -> Json:
-    """Bound an object's strings, since a small model may never close one, and ask only for plain values."""
-    properties = {}
-    for name, part in schema["properties"].items():
-        if "enum" not in part and part.get("type") == "string":
-            part = {"minLength": 1, "maxLength": _LONGEST_STRING, **part}
-        properties[name] = part
-    return {**schema, "properties": properties, "additionalProperties": False}
-
-
-def _call_schema(tool: Json) -> Json:
-    arguments = _strict(tool["parameters"])
-    properties = {"tool": {"const": tool["name"]}, "arguments": arguments}
-    return _strict({"type": "object", "required": list(properties), "properties": properties})
-
-
-def _grammar(turn: Turn) -> Json:
-    schema = turn.json_schema and _strict(turn.json_schema)
-    usable = [tool for tool in turn.tools if not turn.last or tool["name"] in turn.submit]
-    # Where the answer is text, tools get the first turn: a grammar is JSON or a pattern, never both.
-    if usable and (turn.submit or all(message["role"] != "tool" for message in turn.messages)):
-        shared = {name: part for tool in usable for name, part in tool["parameters"].get("$defs", {}).items()}
-        schema = {"anyOf": [_call_schema(tool) for tool in usable], "$defs": shared}
-    if schema:
-        compact = {"x-guidance": {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}}
-        return {"grammar_type": "json_schema", "grammar": json.dumps(schema | compact)}
-    return {"grammar_type": "regex", "grammar": turn.pattern} if turn.pattern else {}
 
 
 def _as_text(message: Json) -> Json:
@@ -72,7 +43,7 @@ def body(model: Model, turn: Turn) -> Json:
         listed = [f"- {t['name']}({', '.join(t['parameters']['properties'])}): {t['description']}" for t in turn.tools]
         usage = 'Call a tool by replying with JSON alone: {"tool": "name", "arguments": {...}}. The tools:'
         messages[0]["content"] = "\n".join([messages[0]["content"], "", usage, *listed])
-    return {"messages": messages, **SAMPLING, **model.params, **(_grammar(turn) if model.constrain else {})}
+    return {"messages": messages, **SAMPLING, **model.params, **(grammar(turn) if model.constrain else {})}
 
 
 def identity(model: Model) -> list[Any]:

@@ -11,8 +11,10 @@ from qakit.engine.parts import about_file, list_parts, read_parts
 from qakit.envs import environment
 from qakit.envs.replies import THINKING
 from qakit.errors import QakitError
+from qakit.formats.peer_logs import find_logs, read_log
 from qakit.formats.tables import Table, read_table
 from qakit.pipeline.load_tasks import DEFAULT_ENV, RESERVED, USUAL_NAMES, as_tasks, own_columns
+from qakit.pipeline.peer_runs import as_table, environment_of, with_scores
 from qakit.schema import GRADE, MESSAGE, REWARD, ROW_KEY, RUN, STOPS, TASK, drop_from, require
 from qakit.text import shorten
 
@@ -49,9 +51,20 @@ def load_runs(
     """
     path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
     if path and path.is_dir():
-        if not (parts := list_parts(path)):
-            raise QakitError(f"{path} holds no saved rows. Pass a folder given as out=, or a file.")
-        return _saved(read_parts(parts), name, str(path))
+        if parts := list_parts(path):
+            return _saved(read_parts(parts), name, str(path))
+        logs = find_logs(path)
+        if not logs:
+            raise QakitError(f"{path} holds no saved rows. Pass a folder given as out=, a vf-eval run, or a file.")
+        if len(logs) > 1:
+            raise QakitError(f"{path} holds {len(logs)} runs. Pass one of them, such as {logs[-1]}.")
+        path = logs[0]
+    if path and not columns and (log := read_log(path)):
+        behaviour = environment_of(log, env if tasks is None else tasks["env"][0])
+        table = as_table(log, behaviour, path.name, tasks)
+        runs = _from_table(table, tasks, behaviour.name, {"answer": "answer"}, name, log.task or log.tool, ids=True)
+        asked = pl.col("messages").list.eval(pl.element().filter(pl.element().struct["role"] == "user")).list.first()
+        return with_scores(runs.with_columns(prompt=asked.struct["content"]), log, behaviour)
     table = read_table(source)
     if {*TASK, *RUN} <= set(table.frame.columns) and not columns:
         if path and path.suffix == ".parquet":
@@ -72,9 +85,16 @@ def _saved(runs: pl.DataFrame, name: str | None, where: str) -> pl.DataFrame:
 
 
 def _from_table(
-    table: Table, tasks: pl.DataFrame | None, env: str | None, columns: Mapping[str, str], name: str | None, stem: str
+    table: Table,
+    tasks: pl.DataFrame | None,
+    env: str | None,
+    columns: Mapping[str, str],
+    name: str | None,
+    stem: str,
+    ids: bool = False,
 ) -> pl.DataFrame:
-    about_tasks = _TASK_NAMES if tasks is None else _JOIN_NAMES
+    """`ids` says that a column `source_id` identifies tasks."""
+    about_tasks = _JOIN_NAMES if tasks is not None else {**_TASK_NAMES, **({"source_id": ()} if ids else {})}
     if tasks is not None and "task_id" in table.frame.columns and "task_id" not in columns.values():
         columns = {"task_id": "task_id", **columns}
     picked = table.pick({**_RUN_NAMES, **about_tasks}, columns)
@@ -158,10 +178,11 @@ def _answers(runs: pl.DataFrame) -> pl.Series:
     lettered = isinstance(runs.schema.get("options"), pl.Struct)
     options = runs["options"].to_list() if lettered else [{}] * runs.height
     answers = []
-    for (name, answer, response), choices in zip(runs["env", "answer", "response"].iter_rows(), options, strict=True):
+    rows = runs["env", "answer", "response", "stop"].iter_rows()
+    for (name, answer, response, stop), choices in zip(rows, options, strict=True):
         env = environment(name)
         if answer is None:
-            answer = env.read_answer(response) if response else None
+            answer = env.read_answer(response) if response and stop in (None, "answered") else None
         elif env.labels:
             answer = env.read_answer(str((choices or {}).get(answer) or answer)) or answer
         answers.append(answer)

@@ -142,7 +142,7 @@ def as_tasks(table: Table, env: Environment, picked: Mapping[str, str]) -> pl.Da
     """Give a table's rows as tasks, in order. `picked` maps qakit's names to its columns."""
     if missing := [name for name in ("question", "reference") if name not in picked]:
         free = [name for name in table.frame.columns if name not in picked.values()]
-        example = dict(zip(missing, [*free, "...", "..."], strict=False))
+        example = dict(zip(missing, free if len(free) == len(missing) else ["...", "..."], strict=False))
         raise QakitError(
             f"{table.name} has no {'answer' if 'reference' in missing else 'question'} column (found: "
             f"{shorten(', '.join(table.frame.columns))}). Pass columns={json.dumps(example, ensure_ascii=False)}."

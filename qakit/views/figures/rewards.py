@@ -111,7 +111,7 @@ def advantages(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "run") -
 def _parts(frame: pl.DataFrame) -> dict[str, pl.Expr]:
     """Give the weighted value of each component that some rubric in the frame pays for."""
     paid = {name for weights in weights_of(frame).values() for name, weight in weights.items() if weight}
-    return {name: rewards._weighted(frame, name) for name in components_of(frame) if name in paid}
+    return {name: rewards.weighted_part(frame, name) for name in components_of(frame) if name in paid}
 
 
 def _bars(

@@ -1,0 +1,64 @@
+from . import plots
+from .analysis.comparison import compare
+from .analysis.exports import export
+from .analysis.failures import failure_modes
+from .analysis.grading import agreement, corrected_accuracy, flips
+from .analysis.labels import with_labels
+from .analysis.probes import probe_grader
+from .analysis.rewards import advantages, audit_reward
+from .analysis.scores import pass_at_k, summarize
+from .analysis.tagging import tag
+from .engine.cache import cache_info, clear_cache
+from .errors import QakitError
+from .graders.judge import Judge
+from .graders.overlap import Overlap
+from .graders.rules import Rules
+from .models.model import Model
+from .pipeline.exclusion_tasks import exclusion_tasks
+from .pipeline.grade import grade
+from .pipeline.load_example import load_example
+from .pipeline.load_runs import load_runs
+from .pipeline.load_tasks import load_tasks
+from .pipeline.reward_breakdown import reward_breakdown
+from .pipeline.run_agent import run_agent
+from .search.library import Library
+from .search.tavily import Tavily
+from .views.explorer import explore
+from .views.mixer import mix_rewards
+from .views.tuner import tune
+
+__all__ = [
+    "Judge",
+    "Library",
+    "Model",
+    "Overlap",
+    "QakitError",
+    "Rules",
+    "Tavily",
+    "advantages",
+    "agreement",
+    "audit_reward",
+    "cache_info",
+    "clear_cache",
+    "compare",
+    "corrected_accuracy",
+    "exclusion_tasks",
+    "explore",
+    "export",
+    "failure_modes",
+    "flips",
+    "grade",
+    "load_example",
+    "load_runs",
+    "load_tasks",
+    "mix_rewards",
+    "pass_at_k",
+    "plots",
+    "probe_grader",
+    "reward_breakdown",
+    "run_agent",
+    "summarize",
+    "tag",
+    "tune",
+    "with_labels",
+]

@@ -1,0 +1,121 @@
+"""CPU, throughput and scale, beside other clients: `python tests/benchmarks/speed.py [cpu] [peers] [latency] [scale]`.
+
+Every client is a fresh process against a server on 127.0.0.1. CPU is its user and system time, start-up included.
+"""
+
+import contextlib
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from pathlib import Path
+from typing import NamedTuple
+
+from peers import QUIET, peer
+
+CLIENTS = str(Path(__file__).with_name("clients.py"))
+FIRST_USE = "from qakit import load_tasks, run_agent, grade, reward_breakdown"
+ROLLOUTS, REPEATS, TRAINING_SIZE = 2_000, 3, 228_736
+
+
+class Usage(NamedTuple):
+    cpu: float
+    wall: float
+    peak_mb: float
+
+
+def measure(command, folder):
+    caches = {"QAKIT_CACHE": f"{folder}/qakit", "INSPECT_CACHE_DIR": f"{folder}/inspect"}
+    env = {**os.environ, **QUIET, **caches, "BENCH_API_KEY": "none"}
+    env.pop("PYTHONDONTWRITEBYTECODE", None)
+    with tempfile.TemporaryFile("w+") as log:
+        started = time.monotonic()
+        process = subprocess.Popen(list(map(str, command)), cwd=folder, env=env, stdout=log, stderr=log)
+        _, status, used = os.wait4(process.pid, 0)
+        process.returncode = status
+        log.seek(0)
+        assert status == 0, log.read()[-3000:]
+    return Usage(used.ru_utime + used.ru_stime, time.monotonic() - started, used.ru_maxrss / 1024)
+
+
+@contextlib.contextmanager
+def serving(latency):
+    with subprocess.Popen(
+        [sys.executable, CLIENTS, "server", "-", str(latency), "0"], stdout=subprocess.PIPE
+    ) as server:
+        try:
+            yield server.stdout.readline().decode().strip()
+        finally:
+            server.terminate()
+
+
+def client(name, url, count, concurrency, python=sys.executable, filled_by=None):
+    with tempfile.TemporaryDirectory() as folder:
+        if filled_by:
+            measure([python, CLIENTS, filled_by, url, count, concurrency], folder)
+        return measure([python, CLIENTS, name, url, count, concurrency], folder)
+
+
+def cpu(with_peers):
+    runs = dict.fromkeys(("bare_aiohttp", "openai_aiohttp", "openai_plain", "qakit"), (sys.executable, None))
+    runs["qakit_cached"] = (sys.executable, "qakit")
+    if with_peers:
+        inspect = peer("inspect-ai==0.3.298")
+        runs |= {"verifiers": (peer("verifiers==0.1.14"), None), "inspect_ai": (inspect, None)}
+        runs["inspect_ai_cached"] = (inspect, "inspect_ai_cached")
+    print(f"{ROLLOUTS} rollouts at concurrency 64: CPU ms per rollout, peak MB (median of {REPEATS}; peers once)")
+    took = {}
+    with serving(0) as url:
+        for name, (python, filled_by) in runs.items():
+            client(filled_by or name, url, 2, 2, python)  # compiles the bytecode
+            tries = [
+                client(name, url, ROLLOUTS, 64, python, filled_by)
+                for _ in range(REPEATS if python == sys.executable else 1)
+            ]
+            took[name] = statistics.median(usage.cpu for usage in tries)
+            print(f"  {name:20}{took[name] / ROLLOUTS * 1000:7.2f}{tries[0].peak_mb:7.0f}")
+    targets = [("openai_plain", "qakit", 1), ("verifiers", "qakit", 4), ("inspect_ai", "qakit", 10)]
+    for theirs, ours, target in [*targets, ("inspect_ai_cached", "qakit_cached", 40)]:
+        if theirs in took:
+            print(f"  {theirs} / {ours}: {took[theirs] / took[ours]:.2f} (target: at least {target})")
+    with tempfile.TemporaryDirectory() as folder:
+        imports = {
+            code: statistics.median(measure([sys.executable, "-c", code], folder).cpu for _ in range(11))
+            for code in ("import polars", "import qakit", FIRST_USE)
+        }
+    for code, target in (("import qakit", " (target: at most 1.5)"), (FIRST_USE, "")):
+        print(f"  {code} / import polars: {imports[code] / imports['import polars']:.2f}{target}")
+
+
+def latency():
+    print("4,096 rollouts at concurrency 512 and 1 s latency: per second while requests flow, and over the process")
+    rates = {}
+    with serving(1) as url:
+        for name in ("bare_aiohttp", "openai_aiohttp", "qakit"):
+            usage = client(name, url, 4096, 512)
+            rates[name] = 4096 / json.load(urllib.request.urlopen(f"{url}/busy")), 4096 / usage.wall
+            print(f"  {name:20}{rates[name][0]:7.0f}{rates[name][1]:7.0f}")
+    shares = [ours / theirs for ours, theirs in zip(rates["qakit"], rates["openai_aiohttp"], strict=True)]
+    print(f"  qakit / openai_aiohttp: {shares[0]:.0%} and {shares[1]:.0%} (target: at least 90%)")
+
+
+def scale():
+    print("Running into a folder, grading and rewarding: seconds, peak MB")
+    with serving(0) as url:
+        small, large = (client("qakit_saving", url, count, 64) for count in (TRAINING_SIZE // 10, TRAINING_SIZE))
+    print(f"  {TRAINING_SIZE // 10:<20,}{small.wall:7.0f}{small.peak_mb:7.0f}")
+    print(f"  {TRAINING_SIZE:<20,}{large.wall:7.0f}{large.peak_mb:7.0f} (target: at most 2,000 MB)")
+    print(f"  ten times the rows: {large.wall / small.wall:.1f} times as long (target: at most 12)")
+
+
+if __name__ == "__main__":
+    chosen = sys.argv[1:] or ["peers", "latency", "scale"]
+    if "cpu" in chosen or "peers" in chosen:
+        cpu("peers" in chosen)
+    for part in (latency, scale):
+        if part.__name__ in chosen:
+            part()
