@@ -75,6 +75,7 @@ def test_filters_combine_and_selection_follows():
     assert (
         explorer.selection.select(pl.exclude("label")).select(frame.drop("label").columns).equals(frame.drop("label"))
     )
+    assert {controls(explorer, name)[0].label for name in ("Run", "Domain", "Verdict", "Failure mode")} == {"all"}
     modes = qa.failure_modes(frame)
     wanted = {}
     for name, column, value in [
@@ -90,6 +91,15 @@ def test_filters_combine_and_selection_follows():
     choose(explorer, "Environment", "source_quality")
     assert explorer.selection.is_empty() and explorer.row is None
     assert "No row passes" in text(explorer) and not controls(explorer, "Right")
+
+
+def test_failure_modes_of_many_transcripts_wait_for_a_click(monkeypatch):
+    monkeypatch.setattr("qakit.views.explorer._MODES_AT_ONCE", 10)
+    explorer = qa.explore(searches("s", 0, 1))
+    assert "failure_mode" not in explorer.selection.columns and not controls(explorer, "Failure mode")
+    click(explorer, "Find failure modes")
+    choose(explorer, "Failure mode", "never_searched")
+    assert explorer.selection["failure_mode"].unique().to_list() == ["never_searched"]
 
 
 def test_search_is_literal_and_reaches_tool_calls_and_results():

@@ -38,11 +38,14 @@ _SEARCHED = (
     *("task_id", "source_id", "question", "reference", "prompt", "response", "answer"),
     *("error", "rationale", "grade_error", "label_note"),
 )
+_FIND = "Find failure modes"
 _LABEL = pl.col("label")
 _BY_LABEL = {"unlabelled": _LABEL.is_null(), "right": _LABEL, "wrong": ~_LABEL}
 _DISPUTED = {"against the verdict": pl.col("correct") != _LABEL}
 # Above this many bytes, searching at every keystroke would lag behind the typing.
 _SEARCH_AS_TYPED = 20_000_000
+# Failure modes of free-text answers and of searches are read row by row. For more rows than this they wait for a click.
+_MODES_AT_ONCE = 5_000
 
 
 def explore(frame: pl.DataFrame, *, labels: str | os.PathLike[str] | None = None) -> "Explorer":
@@ -50,7 +53,7 @@ def explore(frame: pl.DataFrame, *, labels: str | os.PathLike[str] | None = None
 
     Reads whichever of the pipeline's columns the frame has. Labels are saved at once to `labels` (default:
     labels/labels.jsonl in your project), where `with_labels` finds them. `.selection` is the filtered frame, with
-    `label`, `label_note`, `fold` and, if it is graded, `failure_mode`. `.row` is the row on show.
+    `label`, `label_note`, `fold` and, once it is found, `failure_mode`. `.row` is the row on show.
 
     >>> explorer = qa.explore(scored)
     >>> explorer
@@ -90,12 +93,12 @@ class Explorer(Panel):
         # Labels are always joined to what was given, so that clearing one brings back a data set's own.
         self._given = frame.select(name for name in ("task_id", "answer", "label", "label_note") if name in frame)
         self._read_labels()
-        if {"correct", "answer"} <= set(frame.columns) and "failure_mode" not in frame:
-            with self._reporting():
-                self._frame = failure_modes(self._frame)
         self._build()
         with self._reporting():
             self._filter()
+            quick = (frame["env"] == "pubmedqa").sum() if "env" in frame else 0
+            if self._lacks_modes and frame.height - quick <= _MODES_AT_ONCE:
+                self._find_modes()
 
     @property
     def selection(self) -> pl.DataFrame:
@@ -108,24 +111,32 @@ class Explorer(Panel):
         """The row on show, or None if no row passes the filters."""
         return None if self._main.at is None else self._frame.row(self._main.at, named=True)
 
+    @property
+    def _lacks_modes(self) -> bool:
+        return {"correct", "answer"} <= set(self._frame.columns) and "failure_mode" not in self._frame
+
     def _build(self) -> None:
         frame = self._frame
         self._menus = {name: menu(title, _choices(frame[name])) for name, title in _FILTERS.items() if name in frame}
         if "env" in frame and frame["env"].n_unique() < 2:
             del self._menus["env"]
         self._label_tests = _BY_LABEL | (_DISPUTED if "correct" in frame else {})
-        self._by_label = shown(menu("Label", [("all", None), *((n, n) for n in self._label_tests)]), "answer" in frame)
+        self._by_label = shown(menu("Label", [("all", ""), *((n, n) for n in self._label_tests)]), "answer" in frame)
         self._search = ui.Text(
             placeholder="Search the text",
             continuous_update=frame.estimated_size() < _SEARCH_AS_TYPED,
             layout={"flex": "1 1 10em", "width": "auto"},
         )
         runs = frame["run"].drop_nulls().unique(maintain_order=True).to_list() if "run" in frame else []
-        self._beside = menu("Beside", [("nothing", None), *((shorten(str(run), 60), run) for run in runs)])
+        self._beside = menu("Beside", [("nothing", ""), *((shorten(str(run), 60), run) for run in runs)])
         self._back = ui.Button(description="Previous", icon="chevron-left")
         self._forward = ui.Button(description="Next", icon="chevron-right")
         self._place = ui.BoundedIntText(1, min=1, tooltip="Go to a row", layout={"width": "6em"})
         self._count, self._main, self._other = ui.HTML(), _Card(), _Card()
+        self._find = shown(ui.Button(description=_FIND), self._lacks_modes)
+        self._on(self._find, self._find_modes)
+        if self._lacks_modes:
+            self._menus["failure_mode"] = shown(menu(_FILTERS["failure_mode"], []), False)
         filters = [*self._menus.values(), self._by_label]
         for control in (*filters, self._search):
             self._on(control, self._filter)
@@ -139,7 +150,18 @@ class Explorer(Panel):
             self._back, self._forward, self._place, self._count, self._search, shown(self._beside, len(runs) > 1)
         )
         cards = ui.HBox([self._main.box, self._other.box], layout={"flex_flow": "row wrap", "grid_gap": "6px"})
-        self._hold(controls(line(*filters).add_class("qk-filters"), steps), self._problem, cards)
+        self._hold(controls(line(*filters, self._find).add_class("qk-filters"), steps), self._problem, cards)
+
+    def _find_modes(self) -> None:
+        self._find.description = "Reading every row…"
+        try:
+            self._frame = failure_modes(self._frame)
+        finally:
+            self._find.description = _FIND
+        modes = shown(self._menus["failure_mode"], True)
+        modes.options, modes.index = _choices(self._frame["failure_mode"]), 0
+        shown(self._find, False)
+        self._step(0)
 
     def _filter(self) -> None:
         self._read_labels()
@@ -163,7 +185,7 @@ class Explorer(Panel):
         self._back.disabled, self._forward.disabled = place <= 1, place >= found
         self._main.at = self._found[place - 1] if found else None
         self._other.at = self._partner()
-        shown(self._other.box, found and self._beside.value is not None)
+        shown(self._other.box, found and self._beside.value)
         nothing = "No row passes these filters." if self._frame.height else "The frame has no rows."
         for card, missing in ((self._main, nothing), (self._other, "That run has no other row for this task.")):
             card.body.value = ""  # if drawing fails, the last row must not stay beside buttons that label this one
@@ -172,7 +194,7 @@ class Explorer(Panel):
 
     def _partner(self) -> int | None:
         """Find the same task in the run chosen to stand beside: the same sample if there is one."""
-        if self._beside.value is None or (row := self.row) is None:
+        if not self._beside.value or (row := self.row) is None:
             return None
         same = (self._frame["task_id"] == row["task_id"]) & (self._frame["run"] == self._beside.value)
         others = [at for at in same.arg_true() if at != self._main.at]
@@ -236,7 +258,7 @@ def _choices(column: pl.Series) -> list[tuple[str, Any]]:
     """List a column's values with their counts. Each is wrapped, so that null is a choice apart from all."""
     missing = "ungraded" if column.name == "verdict" else "none"
     counts = column.cast(pl.String).value_counts().sort(column.name, nulls_last=True)
-    return [("all", None), *((f"{shorten(value or missing, 60)} ({n:,})", (value,)) for value, n in counts.iter_rows())]
+    return [("all", ""), *((f"{shorten(value or missing, 60)} ({n:,})", (value,)) for value, n in counts.iter_rows())]
 
 
 def _holds(frame: pl.DataFrame, wanted: str) -> pl.Expr:

@@ -24,7 +24,7 @@ from qakit.pipeline.grade import Grader, grade, graders_for
 from qakit.pipeline.load_tasks import DEFAULT_ENV
 from qakit.schema import GRADE, require, require_unique_rows
 from qakit.text import digest
-from qakit.views.markup import text_html
+from qakit.views.markup import escape
 from qakit.views.versions import SCORES, Version, history_html, results_html
 from qakit.views.widgets import Panel, controls, counted, heading, line, menu, note, shown, ui, with_saved_labels, write
 
@@ -246,7 +246,7 @@ class Tuner(Panel):
         write(self._results, results_html(self._versions, self._chosen.value or 0, self._against.value))
 
     def _summary(self) -> str:
-        prompt = heading(f"The prompt of {name_of(self._first.model)}") + text_html(self._prompt.value)
+        prompt = heading(f"The prompt of {name_of(self._first.model)}") + f"<pre>{escape(self._prompt.value)}</pre>"
         return prompt + self._history.value + self._results.value
 
 

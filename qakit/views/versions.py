@@ -127,7 +127,7 @@ def _flips(before: pl.DataFrame, after: pl.DataFrame, against: int) -> str:
             gain, low, high = (f"{100 * end:+.0f}" for end in rows.select("gain", "gain_low", "gain_high").row(0))
             title += note(f"{name}: {changes}; agreement {gain} points ({low} to {high}).")
     sides = {"Before": "_before", "After": "_after"}
-    warning = f"{counted(held_out.height, 'held-out row')}. Write the prompt to suit them and they no longer test it."
+    warning = f"{counted(held_out.height, 'held-out row')} (best left unread while you tune)"
     return title + _listed(tuning, sides) + _folded(warning, held_out, sides)
 
 
@@ -141,6 +141,7 @@ def _listed(rows: pl.DataFrame, sides: Mapping[str, str]) -> str:
     for row in rows.head(_LISTED).iter_rows(named=True):
         label = {True: "labelled right", False: "labelled wrong", None: "unlabelled"}[row["label"]]
         tags = _tag(row["change"], row["change"] == "fixed") if row.get("change") else ""
+        row["reference"] = "\nor ".join([row["reference"] or "", *(row.get("aliases") or [])])
         fields = {name.capitalize(): text_html(row[name] or "") for name in ("question", "reference", "answer")}
         for name, end in sides.items():
             verdict = _tag(row[f"verdict{end}"] or "ungraded", row[f"correct{end}"])

@@ -27,6 +27,7 @@ _PARTS = """
 .qk .qk-item { border-top: 1px solid #8884; margin-top: 0.5em; padding-top: 0.5em; }
 .qk .qk-ruling { display: flex; align-items: start; }
 .qk .qk-ruling .qk-tag { flex: none; }
+.qk pre { white-space: pre-wrap; overflow-wrap: anywhere; margin: 0; }
 .qk .qk-bar { height: 0.8em; margin-top: 0.3em; border-radius: 0.15em; background: #3a93cf; }
 """
 _CONTROLS = """
@@ -109,6 +110,7 @@ def controls(*children: ui.Widget) -> ui.VBox:
 
 
 def menu(name: str, options: list[tuple[str, Any]]) -> ui.Dropdown:
+    """Make a drop-down. No option's value may be None, which ipywidgets sometimes takes for nothing chosen."""
     size = {"width": "auto", "max_width": "24em"}
     return ui.Dropdown(description=name, options=options, layout=size, style={"description_width": "auto"})
 

@@ -1,0 +1,67 @@
+"""Time the kernel's work for each action of the widgets, on 100,000 rows: python tests/benchmarks/widgets.py [ROWS]"""
+
+import os
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import polars as pl
+
+sys.path.insert(0, str(Path(__file__).absolute().parents[1]))
+
+from panels import choose, click, controls, enter, wait_for
+from scripted_runs import pubmedqa, searches
+from servers import OpenAIServer
+
+import qakit as qa
+
+
+def grown(frame, rows):
+    """Repeat a frame's rows as new tasks, in two runs."""
+    at = pl.int_range(pl.len())
+    task = pl.format("task-{}", at // 2)
+    picked = frame[pl.int_range(rows, eager=True) // 2 % frame.height]
+    return picked.with_columns(task_id=task, cluster=task, run=pl.format("run-{}", at % 2))
+
+
+def timed(name, action):
+    wall, cpu = time.perf_counter(), time.process_time()
+    result = action()
+    print(f"  {name:28}{time.perf_counter() - wall:8.3f} s, CPU {time.process_time() - cpu:.3f} s", flush=True)
+    return result
+
+
+def time_explorer(frame):
+    print(f"explore: {frame.height:,} rows of {frame['env'][0]}, {frame.estimated_size('mb'):,.0f} MB")
+    explorer = timed("open", lambda: qa.explore(frame))
+    timed("next row", lambda: click(explorer, "Next"))
+    timed("another run beside", lambda: choose(explorer, "Beside", "run-0"))
+    timed("label", lambda: click(explorer, "Right"))
+    timed("filter", lambda: choose(explorer, "Verdict", "incorrect"))
+    timed(".selection", lambda: explorer.selection)
+    choose(explorer, "Verdict", "all")
+    timed("search every transcript", lambda: enter(explorer, "Search the text", "cross-over design"))
+    if controls(explorer, "Find failure modes"):
+        timed("find failure modes", lambda: click(explorer, "Find failure modes"))
+
+
+def main(rows):
+    short, long = pubmedqa("scripted", 0.6), searches("scripted", 1, 2, 3, 4)
+    qa.explore(short), qa.mix_rewards(short)  # imports are not what is measured
+    time_explorer(grown(long, rows))
+    frame = grown(short, rows)
+    time_explorer(frame)
+    print("mix_rewards")
+    mixer = timed("open", lambda: qa.mix_rewards(frame))
+    timed("move a slider", lambda: enter(mixer, "thinking", 0))
+    print("tune")
+    with OpenAIServer() as server:
+        tuner = timed("open", lambda: qa.tune(frame, qa.Judge(qa.Model("judge", base_url=server.url))))
+        timed("count calls (in background)", lambda: wait_for(tuner, "Up to", 600))
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        main(int(sys.argv[1]) if sys.argv[1:] else 100_000)
