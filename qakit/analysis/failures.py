@@ -42,8 +42,12 @@ def failure_modes(graded: pl.DataFrame) -> pl.DataFrame:
     """
     require_graded(graded, "failure_modes", "reference", "answer")
     rows = narrow(graded, ["run"], ["env", "question", "reference", "answer", "stop", "verdict"])
-    rows = rows.with_columns(pl.col("env").fill_null("general_reasoner"), mode=_general_mode())
-    modes, undecided = rows["mode"], rows["mode"].is_null()
+    # Only wrong rows have their texts compared, which is most of the work.
+    wrong = pl.when(~pl.col("correct")).then(pl.col("answer", "reference"))
+    texts = rows.select(wrong).select(said=comparable("answer"), true=comparable("reference"))
+    rows = rows.with_columns(pl.col("env").fill_null("general_reasoner"), *texts)
+    modes = rows.select(_general_mode()).to_series()
+    undecided = modes.is_null()
 
     searches = ((rows["env"] == "source_quality") & (undecided | (modes == "correct"))).arg_true()
     if searches.len():
@@ -62,7 +66,7 @@ def failure_modes(graded: pl.DataFrame) -> pl.DataFrame:
 
 def _general_mode() -> pl.Expr:
     stop, verdict, pubmedqa = pl.col("stop"), pl.col("verdict"), pl.col("env") == "pubmedqa"
-    said, true = comparable("answer"), comparable("reference")
+    said, true = pl.col("said"), pl.col("true")
     tests = {
         "error": stop == "error",
         "ungraded": pl.col("correct").is_null(),
@@ -82,15 +86,16 @@ def _suspects(rows: pl.DataFrame) -> list[str]:
     """List the tasks on which nearly every run gives one wrong answer. A run has one vote, split among its samples."""
     if rows["run"].n_unique() < _LEAST_RUNS:
         return []
+    graded = rows.lazy().drop_nulls("correct").with_columns(task=pl.col("task_id").hash(), run=pl.col("run").hash())
+    runs = graded.group_by("task", "run").len()
     votes = (
-        rows.lazy()
-        .drop_nulls("correct")
-        .with_columns(vote=1 / pl.len().over("task_id", "run"), runs=pl.col("run").n_unique().over("task_id"))
-        .filter(~pl.col("correct"), pl.col("runs") >= _LEAST_RUNS, comparable("answer") != "")
-        .group_by("task_id", comparable("answer"))
-        .agg(share=pl.sum("vote") / pl.first("runs"))
+        graded.filter(pl.col("said") != "")
+        .join(runs, on=["task", "run"])
+        .group_by("task", "said")
+        .agg(pl.first("task_id"), votes=(1 / pl.col("len")).sum())
+        .join(runs.group_by("task").agg(runs=pl.len()).filter(pl.col("runs") >= _LEAST_RUNS), on="task")
     )
-    return votes.filter(pl.col("share") > _MOST - 1e-9).collect()["task_id"].to_list()
+    return votes.filter(pl.col("votes") / pl.col("runs") > _MOST - 1e-9).collect()["task_id"].to_list()
 
 
 def _slip(reference: str, answer: str, question: str) -> str | None:

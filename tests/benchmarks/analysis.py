@@ -78,12 +78,14 @@ def shaped_by_loop(graded):
 
 
 def seconds(function, frame, repeats=5):
-    times = []
+    """Give the best elapsed time, and the best CPU time, which other programs on the machine disturb less."""
+    elapsed, cpu = [], []
     for _ in range(repeats):
-        start = time.perf_counter()
+        start, used = time.perf_counter(), time.process_time()
         function(frame)
-        times.append(time.perf_counter() - start)
-    return min(times)
+        elapsed.append(time.perf_counter() - start)
+        cpu.append(time.process_time() - used)
+    return {"elapsed": min(elapsed), "CPU": min(cpu)}
 
 
 def speed():
@@ -105,13 +107,15 @@ def speed():
         "failure_modes": qa.failure_modes,
         "a Python loop": shaped_by_loop,
     }
-    times = {}
-    print("| function (best of 5) | 23,000 rows | 230,000 rows | ratio |")
-    for name, function in functions.items():
-        few, many = times[name] = seconds(function, large.head(23_000)), seconds(function, large)
-        print(f"| {name} | {few * 1000:.0f} ms | {many * 1000:.0f} ms | {many / few:.1f} |")
-    for loop, ours in zip(times["a Python loop"], times["reward_breakdown"], strict=True):
-        print(f"reward_breakdown is {loop / ours:.1f} times as fast as the loop")
+    times = {name: (seconds(each, large.head(23_000)), seconds(each, large)) for name, each in functions.items()}
+    for clock in ("elapsed", "CPU"):
+        print(f"\n| {clock} time, best of 5 | 23,000 rows | 230,000 rows | ratio |")
+        for name, (few, many) in times.items():
+            print(
+                f"| {name} | {few[clock] * 1e3:.0f} ms | {many[clock] * 1e3:.0f} ms | {many[clock] / few[clock]:.1f} |"
+            )
+        pairs = zip(times["a Python loop"], times["reward_breakdown"], strict=True)
+        print("The loop over reward_breakdown:", *(f"{loop[clock] / ours[clock]:.1f}" for loop, ours in pairs))
 
 
 if __name__ == "__main__":
