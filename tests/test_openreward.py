@@ -158,10 +158,10 @@ def test_references_stay_on_the_server(serve):
         assert session.get_prompt()[0].text.endswith(tasks["prompt"][0])
         output = session.call_tool("submit_answer", {"explanation": "", "answer": "Bananas"})
     assert output.reward == 0 and tasks["reference"][0] not in repr(output)
-    for spec in ({"question": "Which fruit?", "answer": "Bananas"}, {**spec, "index": 999}, {**spec, "split": ["x"]}):
+    for odd in ({"question": "Which fruit?", "answer": "Bananas"}, {**spec, "index": 999}, {**spec, "split": ["x"]}):
         with (
             pytest.raises(Exception, match="no such task"),
-            env.session(dataclasses.replace(listed[0], task_spec=spec)),
+            env.session(dataclasses.replace(listed[0], task_spec=odd)),
         ):
             pass
     with pytest.raises(Exception, match="unknown toolset"), env.session(listed[0], toolset="backsearch"):

@@ -1,5 +1,4 @@
 import json
-import math
 import os
 import signal
 import subprocess
@@ -58,11 +57,13 @@ def test_vf_eval_gets_the_notebooks_rewards_and_reports_a_judges_failure(vf, ser
     expected = notebook(name, max_turns=4)["reward"].to_list()
     unlucky = starter(name)["question"][1]
     server.reply = lambda seen: "Hmm." if seen.is_judge and unlucky in seen.prompt else play(seen)
-    rows = vf_eval(f"qakit_{name}", server, {"split": "starter", "max_turns": 4}, "--disable-env-server")
+    rows = vf_eval(
+        f"qakit_{name}", server, {"split": "starter", "max_turns": 4, "strict": False}, "--disable-env-server"
+    )
     assert len(rows) == 12
     for row in rows:
         if row["example_id"] == 1:
-            assert math.isnan(row["reward"]) and "unreadable" in str(row["error"])
+            assert "unreadable" in str(row["error"])
         else:
             assert (row["reward"], row["error"]) == (expected[row["example_id"]], None)
 
@@ -113,8 +114,9 @@ def test_the_published_arguments(vf, data):
     assert len(load_environment("pubmedqa", split="test").eval_dataset) == 500  # with no training set at hand
 
 
+@pytest.mark.filterwarnings("ignore:grade has no result")
 @pytest.mark.parametrize("trouble", ["judge down", "judge's key refused", "search down", "model down"])
-def test_a_failure_is_an_error_and_never_a_zero(vf, server, short_waits, trouble):
+def test_a_failure_is_an_error_and_never_a_silent_zero(vf, server, short_waits, trouble):
     class Broken:
         def search(self, query):
             raise ConnectionError("no route")
@@ -129,10 +131,15 @@ def test_a_failure_is_an_error_and_never_a_zero(vf, server, short_waits, trouble
         return call("web_search", query="ginger") if trouble == "search down" else plausible(seen)
 
     server.reply = reply
-    rows = evaluate(vf, load_environment("source_quality", split="starter", search=Broken()), server, 2)
-    assert len(rows) == 2 and all(row["error"] and math.isnan(row["reward"]) for row in rows)
+    options = {"split": "starter", "search": Broken()}
+    if trouble != "model down":  # verifiers' own error
+        with pytest.raises(qa.QakitError, match=r"no reward.*strict=False"):
+            evaluate(vf, load_environment("source_quality", **options), server, 1)
+    rows = evaluate(vf, load_environment("source_quality", strict=False, **options), server, 2)
+    assert len(rows) == 2 and all(row["error"] for row in rows)
 
 
+@pytest.mark.filterwarnings("ignore:grade has no result")
 def test_a_failed_rollout_stays_out_of_its_groups_advantages(vf, server):
     answers = iter([starter("general_reasoner")["reference"][0], "wrong", "confusing"])
 
@@ -142,10 +149,10 @@ def test_a_failed_rollout_stays_out_of_its_groups_advantages(vf, server):
         return call("answer", answer=next(answers))
 
     server.reply = reply
-    env = load_environment("general_reasoner", split="starter")
+    env = load_environment("general_reasoner", split="starter", strict=False)
     rows = evaluate(vf, env, server, 1, rollouts_per_example=3, state_columns=["trajectory"])
-    pairs = {str(row["reward"]): row["trajectory"][0]["advantage"] for row in rows}
-    assert pairs == {"1.0": 0.5, "0.0": -0.5, "nan": 0.0}
+    pairs = {(bool(row["error"]), row["trajectory"][0]["advantage"]) for row in rows}
+    assert pairs == {(False, 0.5), (False, -0.5), (True, 0.0)}
 
 
 def test_an_empty_reply_and_a_filled_context_window_are_scored(vf, server):
@@ -191,8 +198,10 @@ def test_another_version_gets_a_clear_message(vf, monkeypatch):
     with pytest.raises(qa.QakitError, match=r"not 0\.4\.0.*verifiers==0\.3\.1"):
         load_environment("pubmedqa")
     main(["scaffold", "pubmedqa", "package"])
-    with pytest.raises(RuntimeError, match=r"not 0\.4\.0"):
-        exec(Path("package/OpenMed_PubMedQA.py").read_text(), {})
+    monkeypatch.syspath_prepend("package")
+    for spelling in ("OpenMed_PubMedQA", "openmed_pubmedqa"):
+        with pytest.raises(RuntimeError, match=r"not 0\.4\.0"):
+            __import__(spelling)
 
 
 def test_the_package_never_asks_for_qakit_by_name():

@@ -12,7 +12,7 @@ from qakit.engine.batch import Execution
 from qakit.engine.calls import Bill, Calls, Json
 from qakit.engine.progress import Tally
 from qakit.envs import environment
-from qakit.envs.agent import Agent, submitted, use
+from qakit.envs.agent import Agent, read_reply, submitted, use
 from qakit.envs.replies import THINKING
 from qakit.envs.source_quality.browsing import Browser
 from qakit.envs.tools import Tool
@@ -28,7 +28,7 @@ from qakit.pipeline.grade import Graders, grade, graders_for
 from qakit.pipeline.reward_breakdown import Component, reward_breakdown
 from qakit.pipeline.run_agent import Setup
 from qakit.schema import RUN, TASK, weights_of
-from qakit.text import after_thinking, clean, last_box
+from qakit.text import clean
 
 __all__: list[str] = []
 
@@ -122,12 +122,10 @@ def outcome(name: str, messages: Sequence[Json], cut_off: bool = False) -> Json:
     ending = {env.answer_tool.name: env.answer_tool} if env.answer_tool else {}
     answer = next((said for call in called if (said := submitted(ending, call)) is not None), None)
     without = "no_answer"
-    if answer is None and cut_off:  # cut-off prose is not an answer, but a finished box is
-        answer, without = env.read_answer(content) if last_box(after_thinking(content)) else None, "max_tokens"
-    elif answer is None and replies and replies[-1]["tool_calls"]:
+    if answer is None and not cut_off and replies and replies[-1]["tool_calls"]:
         without = "max_turns"
     elif answer is None:
-        answer = env.read_answer(content)
+        answer, without = read_reply(env, content, cut=cut_off), "max_tokens" if cut_off else "no_answer"
     return {
         "messages": list(messages),
         "response": content,

@@ -1,6 +1,5 @@
 """The classes that extend verifiers' own. Importing this needs verifiers."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +12,10 @@ from qakit.envs.agent import _WARN_AT, Agent
 from qakit.errors import QakitError
 
 __all__: list[str] = []
+
+
+class NoReward(vf.InfraError):
+    """The judge or the search failed."""
 
 
 def _played(state: Any) -> Json:
@@ -57,17 +60,16 @@ class Rewards(vf.Rubric):
     """One reward function per component. They only read what was scored before them, because verifiers turns an
     exception in a reward function into a reward of 0."""
 
-    def __init__(self, scorer: Scorer, parser: Any) -> None:
+    def __init__(self, scorer: Scorer, strict: bool, parser: Any) -> None:
         weights = scorer.check()
         super().__init__([self._reader(name) for name in weights], list(weights.values()), parser)
-        self._scorer = scorer
+        self._scorer, self._strict = scorer, strict
 
     @staticmethod
     def _reader(name: str) -> Callable[..., float]:
         def read(state: Any) -> float:
-            if state["qakit_scores"] is None:
-                return math.nan  # verifiers adds rewards up, so it cannot take None
-            return float(state["qakit_scores"][f"r_{name}"] or 0.0)  # only a component without weight can be null
+            # verifiers needs a number even beside an error: None breaks its sums, and NaN vf-eval's display.
+            return float((state["qakit_scores"] or {}).get(f"r_{name}") or 0.0)
 
         read.__name__ = name
         return read
@@ -80,18 +82,22 @@ class Rewards(vf.Rubric):
                 state["error"] = failure
             else:
                 sound.append(state)
-        if not sound:
-            return
         try:
-            rows = await in_thread(lambda: self._scorer([_row(state) for state in sound]).to_dicts())
+            rows = await in_thread(lambda: self._scorer([_row(state) for state in sound]).to_dicts()) if sound else []
         except QakitError as error:
             rows = [{"failure": str(error)}] * len(sound)
         for state, row in zip(sound, rows, strict=True):
             if row["failure"]:
                 self.logger.error(f"No reward for this rollout: {row['failure']}")
-                state["error"] = vf.InfraError(row["failure"])
+                state["error"] = NoReward(row["failure"])
             else:
                 state["qakit_scores"] = {name: value for name, value in row.items() if name.startswith("r_")}
+        for state in states:
+            if self._strict and isinstance(state.get("error"), NoReward):
+                raise QakitError(
+                    f"A rollout has no reward, which verifiers would count as 0: {str(state['error']).rstrip('.')}. "
+                    "To mark such rollouts with an error and go on, load the environment with strict=False."
+                )
 
     async def score_rollout(self, state: Any) -> None:
         await self._grade([state])
@@ -100,21 +106,19 @@ class Rewards(vf.Rubric):
 
     async def score_group(self, states: list[Any]) -> None:
         await self._grade(states)
-        # A failed rollout is a group of its own, so that its NaN stays out of the others' advantages.
+        # A failed rollout is a group of its own, so that it is no part of the others' advantages, and has none.
         if graded := [state for state in states if state["qakit_scores"] is not None]:
             await super().score_group(graded)
         for state in states:
             if state["qakit_scores"] is None:
                 await super().score_group([state])
-                for each in (state, *state["trajectory"]):
-                    each["advantage"] = 0.0
             state["reward"] = round(state["reward"], 12)
 
 
 class Episodes(vf.MultiTurnEnv):
     """`run_agent`'s episode, with verifiers asking the model. `agent` is told whether a task is a starter task."""
 
-    def __init__(self, agent: Callable[[bool], Agent], scorer: Scorer, **datasets: Any) -> None:
+    def __init__(self, agent: Callable[[bool], Agent], scorer: Scorer, strict: bool, **datasets: Any) -> None:
         usual = agent(False)
         parser = vf.Parser(extract_fn=lambda reply: usual.env.read_answer(reply) or "")
         super().__init__(
@@ -122,7 +126,7 @@ class Episodes(vf.MultiTurnEnv):
             system_prompt=usual.system or None,
             tool_defs=[tool.schema for tool in usual.tools.values()] or None,
             parser=parser,
-            rubric=Rewards(scorer, parser),
+            rubric=Rewards(scorer, strict, parser),
             **datasets,
         )
         self._agent, self._scorer = agent, scorer
@@ -142,7 +146,7 @@ class Episodes(vf.MultiTurnEnv):
         try:
             results = await run_tools(agent.tools, called, state["qakit_bill"], self._scorer.cache)
         except (RowFailed, QakitError) as failure:
-            raise vf.InfraError(str(failure)) from None
+            raise NoReward(str(failure)) from None
         said = [
             vf.ToolMessage(tool_call_id=call["id"], content=text) for call, text in zip(called, results, strict=True)
         ]

@@ -1,5 +1,6 @@
 """`qakit scaffold`: an environment as a small package that verifiers finds by name."""
 
+import json
 import keyword
 import re
 import shlex
@@ -49,8 +50,13 @@ requires-python = ">=3.11,<3.14"
 dependencies = ["verifiers==0.3.1"]
 
 [tool.hatch.build]
-only-include = ["{module}.py"]
+only-include = {included}
 """
+_LOWER_CASE = '''\
+"""verifiers 0.4 looks for the name in lower case. Through this it reaches the message that says what to install."""
+
+from {module} import load_environment  # noqa: F401
+'''
 _README = """\
 # {name}
 
@@ -78,18 +84,21 @@ def _scaffold(environment: str, folder: Path, name: str | None) -> str:
     )
     values = {"environment": environment, "name": name, "module": module, "command": command}
     folder = folder.expanduser()
-    files = {
-        folder / f"{module}.py": _MODULE.format(**values, series=_SERIES, wrong_version=_WRONG_VERSION),
-        folder / "pyproject.toml": _PYPROJECT.format(**values),
-        folder / "README.md": _README.format(**values),
+    code = {f"{module}.py": _MODULE.format(**values, series=_SERIES, wrong_version=_WRONG_VERSION)}
+    if module != module.lower():  # a folder, since some file systems cannot tell two such files apart
+        code[f"{module.lower()}/__init__.py"] = _LOWER_CASE.format(**values)
+    about = {
+        "pyproject.toml": _PYPROJECT.format(**values, included=json.dumps(list(code))),
+        "README.md": _README.format(**values),
     }
+    files = {folder / path: text for path, text in (code | about).items()}
     if folder.exists() and not folder.is_dir():
         raise QakitError(f"{folder} is a file. Name a new folder.")
     for path, text in files.items():
         if path.exists() and path.read_text("utf-8", "replace") != text:
             raise QakitError(f"{path} exists already and would be overwritten. Name a new folder.")
-    folder.mkdir(parents=True, exist_ok=True)
     for path, text in files.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text, "utf-8")
     # Absolute, or pip would take a bare folder name for a package to download.
     install = f"pip install {shlex.quote(str(folder.absolute()))}"

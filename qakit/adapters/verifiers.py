@@ -42,6 +42,7 @@ def load_environment(
     search: Any = None,
     system: str | None = None,
     max_turns: int | None = None,
+    strict: bool = True,
     cache: bool = True,
 ) -> Any:
     """Give "pubmedqa", "general_reasoner" or "source_quality" as a verifiers environment, with qakit's rewards.
@@ -50,7 +51,7 @@ def load_environment(
     `config_name`. The `num_` arguments keep the first rows (-1: all). `tasks`, a file or a frame, replaces the
     published tasks. `rubric`, `components` and `weights` are as in `reward_breakdown`; `search`, `system` and
     `max_turns` as in `run_agent`. `judge` is any grader, a model's name, "offline", or a dict of settings.
-    When a judge or a search fails, the rollout has an `error` and its reward is NaN.
+    When a judge or a search fails, the run stops; with `strict=False` the rollout gets an `error` instead.
 
     >>> load_environment("pubmedqa", split="test", weights={"thinking": 0})
     """
@@ -87,6 +88,7 @@ def load_environment(
     return Episodes(
         agent,
         Scorer(name, as_grader(judge), rubric, components, weights, cache),
+        strict,
         # The published training sets are large downloads, which an evaluation never needs.
         dataset=train if train_split == "train" and tasks is None else train(),
         eval_dataset=dataset(split, num_eval_examples),
