@@ -9,8 +9,7 @@ from typing import Any
 
 HYPHENS = "-\u2010\u2011\u2012\u2013\u2014\u2015\u2212"
 INVISIBLE = "\u00ad\u200b\u200c\u200d\u2060\ufeff"
-_PLAIN = {**dict.fromkeys(map(ord, HYPHENS), "-"), **dict.fromkeys(map(ord, INVISIBLE))}
-_PLAIN |= {0x2018: "'", 0x2019: "'", 0x201C: '"', 0x201D: '"'}
+_PLAIN = dict.fromkeys(HYPHENS, "-") | dict.fromkeys(INVISIBLE, "") | dict(zip("‘’“”", "''\"\"", strict=True))
 _BRACES = re.compile(r"\\boxed\s*\{|[{}]")
 
 
@@ -27,7 +26,10 @@ def clean(value: Any) -> Any:
 
 def plain(text: str) -> str:
     """Give one kind of hyphen, quote and space, and no invisible characters."""
-    return " ".join(text.translate(_PLAIN).split())
+    if not text.isascii():
+        for odd, usual in _PLAIN.items():  # many times faster than str.translate on whole pages
+            text = text.replace(odd, usual)
+    return " ".join(text.split())
 
 
 def fold(text: str) -> str:

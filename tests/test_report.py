@@ -29,7 +29,7 @@ def page_of(frame):
 
 def fields(row):
     found = lxml.html.fromstring(row_html(row)).find_class("qk-field")
-    return [(name.text, body.text_content()) for name, body in found]
+    return [(name.text_content(), body.text_content()) for name, body in found]
 
 
 def test_a_mixed_frame_gives_one_page_that_needs_no_other_file(scored, searches):

@@ -62,7 +62,10 @@ def load_runs(
     if path and not columns and (log := read_log(path)):
         behaviour = environment_of(log, env if tasks is None else tasks["env"][0])
         table = as_table(log, behaviour, path.name, tasks)
-        runs = _from_table(table, tasks, behaviour.name, {"answer": "answer"}, name, log.task or log.tool, ids=True)
+        pinned = {
+            ours: ours for ours in ("answer", "response", *(("question", "reference", "domain") * (tasks is None)))
+        }
+        runs = _from_table(table, tasks, behaviour.name, pinned, name, log.task or log.tool, ids=True)
         asked = pl.col("messages").list.eval(pl.element().filter(pl.element().struct["role"] == "user")).list.first()
         return with_scores(runs.with_columns(prompt=asked.struct["content"]), log, behaviour)
     table = read_table(source)

@@ -58,17 +58,18 @@ def reward_breakdown(
     frame = frame.lazy().with_columns(**built_in).collect()
     for name, component in components.items():  # one by one, so that each can read those before it
         frame = frame.with_columns(is_graded.then(_own(frame, name, component)).alias(f"r_{name}"))
-    sums = {
-        env: sum((pl.col(f"r_{name}") * weight for name, weight in each.items() if weight), pl.lit(0.0))
-        for env, each in weighed.items()
-    }
     env = pl.col("env")
     added = [*(f"r_{name}" for name in names), *REWARD]
     return frame.with_columns(
-        reward=is_graded.then(_by_env(sums).round(12)),
+        reward=is_graded.then(_by_env({name: weighted_sum(each) for name, each in weighed.items()})),
         rubric=env.replace_strict(chosen, return_dtype=pl.String),
         weights=env.replace_strict({name: json.dumps(each) for name, each in weighed.items()}, return_dtype=pl.String),
     ).select(pl.exclude(added), *added)
+
+
+def weighted_sum(weights: Mapping[str, float]) -> pl.Expr:
+    """Null if a component that counts is null. Rounded, so that equal rewards compare as equal."""
+    return sum((pl.col(f"r_{name}") * weight for name, weight in weights.items() if weight), pl.lit(0.0)).round(12)
 
 
 def choose_rubrics(envs: list[str], rubric: str | None) -> dict[str, str]:

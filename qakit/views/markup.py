@@ -69,7 +69,7 @@ def table_html(frame: pl.DataFrame, limit: int = 50) -> str:
     )
     note = "No rows." if frame.is_empty() else f"The first {limit:,} of {frame.height:,} rows." * (frame.height > limit)
     table = f'<div class="qk-scroll"><table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>'
-    return _scoped(table + (f'<div class="qk-note">{note}</div>' if note else ""))
+    return scoped(table + (f'<div class="qk-note">{note}</div>' if note else ""))
 
 
 def row_html(row: Mapping[str, Any]) -> str:
@@ -83,12 +83,12 @@ def row_html(row: Mapping[str, Any]) -> str:
         *_reward(row),
     ]
     body = "".join(
-        f'<div class="qk-field"><div class="qk-name">{name}</div><div>{it}</div></div>' for name, it in fields
+        f'<div class="qk-field"><div class="qk-name"><b>{name}</b></div><div>{it}</div></div>' for name, it in fields
     )
-    return _scoped(f"<div>{_tags(row)}</div>{body}")
+    return scoped(f"<div>{_tags(row)}</div>{body}")
 
 
-def _scoped(body: str) -> str:
+def scoped(body: str) -> str:
     # Without the last two classes Jupyter would typeset whatever lies between two dollar signs.
     return f'<div class="qk tex2jax_ignore mathjax_ignore">{body}</div>'
 
@@ -124,6 +124,7 @@ def _plain(row: Mapping[str, Any], **columns: str) -> list[tuple[str, str]]:
 
 
 def _tags(row: Mapping[str, Any]) -> str:
+    """The spaces between tags are for viewers that drop style sheets."""
     tags = []
     if "verdict" in row:
         kind = {True: " qk-right", False: " qk-wrong"}.get(row.get("correct"), "")  # type: ignore[arg-type]
@@ -133,7 +134,7 @@ def _tags(row: Mapping[str, Any]) -> str:
     suspect = "reference may be wrong" if row.get("suspect_reference") else None
     others = [row.get("failure_mode"), row.get("stop"), suspect, row.get("run"), row.get("domain"), sample]
     tags += [("", tag) for tag in dict.fromkeys(others) if tag not in known]
-    return "".join(f'<span class="qk-tag{kind}">{escape(tag)}</span>' for kind, tag in tags) + _note(
+    return "".join(f'<span class="qk-tag{kind}">{escape(tag)}</span> ' for kind, tag in tags) + _note(
         row.get("task_id") or ""
     )
 

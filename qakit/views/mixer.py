@@ -8,7 +8,7 @@ import polars as pl
 
 from qakit.analysis.rewards import HONEST, audit_reward
 from qakit.envs import environment
-from qakit.pipeline.reward_breakdown import Component, reward_breakdown
+from qakit.pipeline.reward_breakdown import Component, weighted_sum
 from qakit.schema import require
 from qakit.views.markup import escape, table_html
 from qakit.views.widgets import Panel, controls, counted, heading, line, menu, note, problem, shown, tiles, ui, write
@@ -52,6 +52,9 @@ class _Mix:
 
     def run_audit(self) -> None:
         """Score the policies' components. Their rewards are weighted sums of these, so once is enough."""
+        if self.rubric not in environment(self.env).rubrics:
+            self.caveats = ["These scores are another tool's, so no know-nothing policy can be scored by them."]
+            return
         firsts = (self.rows["task_id"].is_first_distinct() & self.rows["reference"].is_not_null()).arg_true()
         if len(firsts) > _AUDITED_TASKS:
             self.caveats.append(f"The audit uses {_AUDITED_TASKS:,} of the {len(firsts):,} tasks, drawn at random.")
@@ -65,10 +68,10 @@ class _Mix:
 
     def reweighted(self, rows: pl.DataFrame, *kept: str) -> pl.DataFrame:
         """Score rows again from the components they have, which is far quicker than reading the replies again."""
-        copies = {f"_{name}": pl.col(f"r_{name}") for name in self.start}
-        narrow = rows.select("env", "correct", *kept, answer=None, response=None, **copies)
-        parts = {name: pl.col(f"_{name}") for name in self.start}
-        return reward_breakdown(narrow, self.rubric, components=parts, weights=self.weights)
+        parts = (f"r_{name}" for name in self.start)
+        return rows.select(
+            "correct", *kept, *parts, reward=pl.when(_CORRECT.is_not_null()).then(weighted_sum(self.weights))
+        )
 
 
 class Mixer(Panel):

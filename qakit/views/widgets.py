@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import threading
 import warnings
 from collections.abc import Callable, Iterator
@@ -14,7 +13,7 @@ import polars as pl
 from qakit.analysis.labels import with_labels
 from qakit.errors import QakitError, QakitWarning
 from qakit.text import clean, shorten
-from qakit.views.markup import STYLE, escape
+from qakit.views.markup import STYLE, escape, scoped
 
 # As in markup.STYLE, colours are the page's own or translucent, so that one sheet serves light and dark themes.
 _PARTS = """
@@ -66,8 +65,6 @@ class Panel(ui.VBox):
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
         body = self._static() + note("A static view. Run this cell in Jupyter for the controls.")
-        # Some viewers drop style sheets. There tags still need spaces between them, and names need to stand out.
-        body = re.sub(r'(<div class="qk-name">)(.*?)</div>', r"\1<b>\2</b></div>", body.replace("</span>", "</span> "))
         return {**super()._repr_mimebundle_(**options), "text/html": f"<style>{STYLE}{_PARTS}</style>{scoped(body)}"}
 
     def _hold(self, *children: ui.Widget) -> None:
@@ -144,10 +141,6 @@ def tiles(*figures: tuple[str, str, str]) -> str:
 
 def counted(number: int, thing: str) -> str:
     return f"{number:,} {thing}{'s' * (number != 1)}"
-
-
-def scoped(body: str) -> str:
-    return f'<div class="qk tex2jax_ignore mathjax_ignore">{body}</div>'
 
 
 def with_saved_labels(frame: pl.DataFrame, store: os.PathLike[str]) -> pl.DataFrame:

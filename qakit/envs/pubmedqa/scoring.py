@@ -39,7 +39,7 @@ def read_answer(reply: str) -> str | None:
 _EDGE = r"(?-u:\b)"
 _CUES = [
     r"(?:results?|findings?|data|evidence)\s+(?:show|indicat|suggest|demonstrat)",
-    r"statistic|significant|p[-\u2010\u2011\s]?value|confidence",
+    r"statistic|significant|p[- \u00a0\u2010\u2011]value|pvalue|confidence",
     r"(?:study|trial|experiment|research)\s+(?:found|showed|demonstrated)",
     r"however|although|despite|limitation",
     rf"(?:conclude|therefore|thus|hence){_EDGE}",
@@ -64,7 +64,8 @@ _BOXED = _READ & TAIL.str.contains(BOX)
 _FORMAT = pl.when(_BOXED).then(pl.when(CLOSED).then(1.0).otherwise(0.75)).when(CLOSED).then(0.5).otherwise(_READ * 0.25)
 _PARTIAL = pl.when("correct").then(1.0).when(pl.col("answer").is_in(LABELS)).then(0.2).otherwise(0.0)
 _LENGTH = _steps(THINKING.str.len_chars().fill_null(0), {1: 0.2, 50: 0.4, 100: 0.7, 200: 1.0})
-_FAMILIES = pl.sum_horizontal(RESPONSE.str.contains(f"(?i){_EDGE}(?:{cue})") for cue in _CUES)
+# Lowering the text is quicker than a pattern that ignores case, which cannot skip ahead to its literals.
+_FAMILIES = pl.sum_horizontal(RESPONSE.str.to_lowercase().str.contains(f"{_EDGE}(?:{cue})") for cue in _CUES)
 _ONE_THINK_BLOCK = (
     RESPONSE.str.strip_chars_start().str.starts_with("<think>")
     & (RESPONSE.str.count_matches("<think>", literal=True) == 1)

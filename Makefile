@@ -1,0 +1,40 @@
+# Each target sets up what it needs in a virtual environment.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lab test-all lint notebooks bench
+.PRECIOUS: $(VENV)/.has-%
+
+demo: $(VENV)/.has-local
+	$(BIN)/qakit demo
+
+test: $(VENV)/.has-test
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+
+lab: $(VENV)/.has-local $(VENV)/.has-lab
+	$(BIN)/jupyter lab notebooks
+
+test-all: $(VENV)/.has-dev
+	CI=true $(MAKE) test
+
+lint: $(VENV)/.has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+notebooks: $(VENV)/.has-local $(VENV)/.has-test
+	$(BIN)/python notebooks/execute.py
+
+bench: $(VENV)/.has-test
+	$(BIN)/python tests/benchmarks/speed.py
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "qakit needs Python 3.11 or later. Try: make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.has-%: pyproject.toml | $(BIN)/pip
+	@echo "Installing qakit[$*] into $(VENV). The first time takes a minute or two."
+	@$(BIN)/pip install --quiet --editable ".[$*]"
+	@touch $@
