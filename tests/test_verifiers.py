@@ -48,6 +48,8 @@ def test_the_published_command_gets_the_notebooks_rewards(vf, server, data):
     assert [row["info"]["task_id"] for row in rows] == scored["task_id"].to_list()
     assert [row["reward"] for row in rows] == scored["reward"].to_list()
     assert scored["reward"].n_unique() == 2
+    same = ["task_id", "domain", "prompt", "answer", "correct", "r_format", "reward", "weights"]
+    assert sorted(qa.load_runs("outputs").select(same).rows()) == sorted(scored.select(same).rows())
 
 
 @pytest.mark.parametrize("name", NAMES[1:])
@@ -66,6 +68,10 @@ def test_vf_eval_gets_the_notebooks_rewards_and_reports_a_judges_failure(vf, ser
             assert "unreadable" in str(row["error"])
         else:
             assert (row["reward"], row["error"]) == (expected[row["example_id"]], None)
+    loaded = qa.load_runs("outputs")
+    assert set(loaded["task_id"]) == set(starter(name)["task_id"].head(6))
+    assert loaded["reward"].null_count() == 2
+    assert qa.explore(loaded).selection.height == 12
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -11,8 +11,7 @@ from qakit.engine import loop
 from qakit.engine.batch import Execution
 from qakit.engine.calls import Bill, Calls, Json
 from qakit.engine.progress import Tally
-from qakit.envs import environment
-from qakit.envs.agent import Agent, read_reply, submitted, use
+from qakit.envs.agent import Agent, use
 from qakit.envs.replies import THINKING
 from qakit.envs.source_quality.browsing import Browser
 from qakit.envs.tools import Tool
@@ -20,10 +19,8 @@ from qakit.errors import QakitError
 from qakit.graders.judge import Judge
 from qakit.graders.overlap import Overlap
 from qakit.graders.rules import Rules
-from qakit.models import chat
 from qakit.models.hosted import require_key
 from qakit.models.model import Model
-from qakit.models.turn import Turn
 from qakit.pipeline.grade import Graders, grade, graders_for
 from qakit.pipeline.reward_breakdown import Component, reward_breakdown
 from qakit.pipeline.run_agent import Setup
@@ -98,42 +95,6 @@ class Scorer:
 def agent_for(env: str, browser: Browser | None = None, system: str | None = None, turns: int | None = None) -> Agent:
     """Give the system message, tools and turn limit that `run_agent` would use. The model is the trainer's."""
     return Setup(lambda messages: None, env, system, browser, (), turns).agent()
-
-
-def transcript(messages: Sequence[Json]) -> list[Json]:
-    """Give chat messages in the form of the `messages` column."""
-    read: list[Json] = []
-    names: dict[str, str] = {}
-    for message in messages:
-        content, called = chat.read_message(message, Turn(read))
-        names |= {call["id"]: call["name"] for call in called}
-        answers = message.get("tool_call_id")
-        about = {"tool_call_id": answers, "name": message.get("name") or names.get(answers or "")}
-        read.append({"role": message.get("role"), "content": content, "tool_calls": called or None, **about})
-    return read
-
-
-def outcome(name: str, messages: Sequence[Json], cut_off: bool = False) -> Json:
-    """Give `run_agent`'s columns for a transcript. `stop` is "max_turns" if it ends on calls that await results."""
-    env = environment(name)
-    replies = [message for message in messages if message["role"] == "assistant"]
-    content = replies[-1]["content"] if replies else ""
-    called = [call for reply in replies for call in reply["tool_calls"] or ()]
-    ending = {env.answer_tool.name: env.answer_tool} if env.answer_tool else {}
-    answer = next((said for call in called if (said := submitted(ending, call)) is not None), None)
-    without = "no_answer"
-    if answer is None and not cut_off and replies and replies[-1]["tool_calls"]:
-        without = "max_turns"
-    elif answer is None:
-        answer, without = read_reply(env, content, cut=cut_off), "max_tokens" if cut_off else "no_answer"
-    return {
-        "messages": list(messages),
-        "response": content,
-        "answer": answer or None,
-        "stop": "answered" if answer else without,
-        "turns": len(replies),
-        "tool_calls": len(called),
-    }
 
 
 async def run_tools(tools: Mapping[str, Tool], called: Sequence[Json], bill: Bill, cache: bool = True) -> list[str]:

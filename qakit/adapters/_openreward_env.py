@@ -13,13 +13,14 @@ import polars as pl
 import pydantic
 from fastapi import HTTPException
 
-from qakit.adapters._episodes import Scorer, agent_for, in_thread, outcome, run_tools, transcript
+from qakit.adapters._episodes import Scorer, agent_for, in_thread, run_tools
 from qakit.engine.calls import Bill, Json
 from qakit.engine.retry import RowFailed
 from qakit.envs import environment
 from qakit.envs.agent import submitted
 from qakit.envs.source_quality.browsing import Browser
 from qakit.envs.tools import Tool, parameters
+from qakit.envs.transcripts import outcome, transcript
 from qakit.errors import QakitError
 from qakit.graders.judge import Judge
 from qakit.models.model import Model

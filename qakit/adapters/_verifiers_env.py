@@ -5,10 +5,11 @@ from typing import Any
 
 import verifiers as vf
 
-from qakit.adapters._episodes import Scorer, in_thread, outcome, run_tools, transcript
+from qakit.adapters._episodes import Scorer, in_thread, run_tools
 from qakit.engine.calls import Bill, Json
 from qakit.engine.retry import RowFailed
-from qakit.envs.agent import _WARN_AT, Agent
+from qakit.envs.agent import Agent, reminder
+from qakit.envs.transcripts import outcome, transcript
 from qakit.errors import QakitError
 
 __all__: list[str] = []
@@ -150,8 +151,6 @@ class Episodes(vf.MultiTurnEnv):
         said = [
             vf.ToolMessage(tool_call_id=call["id"], content=text) for call, text in zip(called, results, strict=True)
         ]
-        if 0 < (left := self.max_turns - len(state["trajectory"])) <= _WARN_AT:
-            how = f" with `{agent.env.answer_tool.name}`" if agent.env.answer_tool else ""
-            when = "This is your last turn" if left == 1 else f"Only {left} turns are left"
-            said.append(vf.UserMessage(content=f"{when}. Submit your best answer now{how}."))
+        if text := reminder(agent.env, self.max_turns - len(state["trajectory"])):
+            said.append(vf.UserMessage(content=text))
         return said

@@ -1,7 +1,6 @@
 """The environments in verifiers 0.3.1, for `vf-eval` and the trainers that read its environments."""
 
 import functools
-import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,10 +11,8 @@ from qakit.envs import environment
 from qakit.errors import QakitError, check_count, import_extra
 from qakit.pipeline.load_tasks import load_tasks
 from qakit.pipeline.reward_breakdown import Component
-from qakit.pipeline.run_agent import browser_for
+from qakit.pipeline.run_agent import as_backend, browser_for
 from qakit.schema import TASK
-from qakit.search.library import Library
-from qakit.search.tavily import Tavily
 
 __all__ = ["load_environment"]
 
@@ -83,7 +80,7 @@ def load_environment(
     def agent(starter: bool) -> Any:
         return agent_for(name, browser_for(backend, starter) if env.searches else None, system, max_turns)
 
-    backend = _backend(search)
+    backend = as_backend(search)
     train = functools.partial(dataset, train_split, num_train_examples)
     return Episodes(
         agent,
@@ -93,15 +90,6 @@ def load_environment(
         dataset=train if train_split == "train" and tasks is None else train(),
         eval_dataset=dataset(split, num_eval_examples),
     )
-
-
-def _backend(search: Any) -> Any:
-    """Read a search back end, also as the command line spells it."""
-    if not isinstance(search, str | os.PathLike):
-        return search
-    if search in ("tavily", "keyless"):
-        return Tavily(keyless=search == "keyless")
-    return False if search == "none" else Library(search)
 
 
 def _dataset(tasks: pl.DataFrame) -> Any:

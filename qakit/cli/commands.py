@@ -11,6 +11,7 @@ from typing import Any
 
 import polars as pl
 
+from qakit.adapters._episodes import as_grader
 from qakit.engine.batch import Execution, require_prices
 from qakit.engine.cache import cache_info, clear_cache
 from qakit.engine.folders import cache_folder
@@ -18,9 +19,7 @@ from qakit.engine.parts import Out
 from qakit.engine.progress import Ledger
 from qakit.envs import ENVIRONMENTS, environment
 from qakit.errors import QakitError
-from qakit.graders.judge import DEFAULT_MODEL, Judge
-from qakit.graders.overlap import Overlap
-from qakit.graders.rules import Rules
+from qakit.graders.judge import DEFAULT_MODEL, Judge, default_model
 from qakit.models.ask import unpriced
 from qakit.models.hosted import require_key
 from qakit.models.model import Model
@@ -28,10 +27,8 @@ from qakit.pipeline.grade import grade
 from qakit.pipeline.load_runs import load_runs
 from qakit.pipeline.load_tasks import load_tasks
 from qakit.pipeline.reward_breakdown import choose_rubrics, reward_breakdown
-from qakit.pipeline.run_agent import run_agent
+from qakit.pipeline.run_agent import as_backend, run_agent
 from qakit.schema import ROW_KEY
-from qakit.search.library import Library
-from qakit.search.tavily import Tavily
 from qakit.text import digest
 from qakit.views.terminal import show_scores, show_table
 
@@ -40,21 +37,25 @@ _DEMO = {"pubmedqa": 4, "general_reasoner": 4, "source_quality": 1}
 _DEMO_TURNS = 3
 
 
-def _grader(judge: str | None, base_url: str | None = None, api: Any = None) -> Any:
-    if judge == "offline":
-        return [Rules(), Overlap()]
-    return Judge(Model(judge or os.environ.get("QAKIT_JUDGE") or DEFAULT_MODEL, base_url=base_url, api=api))
+def _grader(judge: str | None, **where: Any) -> Any:
+    return as_grader(judge) if judge == "offline" else Judge(Model(judge or default_model(), **where))
+
+
+def _grader_of_run(args: argparse.Namespace) -> Any:
+    """Look for a named judge beside the model. The default one is OpenAI's, which that server would not know."""
+    name = args.judge or default_model()
+    if args.judge_base_url or (not args.judge and name == DEFAULT_MODEL) or Model(name)._embedded:
+        return _grader(name, base_url=args.judge_base_url)
+    return _grader(name, base_url=args.base_url, api=args.api)
+
+
+def _has_free_text(frame: pl.DataFrame) -> bool:
+    return not all(environment(name).labels for name in frame["env"].unique())
 
 
 def _for_free_text(grader: Any) -> dict[str, Any]:
     """Fixed labels need no judge, whatever the flag says."""
     return {name: grader for name, env in ENVIRONMENTS.items() if not env.labels}
-
-
-def _search(choice: str | None) -> Any:
-    if choice in ("tavily", "keyless"):
-        return Tavily(keyless=choice == "keyless")
-    return False if choice == "none" else choice and Library(choice)
 
 
 def _value(text: str) -> Any:
@@ -73,20 +74,9 @@ def run(args: argparse.Namespace) -> None:
     tasks = load_tasks(args.source, split=args.split, n=args.n, seed=args.seed, env=args.env, columns=dict(args.column))
     if tasks.is_empty():
         raise QakitError("There are no tasks to run. Check -n and --split.")
-    # The default judge is OpenAI's, which the model's own server would not know.
-    beside = (
-        not args.judge_base_url
-        and args.base_url
-        and (args.judge or os.environ.get("QAKIT_JUDGE"))
-        and not (args.judge or "").startswith("local")
-    )
-    grader = _grader(args.judge, args.base_url, args.api) if beside else _grader(args.judge, args.judge_base_url)
+    grader = _grader_of_run(args)
     # What would fail later is found before the model is paid.
-    if (
-        isinstance(grader, Judge)
-        and isinstance(grader.model, Model)
-        and not all(environment(e).labels for e in tasks["env"].unique())
-    ):
+    if isinstance(grader, Judge) and isinstance(grader.model, Model) and _has_free_text(tasks):
         require_key(grader.model, "judge")
         require_prices(unpriced(grader.model), Execution(budget_usd=args.budget_usd))
     choose_rubrics(tasks["env"].unique().to_list(), args.rubric)
@@ -99,7 +89,7 @@ def run(args: argparse.Namespace) -> None:
         tasks,
         model,
         samples=args.samples,
-        search=_search(args.search),
+        search=as_backend(args.search),
         max_turns=args.max_turns,
         name=args.name,
         budget_usd=args.budget_usd,
@@ -137,7 +127,7 @@ def report(args: argparse.Namespace) -> None:
     for source in args.runs:
         frame = load_runs(source)
         if "correct" not in frame.columns:
-            if not args.judge and not all(environment(name).labels for name in frame["env"].unique()):
+            if not args.judge and _has_free_text(frame):
                 raise QakitError(f"{source} is not graded. Add --judge offline, or --judge with a model's name.")
             frame = grade(frame, _for_free_text(_grader(args.judge)))
         if any(frame.join(other, on=ROW_KEY, how="semi").height for other in frames):
@@ -169,7 +159,7 @@ def serve(args: argparse.Namespace) -> None:
         token=args.token,
         splits=args.split,
         grader=grader,
-        search=_search(args.search),
+        search=as_backend(args.search),
         rubric=args.rubric,
     )
 

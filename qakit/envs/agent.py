@@ -68,10 +68,8 @@ async def _play(agent: Agent, episode: _Episode, sample: int, calls: Calls, bill
     schemas = [tool.schema for tool in agent.tools.values()]
     submit = [env.answer_tool.name] if env.answer_tool else []
     for left in range(agent.max_turns, 0, -1):
-        if left <= _WARN_AT and episode.replies:
-            how = f" with `{submit[0]}`" if submit else ""
-            when = "This is your last turn" if left == 1 else f"Only {left} turns are left"
-            messages.append({"role": "user", "content": f"{when}. Submit your best answer now{how}."})
+        if episode.replies and (text := reminder(env, left)):
+            messages.append({"role": "user", "content": text})
         turn = Turn(messages, schemas, pattern=env.reply_pattern, last=left == 1, submit=submit)
         reply = await ask(agent.model, turn, calls, bill, kind="model", number=sample)
         episode.replies.append(reply)
@@ -90,6 +88,15 @@ async def _play(agent: Agent, episode: _Episode, sample: int, calls: Calls, bill
         if left > 1:  # nobody would read the results of the last turn's calls
             messages += await together([use(agent.tools, call, calls, bill) for call in called])
     return None, "max_turns"
+
+
+def reminder(env: Environment, left: int) -> str | None:
+    """Tell the agent to submit when few turns are left."""
+    if not 0 < left <= _WARN_AT:
+        return None
+    how = f" with `{env.answer_tool.name}`" if env.answer_tool else ""
+    when = "This is your last turn" if left == 1 else f"Only {left} turns are left"
+    return f"{when}. Submit your best answer now{how}."
 
 
 def read_reply(env: Environment, content: str, *, cut: bool) -> str | None:

@@ -25,6 +25,10 @@ _UNTRUSTED = ("answer", "response", "thinking", "messages")
 _HEADINGS = {"question": "Question", "reference": "Reference answer", "answer": "Answer to grade"}
 
 
+def default_model() -> str:
+    return os.environ.get("QAKIT_JUDGE") or DEFAULT_MODEL
+
+
 class Judge:
     """A grader that asks a model whether the answer is correct, incorrect or unsure.
 
@@ -39,7 +43,7 @@ class Judge:
         check_count("votes", votes)
         if prompt is not None and not (isinstance(prompt, str) and prompt.strip()):
             raise QakitError("A judge's prompt must be text. Leave it out for the environment's own.")
-        self.model = as_model(model or os.environ.get("QAKIT_JUDGE") or DEFAULT_MODEL)
+        self.model = as_model(model or default_model())
         self.prompt, self.votes = prompt, votes
 
     def __repr__(self) -> str:

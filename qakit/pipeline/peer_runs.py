@@ -8,8 +8,8 @@ import polars as pl
 
 from qakit.engine.calls import Json
 from qakit.envs import ENVIRONMENTS, environment
-from qakit.envs.agent import read_reply, submitted
 from qakit.envs.base import Environment
+from qakit.envs.transcripts import outcome
 from qakit.errors import warn
 from qakit.formats.peer_logs import Log, Rollout
 from qakit.formats.tables import Table, from_rows
@@ -18,6 +18,7 @@ from qakit.schema import FAILED_STOPS, GRADE, RUN
 from qakit.text import fold
 
 _ABOUT_CORRECTNESS = re.compile(r"accura|correct|exact|match|judge|answer|right", re.I)
+_SUBMITTING = ("answer", "submit_answer", "submit")  # the last is Inspect's
 _DOMAINS = ("domain", "category", "subject")
 
 
@@ -62,22 +63,14 @@ def as_table(log: Log, env: Environment, name: str, tasks: pl.DataFrame | None) 
 
 
 def _run(rollout: Rollout, env: Environment) -> Json:
-    replies = [message for message in rollout.messages if message["role"] == "assistant"]
-    calls = [call for reply in replies for call in reply["tool_calls"] or ()]
-    tools = {each.answer_tool.name: each.answer_tool for each in ENVIRONMENTS.values() if each.answer_tool}
-    tools |= {"submit": tools["answer"]}  # Inspect's agents call it so
-    response = replies[-1]["content"] if replies else None
-    answer = rollout.answer or next((said for call in calls if (said := submitted(tools, call))), None)
-    if not answer and response and not replies[-1]["tool_calls"]:
-        answer = read_reply(env, response, cut=rollout.truncated)
-    stop = "answered" if answer else "max_tokens" if rollout.truncated else "no_answer"
+    played = outcome(env.name, rollout.messages, rollout.truncated, also=_SUBMITTING)
+    del played["messages"]
+    if rollout.answer:
+        played |= {"answer": rollout.answer, "stop": "answered"}
     return {
-        "response": response,
-        "answer": answer,
-        "stop": "error" if rollout.error else stop,
+        **played,
+        **({"stop": "error", "response": played["response"] or None} if rollout.error else {}),
         "error": rollout.error,
-        "turns": len(replies),
-        "tool_calls": len(calls),
         "input_tokens": rollout.input_tokens,
         "output_tokens": rollout.output_tokens,
         "seconds": rollout.seconds,

@@ -167,6 +167,15 @@ def _fresh(tasks: pl.DataFrame) -> pl.DataFrame:
     return drop_from(tasks, "run_agent")
 
 
+def as_backend(search: Any) -> Any:
+    """Read a search back end, also as the command line spells it."""
+    if not isinstance(search, str | os.PathLike):
+        return search
+    if search in ("tavily", "keyless"):
+        return Tavily(keyless=search == "keyless")
+    return False if search == "none" else Library(search)
+
+
 def browser_for(search: Any, starter: bool, find: bool = True, blocked: Sequence[str] | None = None) -> Browser | None:
     """Give the search tools that `run_agent`'s arguments ask for."""
     if search is False:
