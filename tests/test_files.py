@@ -183,10 +183,22 @@ def test_what_is_left_out_is_named(name, content, message):
         assert loaded(save(name, content)) == ROWS
 
 
-def test_another_code_page_is_never_a_silent_guess():
-    question = "Какой город является столицей Франции и стоит на реке Сене?"
-    with pytest.warns(QakitWarning, match="read as cp1251"):
-        assert loaded(save("t.csv", f"id,question,answer\n1,{question},Париж\n".encode("cp1251")))[0][1] == question
+@pytest.mark.parametrize(
+    ("encoding", "question"),
+    [
+        ("cp1251", "Какой город является столицей Франции и стоит на реке Сене?"),
+        ("cp932", "東京"),
+        ("gb18030", "谢谢，学习"),  # partly valid as UTF-8
+    ],
+)
+def test_another_code_page_is_never_a_silent_guess(encoding, question):
+    with pytest.warns(QakitWarning, match=f"read as {encoding}"):
+        assert loaded(save("t.csv", f"id,question,answer\n1,{question},a\n".encode(encoding)))[0][1] == question
+
+
+def test_turkish_is_not_silently_read_as_icelandic():
+    with pytest.warns(QakitWarning, match="a guess"):
+        loaded(save("t.csv", "id,question,answer\n1,Başkent Ankara değil mi?,a\n".encode("cp1254")))
 
 
 BROKEN = [

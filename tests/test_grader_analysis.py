@@ -23,7 +23,7 @@ def test_agreement_reproduces_the_published_kappa(data, judge, kappa, accepted):
 
 
 def test_agreement_reads_labels_as_typed_and_counts_the_rest():
-    labels = ["Yes", " TRUE", "1", "correct", "no", "0", "Incorrect.", "", None, "yes"]
+    labels = ["Yes", " TRUE", "1", "correct", "no", "0", "Incorrect.", "", None, "WAHR"]
     frame = graded([True, True, True, False, True, False, False, True, True, None], human=labels)
     row = qa.agreement(frame, "human").row(0, named=True)
     assert [row[name] for name in ("n", "unlabelled", "ungraded", "compared")] == [10, 2, 1, 7]

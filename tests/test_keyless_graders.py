@@ -123,6 +123,50 @@ def test_rules_pass_on_what_is_in_doubt():
     check(qa.Rules(), None, table)
 
 
+def test_rules_pass_on_what_a_convention_or_a_misreading_could_explain():
+    table = r"""
+        $12.50 :: $12.54
+        x = 12.50 :: 12.54
+        €1.000 :: €1000
+        (500) :: -500
+        25 bps :: 0.25%
+        5 ppm :: 5 mg/L
+        1.54 A :: 0.154 nm
+        50 Hz :: 50 rad/s
+        3000 rpm :: 50 Hz
+        2 Gy :: 2 Sv
+        200 Calories :: 200 kcal
+        -30° :: 330°
+        AaBb :: aabb
+        CoCl2 :: COCl2
+        120/80 :: 150/100
+        10%-20% :: 20%-30%
+        2×3 :: 3×2
+        1960s :: 60s
+        2 :: ii
+    """
+    check(qa.Rules(), None, table)
+    check(qa.Rules(), "correct", "5 A :: 5 amps\n$1.2M :: $1,200,000\n2.50 :: 2.503\n1 kcal :: 4.184 kJ\nDNA :: dna")
+
+
+@pytest.mark.parametrize(
+    ("question", "pair", "otherwise"),
+    [
+        ("What is the rise in temperature?", "10 K :: 10 °C", "incorrect"),
+        ("How much heat is released?", "-286 kJ :: 286 kJ", "incorrect"),
+        ("What was revenue, in millions?", "45 :: $45 million", "incorrect"),
+        ("What is the rate?", "12.5 :: 0.125", "incorrect"),
+        ("Is it so?\nA. True\nB. False", "B :: F", "incorrect"),
+        ("Convert 5 km to metres.", "5000 m :: 5 km", "correct"),
+        ("Give pi to five decimal places.", "3.14159 :: 3.14", "correct"),
+        ("Write 12 as a product of primes.", "2^2*3 :: 12", "correct"),
+    ],
+)
+def test_the_question_can_put_a_verdict_in_doubt(question, pair, otherwise):
+    check(qa.Rules(), None, pair, question)
+    check(qa.Rules(), otherwise, pair)
+
+
 def test_choices_are_read_with_the_questions_options():
     check(qa.Rules(), "correct", "a :: (A)\na :: A. Chlorofluorocarbons\na :: chlorofluorocarbons\nArgon :: C", OZONE)
     check(qa.Rules(), "incorrect", "a :: Option B\na :: Nitrogen", OZONE)
@@ -198,6 +242,10 @@ def test_overlap_rejects_denials_guesses_and_rivals():
         RCT :: Not an RCT
         Not a randomised controlled trial :: It was a randomised controlled trial
         Wrong population :: Wrong intervention
+        Follow-up less than 6 months :: Follow-up more than 6 months
+        Ineligible comparator :: Eligible comparator
+        Hepatitis A :: Hepatitis B
+        Co :: CO
     """
     check(qa.Overlap(), "incorrect", table)
 

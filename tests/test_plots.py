@@ -207,3 +207,9 @@ def test_a_wrong_input_names_the_fix_and_leaves_no_figure_behind(scored, draw, f
     with pytest.raises(qa.QakitError, match=fix):
         draw(scored)
     assert not plt.get_fignums()
+
+
+def test_a_users_columns_do_not_pass_rows_off_as_a_table(scored):
+    own = scored.with_columns(**dict.fromkeys(["n", "accuracy", "low", "high", "difference", "p_value", "policy"], 1))
+    for draw in (plots.accuracy, plots.heatmap, plots.differences, plots.reward_audit):
+        assert texts(draw(own).get_yticklabels()) == texts(draw(scored).get_yticklabels())

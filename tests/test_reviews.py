@@ -103,6 +103,19 @@ def test_a_cell_that_spans_rows_stands_in_each():
     assert "Elm 2002 | Too short" in qa.Library("r.html").fetch(tasks["review_url"][0])
 
 
+def test_a_power_of_ten_is_not_run_together():
+    page = PAGE.replace("No <i>con</i>trol group", "Under 10<sup>3</sup> per mm<sup>3</sup>")
+    assert qa.exclusion_tasks(save("r.html", page))["reference"][1] == "Under 10^3 per mm3"
+
+
+def test_a_screening_sheets_titles_are_not_taken_for_reviews():
+    sheet = [{"Study": f"Ash 200{n}", "Title": f"Trial {n}", "Reason": "Small"} for n in range(3)]
+    with pytest.warns(QakitWarning, match="the studies' own"):
+        tasks = qa.exclusion_tasks(sheet, objective=OBJECTIVE)
+    assert (tasks["cluster"].n_unique(), set(tasks["research_question"])) == (1, {OBJECTIVE})
+    assert qa.exclusion_tasks(sheet, columns={"title": "Title"})["cluster"].n_unique() == 3
+
+
 def test_draws_are_seeded_and_nested():
     frame = pl.DataFrame([{"title": t, "study": f"Ash {n}", "reason": "Small"} for t in "AB" for n in range(30)])
     ten, three, other = (

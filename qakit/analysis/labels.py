@@ -21,6 +21,9 @@ _MARK, _VERSION = "qakit_labels", 1
 _SPELLINGS = {
     **dict.fromkeys(["true", "t", "yes", "y", "1", "1.0", "correct", "right", "pass", "ok", "✓", "✔"], True),
     **dict.fromkeys(["false", "f", "no", "n", "0", "0.0", "incorrect", "wrong", "fail", "✗", "✘"], False),
+    # A spreadsheet saves TRUE and FALSE in its own language.
+    **dict.fromkeys(["wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar"], True),
+    **dict.fromkeys(["falsch", "faux", "falso", "onwaar"], False),
     **dict.fromkeys(["", "-", "?", "na", "n/a", "#n/a", "nan", "none", "null", "unsure", "skip"]),
 }
 _FILE_COLUMNS = {
@@ -92,7 +95,8 @@ def read_labels(frame: pl.DataFrame, column: str, where: Callable[[int], str] | 
         at = unknown[0]
         raise QakitError(
             f"{where(at) if where else f'Row {at}'} has {shorten(typed[at], 80)!r} in the column {column}. A label "
-            "says whether the answer is right: true or false, yes or no, 1 or 0, correct or incorrect, or blank."
+            "says whether the answer is right: true or false, yes or no, 1 or 0, correct or incorrect, or blank. "
+            "If the column means something else, rename it."
         )
     return words.replace_strict(_SPELLINGS, default=None, return_dtype=pl.Boolean)
 

@@ -22,9 +22,13 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
     codecs.BOM_UTF8: "utf-8-sig",
 }
-_CODE_PAGES = ["cp1252", "cp1250", "cp1251", "cp1253", "cp932", "cp949", "gb18030", "big5", "mac_roman"]
+_CODE_PAGES = [f"cp{n}" for n in (1252, 1250, 1251, 1253, 1254, 1255, 1256, 932, 949)]
+_CODE_PAGES += ["euc_jp", "gb18030", "big5", "mac_roman"]
 # What text in another code page looks like when it is read as Windows-1252.
-_NOT_WESTERN = re.compile(r"\ufffd|[¡-ÿ]{4}|[ƒ‚]\S[ƒ‚]|[a-z][ƒ†‡ˆ‰ŠŒŽ˜Ÿ¡-¬¯³¶¸¹¼-¿À-Þ][a-z]")
+_NOT_WESTERN = re.compile(
+    r"\ufffd|[^\0-\x7f\xa0…]{4}|[ƒ‚]\S[ƒ‚]|[a-z][ƒ†‡ˆ‰ŠŒŽ˜Ÿ¡-¬¯³¶¸¹¼-¿À-Þðýþ][a-z]"
+    r"|(?<![^,;\t\n])(?:[ƒˆ‰Š‹ŒŽ‘’“”•–—˜][^\0-\x7f]|[°-ÿ][¡-ÿ])(?![^,;\t\r\n])"  # a cell of one Asian character
+)
 
 
 def kind_of(path: Path) -> str:
@@ -80,8 +84,10 @@ def decode(data: bytes, name: str, declared: str | None = None) -> str:
         before = data[: error.start].decode(encoding or "utf-8", "replace")
         rough = data.decode("utf-8", "replace")
         broken = rough.count("\ufffd")
-        # Old code pages seldom form a valid UTF-8 sequence by chance.
-        if encoding or len(rough) - len(rough.encode("ascii", "ignore")) - broken >= broken:
+        # Asian code pages form valid UTF-8 by chance, but seldom a whole word of it.
+        words = re.findall(r"[^\0-\x7f]+", rough)
+        cut = error.reason == "unexpected end of data" and not before.isascii()
+        if encoding or cut or sum(len(word) for word in words if "\ufffd" not in word) >= broken:
             line = before.count("\n") + 1
             raise QakitError(
                 f"{name}, line {line} has bytes that are not {encoding or 'utf-8'} like the rest: the file is cut off "

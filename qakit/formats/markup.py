@@ -93,7 +93,13 @@ def paragraphs(root: Element, rows: bool = True) -> list[tuple[int, str]]:
         elif item.tag not in _HIDDEN:
             edge = [None] if _BLOCKS.fullmatch(item.tag) else []
             inner = [each for child in item for each in (child, child.tail or "")]
-            stack += [*edge, *reversed(inner), item.text or "", *edge]
+            # Run together, 10<sup>3</sup> would read 103.
+            power = (
+                ["^"]
+                if item.tag == "sup" and parts and re.fullmatch(r"10 [-−]?\d+", f"{parts[-1][-2:]} {item.text}")
+                else []
+            )
+            stack += [*edge, *reversed(inner), item.text or "", *power, *edge]
     found.append((0, " ".join("".join(parts).split())))
     return [(level, text) for level, text in found if text.strip(" |")]
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from qakit.errors import QakitError
+from qakit.errors import QakitError, warn
 from qakit.formats.cells import as_text
 from qakit.formats.grids import key
 from qakit.formats.review import Exclusion, NotAReview, Review, address_of, compose, find_doi, one_line
@@ -37,6 +37,12 @@ def table_reviews(table: Table, columns: Mapping[str, str] | None) -> list[Revie
     texts = {name: table.text(column).fill_null("").to_list() for name, column in picked.items() if name != "excluded"}
     rows = [{name: values[at] for name, values in texts.items()} for at in range(table.frame.height)]
     if {"study", "reason"} <= picked.keys():
+        if "title" not in (columns or {}) and key(picked.get("title")) == "title" and _titles_of_studies(rows):
+            warn(
+                f"{table.name} has another title in every row, so they were taken for the studies' own. "
+                f'If they are reviews, pass columns={{"title": "{picked["title"]}"}}.'
+            )
+            rows = [{**row, "title": ""} for row in rows]
         return _by_study(table, rows)
     if {"study", "reason"} & picked.keys() or not {"excluded", "abstract", "text", "objective"} & picked.keys():
         missing = [name for name in ("study", "reason") if name not in picked]
@@ -51,6 +57,12 @@ def table_reviews(table: Table, columns: Mapping[str, str] | None) -> list[Revie
         row["url"] = row.get("url") or row.get("doi", "")
         reviews.append(_review(table.where(at), row, _listed(cell, table.where(at))))
     return reviews
+
+
+def _titles_of_studies(rows: list[dict[str, str]]) -> bool:
+    """Tell whether this is one review's screening sheet, in which nothing but the title would tell reviews apart."""
+    distinct = {name: len({row.get(name) for row in rows}) for name in _IDENTITY}
+    return distinct.pop("title") == len(rows) > 2 and all(row["title"] for row in rows) and max(distinct.values()) == 1
 
 
 def _by_study(table: Table, rows: list[dict[str, str]]) -> list[Review]:

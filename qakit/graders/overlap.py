@@ -20,6 +20,7 @@ from qakit.graders.words import (
     guesses,
     is_number,
     negates,
+    reverses,
     shared,
     tokens,
 )
@@ -89,7 +90,7 @@ def _has_formula(reference: str, answer: str, question: str) -> bool:
     return match(reference, rest, question)[0] >= Match.LIKELY
 
 
-def _rival(whole: Sequence[str], given: Sequence[str], harmless: Sequence[str]) -> bool:
+def _rival(whole: Sequence[str], given: Sequence[str], harmless: Sequence[str], name: bool) -> bool:
     """Tell whether another word always stands where a missing one should: Mount McKinley for Mount Whitney."""
     found = shared(whole, given)
     missing = [word for word in whole if word not in found]
@@ -99,7 +100,7 @@ def _rival(whole: Sequence[str], given: Sequence[str], harmless: Sequence[str]) 
             other = given[j + step] if 0 <= j + step < len(given) else "the"
             # Before a surname may come initials, a short form, or another transcription.
             start = other[: 1 if len(other) < 3 else 3]
-            akin = step < 0 and any(word.startswith(start) or word[-5:] == other[-5:] for word in missing)
+            akin = step < 0 and any(w.startswith(start) or (name and w[-5:] == other[-5:]) for w in missing)
             rivals.append(not (akin or other in STOP_WORDS or other in harmless or other in whole))
     return bool(rivals) and all(rivals)
 
@@ -131,7 +132,8 @@ def _missing(reference: str, answer: str, question: str) -> tuple[str | None, li
     if person and not phrase and found == whole[:1] != whole:  # a given name alone, somewhere in a sentence
         return _FEW, found
     doubtful = share <= 2 / 3 if phrase else share <= 0.5 and len(whole) <= 3
-    if doubtful and (_rival(whole, given, []) if phrase else _rival(whole, tokens(answer), asked)):
+    name = bool(re.search(r" [A-Z]", reference))
+    if doubtful and (_rival(whole, given, [], name) if phrase else _rival(whole, tokens(answer), asked, name)):
         return "Another word in the place of the reference's", found
     # A third is enough if the answer adds nothing, or if it is a surname or the year of a date.
     enough = len(shared(new, whole)) == len(new) or (len(whole) == 3 and whole[-1] in found and reference.istitle())
@@ -163,7 +165,7 @@ def _objection(reference: str, answer: str, question: str, known: Sequence[str])
     why, found = _missing(reference, answer, question)
     if why:
         return why
-    if bool(denials(answer, found)) != bool(denials(reference, found)):
+    if bool(denials(answer, found)) != bool(denials(reference, found)) or reverses(answer, reference):
         return "Denies what the reference says"
     # The question's words are no guesses, unless it offers a choice that includes the reference.
     asked = [] if shared(found, content(question)) else content(question)

@@ -3,7 +3,7 @@
 import functools
 import re
 import threading
-from decimal import Context, Decimal
+from decimal import Context
 from enum import IntEnum
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -23,6 +23,7 @@ class Quantity(NamedTuple):
     value: Fraction
     rounded: bool = False  # written with decimals or a power of ten, so perhaps not exact
     unit: str = ""
+    digits: int = 0  # significant ones, where zeros at the end are: 12.50 has four
 
 
 _SMALL = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen"
@@ -46,11 +47,15 @@ _SPELLINGS = [
         (r"(?i)\bUS ?\$|\bUSD\b|\b(?:US )?dollars?\b", "$"),
         (r"(?i)\bEUR\b|\beuros?\b", "€"),
         (r"(?i)\bGBP\b|\bpounds? sterling\b", "£"),
+        (r"([$€£][\d.,]+) ?[kK]\b", r"\1 thousand"),
+        (r"([$€£][\d.,]+) ?(?:[mM]|mn)\b", r"\1 million"),
+        (r"([$€£][\d.,]+) ?(?:B|bn)\b", r"\1 billion"),
         (r"(?i)(?:°|\bdeg(?:rees?)?) ?([CF])(?:elsius|ahrenheit)?\b", r"°\1"),
         (r"(?i)\bdegrees?\b", "°"),
         (r"\bper\b", "/"),
         (r"/ ?\(([^()]*)\)$", r"/\1"),
         (r"\bNm\b", "N*m"),  # pint reads it as a yarn count
+        (r"\b[aA]mps?\b", "A"),
         (r"\b(square|sq\.?) (\w+)", r"\2^2"),
         (r"\bcubic (\w+)", r"\1^3"),
         (r"(?<=\w) squared\b", "^2"),
@@ -70,6 +75,11 @@ _QUANTITY = re.compile(
 _NO_UNIT = re.compile(r"\b(?:n?or|not?|and|but|to|is|was|are|maybe|perhaps|wrong|less|more)\b", re.I)
 # People also write these for something else: C and F for temperatures, pounds for money or force, M for million.
 _AMBIGUOUS = {"C", "F", "°", "M", "B", "K", "k", "G", "lb", "lbs", "pound", "pounds", "oz", "ounces", "ton", "tons"}
+# Only these always mean one thing. Elsewhere another dimension may be a convention: ppm for mg/L, MeV for a mass.
+_PLAIN_UNIT = re.compile(r"(?:(?:[kcm]?m|kg|s|k?J|k?W|k?Pa|V)\b[-^*/ \d]*)+")
+_VARYING = re.compile(r"calorie|gallon|quart|pint|ounce|\bton\b|byte|bit\b|month")
+# pint drops what tells these apart, so that 1 Hz is 1 rad/s and 1 Gy is 1 Sv.
+_CONFLATED = re.compile(r"(hertz|gray).*(radian|revolution|turn|sievert)")
 _PINT_LOCK = threading.Lock()
 
 
@@ -95,7 +105,7 @@ def with_carets(text: str) -> str:
 
 def read_quantity(text: str) -> Quantity | None:
     """Read a text that is one number, perhaps with a unit, and nothing else."""
-    if len(text) > 120 or re.fullmatch(r"\d+0s", text):  # the 1920s are not seconds
+    if len(text) > 120 or re.fullmatch(r"\d+(?:0s|st|nd|rd|th)", text):  # the 1920s are not seconds, nor 1st a stone
         return None
     text = with_digits(with_carets(text))
     for pattern, replacement in _SPELLINGS:
@@ -114,13 +124,14 @@ def read_quantity(text: str) -> Quantity | None:
     rounded = bool(part["exponent"] or part["scale"]) or (bool(part["decimal"]) and value.denominator > 1)
     value *= Fraction(10) ** int(part["exponent"] or part["power"] or 0) * _SCALES.get(part["scale"].lower(), 1)
     unit = part["unit"] if part["unit"] == part["money"] else f"{part['money']} {part['unit']}".strip()
-    return Quantity(-value if "-" in part["sign"] + part["inner"] else value, rounded, unit)
+    digits = len(re.sub(r"\D", "", part["decimal"]).lstrip("0")) if "." in part["decimal"] else 0
+    return Quantity(-value if "-" in part["sign"] + part["inner"] else value, rounded, unit, digits)
 
 
-def _digits_shared(short: Fraction, long: Fraction) -> int:
+def _digits_shared(short: Quantity, long: Quantity) -> int:
     """Count the significant digits of `short` if it is `long` rounded, else give 0."""
-    written, full = (Context(prec=15).divide(n.numerator, Decimal(n.denominator)).normalize() for n in (short, long))
-    digits = len(written.as_tuple().digits)
+    written, full = (Context(prec=15).divide(*n.value.as_integer_ratio()).normalize() for n in (short, long))
+    digits = max(len(written.as_tuple().digits), short.digits)
     return digits if Context(prec=digits, rounding="ROUND_HALF_UP").plus(full) == written else 0
 
 
@@ -129,7 +140,7 @@ def closeness(a: Quantity, b: Quantity, tolerance: float) -> Match:
     if a.value == b.value:
         return Match.SAME
     gap = abs(a.value - b.value) / max(abs(a.value), abs(b.value))
-    shared = [(x.rounded, _digits_shared(x.value, y.value)) for x, y in ((a, b), (b, a))]
+    shared = [(x.rounded, _digits_shared(x, y)) for x, y in ((a, b), (b, a))]
     digits = max(count for _, count in shared)
     if a.rounded or b.rounded:
         if gap <= tolerance or any(rounded and count >= 3 for rounded, count in shared):
@@ -177,13 +188,19 @@ def _converted(reference: Quantity, answer: Quantity, tolerance: float) -> Match
             return Match.UNKNOWN
         if wanted.dimensionality != given.dimensionality:
             per_mole = set(wanted.dimensionality / given.dimensionality) == {"[substance]"}
-            doubtful = per_mole or {reference.unit, answer.unit} & _AMBIGUOUS
-            return Match.UNKNOWN if doubtful else Match.DIFFERENT
+            if per_mole or {reference.unit, answer.unit} & _AMBIGUOUS or reference.unit.lower() == answer.unit.lower():
+                return Match.UNKNOWN
+            certain = all(_PLAIN_UNIT.fullmatch(side.unit) for side in (reference, answer))
+            return Match.DIFFERENT if certain else Match.UNLIKELY
+        names = f"{wanted} {given} {wanted}"
+        if _CONFLATED.search(names):
+            return Match.UNLIKELY
         value = _registry().convert(float(answer.value), given, wanted)
         back = _registry().convert(float(reference.value), wanted, given)
         # Twelve digits drop the noise of floating point. Rounding may have been done in either unit.
         there = closeness(reference, Quantity(Fraction(f"{value:.12g}"), value % 1 != 0, reference.unit), tolerance)
-        return max(there, closeness(Quantity(Fraction(f"{back:.12g}"), False, answer.unit), answer, tolerance))
+        found = max(there, closeness(Quantity(Fraction(f"{back:.12g}"), False, answer.unit), answer, tolerance))
+        return max(found, Match.UNLIKELY) if _VARYING.search(names) and wanted != given else found
     except (PintError, ArithmeticError, ValueError):
         return Match.UNKNOWN
 
@@ -195,7 +212,7 @@ def compare_quantities(reference: Quantity, answer: Quantity, tolerance: float) 
     if len(units) == 1:
         return as_written
     if units == {"", "%"}:
-        a, b = (Quantity(q.value / 100, q.rounded) if q.unit else q for q in (reference, answer))
+        a, b = (q._replace(value=q.value / 100, unit="") if q.unit else q for q in (reference, answer))
         return max(closeness(a, b, tolerance), min(as_written, Match.LIKELY))
     if units <= {"", *_MONEY}:
         return as_written if "" in units else Match.DIFFERENT if as_written == Match.SAME else Match.UNLIKELY

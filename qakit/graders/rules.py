@@ -1,11 +1,13 @@
 """The grader that decides only what is certain."""
 
+import math
 import re
 from dataclasses import dataclass, field
+from fractions import Fraction
 
 from qakit.errors import QakitError
 from qakit.graders.decision import Decision, Row, references
-from qakit.graders.quantities import Match, compare_quantities, read_quantity
+from qakit.graders.quantities import Match, Quantity, compare_quantities, read_quantity
 from qakit.graders.symbolic import as_maths, compare_maths
 from qakit.text import fold, last_box, plain, shorten
 
@@ -26,6 +28,18 @@ _LEAD = re.compile(r"(?:(?:so|thus|therefore),? )?(?:the |my )?(?:final |correct
 _WRAPPED = re.compile(r"""(\*\*|["'`*_])((?:(?!\1).)+)\1""")
 _CHOICE = re.compile(r"(?:(?:option|choice) )?(?:[(\[]?([a-j])[)\]]?|\(?([a-j])(?:\)[.:]?|[.:]| -) (.+))", re.I)
 _OPTION = re.compile(r"(?<!\S)\(?([a-jA-J])[).:]\s")
+# A formula or a genotype, such as CoCl2 or AaBb.
+_SYMBOL = re.compile(r"\b(?!\w*[a-z]{3})\w*(?:[a-z][A-Z]|[A-Z]{2}[a-z])\w*")
+_CHANGE = re.compile(
+    r"\b(?:chang|differen|ris|rais|increas|decreas|reduc|fall|fell|drop|los[est]|releas|evolv|magnitude|work|elastic)"
+    r"|delta|δ|depression|elevation"
+)
+_FORM = re.compile(
+    r"\b(?:convert|round|simplify|simplest|lowest terms|factori[sz]|product of primes|decimal|significant|notation"
+    r"|as an? (?:\w+ )?(?:fraction|percent))",
+    re.I,
+)
+_FACTORS = {"percent|%|rate|probab": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9}
 
 
 def bare(text: str) -> str:
@@ -51,6 +65,18 @@ def _wording(text: str) -> str:
     return " ".join(text.split())
 
 
+def _text(a: str, b: str) -> Match:
+    if _wording(a) != _wording(b):
+        return Match.UNKNOWN
+    # Case carries meaning in symbols and formulas (Co and CO, r and R), and 2³ folds to 23.
+    words = re.search(r"[^\W\d_]{3}", a) and "\\" not in a
+    if a == b or (words and _SYMBOL.findall(a) == _SYMBOL.findall(b)):
+        return Match.SAME
+    if not words and a.lower() != b.lower():
+        return Match.UNKNOWN
+    return Match.LIKELY if a.islower() or b.islower() else Match.UNLIKELY
+
+
 def options(question: str) -> dict[str, str]:
     """Give the text of each lettered option in a question."""
     marks: list[re.Match[str]] = []
@@ -66,11 +92,12 @@ def options(question: str) -> dict[str, str]:
 
 def _letter(text: str, offered: dict[str, str]) -> tuple[str, bool] | None:
     """Give the option that a text picks, and whether that is beyond doubt."""
-    named = [letter for letter, option in offered.items() if _wording(option) == _wording(text)]
+    named = [letter for letter, option in offered.items() if _text(option, text) == Match.SAME]
     if found := _CHOICE.fullmatch(text):
         letter, rest = (found[1] or found[2]).lower(), found[3]
         if rest is None:
-            return letter, named in ([], [letter])
+            # A letter that is not on offer means something else, such as F for false.
+            return letter, named in ([], [letter]) and (letter in offered or not offered)
         if _wording(bare(rest)) == _wording(offered.get(letter, "")):
             return letter, True
         hedged = re.search(r"(?<!\w)\(?[a-j][).](?!\w)|\bor \(?[a-j]\b|^(?:is )?(?:not|wrong|incorrect)\b", rest, re.I)
@@ -90,6 +117,30 @@ def _choice(reference: str, answer: str, question: str) -> Match:
     return Match.LIKELY if wanted[0] == given[0] else Match.UNLIKELY
 
 
+def _by_convention(a: Quantity, b: Quantity, question: str) -> bool:
+    """Tell whether two quantities that differ may be one, written in two ways that the question allows."""
+    question, units = fold(question), {a.unit, b.unit}
+    values = [
+        b.value * Fraction(n) ** way for cue, n in _FACTORS.items() if re.search(cue, question) for way in (1, -1)
+    ]
+    if _CHANGE.search(question):
+        # "Falls by 5%" is -5%, and a rise of 10 K is one of 10 °C.
+        if len(units) == 2 and all(re.fullmatch("°[CF]|K|kelvins?|celsius|fahrenheit", unit, re.I) for unit in units):
+            return True
+        values.append(-b.value)
+    if units == {"°"}:
+        values += [b.value - 360, b.value + 360]
+    return any(compare_quantities(a, b._replace(value=value), TOLERANCE) >= Match.LIKELY for value in values)
+
+
+def _other_form(reference: str, answer: str, question: str) -> bool:
+    """Tell whether an equal value may be wrong as written: a form was asked for, or 120/80 is no fraction."""
+    pair = re.match(r"(\d{1,9})/(\d{1,9})\b", reference)
+    if not (_FORM.search(question) or (pair and math.gcd(int(pair[1]), int(pair[2])) > 1)):
+        return False
+    return re.sub(r"\D", "", reference) != re.sub(r"\D", "", answer)
+
+
 def _maths(reference: str, answer: str, question: str, tolerance: float) -> Match:
     wanted, given = as_maths(reference), as_maths(answer)
     # Letters alone are words or initials, whose order matters.
@@ -100,6 +151,9 @@ def _maths(reference: str, answer: str, question: str, tolerance: float) -> Matc
     found = compare_maths(wanted, given, tolerance)
     # Asked to simplify or factor, a model can hand back the question's own expression, which is equal and no answer.
     copied = re.search(r"\w.*[-+*^].*\w", answer) and answer.replace(" ", "") in question.replace(" ", "")
+    # The parser forgets that 12.50 is more exact than 12.5, and would take it for 12.54 rounded.
+    if all(re.search(r"\.\d", side) for side in (wanted, given)) and re.search(r"\.\d+0\b", f"{wanted} {given}"):
+        found = min(found, Match.LIKELY)
     return min(found, Match.UNLIKELY) if copied else found
 
 
@@ -115,12 +169,12 @@ def match(reference: str, answer: str, question: str, tolerance: float = TOLERAN
         return found, "choice"
     wanted, given = read_quantity(reference), read_quantity(answer)
     if wanted and given and (found := compare_quantities(wanted, given, tolerance)) != Match.UNKNOWN:
-        return found, "quantity"
-    if _wording(reference) == _wording(answer):
-        # Case carries meaning in symbols and formulas (Co and CO, r and R), and 2³ folds to 23.
-        words = re.search(r"[^\W\d_]{3}", re.sub(r"\\[a-zA-Z]+", "", reference)) and "\\" not in reference
-        if words or reference.lower() == answer.lower():
-            return Match.SAME if words else Match.LIKELY, "text"
+        # In much of the world 1.500 is fifteen hundred.
+        grouped = len({re.sub(r"[.,](?=\d{3}\b)", "", text) for text in (reference, answer)}) == 1
+        doubtful = found == Match.DIFFERENT and (grouped or _by_convention(wanted, given, question))
+        return Match.UNLIKELY if doubtful else found, "quantity"
+    if (found := _text(reference, answer)) != Match.UNKNOWN:
+        return found, "text"
     found = _maths(reference, answer, question, tolerance)
     if found < Match.LIKELY and any(side and side.unit not in ("", "%", "°") for side in (wanted, given)):
         return Match.UNKNOWN, "quantity"  # its letters may be a unit and no variables
@@ -148,6 +202,8 @@ class Rules:
         answer, question = bare(row["answer"] or ""), row.get("question") or ""
         found = [(*match(bare(text), answer, question, self.tolerance), text) for text in references(row)]
         level, kind, reference = max(found, key=lambda each: each[0], default=(Match.UNKNOWN, "", ""))
+        if level == Match.SAME and kind in ("quantity", "maths") and _other_form(bare(reference), answer, question):
+            return None
         if level == Match.SAME:
             return Decision("correct", f"The same {kind} as the reference: {shorten(reference, 80)}")
         if level == Match.DIFFERENT:

@@ -57,9 +57,11 @@ _SPELLINGS = [
     ]
 ]
 _MATRIX = r"\\(?:begin|end)\{[pb]?matrix\}|\\\\"
-# Text that would parse as maths and is not: words, H2O, 1939-45, 7/4/1776, 1.2.3, 007, and 1,000 within a list.
+# Text that would parse as maths and is not: words, H2O, 1939-45, 7/4/1776, 1.2.3, 007, 1,000 within a list, the 60s,
+# Roman numerals, a 2x3 size, a base as in 101_2, and an accountant's (500).
 _NOT_MATHS = re.compile(
-    r"[a-zA-Z]{4}|[A-Z]{3}|[a-zA-Z]\d|^[\d ]+(?:-[\d ]+)+$|\d/\d+/\d|\.(?!\d)|\.\d+\.|(?<![\d.])0\d|\d +\d"
+    r"[a-zA-Z]{4}|[A-Z]{3}|[a-zA-Z]\d|^[\d .%/]+(?:-[\d .%/]+)+$|\d/\d+/\d|\.(?!\d)|\.\d+\.|(?<![\d.])0\d|\d +\d"
+    r"|^(?:\d+0s|ii+|\d+ ?[x&] ?\d+|\([\d.]+\))$|\d_"
     r"|\b(?i:in|is|it|of|on|to|so|if|no|the|not|for|was|are)\b|[^-+*/^_=<>()\[\]{}|!%.,&\\ 0-9a-zA-Z]"
 )
 

@@ -26,6 +26,10 @@ _CLAUSE = re.compile(
 _SENTENCE = re.compile(r"(?<=\w{3})[.!?] ")
 _DENIAL = re.compile(r"(?:is|was|are|were) (?:wrong|incorrect|false|not (?:the |a )?(?:answer|correct|right|it|true))")
 _HEDGE = re.compile(r"\b(?:either|maybe|perhaps|possibly|(?:could|might|may) be|one of these|any of)\b", re.I)
+_OPPOSITES = [
+    (r">|≥|\b(?:more|greater|higher|longer|older) than", r"<|≤|\b(?:less|fewer|lower|shorter|younger) than"),
+    (r"\b(?:increas|rises?\b)", r"\b(?:decreas|falls?\b)"),
+]
 
 
 @functools.lru_cache(maxsize=1024)
@@ -47,7 +51,8 @@ def _number(text: str) -> str:
 
 def content(text: str) -> list[str]:
     """List the words of a text that say something by themselves."""
-    return [word for word in tokens(text) if word not in STOP_WORDS and word not in NEGATIONS]
+    letter = ["a"] if re.search(r"[a-z] A\b(?! [A-Z])", text) else []  # no article in "vitamin A"
+    return [word for word in tokens(text) if word in letter or (word not in STOP_WORDS and word not in NEGATIONS)]
 
 
 def is_number(word: str) -> bool:
@@ -109,6 +114,15 @@ def negates(answer: str, reference: str) -> bool:
     """Tell whether an answer holds the whole reference, and only ever straight after a negation."""
     before = f" {' '.join(tokens(answer))} ".split(f" {' '.join(tokens(reference))} ")[:-1]
     return bool(before) and all(text.rpartition(" ")[2] in NEGATIONS for text in before)
+
+
+def reverses(answer: str, reference: str) -> bool:
+    """Tell whether an answer only goes the other way: more for less, a fall for a rise."""
+    for pair in _OPPOSITES:
+        wanted, given = ([bool(re.search(way, text, re.I)) for way in pair] for text in (reference, answer))
+        if wanted != given and wanted == given[::-1]:
+            return True
+    return False
 
 
 def among_others(answer: str, references: Sequence[str]) -> bool:

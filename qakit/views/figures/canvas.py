@@ -111,6 +111,11 @@ def holds(frame: object, *columns: str) -> bool:
     return isinstance(frame, pl.DataFrame) and set(columns) <= set(frame.columns)
 
 
+def is_table(frame: object, *columns: str) -> bool:
+    """Tell an analysis's table from rows of tasks or runs, whose user may have columns of the same names."""
+    return holds(frame, *columns) and not holds(frame, "task_id", "question", "reference")
+
+
 def titled(subject: str, keys: Sequence[str], frame: pl.DataFrame, pooled: bool = False) -> str:
     """Say what is drawn, by what, and of which run."""
     runs = frame["run"].unique().to_list() if "run" in frame.columns and "run" not in keys else []

@@ -11,7 +11,7 @@ from qakit.analysis import grading
 from qakit.analysis.intervals import By
 from qakit.errors import QakitError
 from qakit.views.figures import canvas
-from qakit.views.figures.canvas import GREY, TEXT, holds
+from qakit.views.figures.canvas import GREY, TEXT, holds, is_table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -30,7 +30,7 @@ def agreement(frame: pl.DataFrame, ax: Axes | None = None, *, label: str = "labe
 
     >>> qa.plots.agreement(qa.with_labels(graded), by="fold")
     """
-    table = frame if holds(frame, "kappa", "kappa_low") else grading.agreement(frame, label, by)
+    table = frame if is_table(frame, "kappa", "kappa_low") else grading.agreement(frame, label, by)
     ax = _measures(ax, "Agreement with labels", table, _AGREEMENT, "plots.agreement")
     ax.set_xlim(min([0, *(table["kappa_low"].drop_nulls() - 0.02)]), 1)
     ax.set_xlabel("Share of rows, or kappa, with 95% interval", **TEXT)
@@ -44,7 +44,7 @@ def corrected_accuracy(frame: pl.DataFrame, ax: Axes | None = None, *, label: st
 
     >>> qa.plots.corrected_accuracy(qa.with_labels(graded))
     """
-    table = frame if holds(frame, "judged", "judged_low") else grading.corrected_accuracy(frame, label, by=by)
+    table = frame if is_table(frame, "judged", "judged_low") else grading.corrected_accuracy(frame, label, by=by)
     table = table.rename({"low": "accuracy_low", "high": "accuracy_high"}, strict=False)
     ax = _measures(ax, "Corrected accuracy", table, _ESTIMATES, "plots.corrected_accuracy")
     canvas.percent_axis(ax, "Accuracy, with 95% interval")

@@ -12,7 +12,7 @@ from qakit.analysis.intervals import GROUP, By, grouped, key_columns, table
 from qakit.analysis.scores import require_graded
 from qakit.schema import components_of, require, weights_of
 from qakit.views.figures import canvas
-from qakit.views.figures.canvas import BLUE, GREEN, ORANGE, PALE, PINK, SKY, TEXT, holds, titled
+from qakit.views.figures.canvas import BLUE, GREEN, ORANGE, PALE, PINK, SKY, TEXT, holds, is_table, titled
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -58,7 +58,7 @@ def reward_audit(frame: pl.DataFrame, ax: Axes | None = None) -> Axes:
     """
     if holds(frame) and frame.is_empty():
         return canvas.blank(ax, "Reward audit")
-    audit = frame if holds(frame, "policy", "accuracy") else rewards.audit_reward(frame)
+    audit = frame if is_table(frame, "policy", "accuracy") else rewards.audit_reward(frame)
     require(audit, ["env", "reward", "rubric", "weights"], "plots.reward_audit")
     keys = [*(key for key in ("env", "rubric") if audit[key].n_unique() > 1), "policy"]
     notes = [

@@ -13,7 +13,7 @@ from qakit.analysis.comparison import compare
 from qakit.analysis.intervals import By, key_columns
 from qakit.errors import QakitError
 from qakit.views.figures import canvas
-from qakit.views.figures.canvas import TEXT, holds, name_of, split, titled
+from qakit.views.figures.canvas import TEXT, is_table, name_of, split, titled
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -99,7 +99,7 @@ def differences(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "domain
     >>> qa.plots.differences(qa.compare(before, after, by="domain"))
     """
     caller = "plots.differences"
-    if not holds(frame, "difference", "p_value"):
+    if not is_table(frame, "difference", "p_value"):
         scores.require_graded(frame, caller)
         runs = frame.partition_by("run", maintain_order=True)
         if len(runs) not in (0, 2):
@@ -140,7 +140,7 @@ def pass_at_k(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = None) -> 
     >>> qa.plots.pass_at_k(graded)
     """
     caller = "plots.pass_at_k"
-    table = frame if holds(frame, "k", "pass_at_k") else scores.pass_at_k(frame, by=by)
+    table = frame if is_table(frame, "k", "pass_at_k") else scores.pass_at_k(frame, by=by)
     keys = canvas.varying(table, canvas.keys_of(table, "k", caller, "low", "high", "majority_low", "majority_high"))
     table = canvas.one_each(table, [*keys, "k"], caller).drop_nulls("pass_at_k")
     curves = split(table, keys)
@@ -189,7 +189,7 @@ def _pass_grid(ax: Axes, names: list[str], curves: list[pl.DataFrame], ks: list[
 
 
 def _summary(frame: pl.DataFrame, by: By, caller: str) -> tuple[pl.DataFrame, Sequence[str]]:
-    if not holds(frame, "accuracy", "low", "high"):
+    if not is_table(frame, "accuracy", "low", "high"):
         scores.require_graded(frame, caller)
         frame = scores.summarize(frame, key_columns(frame, by, caller))
     keys = canvas.keys_of(frame, "n", caller)
