@@ -1,7 +1,7 @@
 """The columns each stage adds, and their types."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import polars as pl
 
@@ -57,6 +57,12 @@ GRADE: Columns = {
 # `rubric` is a name. `weights` is JSON text, {component: weight}; each component has a column `r_<component>`.
 REWARD: Columns = {"reward": _NUMBER, "rubric": _TEXT, "weights": _TEXT}
 _STAGES = {"load_tasks": TASK, "run_agent": RUN, "grade": GRADE, "reward_breakdown": REWARD}
+_TELLTALE = {
+    "load_tasks": ["task_id"],
+    "run_agent": ["stop", "sample"],
+    "grade": ["verdict", "grader", "correct"],
+    "reward_breakdown": ["rubric", "reward"],
+}
 _FAILURE_MODES = ("failure_mode", "suspect_reference")
 
 ROW_KEY = ["run", "task_id", "sample"]
@@ -105,9 +111,21 @@ def components_of(frame: pl.DataFrame) -> list[str]:
 
 
 def drop_from(frame: pl.DataFrame, stage: str) -> pl.DataFrame:
-    """Drop the columns of `stage` and of every later one."""
+    """Drop the columns of `stage` and of every later one. If such a stage never ran, its names are the user's own."""
     later = list(_STAGES)[list(_STAGES).index(stage) :]
-    stale = [name for each in later for name in _STAGES[each]] + [f"r_{name}" for name in components_of(frame)]
+    ran = [each for each in later if any(name in frame.columns for name in _TELLTALE[each])]
+    stale = [name for each in ran for name in _STAGES[each]] + [f"r_{name}" for name in components_of(frame)]
     if "grade" in later:
         stale += _FAILURE_MODES
-    return frame.drop(stale, strict=False)
+    if "run_agent" in ran:
+        stale += ["label", "label_note"]  # they were about the old answers
+    return set_aside(frame.drop(stale, strict=False), {name for each in later for name in _STAGES[each]})
+
+
+def set_aside(frame: pl.DataFrame, taken: Collection[str]) -> pl.DataFrame:
+    """Rename each column whose name is taken to `source_<name>`."""
+    names = {name: f"source_{name}" for name in frame.columns if name in taken}
+    for name in names:
+        while names[name] in taken or names[name] in frame.columns:
+            names[name] += "_"
+    return frame.rename(names)

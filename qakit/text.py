@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -43,12 +44,17 @@ def shorten(text: str, limit: int = 300) -> str:
     return line if len(line) <= limit else line[: limit - 1] + "…"
 
 
-def redact(text: str, secrets: Iterable[str | None]) -> str:
+def redact(text: str, secrets: Iterable[str | None] = ()) -> str:
     """Hide keys, which servers like to quote in their errors. A very short one is a placeholder, not a secret."""
-    for secret in secrets:
+    for secret in (*secrets, *(os.environ.get(f"{service}_API_KEY") for service in ("OPENAI", "TAVILY", "OPENREWARD"))):
         if secret and len(secret) > 5:
             text = text.replace(secret, "[hidden]")
     return re.sub(r"\b(sk|tvly)-[\w*-]{6,}", "[hidden]", text)
+
+
+def explain(error: BaseException, secrets: Iterable[str | None] = ()) -> str:
+    """Give an exception as one line that is safe to store."""
+    return shorten(redact(f"{type(error).__name__}: {error}", secrets), 500)
 
 
 def digest(value: Any, length: int = 64) -> str:

@@ -24,9 +24,9 @@ def test_a_file_into_a_folder_and_a_report(server, monkeypatch, capsys):
     monkeypatch.delenv("OPENAI_BASE_URL")
     Path("quiz.csv").write_text("Frage;Lösung\nSix times seven?;42\nAgent?;007\n")
     flags = ["--column", "question=Frage", "--column", "reference=Lösung", "--base-url", server.url, "--judge", "j"]
-    for _ in range(2):
-        assert main(["run", "quiz.csv", "--model", "m", "--out", "parts", *flags]) == 0
-    assert qa.load_runs("parts").select("reference", "reward").rows() == [("42", 1), ("007", 0)]
+    for more in ([], [], ["-n", "1"]):
+        assert main(["run", "quiz.csv", "--model", "m", "--out", "parts", *flags, *more]) == 0
+        assert set(qa.load_runs("parts").select("reference", "reward").rows()) == {("42", 1), ("007", 0)}
     assert main(["report", "parts", "-o", "report.html"]) == 0
     assert "Agent?" in Path("report.html").read_text()
     assert main(["cache", "clear", "--kind", "judge"]) == main(["cache"]) == 0

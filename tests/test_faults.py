@@ -62,6 +62,9 @@ def test_concurrency_backs_off_and_recovers(server):
         lambda: raw({"choices": [], "output": []}),
         lambda: raw({"error": {"code": 502, "message": "Provider down"}}),
         lambda: raw({"status": "failed", "choices": [{"message": {"content": "4"}, "finish_reason": "error"}]}),
+        lambda: raw({"choices": [{"message": {}}]}),
+        lambda: raw({"choices": [{"message": {"content": ""}, "finish_reason": "abort"}]}),
+        lambda: raw({"error": {"code": 502, "message": "The moderation service timed out"}}),
         lambda: error(408),
     ],
 )
@@ -90,7 +93,7 @@ def test_what_would_fail_every_row_stops_the_run_and_loses_nothing(server, fault
     with pytest.raises(qa.QakitError, match=message) as raised:
         qa.run_agent(sums(200), model, concurrency=1, out="parts")
     assert "topsecret" not in str(raised.value)
-    assert len(server.seen) < 40
+    assert len(server.seen) < 60
     assert qa.load_runs("parts")["answer"].count() == 5
     server.reply, server.seen = plausible, []
     qa.run_agent(sums(6), model)
@@ -118,6 +121,20 @@ def test_bad_rows_never_stop_the_others(server, fault):
         scored = qa.reward_breakdown(qa.grade(qa.run_agent(sums(12), "m"), qa.Rules()))
         assert scored["stop"].to_list() == ["error"] * 4 + ["answered"] * 8
         assert scored["reward"].null_count() == 4
+
+
+@pytest.mark.parametrize("concurrency", [1, 32])
+def test_many_samples_of_bad_tasks_are_no_outage(server, concurrency):
+    server.reply = lambda seen: error(500) if int(seen.prompt[1:]) % 10 == 0 else plausible(seen)
+    for _ in range(2):
+        runs = qa.run_agent(sums(100), "m", samples=4, concurrency=concurrency, out="parts")
+        assert runs["error"].count() == 40
+
+
+def test_a_small_run_in_which_nothing_gets_through_is_an_outage(server):
+    server.reply = lambda seen: error(503)
+    with pytest.raises(qa.QakitError, match="is not answering"):
+        qa.run_agent(sums(5), "m")
 
 
 def test_the_budget(server):

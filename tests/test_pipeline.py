@@ -119,6 +119,43 @@ def test_loaded_rows_become_samples_and_keep_their_columns():
     ]
 
 
+@pytest.mark.parametrize(
+    ("failed", "fine"),
+    [
+        ({"error": {"code": 500}}, {"error": None}),
+        ({"error": True}, {"error": False}),
+        ({"stop": "error"}, {"stop": "stop"}),
+        ({"error": "timeout", "response": "I thi"}, {"error": ""}),
+    ],
+)
+def test_loaded_failures_are_not_wrong_answers(failed, fine):
+    task = {"question": "Q", "reference": "yes"}
+    runs = qa.load_runs([task | {"response": None} | failed, task | {"response": "Yes"} | fine], env="pubmedqa")
+    assert qa.grade(runs)["correct"].to_list() == [None, True]
+
+
+def test_a_reference_called_answer_is_not_taken_for_the_models():
+    tasks = qa.load_tasks("pubmedqa", split="starter", n=8)
+    theirs = tasks.select("task_id", answer=pl.col("reference").str.to_titlecase(), response=pl.lit("\\boxed{no}"))
+    with pytest.raises(qa.QakitError, match="columns="):
+        qa.load_runs(theirs, tasks=tasks)
+
+
+def test_own_columns_survive_and_old_labels_do_not():
+    runs = qa.run_agent(sums(1).with_columns(rationale=pl.lit("mine")), str)
+    assert runs["source_rationale"][0] == "mine"
+    assert "label" not in qa.run_agent(runs.with_columns(label=True), repr).columns
+
+
+@pytest.mark.filterwarnings("ignore:.*has no result")
+def test_what_a_function_may_return_or_raise(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "topsecret1")
+    said = {"Q0": {"choices": [{"message": {"content": "7"}}]}, "Q1": {"answer": "7"}}
+    runs = qa.run_agent(sums(4), lambda messages: said.get(messages[-1]["content"], 0) or int("topsecret1"))
+    assert runs.select("answer", "stop").rows() == [("7", "answered"), *[(None, "error")] * 3]
+    assert "topsecret" not in runs.write_json()
+
+
 def test_an_answer_without_its_text_has_no_shaped_reward():
     tasks = qa.load_tasks("pubmedqa", split="starter", n=1)
     graded = qa.grade(qa.load_runs(tasks.select("task_id", answer=pl.col("reference").str.to_uppercase()), tasks=tasks))

@@ -36,7 +36,9 @@ def test_every_setting_but_the_key_is_part_of_the_request(server):
     for model in ("m", "n", qa.Model("m", revision="2"), qa.Model("m", temperature=0), qa.Model("m", api_key="other")):
         qa.run_agent(sums(1), model)
     qa.run_agent(sums(1), "m", system="Other.")
-    assert len(server.seen) == 5
+    for query in ("?version=2", "?key=other"):
+        qa.run_agent(sums(1), qa.Model("m", base_url=server.url + query))
+    assert len(server.seen) == 6
 
 
 def test_cache_modes(server):
@@ -126,10 +128,10 @@ def test_a_folder_is_readable_during_the_run_and_resumes_without_the_cache(serve
     server.reply, server.seen = plausible, []
     runs = qa.run_agent(sums(10), "m", out="parts", cache=False)
     assert len(server.seen) == 4
-    assert_frame_equal(qa.load_runs("parts"), runs, check_row_order=False)
+    assert_frame_equal(qa.load_runs("parts"), runs)
     graded = [qa.grade(runs, out="parts", cache=False) for _ in range(2)][-1]
     assert len(server.seen) == 14
-    assert_frame_equal(qa.load_runs("parts"), graded, check_row_order=False)
+    assert_frame_equal(qa.load_runs("parts"), graded)
 
 
 def test_failed_rows_are_saved_and_tried_again(server):
@@ -142,10 +144,20 @@ def test_failed_rows_are_saved_and_tried_again(server):
 
 def test_a_folder_refuses_other_settings(server):
     qa.run_agent(sums(2), "m", out="parts")
-    with pytest.raises(qa.QakitError, match="what differs: params"):
+    with pytest.raises(qa.QakitError, match=r"what differs: .*params"):
         qa.run_agent(sums(2), qa.Model("m", temperature=0), out="parts")
     with pytest.raises(qa.QakitError, match="prompt"):
         qa.run_agent(sums(2).with_columns(prompt=pl.lit("Other")), "m", out="parts")
+
+
+def test_saved_grades_are_never_stale(server):
+    runs = qa.run_agent(sums(2), "m", out="parts")
+    qa.grade(runs, qa.Rules(), out="parts")
+    with pytest.raises(qa.QakitError, match="aliases"):
+        qa.grade(runs.with_columns(aliases=pl.lit(["42"])), qa.Rules(), out="parts")
+    server.reply = lambda seen: "43"
+    qa.grade(qa.run_agent(sums(2), "m", out="parts", cache="refresh"), qa.Rules(), out="parts")
+    assert qa.load_runs("parts")["correct"].to_list() == [False, True]
 
 
 def test_a_newer_format_is_refused():

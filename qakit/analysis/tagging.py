@@ -8,8 +8,8 @@ import polars as pl
 
 from qakit.engine.batch import Execution, execute, require_prices
 from qakit.engine.calls import Bill, Calls, Json
+from qakit.engine.parts import POSITION
 from qakit.engine.retry import RowFailed
-from qakit.engine.window import POSITION
 from qakit.errors import QakitError
 from qakit.graders.judge import Judge, choose, fence, fill_columns, placeholders
 from qakit.models.ask import AnyModel, describe, unpriced

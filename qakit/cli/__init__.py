@@ -55,6 +55,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--api", choices=["responses", "chat"], help="default: responses at OpenAI, chat elsewhere")
     add("--param", type=_pair, action="append", default=[], metavar="NAME=VALUE", help="such as temperature=0.6")
     add("--price", type=float, nargs=2, metavar=("IN", "OUT"), help="the model's, in dollars per million tokens")
+    add("--judge-price", type=float, nargs=2, metavar=("IN", "OUT"), help="the judge's")
     add("--no-constrain", action="store_true", help="switch off the embedded model's constrained decoding")
     add("--env", choices=ENVIRONMENTS, help="whose behaviour a file's tasks borrow")
     add("--column", type=_pair, action="append", default=[], metavar="OURS=YOURS", help="such as reference=gold")

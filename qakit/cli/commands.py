@@ -44,9 +44,10 @@ def _grader(judge: str | None, **where: Any) -> Any:
 def _grader_of_run(args: argparse.Namespace) -> Any:
     """Look for a named judge beside the model. The default one is OpenAI's, which that server would not know."""
     name = args.judge or default_model()
+    price = args.judge_price or (args.price if name == args.model else None)
     if args.judge_base_url or (not args.judge and name == DEFAULT_MODEL) or Model(name)._embedded:
-        return _grader(name, base_url=args.judge_base_url)
-    return _grader(name, base_url=args.base_url, api=args.api)
+        return _grader(name, base_url=args.judge_base_url, price=price)
+    return _grader(name, base_url=args.base_url, api=args.api, price=price)
 
 
 def _has_free_text(frame: pl.DataFrame) -> bool:

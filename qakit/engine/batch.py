@@ -11,11 +11,12 @@ import polars as pl
 from qakit.engine.calls import OVER_BUDGET, CacheMode, Json, Settings
 from qakit.engine.cluster import run_on_cluster
 from qakit.engine.folders import cache_folder
-from qakit.engine.parts import Out, read_parts
+from qakit.engine.parts import POSITION, Out, read_parts
 from qakit.engine.progress import Progress, Tally, showing
-from qakit.engine.window import POSITION, Job, run_here
+from qakit.engine.retry import NOT_ANSWERING, OUTAGE, RESUME
+from qakit.engine.window import Job, run_here
 from qakit.errors import QakitError, warn
-from qakit.schema import ROW_KEY
+from qakit.schema import ROW_KEY, require_unique_rows
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,9 @@ class Execution:
     progress: Progress = True
 
     def settings(self) -> Settings:
+        for name, path in (("out", self.out), ("cache_dir", self.cache_dir)):
+            if not isinstance(path, str | os.PathLike | None):
+                raise QakitError(f"{name} must be a path, not {path!r}.")
         return Settings(self.concurrency, self.cache, cache_folder(self.cache_dir), self.budget_usd)
 
 
@@ -51,6 +55,8 @@ def execute(
     """
     limits = execution.settings()
     out = None if execution.out is None else Out(execution.out, job.stage, settings)
+    if out and out.is_folder:
+        require_unique_rows(frame, f"{job.stage} with a folder as `out`")
     frame = frame.with_row_index(POSITION)
     results = [pl.DataFrame(schema={POSITION: pl.UInt32, **job.adds})]
 
@@ -60,18 +66,19 @@ def execute(
     def deliver(result: pl.DataFrame) -> None:
         results.append(result)
         if out and out.is_folder and result.height:
-            out.write(complete(frame[result[POSITION]], result))
+            out.write(complete(frame[result[POSITION]], result).with_columns(result[POSITION]))
 
     def left(rows: pl.DataFrame) -> pl.DataFrame:
         return rows.filter(~pl.col(POSITION).is_in(pl.concat([r[POSITION] for r in results]).implode()))
 
     if out and out.earlier and execution.cache != "refresh":
         results.append(_resumed(job, frame, out, same))
+    resumed = results[-1].height
     if ready is not None:
         deliver(left(ready))
     rows = left(frame.select(POSITION, *job.reads))
     if rows.height:
-        tally = Tally(rows.height)
+        tally = Tally(rows.height, resumed=resumed)
         runner = run_here if execution.dask is None else functools.partial(run_on_cluster, execution.dask)
         with showing(tally, job.stage, execution.progress) as tick:
             runner(job, rows, limits, tally, tick, deliver)
@@ -80,18 +87,23 @@ def execute(
     result = complete(frame, pl.concat(results, rechunk=False).sort(POSITION))
     if out and not out.is_folder:
         out.write(result)
+    errors = result[job.error_column]
+    if result.height >= OUTAGE and errors.str.contains(NOT_ANSWERING, literal=True).fill_null(False).all():
+        raise QakitError(f"{errors[0]} {RESUME}")
     _report(job, result.select(*job.adds)[rows[POSITION]], result.height)
     return result
 
 
 def _resumed(job: Job, frame: pl.DataFrame, out: Out, same: Sequence[str]) -> pl.DataFrame:
-    saved = read_parts(out.earlier).filter(~job.failed())
+    saved = read_parts(out.earlier).filter(~job.failed()).join(out.overridden(), on=ROW_KEY, how="anti")
+    same = [name for name in same if name not in ROW_KEY and name in saved.columns]
     changed = pl.any_horizontal(pl.col(name).ne_missing(pl.col(f"{name}_then")) for name in same)
     matched = frame.select(POSITION, *ROW_KEY, *same).join(
         saved.select(*ROW_KEY, *same, *job.adds), on=ROW_KEY, suffix="_then"
     )
     if matched.select(changed.any()).item():
-        raise out.refusal("some rows' " + " or ".join(same))
+        differing = [name for name in same if matched[name].ne_missing(matched[f"{name}_then"]).any()]
+        raise out.refusal("some rows' " + " and ".join(differing))
     return matched.select(POSITION, *job.adds)
 
 
@@ -111,5 +123,5 @@ def require_prices(unpriced: Sequence[str], execution: Execution) -> None:
     if unpriced and execution.budget_usd is not None:
         raise QakitError(
             f"budget_usd needs the price of {unpriced[0]}. Pass Model({unpriced[0]!r}, price=(input, output)), "
-            "in dollars per million tokens."
+            "or --price and --judge-price, in dollars per million tokens."
         )

@@ -44,7 +44,7 @@ class Request(NamedTuple):
     send: Callable[[], Awaitable[Json]]
     cost: Callable[[Json], float | None] = lambda reply: 0.0
     keep: Callable[[Json], bool] = lambda reply: True
-    # A kept reply that is not final is asked for again, except with cache="only", which replays a run as it went.
+    # A kept reply that is not final is asked for again, unless no call may be made: then it is replayed.
     final: Callable[[Json], bool] = lambda reply: True
 
 
@@ -88,7 +88,7 @@ class Calls:
             await self._flying[key].wait()
         refresh = self.settings.cache == "refresh"
         reply = self._cache.get(key) if not refresh or key in self._refreshed else None
-        if reply is not None and (request.final(reply) or self.settings.cache == "only"):
+        if reply is not None and (request.final(reply) or self.settings.cache == "only" or self._spent()):
             bill.hits += 1
             return reply
         landed = self._flying[key] = asyncio.Event()
@@ -109,7 +109,7 @@ class Calls:
             raise RowFailed(NOT_CACHED, "skipped")
 
         async def attempt() -> Json:
-            if budget is not None and self.tally.usd >= budget:
+            if self._spent():
                 raise RowFailed(OVER_BUDGET, "skipped")
             started = time.monotonic()
             reply = clean(await request.send())
@@ -127,13 +127,12 @@ class Calls:
     def _service(self, request: Request) -> Service:
         if request.service not in self._services:
             # A search outage fails only the rows that meet it.
-            worth_stopping = self._worth_stopping if request.kind in ("model", "judge") else None
-            self._services[request.service] = Service(request.service, self.settings.concurrency, worth_stopping)
+            essential = request.kind in ("model", "judge")
+            self._services[request.service] = Service(request.service, self.settings.concurrency, essential, self.tally)
         return self._services[request.service]
 
-    def _worth_stopping(self) -> bool:
-        """Whether rows are still waiting or none has worked. Otherwise a few bad rows would hide all the good ones."""
-        return self.tally.total - self.tally.done > self.settings.concurrency or self.tally.done == self.tally.failed
+    def _spent(self) -> bool:
+        return self.settings.budget_usd is not None and self.tally.usd >= self.settings.budget_usd
 
     async def python(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call a user's function, plain or async, without blocking the loop."""

@@ -15,6 +15,7 @@ from qakit.errors import QakitError
 from qakit.schema import ROW_KEY
 
 FORMAT = 1
+POSITION = "_qakit_position"  # a row's place in the frame of its run. Parts hold it, since rows finish in any order
 _PART = re.compile(r"part-(\d+)-[0-9a-f]+\.parquet")
 
 
@@ -63,7 +64,9 @@ def read_parts(parts: list[Path]) -> pl.DataFrame:
         about_file(part)
     frame = pl.concat([pl.read_parquet(part, glob=False) for part in parts], how="diagonal_relaxed", rechunk=False)
     latest = frame.select(pl.struct(ROW_KEY).is_last_distinct()).to_series()
-    return frame if latest.all() else frame.filter(latest)
+    return frame[frame[POSITION].to_frame().with_row_index().filter(latest).sort(POSITION, "index")["index"]].drop(
+        POSITION
+    )
 
 
 class Out:
@@ -80,14 +83,13 @@ class Out:
             if not os.access(folder, os.W_OK) or self.path.is_dir() != self.is_folder:
                 raise OSError("it is read-only, or a folder with a file's name")
         parts = list_parts(self.path) if self.is_folder else []
-        self._number = int(parts[-1].name.split("-")[1]) if parts else 0
         self.earlier = [part for part in parts if self._is_mine(about_file(part))]
 
     def _is_mine(self, about: dict[str, Any]) -> bool:
         if about.get("stage") != self._about["stage"]:
             return False
         then, now = about["settings"], self._about["settings"]
-        if changed := [name for name in then | now if then.get(name) != now.get(name)]:
+        if changed := [name for name in now if then.get(name, now[name]) != now[name]]:
             raise self.refusal(", ".join(changed))
         return True
 
@@ -98,12 +100,26 @@ class Out:
         )
 
     def write(self, frame: pl.DataFrame) -> None:
-        self._number += 1
-        part = self.path / f"part-{self._number:06}-{uuid.uuid4().hex[:8]}.parquet"
-        write_file(frame, part if self.is_folder else self.path, **self._about)
+        if not self.is_folder:
+            write_file(frame, self.path, **self._about)
+            return
+        number = 1 + max((int(part.name.split("-")[1]) for part in list_parts(self.path)), default=0)
+        write_file(frame, self.path / f"part-{number:06}-{uuid.uuid4().hex[:8]}.parquet", **self._about)
 
     def replace(self, frame: pl.DataFrame) -> None:
-        """Write a stage that is done in one go, in place of its earlier results."""
-        self.write(frame)
+        """Write a stage that is done in one go, and remove its earlier parts that this makes redundant."""
+        self.write(frame.with_row_index(POSITION) if self.is_folder else frame)
         for part in self.earlier:
-            part.unlink()
+            if _keys([part]).join(frame.select(ROW_KEY), on=ROW_KEY, how="anti").is_empty():
+                part.unlink()
+
+    def overridden(self) -> pl.DataFrame:
+        """Give the keys of rows that `run_agent` has written again since this stage saved them."""
+        stages = {part: about_file(part)["stage"] for part in list_parts(self.path)}
+        parts = [part for part, stage in stages.items() if stage in ("run_agent", self._about["stage"])]
+        latest = _keys(parts).unique(ROW_KEY, keep="last")
+        return latest.filter(~pl.col("part").is_in([part.name for part in self.earlier])).select(ROW_KEY)
+
+
+def _keys(parts: list[Path]) -> pl.DataFrame:
+    return pl.concat(pl.read_parquet(p, columns=ROW_KEY, glob=False).with_columns(part=pl.lit(p.name)) for p in parts)

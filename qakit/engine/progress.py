@@ -14,6 +14,7 @@ class Tally:
     done: int = 0
     cached: int = 0
     failed: int = 0
+    resumed: int = 0  # taken from saved parts, and so not in the total
     usd: float = 0.0
     unpriced: int = 0  # calls of unknown cost
 

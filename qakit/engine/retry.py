@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Literal, TypeVar
 
+from qakit.engine.progress import Tally
 from qakit.errors import QakitError
 
 T = TypeVar("T")
@@ -15,7 +16,11 @@ ATTEMPTS = 6
 FIRST_WAIT = 0.5  # doubled each time, so a request is given up after about 14 s
 _LONGEST_WAIT = 8.0
 _PATIENCE = 600.0  # how long a service may throttle without letting one request through
-_OUTAGE = 3  # requests given up in a row that mean the service is down, not that the rows are bad
+OUTAGE = 3  # requests given up in a row that make an outage likelier than bad rows
+_CONFIRMED = 12  # and further ones, tried only briefly, that settle it: more than most runs have samples of one task
+_LENIENCE = 45.0
+NOT_ANSWERING = "is not answering"
+RESUME = "Check the address and the service, then repeat the call: it resumes from the cache."
 
 
 class RowFailed(Exception):
@@ -91,16 +96,18 @@ class Limiter:
 
 
 class Service:
-    """One endpoint's health during one run. `worth_stopping` says whether an outage should end the run."""
+    """One endpoint's health during one run. If it is `essential` an outage stops the run; otherwise it fails rows."""
 
-    def __init__(self, name: str, concurrency: int, worth_stopping: Callable[[], bool] | None) -> None:
-        self._name, self._worth_stopping = name, worth_stopping
+    def __init__(self, name: str, concurrency: int, essential: bool, tally: Tally) -> None:
+        self._name, self._essential, self._tally = name, essential, tally
+        self._has_worked = False
         self._limiter = Limiter(concurrency)
-        self._given_up = 0
+        self._given_up = self._confirming = 0  # both since the last success
         self._last_success = time.monotonic()
 
     async def send(self, request: Callable[[], Awaitable[T]]) -> T:
         started, tries, faults = time.monotonic(), 0, 0
+        doubted = self._given_up >= OUTAGE
         while True:
             try:
                 async with self._limiter:
@@ -108,35 +115,35 @@ class Service:
             except TryAgain as problem:
                 tries += 1
                 faults += problem.cause != "throttled"
-                self._check(problem, faults, started)
+                self._check(problem, faults, started, doubted)
                 backoff = min(FIRST_WAIT * 2 ** min(tries - 1, 16), _LONGEST_WAIT) * random.uniform(0.75, 1)
                 # A server that names its wait knows best; the jitter keeps the retries from arriving together.
                 await asyncio.sleep(problem.after * random.uniform(1, 1.25) + (0.01 if problem.after else backoff))
             else:
-                self._given_up, self._last_success = 0, time.monotonic()
+                self._given_up, self._confirming, self._last_success = 0, 0, time.monotonic()
+                self._has_worked = True
                 return result
 
-    def _check(self, problem: TryAgain, faults: int, started: float) -> None:
+    def _check(self, problem: TryAgain, faults: int, started: float, doubted: bool) -> None:
         """Raise if waiting once more is pointless."""
         silent = time.monotonic() - max(started, self._last_success)
         if problem.cause == "throttled" or problem.after > _PATIENCE:
             if silent + problem.after > _PATIENCE:
-                raise self._stop(f"lets no request through for over {_PATIENCE / 60:.0f} minutes", problem)
+                minutes = f"{_PATIENCE / 60:.0f} minutes"
+                raise QakitError(f"{self._name} lets no request through for over {minutes} ({problem}). {RESUME}")
             return
         # While other requests get through, this one may only be unlucky, so it has a few more tries.
         alone = self._last_success > started
-        known_down = self._worth_stopping is None and self._given_up >= _OUTAGE
-        if faults < ATTEMPTS + 2 * alone and not known_down:
+        if faults < (ATTEMPTS + 2 if alone else 2 if doubted else ATTEMPTS):
             return
         self._given_up += 1
-        if self._worth_stopping and (
-            problem.cause == "unreachable" or (self._given_up >= _OUTAGE and self._worth_stopping())
-        ):
-            raise self._stop("is not answering", problem)
-        raise RowFailed(f"{self._name} failed {faults} times: {problem}")
-
-    def _stop(self, what: str, problem: TryAgain) -> QakitError:
-        return QakitError(
-            f"{self._name} {what} ({problem}). Check the address and the service, then repeat the call: "
-            "it resumes from the cache."
-        )
+        self._confirming += doubted and not alone
+        if not self._essential:
+            raise RowFailed(f"{self._name} failed {faults} times ({problem}).")
+        said = f"{self._name} {NOT_ANSWERING} ({problem})."
+        # A repeated call sends only the rows that failed before, so bad rows look just like an outage. They get longer.
+        repeating = not self._has_worked and self._tally.cached + self._tally.resumed > 0
+        lenient = repeating and time.monotonic() - self._last_success < _LENIENCE
+        if problem.cause == "unreachable" or (self._confirming >= _CONFIRMED and not lenient):
+            raise QakitError(f"{said} {RESUME}")
+        raise RowFailed(said)

@@ -11,11 +11,11 @@ import polars as pl
 
 from qakit.engine import loop
 from qakit.engine.calls import Bill, Calls, Json, Settings
+from qakit.engine.parts import POSITION
 from qakit.engine.progress import Tally
 from qakit.schema import Columns
 from qakit.text import clean
 
-POSITION = "_qakit_position"
 _PART_ROWS, _PART_SECONDS = 5_000, 0.5
 _YIELD_EVERY = 32
 

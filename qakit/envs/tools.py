@@ -13,10 +13,12 @@ from typing import Any
 from qakit.engine.calls import Bill, Calls, Json
 from qakit.errors import QakitError
 from qakit.models.ask import name_of
-from qakit.text import clean, shorten
+from qakit.text import clean, explain, shorten
 
 # LaTeX whose first letter makes it a valid JSON escape, as in "\frac" or "\times".
-_LATEX = re.compile(r"(?<!\\)\\(?:[fb][a-z]{2}|times|text|theta|tau|right|rho)")
+_LATEX = re.compile(
+    r"(?<!\\)\\(?:[fb][a-z]{2}|times|text|theta|tilde|triangle|right|rangle|nabla|notin|(?:tau|tanh?|to|rho|rm|nu|neq)(?![a-z]))"
+)
 
 
 class Mistake(Exception):
@@ -112,8 +114,12 @@ def from_function(function: Callable[..., Any]) -> Tool:
     async def run(arguments: Json, calls: Calls, bill: Bill) -> str:
         try:
             result = await calls.python(function, **dict(checker(**arguments)))
+        except QakitError:  # such as a missing key, which is no mistake of the model's
+            raise
         except Exception as error:
-            raise Mistake(f"{name} raised {type(error).__name__}: {shorten(str(error), 1000)}") from None
-        return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False, default=str)
+            raise Mistake(f"{name} raised {explain(error)}") from None
+        with contextlib.suppress(TypeError, ValueError):
+            return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False, default=str)
+        return str(result)
 
     return Tool(name, inspect.getdoc(function) or name, schema, run)

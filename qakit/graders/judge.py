@@ -71,9 +71,9 @@ def fence(text: str) -> str:
 
 
 def _completed(prompt: str, row: Row) -> str:
-    """Add what a prompt of instructions alone leaves out, or the judge would have nothing to grade."""
+    """Add what is left out if the judge would have nothing to grade, or nothing to grade it against."""
     used = placeholders(prompt, row)
-    if any(name in used for name in _UNTRUSTED):
+    if any(name in _UNTRUSTED for name in used) and any(name not in _UNTRUSTED for name in used):
         return prompt
     return prompt + "".join(f"\n\n{heading}:\n{{{name}}}" for name, heading in _HEADINGS.items() if name not in used)
 

@@ -32,7 +32,8 @@ def read_verdict(reply: str, choices: Sequence[str]) -> tuple[str, str] | None:
     """Give the choice that a reply makes, and its reasoning."""
     text = after_thinking(reply).translate(_VISIBLE).strip()
     # A well-formed reply may quote think tags inside its strings.
-    whole = _closing_object(reply) if reply.lstrip().startswith("{") else None
+    rest = reply.partition("</think>")[2] if reply.lstrip().startswith("<think>") else reply
+    whole = _closing_object(rest) if rest.lstrip().startswith("{") else None
     reasoning = text
     if (found := whole or _closing_object(text)) is not None:
         said, reasoning = found.get("verdict"), str(found.get("reasoning") or "")

@@ -9,8 +9,8 @@ from qakit.engine.retry import RowFailed
 from qakit.errors import QakitError
 from qakit.models import chat, embedded, hosted
 from qakit.models.model import Model
-from qakit.models.turn import Turn, reply
-from qakit.text import shorten
+from qakit.models.turn import Turn
+from qakit.text import explain, shorten
 
 AnyModel = Model | Callable[[list[Json]], Any]
 
@@ -59,7 +59,7 @@ async def ask(
         where, send = embedded.identity(model), functools.partial(embedded.send, model, turn, body, number, calls)
     else:
         body = hosted.wire_of(model).body(model, turn)
-        where = [model.base_url, model.api, model.revision]
+        where = [model.base_url, model.api, model.revision, *model._routing()]
         send = functools.partial(hosted.send, model, turn, body, calls, kind)
     service = f"{model.name} at {model.base_url}" if model.base_url else model.name
     cost = model._price.of if model._price else lambda reply: None
@@ -72,12 +72,13 @@ async def _call(function: Callable[[list[Json]], Any], turn: Turn, calls: Calls)
     except QakitError:
         raise
     except Exception as error:
-        raise RowFailed(f"{name_of(function)} raised {type(error).__name__}: {shorten(str(error))}") from None
+        raise RowFailed(f"{name_of(function)} raised {explain(error)}") from None
     if hasattr(said, "model_dump"):
         said = said.model_dump()
     try:
-        return reply(*chat.read_message({"content": said} if isinstance(said, str) else said, turn))
-    except (AttributeError, TypeError):
+        choice = {"message": {"content": said}} if isinstance(said, str) else said.get("choices", [said])[0]
+        return chat.read({"choices": [choice if "message" in choice else {"message": choice}]}, turn)
+    except (AttributeError, LookupError, TypeError, ValueError):
         raise RowFailed(
             f"{name_of(function)} returned {shorten(repr(said), 80)}. Return text, or an assistant message as a dict."
         ) from None

@@ -48,7 +48,9 @@ def body(model: Model, turn: Turn) -> Json:
 
 def error_in(data: Json) -> object:
     choice = (data.get("choices") or [{}])[0]
-    return choice.get("error") or ("the provider failed mid-reply" if choice.get("finish_reason") == "error" else None)
+    return choice.get("error") or (
+        "the provider failed mid-reply" if choice.get("finish_reason") in ("error", "abort") else None
+    )
 
 
 def read_message(message: Json, turn: Turn) -> tuple[str, list[Json]]:
@@ -61,6 +63,8 @@ def read(data: Json, turn: Turn) -> Json:
     choice, usage = data["choices"][0], data.get("usage")
     message = choice["message"]
     content, calls = read_message(message, turn)
+    if not (content or calls or "content" in message or choice.get("finish_reason") in _FINISH):
+        raise ValueError("no message")
     reasoning = {
         key: message[key] for key in ("reasoning", "reasoning_content", "reasoning_details") if message.get(key)
     }

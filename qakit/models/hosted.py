@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import urlsplit
 
 from qakit.engine.calls import Calls, Json
 from qakit.engine.loop import shared_client
@@ -17,7 +17,9 @@ from qakit.text import redact, shorten
 
 _CONNECT_SECONDS = 5.0
 _TOO_LONG = re.compile(r"context[_ ](length|size|window)|maximum (model|context) len|prompt is too long", re.I)
-_REFUSED = re.compile(r"invalid_prompt|bio_policy|content_filter|content_policy|moderation|flagged", re.I)
+_REFUSED = re.compile(
+    r"invalid_prompt|bio_policy|content_filter|content_policy|(input|prompt|content) was flagged", re.I
+)
 _NO_MODEL = re.compile(r"model_not_found|not a valid model|invalid model|model \S+ (does not exist|not found)", re.I)
 _NO_CREDIT = re.compile(r"insufficient_quota|credit_balance_exhausted|(spend|usage)_limit_exceeded")
 _SETTING = re.compile(r"unsupported_(parameter|value)|unknown_parameter|tool.choice|not support tools|--jinja", re.I)
@@ -57,7 +59,7 @@ def _client(model: Model, calls: Calls, kind: str) -> Any:
         calls.notes[model] = openai.AsyncOpenAI(
             api_key=model._key() or "none",  # the SDK wants one even for a server that does not
             base_url=address._replace(query="").geturl(),
-            default_query=dict(parse_qsl(address.query)),
+            default_query=model._query,
             default_headers=model._headers,
             max_retries=0,
             timeout=httpx2.Timeout(model.timeout, connect=min(_CONNECT_SECONDS, model.timeout)),
@@ -114,7 +116,7 @@ def _connection_problem(model: Model, error: BaseException) -> TryAgain:
 
 def _quote(model: Model, said: object) -> str:
     address = urlsplit(model._url)
-    secrets = [model._key(), address.password, *model._headers.values(), *dict(parse_qsl(address.query)).values()]
+    secrets = [model._key(), address.password, *model._headers.values(), *map(str, model._query.values())]
     return shorten(redact(str(said), secrets)).rstrip(".")
 
 

@@ -3,9 +3,10 @@
 import copy
 import json
 import os
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from qakit.errors import QakitError
 from qakit.models.prices import Price, find_price
@@ -24,6 +25,15 @@ def check_address(url: str) -> str:
     if not valid:
         raise QakitError("base_url must be an http or https address, such as http://127.0.0.1:8000/v1.")
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
+
+
+def find_key(given: str | None, variable: str) -> str | None:
+    key = (given or os.environ.get(variable) or "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise QakitError(
+            f"The key (api_key= or {variable}) holds a line break or a non-ASCII character. Copy it again."
+        )
+    return key or None
 
 
 class Model:
@@ -65,7 +75,10 @@ class Model:
         self._at_openai = (urlsplit(self.base_url or "").hostname or "").endswith("api.openai.com")
         self.api = None if self._embedded else api or ("responses" if self._at_openai else "chat")
         self._api_key = api_key
-        self._headers = dict(params.pop("extra_headers", None) or {})  # they may hold keys, so they are kept apart
+        # Headers and the query may hold keys, so they are kept apart from what is shown and stored.
+        self._headers = {**(params.pop("default_headers", None) or {}), **(params.pop("extra_headers", None) or {})}
+        self._query = dict(parse_qsl(urlsplit(self._url).query))
+        self._query |= {**(params.pop("default_query", None) or {}), **(params.pop("extra_query", None) or {})}
         self.params = {**(params.pop("extra_body", None) or {}), **{k: v for k, v in params.items() if v is not None}}
         try:
             json.dumps(self.params, allow_nan=False)
@@ -80,11 +93,14 @@ class Model:
         where = {"base_url": self.base_url, "api": self.api}
         return {"model": self.name, **where, "revision": self.revision, "params": self.params}
 
+    def _routing(self) -> list[tuple[str, str]]:
+        """The part of the query that may choose what answers, as opposed to who asks."""
+        return sorted(
+            item for item in self._query.items() if not re.search("key|token|secret|sig|auth|code", item[0], re.I)
+        )
+
     def _key(self) -> str | None:
-        key = (self._api_key or os.environ.get("OPENAI_API_KEY") or "").strip()
-        if not (key.isascii() and key.isprintable()):
-            raise QakitError("The API key holds a line break or a non-ASCII character. Copy it again.")
-        return key or None
+        return find_key(self._api_key, "OPENAI_API_KEY")
 
     def _with_key(self, api_key: str | None) -> "Model":
         keyed = copy.copy(self)

@@ -9,9 +9,9 @@ import polars as pl
 
 from qakit.engine.batch import Execution, execute, require_prices
 from qakit.engine.calls import Bill, CacheMode, Calls, Json
+from qakit.engine.parts import POSITION
 from qakit.engine.progress import Progress
 from qakit.engine.retry import RowFailed
-from qakit.engine.window import POSITION
 from qakit.envs import environment
 from qakit.errors import QakitError
 from qakit.graders.decision import Decision, Row
@@ -20,7 +20,7 @@ from qakit.graders.overlap import Overlap
 from qakit.graders.rules import Rules
 from qakit.models.ask import describe, name_of, unpriced
 from qakit.schema import FAILED_STOPS, GRADE, ROW_KEY, drop_from, require
-from qakit.text import shorten
+from qakit.text import explain, shorten
 
 Grader = Judge | Rules | Overlap | Callable[[Row], Any]
 Graders = Grader | Sequence[Grader] | None
@@ -79,10 +79,10 @@ async def _decide(grader: Any, row: Json, calls: Calls) -> Decision | None:
     except QakitError:
         raise
     except Exception as error:
-        raise RowFailed(f"{name_of(grader)} raised {type(error).__name__}: {shorten(str(error))}") from None
+        raise RowFailed(f"{name_of(grader)} raised {explain(error)}") from None
     if said is None or isinstance(said, Decision):
         return said
-    if said not in (True, False):
+    if hasattr(said, "__len__") or said not in (True, False):
         raise RowFailed(f"{name_of(grader)} returned {shorten(repr(said), 80)}. Return True, False or None.")
     return Decision("correct" if said else "incorrect", f"{name_of(grader)} returned {bool(said)}.")
 
@@ -145,7 +145,7 @@ def grade(
         runs,
         execution,
         settings=settings,
-        same=["answer", "reference"],
+        same=sorted(read - {"stop"}),
         ready=_settled(runs, [env for env, listed in graders.items() if not listed]),
     )
 

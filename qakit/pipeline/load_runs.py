@@ -13,9 +13,9 @@ from qakit.envs.replies import THINKING
 from qakit.errors import QakitError
 from qakit.formats.peer_logs import find_logs, read_log
 from qakit.formats.tables import Table, read_table
-from qakit.pipeline.load_tasks import DEFAULT_ENV, RESERVED, USUAL_NAMES, as_tasks, own_columns
+from qakit.pipeline.load_tasks import DEFAULT_ENV, RESERVED, USUAL_NAMES, as_tasks
 from qakit.pipeline.peer_runs import as_table, environment_of, with_scores
-from qakit.schema import GRADE, MESSAGE, REWARD, ROW_KEY, RUN, STOPS, TASK, drop_from, require
+from qakit.schema import GRADE, MESSAGE, REWARD, ROW_KEY, RUN, STOPS, TASK, drop_from, require, set_aside
 from qakit.text import shorten
 
 _PREDICTIONS = ("prediction", "predicted", "predicted_answer", "pred", "candidate", "model_answer")
@@ -30,6 +30,8 @@ _TASK_NAMES = {
     for name, usual in USUAL_NAMES.items()
     if name != "source_id"  # an id in a file of answers numbers its rows, not its tasks
 }
+_NO_ERROR = ["false", "0", "0.0", "none", "null", "nan", "no", "{}", "[]"]
+_STOPS = {**{stop: stop for stop in STOPS}, "length": "max_tokens", "content_filter": "refused"}
 _SIZEABLE = 20  # rows that are all exactly right before that is suspicious
 
 
@@ -120,14 +122,26 @@ def _from_table(
         own = Table(table.frame.drop(picked[ours] for ours in given), table.name, table.places, table.cells)
         if "reference" not in picked:
             raise QakitError(f'{table.name} has no reference column. Pass tasks=, or columns={{"reference": ...}}.')
-        rows = as_tasks(own, environment(env or DEFAULT_ENV), {k: v for k, v in picked.items() if k in about_tasks})
+        rows = as_tasks(
+            own,
+            environment(env or DEFAULT_ENV),
+            answered=True,
+            picked={k: v for k, v in picked.items() if k in about_tasks},
+        )
     else:
         rows = _joined(table, tasks, picked)
-        rows = rows.with_columns(own_columns(table, used, {*RESERVED, *rows.columns}))
+        rows = rows.with_columns(set_aside(table.frame.drop(set(used)), {*RESERVED, *rows.columns}))
     runs = _complete(rows.with_columns(**given), name, stem, table)
-    if unclear and runs.height >= _SIZEABLE and given["answer"].eq_missing(runs["reference"]).all():
-        raise _whose_answer(table, "has an `answer` that equals the reference in every row")
+    if unclear and runs.select(_lowered("answer").eq_missing(_lowered("reference")).all()).item():
+        replied = _answers(runs.with_columns(answer=None, stop=None))
+        contradicted = ~pl.col("response").str.contains(pl.col("answer"), literal=True)
+        if runs.height >= _SIZEABLE or runs.select((contradicted & (pl.col("answer") != replied)).any()).item():
+            raise _whose_answer(table, "has an `answer` that equals the reference in every row")
     return runs
+
+
+def _lowered(column: str) -> pl.Expr:
+    return pl.col(column).str.to_lowercase()
 
 
 def _whose_answer(table: Table, finding: str) -> QakitError:
@@ -143,14 +157,21 @@ def _given(table: Table, picked: Mapping[str, str]) -> dict[str, pl.Series]:
     given = {}
     for ours, theirs in picked.items():
         series = table.frame[theirs]
-        if ours in ("answer", "response") or not (series.dtype.is_nested() or RUN[ours].is_nested()):
-            series = table.text(theirs, strip=ours != "response")
-            cast = series.cast(RUN[ours], strict=False)
-            flags = ours == "error" and series.str.to_lowercase().is_in(["true", "false", "0", "1"]).any()
-            if cast.null_count() == series.null_count() and not flags and (ours != "stop" or cast.is_in(STOPS).all()):
-                given[ours] = cast.fill_null("") if ours == "response" and "answer" not in picked else cast
-        elif series.dtype == RUN[ours]:
-            given[ours] = series
+        if ours in ("answer", "response"):
+            series = table.text(theirs, strip=ours == "answer")
+            given[ours] = series.fill_null("") if ours == "response" and "answer" not in picked else series
+        elif ours == "error":
+            said = table.text(theirs)
+            said = said.set(said.str.to_lowercase().is_in(_NO_ERROR).fill_null(False), None)
+            if not (said.cast(pl.Float64, strict=False) % 1).sum():  # fractions are a measure, not a failure
+                given[ours] = said
+        elif ours == "stop":
+            given[ours] = table.text(theirs).replace_strict(_STOPS, default=None, return_dtype=pl.String)
+        elif series.dtype.is_nested() or RUN[ours].is_nested():
+            if series.dtype == RUN[ours]:
+                given[ours] = series
+        elif (cast := table.text(theirs).cast(RUN[ours], strict=False)).count() == table.text(theirs).count():
+            given[ours] = cast
     return given
 
 
@@ -200,20 +221,20 @@ def _complete(runs: pl.DataFrame, name: str | None, stem: str, table: Table) -> 
     runs = runs.with_columns(
         pl.lit(None, kind).alias(column) for column, kind in RUN.items() if column not in runs.columns
     )
+    failed = pl.when(pl.col("error").is_not_null() & pl.col("answer").is_null()).then(pl.lit("error"))
+    runs = runs.with_columns(pl.col("stop").fill_null(failed))
     runs = runs.with_columns(
         run=pl.lit(name) if name else pl.coalesce("run", "model", pl.lit(stem)),
         answer=_answers(runs),
         thinking=THINKING,
     )
-    answered = pl.when(pl.col("answer").is_not_null()).then(pl.lit("answered"))
+    ended = pl.when(pl.col("answer").is_null()).then(pl.lit("no_answer")).otherwise(pl.lit("answered"))
     exchange = pl.concat_list(_message("user", "prompt"), _message("assistant", "response"))
     runs = runs.with_columns(
         pl.col("model").fill_null(pl.col("run")),
         pl.col("config").fill_null("{}"),
         pl.col("sample").fill_null(pl.int_range(pl.len()).over("run", "task_id")),
-        pl.col("stop").fill_null(
-            answered.when(pl.col("error").is_not_null()).then(pl.lit("error")).otherwise(pl.lit("no_answer"))
-        ),
+        pl.col("stop").fill_null(ended),
         messages=pl.coalesce("messages", pl.when(pl.col("response").is_not_null()).then(exchange)),
     )
     if len(again := runs.select(~pl.struct(ROW_KEY).is_first_distinct()).to_series().arg_true()):

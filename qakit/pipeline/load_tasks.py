@@ -4,7 +4,7 @@ import hashlib
 import inspect
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from qakit.envs import ENVIRONMENTS, environment
 from qakit.envs.base import Environment
 from qakit.errors import QakitError, check_count, warn
 from qakit.formats.tables import Table, read_table
-from qakit.schema import GRADE, REWARD, RUN, TASK, drop_from
+from qakit.schema import GRADE, REWARD, RUN, TASK, drop_from, set_aside
 from qakit.text import digest, shorten
 
 DEFAULT_ENV = "general_reasoner"
@@ -127,19 +127,11 @@ def usual_names(env: Environment) -> dict[str, tuple[str, ...]]:
     return {name: (*usual, *env.usual_names.get(name, ())) for name, usual in USUAL_NAMES.items()}
 
 
-def own_columns(table: Table, used: Iterable[str], taken: Iterable[str]) -> pl.DataFrame:
-    """Give the source's other columns. One whose name is taken becomes `source_<name>`."""
-    rest, taken = table.frame.drop(set(used)), set(taken)
-    names = {}
-    for name in taken.intersection(rest.columns):
-        names[name] = f"source_{name}"
-        while names[name] in taken or names[name] in rest.columns:
-            names[name] += "_"
-    return rest.rename(names)
+def as_tasks(table: Table, env: Environment, picked: Mapping[str, str], answered: bool = False) -> pl.DataFrame:
+    """Give a table's rows as tasks, in order. `picked` maps qakit's names to its columns.
 
-
-def as_tasks(table: Table, env: Environment, picked: Mapping[str, str]) -> pl.DataFrame:
-    """Give a table's rows as tasks, in order. `picked` maps qakit's names to its columns."""
+    Tasks that are `answered` already can do without the rest of their prompt.
+    """
     if missing := [name for name in ("question", "reference") if name not in picked]:
         free = [name for name in table.frame.columns if name not in picked.values()]
         example = dict(zip(missing, free if len(free) == len(missing) else ["...", "..."], strict=False))
@@ -159,8 +151,12 @@ def as_tasks(table: Table, env: Environment, picked: Mapping[str, str]) -> pl.Da
         pl.DataFrame(given)
         .with_columns(pl.lit(None, kind).alias(name) for name, kind in TASK.items() if name not in given)
         .with_columns(env=pl.lit(env.name), reference=answers.list.first(), aliases=answers.list.slice(1))
-        .with_columns(own_columns(table, picked.values(), RESERVED))
+        .with_columns(set_aside(table.frame.drop(set(picked.values())), RESERVED))
     )
+    if answered:
+        tasks = tasks.with_columns(
+            pl.lit(None, pl.String).alias(name) for name in env.content if name not in tasks.columns
+        )
     tasks = env.shape(tasks, table)
     ids = [
         ":".join(filter(None, (env.name, source_id, digest([" ".join((part or "").split()) for part in content], 12))))

@@ -47,7 +47,6 @@ def as_table(log: Log, env: Environment, name: str, tasks: pl.DataFrame | None) 
                 "domain": next((info[key] for key in _DOMAINS if info.get(key)), None),
                 "cluster": info.get("cluster"),
                 "split": info.get("split"),
-                **({"context": ""} if "context" in env.content else {}),  # the abstract is in the prompt
                 **(info["columns"] if isinstance(info.get("columns"), dict) else {}),
                 **({"source_id": known} if (known := info.get("source_id") or rollout.source_id) else {}),
             }

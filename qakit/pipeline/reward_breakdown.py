@@ -35,6 +35,8 @@ def reward_breakdown(
     >>> qa.reward_breakdown(graded, components={"short": pl.col("output_tokens") < 300}, weights={"short": 0.1})
     """
     require(graded, ["env", "answer", "response", "correct"], "reward_breakdown")
+    if not (isinstance(components, Mapping | None) and isinstance(weights, Mapping | None)):
+        raise QakitError('components and weights are dicts by name, as in weights={"format": 0.2}.')
     frame, components, weights = drop_from(graded, "reward_breakdown"), components or {}, weights or {}
     chosen = choose_rubrics(frame["env"].unique(maintain_order=True).to_list(), rubric)
     rubrics = {env: environment(env).rubrics[name] for env, name in chosen.items()}

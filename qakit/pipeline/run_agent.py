@@ -119,6 +119,7 @@ def run_agent(
     check_count("samples", samples)
     if max_turns is not None:
         check_count("max_turns", max_turns)
+        max_turns = int(max_turns)
     if not isinstance(system, str | None) or not isinstance(name, str | None):
         raise QakitError("system and name must be text.")
     model = as_model(model)
@@ -132,7 +133,7 @@ def run_agent(
     setups = {}
     for key, env in tasks.select(_SETUP, "env").unique(maintain_order=True).iter_rows():
         browser = browser_for(search, key != env, find, blocked) if environment(env).searches else None
-        setups[key] = Setup(model, env, system, browser, [tools] if callable(tools) else list(tools), max_turns)
+        setups[key] = Setup(model, env, system, browser, [tools] if callable(tools) else list(tools or ()), max_turns)
     configs = {key: setup.config() for key, setup in setups.items()}
     name = name or name_of(model)
     rows = tasks.join(pl.DataFrame({"sample": range(samples)}), how="cross", maintain_order="left_right")
@@ -150,7 +151,7 @@ def run_agent(
         _Rollouts(setups),
         rows.with_columns(run=pl.lit(name)),
         execution,
-        settings={"name": name, "samples": int(samples), **settings},
+        settings={"name": name, "samples": int(samples), "model": describe(model), **settings},
         same=["prompt"],
         finish=finish,
     )
@@ -183,5 +184,5 @@ def browser_for(search: Any, starter: bool, find: bool = True, blocked: Sequence
     if search is None or search is True:
         search = Library(LIBRARY) if starter else Tavily()
     return Browser(
-        search, find, BLOCKED if blocked is None else (blocked,) if isinstance(blocked, str) else tuple(blocked)
+        search, find, BLOCKED if blocked is None else (blocked,) if isinstance(blocked, str) else tuple(blocked or ())
     )

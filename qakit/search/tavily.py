@@ -1,7 +1,6 @@
 """Web search and page text through Tavily."""
 
 import functools
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,8 +10,8 @@ from qakit.engine.folders import cache_folder
 from qakit.engine.progress import Tally
 from qakit.engine.retry import RowFailed, TryAgain, retry_after
 from qakit.errors import QakitError
-from qakit.models.model import check_address
-from qakit.text import redact, shorten
+from qakit.models.model import check_address, find_key
+from qakit.text import explain, redact, shorten
 
 RESULTS = 5
 _LONGEST_QUERY = 1_500
@@ -60,7 +59,7 @@ class Tavily:
             try:
                 return await calls.get(request, Bill())
             except RowFailed as failure:
-                raise QakitError(f"{failure}. Try again later.") from None
+                raise QakitError(f"{failure} Try again later.") from None
             finally:
                 calls.close()
 
@@ -70,7 +69,7 @@ class Tavily:
         return reply
 
     def _key(self) -> str | None:
-        key = (self._api_key or os.environ.get("TAVILY_API_KEY") or "").strip()
+        key = find_key(self._api_key, "TAVILY_API_KEY")
         if not key and not self.keyless:
             raise QakitError(
                 "Web search needs a key. Set TAVILY_API_KEY, or pass search=Tavily(keyless=True), "
@@ -121,7 +120,7 @@ class Tavily:
         except _Rejected as rejection:
             return {"problem": str(rejection)}
         except (httpx.HTTPError, tavily.errors.TimeoutError, ValueError, AttributeError, KeyError, TypeError) as error:
-            raise TryAgain(f"{type(error).__name__}: {shorten(redact(str(error), [key]))}") from None
+            raise TryAgain(explain(error, [key])) from None
 
     def _classify(self, response: Any, key: str | None) -> Exception:
         status = response.status_code
@@ -139,7 +138,9 @@ class Tavily:
             return QakitError(f"There is no Tavily service at {self.base_url} ({said}). Check base_url.")
         if status in (408, 429) or status >= 500:
             return TryAgain(said, "throttled" if status == 429 else "fault", retry_after(response.headers))
-        return _Rejected(f"The search service rejected this input ({said}).")
+        if status in (400, 413, 414):
+            return _Rejected(f"The search service rejected this input ({said}).")
+        return RowFailed(f"Tavily at {self.base_url} failed ({said}).")
 
 
 class _Rejected(Exception):

@@ -93,7 +93,8 @@ def _flatten(context: Any) -> str:
 def shape(tasks: pl.DataFrame, source: Table) -> pl.DataFrame:
     known = (*_CONTEXT_KEYS, *_EXPERTS, "long_answer", "labels", "meshes", "year")
     tasks = tasks.rename({name: name.lower() for name in tasks.columns if name.lower() in known})
-    held_in = next((name for name in _CONTEXT_KEYS if name in tasks.columns), None)
+    named = [name for name in _CONTEXT_KEYS if name in tasks.columns]
+    held_in = max(named, key=lambda name: tasks[name].count() > 0, default=None)
     if held_in is None:
         raise QakitError(f"{source.name} has no abstract for pubmedqa's prompt. Name its column `context`.")
     contexts = [_parsed(cell) for cell in tasks[held_in].to_list()]

@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import itertools
+import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from qakit.envs.tools import Mistake, Tool, parameters
 from qakit.errors import QakitError
 from qakit.models.ask import name_of
 from qakit.search.tavily import RESULTS, Tavily
-from qakit.text import fold, shorten
+from qakit.text import explain, fold, redact, shorten
 
 # Sites that republish the tasks with their answers. The reviews themselves stay reachable.
 BLOCKED = (
@@ -120,11 +121,12 @@ class Browser:
                 found = itertools.islice(self.backend.search(text), 10 * RESULTS)
                 return {"results": [{k: str(r.get(k) or "") for k in ("title", "url", "snippet")} for r in found]}
             page = self.backend.fetch(text)
+            page = page.decode(errors="replace") if isinstance(page, bytes) else page
             return {"text": page} if (page or "").strip() else {"problem": "The page could not be read: it is empty."}
         except QakitError:
             raise
         except Exception as error:
-            if kind == "fetch" and isinstance(error, LookupError | ValueError | FileNotFoundError):
-                return {"problem": f"The page could not be read: {shorten(str(error))}"}
-            said = f"{type(error).__name__}: {shorten(str(error))}"
-            raise RowFailed(f"{name_of(self.backend)}.{kind} raised {said}") from None
+            missing = isinstance(error, LookupError | ValueError | FileNotFoundError)
+            if kind == "fetch" and missing and not isinstance(error, json.JSONDecodeError):
+                return {"problem": f"The page could not be read: {shorten(redact(str(error)))}"}
+            raise RowFailed(f"{name_of(self.backend)}.{kind} raised {explain(error)}") from None
