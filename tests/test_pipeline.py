@@ -106,6 +106,16 @@ def test_bad_input_names_the_fix(action, message):
         action()
 
 
+def test_nested_questions_and_answers():
+    chat = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Who?"}]
+    tasks = qa.load_tasks([{"prompt": chat, "answers": {"text": ["Ann", "Anne"], "start": [1, 5]}}])
+    assert tasks.select("prompt", "reference", "aliases").row(0) == ("Who?", "Ann", ["Anne"])
+    with pytest.raises(qa.QakitError, match="item 1: prompt is nested"):
+        qa.load_tasks([{"prompt": chat * 2, "answer": "Ann"}])
+    with pytest.warns(UserWarning, match="choices"):
+        qa.load_tasks([{"question": "Pick one.", "choices": ["u", "v"], "answer": 1}])
+
+
 def test_loaded_rows_become_samples_and_keep_their_columns():
     rows = [
         {"id": i, "question": "Q", "references": ["007", "Bond"], "candidate": a, "label": True}

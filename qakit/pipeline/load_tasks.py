@@ -113,6 +113,8 @@ def _check_own(tasks: pl.DataFrame, table: Table) -> None:
         raise QakitError(f"{table.where(again[0])} repeats the id {ids[again[0]]!r} of {first}. Give each its own.")
     if len(again := (~tasks["task_id"].is_first_distinct()).arg_true()):
         warn(f"{len(again)} tasks repeat an earlier one (first: {table.where(again[0])}). All are kept.")
+    if choices := [name for name in tasks.columns if name.lower() in ("choices", "options")]:
+        warn(f"The model sees only the question, not {table.name}'s `{choices[0]}`. If it needs them, add them to it.")
     if len(blank := tasks["reference"].is_null().arg_true()):
         warn(f"{len(blank)} tasks have no answer (first: {table.where(blank[0])}). They will run, and stay ungraded.")
 
@@ -127,6 +129,27 @@ def usual_names(env: Environment) -> dict[str, tuple[str, ...]]:
     return {name: (*usual, *env.usual_names.get(name, ())) for name, usual in USUAL_NAMES.items()}
 
 
+def _unnested(table: Table, picked: Mapping[str, str]) -> Table:
+    """Read a question that is a chat of one user message, and an answer like {"text": [...]}. Refuse other objects."""
+    frame, cells = table.frame, dict(table.cells)
+    for name in ("question", "reference"):
+        column = picked[name]
+        if column not in cells and not frame[column].dtype.is_nested():
+            continue
+        values = list(table.values(column))
+        for row, value in enumerate(values):
+            if name == "question" and isinstance(value, list):
+                asked = [m.get("content") for m in value if isinstance(m, dict) and m.get("role") != "system"]
+                value = asked[0] if len(asked) == 1 and isinstance(asked[0], str) else {}
+            elif isinstance(value, dict):
+                value = value.get("text", value)
+            if isinstance(value, dict):
+                raise QakitError(f"{table.where(row)}: {column} is nested. Put the {name} in a column of plain text.")
+            values[row] = value
+        cells[column] = values
+    return Table(frame, table.name, table.places, cells)
+
+
 def as_tasks(table: Table, env: Environment, picked: Mapping[str, str], answered: bool = False) -> pl.DataFrame:
     """Give a table's rows as tasks, in order. `picked` maps qakit's names to its columns.
 
@@ -139,6 +162,7 @@ def as_tasks(table: Table, env: Environment, picked: Mapping[str, str], answered
             f"{table.name} has no {'answer' if 'reference' in missing else 'question'} column (found: "
             f"{shorten(', '.join(table.frame.columns))}). Pass columns={json.dumps(example, ensure_ascii=False)}."
         )
+    table = _unnested(table, picked)
     given = {
         name: table.text(picked[name])
         for name in USUAL_NAMES
