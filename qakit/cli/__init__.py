@@ -1,6 +1,7 @@
 """The command line: its flags, and errors as one line."""
 
 import argparse
+import io
 import os
 import sys
 import warnings
@@ -95,6 +96,8 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a domain's name may not fit the terminal's encoding
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *where, **more: print(f"warning: {message}", file=sys.stderr)
         try:
