@@ -1,7 +1,9 @@
 """Sending a request through the `openai` SDK, and telling its failures apart."""
 
+import contextlib
+import gc
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from types import ModuleType
 from typing import Any
 from urllib.parse import urlsplit
@@ -47,11 +49,24 @@ def require_key(model: Model, kind: str) -> None:
     )
 
 
+@contextlib.contextmanager
+def _without_collecting() -> Iterator[None]:
+    """The SDK defines thousands of classes, and a quarter of its import time goes into looking for garbage in them."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
 def _client(model: Model, calls: Calls, kind: str) -> Any:
     if model not in calls.notes:
         require_key(model, kind)
-        import httpx2
-        import openai
+        with _without_collecting():
+            import httpx2
+            import openai
 
         # qakit's own window bounds the connections.
         limits = httpx2.Limits(max_connections=2**16, keepalive_expiry=15)

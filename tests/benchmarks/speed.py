@@ -19,7 +19,7 @@ from peers import QUIET, peer
 
 CLIENTS = str(Path(__file__).with_name("clients.py"))
 FIRST_USE = "from qakit import load_tasks, run_agent, grade, reward_breakdown"
-ROLLOUTS, REPEATS, TRAINING_SIZE = 2_000, 3, 228_736
+ROLLOUTS, REPEATS, TRAINING_SIZE = 2_000, 5, 228_736
 
 
 class Usage(NamedTuple):
@@ -68,16 +68,18 @@ def cpu(with_peers):
         runs |= {"verifiers": (peer("verifiers==0.1.14"), None), "inspect_ai": (inspect, None)}
         runs["inspect_ai_cached"] = (inspect, "inspect_ai_cached")
     print(f"{ROLLOUTS} rollouts at concurrency 64: CPU ms per rollout, peak MB (median of {REPEATS}; peers once)")
-    took = {}
+    tries = {name: [] for name in runs}
     with serving(0) as url:
         for name, (python, filled_by) in runs.items():
             client(filled_by or name, url, 2, 2, python)  # compiles the bytecode
-            tries = [
-                client(name, url, ROLLOUTS, 64, python, filled_by)
-                for _ in range(REPEATS if python == sys.executable else 1)
-            ]
-            took[name] = statistics.median(usage.cpu for usage in tries)
-            print(f"  {name:20}{took[name] / ROLLOUTS * 1000:7.2f}{tries[0].peak_mb:7.0f}")
+        for turn in range(REPEATS):  # in turns, so that the machine's slow spells fall on all alike
+            for name, (python, filled_by) in runs.items():
+                if turn == 0 or python == sys.executable:
+                    tries[name].append(client(name, url, ROLLOUTS, 64, python, filled_by))
+    took = {name: statistics.median(usage.cpu for usage in each) for name, each in tries.items()}
+    for name, each in tries.items():
+        least, most = (pick(usage.cpu for usage in each) / ROLLOUTS * 1000 for pick in (min, max))
+        print(f"  {name:20}{took[name] / ROLLOUTS * 1000:7.2f}{each[0].peak_mb:7.0f}   ({least:.2f} to {most:.2f})")
     targets = [("openai_plain", "qakit", 1), ("verifiers", "qakit", 4), ("inspect_ai", "qakit", 10)]
     for theirs, ours, target in [*targets, ("inspect_ai_cached", "qakit_cached", 40)]:
         if theirs in took:
