@@ -70,6 +70,10 @@ FAILED_STOPS = ["error", "skipped"]
 STOPS = ["answered", "no_answer", "max_turns", "max_tokens", "refused", *FAILED_STOPS]
 
 
+def message(role: str, content: pl.Expr) -> pl.Expr:
+    return pl.struct(role=pl.lit(role), content=content).cast(MESSAGE, strict=False)
+
+
 def require(frame: object, columns: Iterable[str], caller: str) -> None:
     """Refuse anything but a polars frame with these columns, naming the function that adds what is missing."""
     if not isinstance(frame, pl.DataFrame):

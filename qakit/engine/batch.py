@@ -50,29 +50,33 @@ def execute(
 ) -> pl.DataFrame:
     """Return `frame` with the job's columns.
 
-    `ready` holds results, by POSITION, that need no work. `finish` adds whole-column results. A folder `out` is resumed
-    if it was made with these `settings`, from its rows whose columns `same` have not changed.
+    `ready` holds results, by POSITION, that need no work. `finish` completes each batch in polars. A folder `out`
+    is resumed if it was made with these `settings`, from its rows whose columns `same` have not changed.
     """
     limits = execution.settings()
     out = None if execution.out is None else Out(execution.out, job.stage, settings)
     if out and out.is_folder:
         require_unique_rows(frame, f"{job.stage} with a folder as `out`")
     frame = frame.with_row_index(POSITION)
-    results = [pl.DataFrame(schema={POSITION: pl.UInt32, **job.adds})]
 
-    def complete(rows: pl.DataFrame, result: pl.DataFrame) -> pl.DataFrame:
-        return finish(rows.drop(POSITION).hstack(result.drop(POSITION)))
+    def complete(result: pl.DataFrame) -> pl.DataFrame:
+        return finish(frame[result[POSITION]].hstack(result.drop(POSITION)))
+
+    layout = complete(pl.DataFrame(schema={POSITION: pl.UInt32, **job.adds}))
+    added = [name for name in layout.columns if name not in frame.columns]
+    results = [layout.select(POSITION, *added)]
 
     def deliver(result: pl.DataFrame) -> None:
-        results.append(result)
-        if out and out.is_folder and result.height:
-            out.write(complete(frame[result[POSITION]], result).with_columns(result[POSITION]))
+        part = complete(result)
+        results.append(part.select(POSITION, *added))
+        if out and out.is_folder and part.height:
+            out.write(part)
 
     def left(rows: pl.DataFrame) -> pl.DataFrame:
         return rows.filter(~pl.col(POSITION).is_in(pl.concat([r[POSITION] for r in results]).implode()))
 
     if out and out.earlier and execution.cache != "refresh":
-        results.append(_resumed(job, frame, out, same))
+        results.append(_resumed(job, frame, out, same, added))
     resumed = results[-1].height
     if ready is not None:
         deliver(left(ready))
@@ -84,7 +88,8 @@ def execute(
             runner(job, rows, limits, tally, tick, deliver)
         if tally.unpriced and limits.budget_usd is not None:
             warn(f"{tally.unpriced} replies had no token counts, so budget_usd could not count them.")
-    result = complete(frame, pl.concat(results, rechunk=False).sort(POSITION))
+    in_order = pl.concat(results, rechunk=False).sort(POSITION)
+    result = frame.hstack(in_order.drop(POSITION)).select(layout.columns).drop(POSITION)
     if out and not out.is_folder:
         out.write(result)
     errors = result[job.error_column]
@@ -94,17 +99,17 @@ def execute(
     return result
 
 
-def _resumed(job: Job, frame: pl.DataFrame, out: Out, same: Sequence[str]) -> pl.DataFrame:
+def _resumed(job: Job, frame: pl.DataFrame, out: Out, same: Sequence[str], added: Sequence[str]) -> pl.DataFrame:
     saved = read_parts(out.earlier).filter(~job.failed()).join(out.overridden(), on=ROW_KEY, how="anti")
     same = [name for name in same if name not in ROW_KEY and name in saved.columns]
     changed = pl.any_horizontal(pl.col(name).ne_missing(pl.col(f"{name}_then")) for name in same)
     matched = frame.select(POSITION, *ROW_KEY, *same).join(
-        saved.select(*ROW_KEY, *same, *job.adds), on=ROW_KEY, suffix="_then"
+        saved.select(*ROW_KEY, *same, *added), on=ROW_KEY, suffix="_then"
     )
     if matched.select(changed.any()).item():
         differing = [name for name in same if matched[name].ne_missing(matched[f"{name}_then"]).any()]
         raise out.refusal("some rows' " + " and ".join(differing))
-    return matched.select(POSITION, *job.adds)
+    return matched.select(POSITION, *added)
 
 
 def _report(job: Job, result: pl.DataFrame, total: int) -> None:

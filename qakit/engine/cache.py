@@ -57,7 +57,11 @@ class Cache:
         self._errors = (OSError, sqlite3.Error, diskcache.Timeout)
         with self._explained():
             self._store = diskcache.Cache(
-                str(folder / _FORMAT), disk=_bytes_only_disk(), eviction_policy="none", cull_limit=0
+                str(folder / _FORMAT),
+                disk=_bytes_only_disk(),
+                eviction_policy="none",
+                cull_limit=0,
+                sqlite_wal_autocheckpoint=8_000,  # pages; each checkpoint waits for the disk, and the loop with it
             )
 
     @contextlib.contextmanager

@@ -64,9 +64,7 @@ def read_parts(parts: list[Path]) -> pl.DataFrame:
         about_file(part)
     frame = pl.concat([pl.read_parquet(part, glob=False) for part in parts], how="diagonal_relaxed", rechunk=False)
     latest = frame.select(pl.struct(ROW_KEY).is_last_distinct()).to_series()
-    return frame[frame[POSITION].to_frame().with_row_index().filter(latest).sort(POSITION, "index")["index"]].drop(
-        POSITION
-    )
+    return frame.filter(latest).sort(POSITION, maintain_order=True).drop(POSITION)
 
 
 class Out:

@@ -37,7 +37,10 @@ class _Episode:
 
 
 async def rollout(agent: Agent, prompt: str, sample: int, calls: Calls, bill: Bill) -> Json:
-    """Run one episode. The agent sees the prompt and the system message, and nothing else of the task."""
+    """Run one episode. The agent sees the prompt and the system message, and nothing else of the task.
+
+    The result's `messages` start after those two.
+    """
     opening = [{"role": "system", "content": agent.system}] if agent.system else []
     episode = _Episode([*opening, {"role": "user", "content": prompt}])
     answer = error = None
@@ -47,10 +50,9 @@ async def rollout(agent: Agent, prompt: str, sample: int, calls: Calls, bill: Bi
         # Filling the context window is the agent's own doing, and is scored. A prompt that never fitted is not.
         stop = "max_tokens" if isinstance(failure, TooLong) and episode.replies else failure.stop
         error = str(failure)
-    replies = episode.replies
+    replies, played = episode.replies, episode.messages[len(opening) + 1 :]
     return {
-        "messages": [{key: value for key, value in each.items() if key != "replay"} for each in episode.messages],
-        "response": replies[-1]["content"] if replies else "" if stop == "refused" else None,
+        "messages": [{key: value for key, value in each.items() if key != "replay"} for each in played],
         "answer": answer,
         "stop": stop,
         "turns": len(replies),

@@ -79,7 +79,8 @@ class Table:
             series = pl.Series(column, [as_text(value) for value in self.values(column)], pl.String)
         typed = pl.first().cast(pl.String)
         kept = pl.when(typed.str.strip_chars() != "").then(typed.str.strip_chars() if strip else typed)
-        return series.to_frame().select(kept).to_series()
+        text = series.to_frame().select(kept).to_series()
+        return series if text.equals(series, check_dtypes=True) else text  # so that a large column is not held twice
 
     def texts(self, column: str) -> pl.Series:
         """Give each cell as a list of texts: a single value as a list of one, a blank as an empty list."""

@@ -15,7 +15,7 @@ from qakit.formats.peer_logs import find_logs, read_log
 from qakit.formats.tables import Table, read_table
 from qakit.pipeline.load_tasks import DEFAULT_ENV, RESERVED, USUAL_NAMES, as_tasks
 from qakit.pipeline.peer_runs import as_table, environment_of, with_scores
-from qakit.schema import GRADE, MESSAGE, REWARD, ROW_KEY, RUN, STOPS, TASK, drop_from, require, set_aside
+from qakit.schema import GRADE, REWARD, ROW_KEY, RUN, STOPS, TASK, drop_from, message, require, set_aside
 from qakit.text import shorten
 
 _PREDICTIONS = ("prediction", "predicted", "predicted_answer", "pred", "candidate", "model_answer")
@@ -213,10 +213,6 @@ def _answers(runs: pl.DataFrame) -> pl.Series:
     return pl.Series(answers, dtype=pl.String)
 
 
-def _message(role: str, content: str) -> pl.Expr:
-    return pl.struct(role=pl.lit(role), content=content).cast(MESSAGE, strict=False)
-
-
 def _complete(runs: pl.DataFrame, name: str | None, stem: str, table: Table) -> pl.DataFrame:
     runs = runs.with_columns(
         pl.lit(None, kind).alias(column) for column, kind in RUN.items() if column not in runs.columns
@@ -229,7 +225,7 @@ def _complete(runs: pl.DataFrame, name: str | None, stem: str, table: Table) -> 
         thinking=THINKING,
     )
     ended = pl.when(pl.col("answer").is_null()).then(pl.lit("no_answer")).otherwise(pl.lit("answered"))
-    exchange = pl.concat_list(_message("user", "prompt"), _message("assistant", "response"))
+    exchange = pl.concat_list(message("user", pl.col("prompt")), message("assistant", pl.col("response")))
     runs = runs.with_columns(
         pl.col("model").fill_null(pl.col("run")),
         pl.col("config").fill_null("{}"),

@@ -20,14 +20,14 @@ from qakit.envs.tools import from_function
 from qakit.errors import QakitError, check_count
 from qakit.models.ask import AnyModel, as_model, describe, name_of, unpriced
 from qakit.models.model import Model
-from qakit.schema import FAILED_STOPS, RUN, Columns, drop_from, require
+from qakit.schema import FAILED_STOPS, RUN, Columns, drop_from, message, require
 from qakit.search.library import Library
 from qakit.search.tavily import Tavily
 from qakit.text import clean
 
 _TURNS_WITH_TOOLS = 10
 _FROM_EPISODE: Columns = {
-    name: kind for name, kind in RUN.items() if name not in ("run", "model", "config", "sample", "thinking")
+    name: kind for name, kind in RUN.items() if name not in ("run", "model", "config", "sample", "response", "thinking")
 }
 _SETUP = "_qakit_setup"  # rows of one environment share their settings, except that starter tasks search elsewhere
 
@@ -139,12 +139,26 @@ def run_agent(
     rows = tasks.join(pl.DataFrame({"sample": range(samples)}), how="cross", maintain_order="left_right")
 
     def finish(done: pl.DataFrame) -> pl.DataFrame:
-        texts = {key: json.dumps(config) for key, config in configs.items()}
-        return done.with_columns(
-            model=pl.lit(name_of(model)),
-            config=pl.col(_SETUP).replace_strict(texts, return_dtype=pl.String),
-            thinking=THINKING,
-        ).select(pl.exclude(_SETUP, *RUN), *RUN)
+        """Put together here, the prompt and the reply share their memory with the transcript instead of doubling it."""
+
+        def by_setup(texts: Mapping[str, str | None]) -> pl.Expr:
+            return pl.col(_SETUP).replace_strict(texts, return_dtype=pl.String)
+
+        told = by_setup({key: config["system"] or None for key, config in configs.items()})
+        opening = [pl.when(told.is_not_null()).then(message("system", told)), message("user", pl.col("prompt"))]
+        said = pl.element().struct["content"].filter(pl.element().struct["role"] == "assistant")
+        return (
+            done.with_columns(
+                model=pl.lit(name_of(model)),
+                config=by_setup({key: json.dumps(config) for key, config in configs.items()}),
+                messages=pl.concat_list(*opening, "messages").list.drop_nulls(),
+                response=pl.coalesce(
+                    pl.col("messages").list.eval(said).list.last(), pl.when(stop="refused").then(pl.lit(""))
+                ),
+            )
+            .with_columns(thinking=THINKING)
+            .select(pl.exclude(_SETUP, *RUN), *RUN)
+        )
 
     settings = {f"{setting} in {key}": value for key, config in configs.items() for setting, value in config.items()}
     return execute(

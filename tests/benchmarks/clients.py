@@ -110,7 +110,9 @@ def qakit(url, count, concurrency, env="pubmedqa", out=None):
     rows = rows.with_columns(
         answer=pl.lit("yes"), **({"question": pl.lit("Does it work?")} if env == "pubmedqa" else {})
     )
-    runs = qa.run_agent(qa.load_tasks(rows, env=env), qa.Model("m", base_url=url), concurrency=concurrency, out=out)
+    tasks = qa.load_tasks(rows, env=env)
+    del rows
+    runs = qa.run_agent(tasks, qa.Model("m", base_url=url), concurrency=concurrency, out=out)
     scored = qa.reward_breakdown(qa.grade(runs, None if env == "pubmedqa" else qa.Rules()))
     assert scored["correct"].sum() == count
 
