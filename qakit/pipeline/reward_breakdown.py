@@ -14,6 +14,7 @@ from qakit.schema import REWARD, drop_from, require
 from qakit.text import shorten
 
 Component = pl.Expr | Callable[[dict[str, Any]], float | bool | None]
+_SLICE = 25_000  # rows whose replies are searched at once: copies of more would no longer fit the processor's cache
 
 
 def reward_breakdown(
@@ -57,7 +58,9 @@ def reward_breakdown(
         for name in names
         if name not in components
     }
-    frame = frame.lazy().with_columns(**built_in).collect()
+    if built_in:
+        slices = list(frame.iter_slices(_SLICE)) or [frame]
+        frame = frame.with_columns(pl.concat(each.lazy().select(**built_in).collect() for each in slices))
     for name, component in components.items():  # one by one, so that each can read those before it
         frame = frame.with_columns(is_graded.then(_own(frame, name, component)).alias(f"r_{name}"))
     env = pl.col("env")
