@@ -1,5 +1,6 @@
 """The disk cache: checksummed JSON under the digest of a request. It never evicts and never unpickles."""
 
+import asyncio
 import contextlib
 import functools
 import json
@@ -54,6 +55,7 @@ class Cache:
         import diskcache
 
         self._folder = folder
+        self._unsaved: list[tuple[str, bytes, str]] = []
         self._errors = (OSError, sqlite3.Error, diskcache.Timeout)
         with self._explained():
             self._store = diskcache.Cache(
@@ -87,9 +89,20 @@ class Cache:
                 return json.loads(stored[_PAYLOAD])
         return None
 
-    def set(self, key: str, value: Any, kind: str, model: str) -> None:
-        with self._explained():
-            self._store.set(key, _wrap(json.dumps(value).encode()), tag=f"{kind} {model}", retry=True)
+    async def set(self, key: str, value: Any, kind: str, model: str) -> None:
+        """Return once the value is stored. Values that arrive together share a transaction, to save CPU."""
+        self._unsaved.append((key, _wrap(json.dumps(value).encode()), f"{kind} {model}"))
+        try:
+            await asyncio.sleep(0)
+        finally:  # a reply that has been paid for is kept, also when the run is cancelled
+            self._save()
+
+    def _save(self) -> None:
+        if self._unsaved:
+            with self._explained(), self._store.transact(retry=True):
+                for key, value, tag in self._unsaved:
+                    self._store.set(key, value, tag=tag)
+            self._unsaved.clear()
 
     def usage(self) -> pl.DataFrame:
         query = "SELECT tag, COUNT(*), SUM(LENGTH(value)) FROM Cache WHERE tag LIKE '% %' GROUP BY tag ORDER BY tag"

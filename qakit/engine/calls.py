@@ -95,7 +95,7 @@ class Calls:
         try:
             reply = await self._send(request, bill)
             if request.keep(reply):
-                self._cache.set(key, reply, request.kind, request.model)
+                await self._cache.set(key, reply, request.kind, request.model)
                 if refresh:
                     self._refreshed.add(key)
             return reply

@@ -61,6 +61,10 @@ def _without_collecting() -> Iterator[None]:
             gc.enable()
 
 
+def _base(url: str) -> str:
+    return urlsplit(url)._replace(query="", fragment="").geturl()
+
+
 def _client(model: Model, calls: Calls, kind: str) -> Any:
     if model not in calls.notes:
         require_key(model, kind)
@@ -70,10 +74,9 @@ def _client(model: Model, calls: Calls, kind: str) -> Any:
 
         # qakit's own window bounds the connections.
         limits = httpx2.Limits(max_connections=2**16, keepalive_expiry=15)
-        address = urlsplit(model._url)
         calls.notes[model] = openai.AsyncOpenAI(
             api_key=model._key() or "none",  # the SDK wants one even for a server that does not
-            base_url=address._replace(query="").geturl(),
+            base_url=_base(model._url),
             default_query=model._query,
             default_headers=model._headers,
             max_retries=0,
@@ -102,7 +105,8 @@ async def _post(model: Model, turn: Turn, body: Json, client: Any) -> Json:
     wire = wire_of(model)
     try:
         # Untyped: the SDK's reply objects cost more CPU than all the rest of a rollout, and validate nothing.
-        data = await client.post(wire.PATH, body=body, cast_to=object)
+        # A whole address: joining a path to the base takes the SDK a seventh of its time.
+        data = await client.post(_base(model._url).rstrip("/") + wire.PATH, body=body, cast_to=object)
     except openai.APIStatusError as error:
         raise _classify(model, turn, error.status_code, error.body, error.response.headers) from None
     except (openai.APIConnectionError, aiohttp.ClientError, OSError) as error:
