@@ -67,14 +67,14 @@ def cpu(with_peers):
         inspect = peer("inspect-ai==0.3.298")
         runs |= {"verifiers": (peer("verifiers==0.1.14"), None), "inspect_ai": (inspect, None)}
         runs["inspect_ai_cached"] = (inspect, "inspect_ai_cached")
-    print(f"{ROLLOUTS} rollouts at concurrency 64: CPU ms per rollout, peak MB (median of {REPEATS}; peers once)")
+    print(f"{ROLLOUTS} rollouts at concurrency 64: CPU ms per rollout, peak MB (median of {REPEATS}; peers, of 3)")
     tries = {name: [] for name in runs}
     with serving(0) as url:
         for name, (python, filled_by) in runs.items():
             client(filled_by or name, url, 2, 2, python)  # compiles the bytecode
         for turn in range(REPEATS):  # in turns, so that the machine's slow spells fall on all alike
             for name, (python, filled_by) in runs.items():
-                if turn == 0 or python == sys.executable:
+                if turn % 2 == 0 or python == sys.executable:
                     tries[name].append(client(name, url, ROLLOUTS, 64, python, filled_by))
     took = {name: statistics.median(usage.cpu for usage in each) for name, each in tries.items()}
     for name, each in tries.items():
@@ -95,12 +95,14 @@ def cpu(with_peers):
 
 def latency():
     print("4,096 rollouts at concurrency 512 and 1 s latency: per second while requests flow, and over the process")
-    rates = {}
+    tries = {name: [] for name in ("bare_aiohttp", "openai_aiohttp", "qakit")}
     with serving(1) as url:
-        for name in ("bare_aiohttp", "openai_aiohttp", "qakit"):
+        for name in [*tries] * REPEATS:
             usage = client(name, url, 4096, 512)
-            rates[name] = 4096 / json.load(urllib.request.urlopen(f"{url}/busy")), 4096 / usage.wall
-            print(f"  {name:20}{rates[name][0]:7.0f}{rates[name][1]:7.0f}")
+            tries[name].append((4096 / json.load(urllib.request.urlopen(f"{url}/busy")), 4096 / usage.wall))
+    rates = {name: list(map(statistics.median, zip(*each, strict=True))) for name, each in tries.items()}
+    for name, (flowing, whole) in rates.items():
+        print(f"  {name:20}{flowing:7.0f}{whole:7.0f}")
     shares = [ours / theirs for ours, theirs in zip(rates["qakit"], rates["openai_aiohttp"], strict=True)]
     print(f"  qakit / openai_aiohttp: {shares[0]:.0%} and {shares[1]:.0%} (target: at least 90%)")
 
