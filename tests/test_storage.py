@@ -1,9 +1,11 @@
 """The cache and saved runs."""
 
 import asyncio
+import base64
 import json
 import os
 import pickle
+import re
 import resource
 import shutil
 import signal
@@ -106,6 +108,16 @@ def test_no_key_is_stored_or_shown(server):
     assert server.seen[0].headers["Authorization"] == "Bearer topsecret1"
     assert "topsecret" not in repr(model) + repr(qa.Judge(model)) + graded.write_json()
     assert not [file for file in Path().rglob("*") if file.is_file() and b"topsecret" in file.read_bytes()]
+
+
+def test_a_login_in_the_address_is_sent_and_not_stored(server):
+    model = qa.Model("m", base_url=server.url.replace("//", "//me:top%40secret@"))
+    server.reply = lambda seen: error(400, str(seen.headers)) if seen.prompt == "Q0" else plausible(seen)
+    runs = qa.run_agent(sums(2), model)
+    token = base64.b64encode(b"me:top@secret").decode()
+    assert runs["stop"].to_list() == ["error", "answered"]
+    assert server.seen[0].headers["Authorization"] == f"Basic {token}"
+    assert not re.search(f"secret|{token}", repr(model) + runs.write_json())
 
 
 def test_clearing_by_kind_and_model(server):

@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterator, Mapping
 from types import ModuleType
 from typing import Any
-from urllib.parse import urlsplit
 
 from qakit.engine.calls import Calls, Json
 from qakit.engine.loop import shared_client
@@ -61,10 +60,6 @@ def _without_collecting() -> Iterator[None]:
             gc.enable()
 
 
-def _base(url: str) -> str:
-    return urlsplit(url)._replace(query="", fragment="").geturl()
-
-
 def _client(model: Model, calls: Calls, kind: str) -> Any:
     if model not in calls.notes:
         require_key(model, kind)
@@ -76,7 +71,7 @@ def _client(model: Model, calls: Calls, kind: str) -> Any:
         limits = httpx2.Limits(max_connections=2**16, keepalive_expiry=15)
         calls.notes[model] = openai.AsyncOpenAI(
             api_key=model._key() or "none",  # the SDK wants one even for a server that does not
-            base_url=_base(model._url),
+            base_url=model.base_url,
             default_query=model._query,
             default_headers=model._headers,
             max_retries=0,
@@ -106,7 +101,7 @@ async def _post(model: Model, turn: Turn, body: Json, client: Any) -> Json:
     try:
         # Untyped: the SDK's reply objects cost more CPU than all the rest of a rollout, and validate nothing.
         # A whole address: joining a path to the base takes the SDK a seventh of its time.
-        data = await client.post(_base(model._url).rstrip("/") + wire.PATH, body=body, cast_to=object)
+        data = await client.post(f"{model.base_url}{wire.PATH}", body=body, cast_to=object)
     except openai.APIStatusError as error:
         raise _classify(model, turn, error.status_code, error.body, error.response.headers) from None
     except (openai.APIConnectionError, aiohttp.ClientError, OSError) as error:
@@ -134,8 +129,7 @@ def _connection_problem(model: Model, error: BaseException) -> TryAgain:
 
 
 def _quote(model: Model, said: object) -> str:
-    address = urlsplit(model._url)
-    secrets = [model._key(), address.password, *model._headers.values(), *map(str, model._query.values())]
+    secrets = [model._key(), model._password, *model._headers.values(), *map(str, model._query.values())]
     return shorten(redact(str(said), secrets)).rstrip(".")
 
 

@@ -1,12 +1,13 @@
 """`Model`: the settings of one model. It holds no live client, so it pickles."""
 
+import base64
 import copy
 import json
 import os
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from qakit.errors import QakitError
 from qakit.models.prices import Price, find_price
@@ -70,14 +71,19 @@ class Model:
             raise QakitError(f"qakit sets `{taken[0]}` itself. See run_agent's samples=, tools= and system=.")
         self.name, self.revision, self.timeout, self.constrain = name, revision, timeout, constrain
         self._embedded = not base_url and (name == "local" or name.startswith("local:"))
-        self._url = OPENAI_URL if self._embedded else base_url or os.environ.get("OPENAI_BASE_URL") or OPENAI_URL
-        self.base_url = None if self._embedded else check_address(self._url)
+        url = OPENAI_URL if self._embedded else base_url or os.environ.get("OPENAI_BASE_URL") or OPENAI_URL
+        self.base_url = None if self._embedded else check_address(url)
         self._at_openai = (urlsplit(self.base_url or "").hostname or "").endswith("api.openai.com")
         self.api = None if self._embedded else api or ("responses" if self._at_openai else "chat")
         self._api_key = api_key
         # Headers and the query may hold keys, so they are kept apart from what is shown and stored.
         self._headers = {**(params.pop("default_headers", None) or {}), **(params.pop("extra_headers", None) or {})}
-        self._query = dict(parse_qsl(urlsplit(self._url).query))
+        address = urlsplit(url)
+        self._password = unquote(address.password or "")
+        if address.username or address.password:
+            login = f"{unquote(address.username or '')}:{self._password}"
+            self._headers.setdefault("Authorization", f"Basic {base64.b64encode(login.encode()).decode()}")
+        self._query = dict(parse_qsl(address.query))
         self._query |= {**(params.pop("default_query", None) or {}), **(params.pop("extra_query", None) or {})}
         self.params = {**(params.pop("extra_body", None) or {}), **{k: v for k, v in params.items() if v is not None}}
         try:
