@@ -2,7 +2,6 @@
 
 import functools
 import re
-from collections import Counter
 from collections.abc import Sequence
 
 from qakit.text import fold
@@ -102,7 +101,7 @@ _NEUTRAL = re.compile(
 
 def medical_domain(terms: Sequence[str], text: str = "") -> str:
     """Give the domain that most MeSH terms point to; if none points anywhere, the one that most words of `text` do."""
-    votes: Counter[str] = Counter()
+    votes: dict[str, float] = dict.fromkeys(_VOCABULARY, 0)
     tags = set()
     for term in terms:
         name, domain = _read_term(term)
@@ -110,17 +109,17 @@ def medical_domain(terms: Sequence[str], text: str = "") -> str:
         if domain:
             votes[domain] += 1
     young = bool(tags & _YOUNG) and not tags & _GROWN
-    if not votes and text:
+    if text and not any(votes.values()):
         words = _NEUTRAL.sub(" ", fold(text))
         young = young or (bool(_YOUNG_IN_TEXT.search(words)) and "adult" not in words)
         for domain, pattern in _patterns().items():
             words, found = pattern.subn(" ", words)
             votes[domain] += found
     # A cancer paper carries several terms for its organ too. Age alone outweighs one term of another field, not two.
-    scores = {domain: votes[domain] * (2.0 if domain == "Oncology" else 1.0) for domain in _VOCABULARY}
-    scores[_CHILDREN] += 1.5 * young
-    best = max(scores, key=scores.__getitem__)
-    return best if scores[best] else _OTHER
+    votes["Oncology"] *= 2
+    votes[_CHILDREN] += 1.5 * young
+    best = max(votes, key=votes.__getitem__)
+    return best if votes[best] else _OTHER
 
 
 @functools.lru_cache(maxsize=65_536)  # MeSH has about 30,000 headings

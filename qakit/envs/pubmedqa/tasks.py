@@ -90,6 +90,11 @@ def _flatten(context: Any) -> str:
     return "" if context is None else str(context).strip()
 
 
+def _nested(name: str, cells: list[list[str]]) -> pl.Series:
+    """polars builds a column of lists many times faster from JSON than from Python's lists."""
+    return pl.Series(name, map(json.dumps, cells), pl.String).str.json_decode(pl.List(pl.String))
+
+
 def shape(tasks: pl.DataFrame, source: Table) -> pl.DataFrame:
     known = (*_CONTEXT_KEYS, *_EXPERTS, "long_answer", "labels", "meshes", "year")
     tasks = tasks.rename({name: name.lower() for name in tasks.columns if name.lower() in known})
@@ -129,8 +134,8 @@ def shape(tasks: pl.DataFrame, source: Table) -> pl.DataFrame:
     )
     own = [
         flat,
-        pl.Series("labels", lists("labels"), pl.List(pl.String)),
-        pl.Series("meshes", meshes, pl.List(pl.String)),
+        _nested("labels", lists("labels")),
+        _nested("meshes", meshes),
         texts("year").cast(pl.Int64, strict=False),
         *map(texts, ("long_answer", *_EXPERTS)),
     ]
