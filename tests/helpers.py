@@ -1,6 +1,7 @@
 """Small inputs that several test files share."""
 
 import json
+import re
 from pathlib import Path
 
 import polars as pl
@@ -24,3 +25,8 @@ def answers(*given, reference="Paris"):
 def starters(n=3):
     names = ("pubmedqa", "general_reasoner", "source_quality")
     return pl.concat([qa.load_tasks(name, split="starter", n=n) for name in names], how="diagonal")
+
+
+def blocks(page, language):
+    """Give the code blocks of a page of the manual."""
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.S | re.M)

@@ -3,12 +3,14 @@
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 from conftest import need
+from helpers import blocks
 
 import qakit as qa
 from qakit.cli import _parser
@@ -19,10 +21,6 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 EXTRAS = {"distributed": "distributed", "adapters.verifiers": "verifiers"}
 
 
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.S | re.M)
-
-
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
 def test_python_examples(page, server, request):
     code = "\n".join(blocks(page, "python"))
@@ -31,6 +29,8 @@ def test_python_examples(page, server, request):
     for mention, module in EXTRAS.items():
         if mention in code:
             need(module)
+    for folder in re.findall(r'"(outputs/evals/[^"]+)"', code):
+        shutil.copytree(ROOT / "tests/fixtures/peers/vf-0.3.1", folder)
     Path("page.py").write_text(code)
     # Run by -c, so that Dask's workers do not run the page again as their main module.
     command = [sys.executable, "-c", "exec(open('page.py').read())"]

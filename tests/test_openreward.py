@@ -7,10 +7,12 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import httpx
 import pytest
 from conftest import need
+from helpers import blocks
 from servers import TavilyServer, error, raw
 from trainers import NAMES, notebook, playing, scripted, starter
 
@@ -322,3 +324,13 @@ def test_a_server_that_never_answers_is_given_up(stack, monkeypatch):
     monkeypatch.setattr("qakit.envs.source_quality.tasks._CONTACT_SECONDS", 0.2)
     with pytest.raises(qa.QakitError, match="no answer"):
         qa.load_tasks("source_quality")
+
+
+def test_the_manuals_example(serve, server, monkeypatch):
+    serve("general_reasoner")
+    monkeypatch.setenv("OPENAI_API_KEY", "the session's")
+    (example,) = [code for code in blocks(Path(__file__).parents[1] / "docs/training.md", "py") if "OpenReward" in code]
+    printed = []
+    exec(example.replace("http://127.0.0.1:8080", serve.url), {"print": lambda *values: printed.extend(values)})
+    assert printed[-1] in (0, 1)
+    assert [seen.headers["Authorization"] for seen in server.seen] == ["Bearer the session's"]
