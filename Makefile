@@ -12,8 +12,9 @@ demo: $(VENV)/.has-local
 test: $(VENV)/.has-test
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
 
+# In a container the user is often root. The server still listens on localhost only, and asks for its token.
 lab: $(VENV)/.has-local $(VENV)/.has-lab
-	$(BIN)/jupyter lab notebooks
+	$(BIN)/jupyter lab --allow-root notebooks
 
 test-all: $(VENV)/.has-dev
 	CI=true $(MAKE) test
