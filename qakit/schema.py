@@ -133,3 +133,8 @@ def set_aside(frame: pl.DataFrame, taken: Collection[str]) -> pl.DataFrame:
         while names[name] in taken or names[name] in frame.columns:
             names[name] += "_"
     return frame.rename(names)
+
+
+def nested(name: str, cells: Iterable[object], dtype: pl.DataType) -> pl.Series:
+    """Make a column of lists or structs. polars builds one many times faster from JSON than from Python objects."""
+    return pl.Series(name, [json.dumps(cell) for cell in cells], pl.String).str.json_decode(dtype)

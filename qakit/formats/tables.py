@@ -16,6 +16,7 @@ from qakit.formats.cells import as_text, native, to_series
 from qakit.formats.grids import Grid, columns_of, key, read_delimited
 from qakit.formats.records import check_limits, json_rows, parse_json
 from qakit.formats.workbooks import read_workbook
+from qakit.schema import nested
 from qakit.text import shorten
 
 # Parquet is read straight into columns, with none of the copies that text needs, and saved runs can be large.
@@ -89,7 +90,7 @@ class Table:
             return self.text(column).to_frame().select(lists).to_series()
         cells = (value if isinstance(value, list) else [value] for value in self.values(column))
         rows = [[text for item in cell if (text := (as_text(item) or "").strip())] for cell in cells]
-        return pl.Series(column, rows, pl.List(pl.String))
+        return nested(column, rows, pl.List(pl.String))
 
     def values(self, column: str) -> Sequence[Any]:
         """Give a column as Python values, as they were parsed."""

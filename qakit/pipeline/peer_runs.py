@@ -14,7 +14,7 @@ from qakit.errors import warn
 from qakit.formats.peer_logs import Log, Rollout
 from qakit.formats.tables import Table, from_rows
 from qakit.pipeline.load_tasks import DEFAULT_ENV, RESERVED
-from qakit.schema import FAILED_STOPS, GRADE, RUN
+from qakit.schema import FAILED_STOPS, GRADE, RUN, nested
 from qakit.text import fold
 
 _ABOUT_CORRECTNESS = re.compile(r"accura|correct|exact|match|judge|answer|right", re.I)
@@ -57,7 +57,7 @@ def as_table(log: Log, env: Environment, name: str, tasks: pl.DataFrame | None) 
             task = {"task_id": info.get("task_id") or ids.get(prompt) or rollout.source_id or prompt}
         rows.append((f"rollout {number}", {**task, **_run(rollout, env), "model": log.model}))
     table = from_rows(rows, name)
-    messages = pl.Series([json.dumps(rollout.messages) for rollout in log.rollouts]).str.json_decode(RUN["messages"])
+    messages = nested("messages", [rollout.messages for rollout in log.rollouts], RUN["messages"])
     return Table(table.frame.with_columns(messages=messages), name, table.places, table.cells)
 
 

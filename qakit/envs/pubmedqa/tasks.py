@@ -14,6 +14,7 @@ from qakit.envs.pubmedqa.scoring import as_label
 from qakit.errors import QakitError
 from qakit.formats import downloads
 from qakit.formats.tables import Table, read_table
+from qakit.schema import nested
 
 SPLITS = ("test", "dev", "labeled", "train", "unlabeled", "holdout_train", "holdout_eval", "starter")
 _REPOSITORY = "qiaojin/PubMedQA"
@@ -90,11 +91,6 @@ def _flatten(context: Any) -> str:
     return "" if context is None else str(context).strip()
 
 
-def _nested(name: str, cells: list[list[str]]) -> pl.Series:
-    """polars builds a column of lists many times faster from JSON than from Python's lists."""
-    return pl.Series(name, map(json.dumps, cells), pl.String).str.json_decode(pl.List(pl.String))
-
-
 def shape(tasks: pl.DataFrame, source: Table) -> pl.DataFrame:
     known = (*_CONTEXT_KEYS, *_EXPERTS, "long_answer", "labels", "meshes", "year")
     tasks = tasks.rename({name: name.lower() for name in tasks.columns if name.lower() in known})
@@ -134,8 +130,8 @@ def shape(tasks: pl.DataFrame, source: Table) -> pl.DataFrame:
     )
     own = [
         flat,
-        _nested("labels", lists("labels")),
-        _nested("meshes", meshes),
+        nested("labels", lists("labels"), pl.List(pl.String)),
+        nested("meshes", meshes, pl.List(pl.String)),
         texts("year").cast(pl.Int64, strict=False),
         *map(texts, ("long_answer", *_EXPERTS)),
     ]
