@@ -1,13 +1,11 @@
 from . import plots
 from .analysis.comparison import compare
-from .analysis.exports import export
 from .analysis.failures import failure_modes
 from .analysis.grading import agreement, corrected_accuracy, flips
 from .analysis.labels import with_labels
-from .analysis.probes import probe_grader
+from .analysis.reward_breakdown import reward_breakdown
 from .analysis.rewards import advantages, audit_reward
 from .analysis.scores import pass_at_k, summarize
-from .analysis.tagging import tag
 from .engine.cache import cache_info, clear_cache
 from .errors import QakitError
 from .graders.judge import Judge
@@ -15,12 +13,14 @@ from .graders.overlap import Overlap
 from .graders.rules import Rules
 from .models.model import Model
 from .pipeline.exclusion_tasks import exclusion_tasks
+from .pipeline.export import export
 from .pipeline.grade import grade
 from .pipeline.load_example import load_example
 from .pipeline.load_runs import load_runs
 from .pipeline.load_tasks import load_tasks
-from .pipeline.reward_breakdown import reward_breakdown
+from .pipeline.probe_grader import probe_grader
 from .pipeline.run_agent import run_agent
+from .pipeline.tag import tag
 from .search.library import Library
 from .search.tavily import Tavily
 from .views.explorer import explore

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from qakit.envs.domains import DOMAINS, medical_domain
+from qakit.envs.medical_domains import DOMAINS, medical_domain
 
 TAGS = ["Humans", "Female", "Male", "Child", "Adult", "Aged"]
 

@@ -17,8 +17,8 @@ from hypothesis import strategies as st
 
 import qakit as qa
 from qakit.errors import QakitWarning
-from qakit.formats import files
-from qakit.formats.tables import read_table
+from qakit.readers import files
+from qakit.readers.tables.table import read_table
 
 pytestmark = pytest.mark.filterwarnings("error::qakit.errors.QakitWarning")
 

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import qakit as qa
-from qakit.graders import symbolic
+from qakit.graders.maths import checker as symbolic
 from qakit.graders.quantities import Match
 
 CASES = [
@@ -295,7 +295,7 @@ def test_grading_goes_on_after_an_answer_that_never_finishes():
 SCRIPT = """
 import multiprocessing, os, sys, threading
 from qakit import Rules
-from qakit.graders import symbolic
+from qakit.graders.maths import checker as symbolic
 
 def verdict(answer):
     return Rules()._decide({"reference": "2x", "answer": answer}).verdict

@@ -155,7 +155,7 @@ def test_missing_data_names_the_ways_to_supply_it(name, monkeypatch):
         nowhere = f"http://127.0.0.1:{closed.getsockname()[1]}"
         monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", nowhere)
         monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", "absent")
-        monkeypatch.setattr("qakit.formats.downloads._pinned", lambda: {"pubmedqa/ori_pqal.json": (nowhere, "0" * 64)})
+        monkeypatch.setattr("qakit.readers.downloads._pinned", lambda: {"pubmedqa/ori_pqal.json": (nowhere, "0" * 64)})
         with pytest.raises(qa.QakitError, match=r'QAKIT_DATA.*split="starter"'):
             qa.load_tasks(name)
 
@@ -168,8 +168,8 @@ def test_downloads_are_checked_and_kept(server, monkeypatch):
     text = json.dumps({"1": item(1)})
     server.refusal, server.reply = lambda seen: None, lambda seen: raw(text)
     pinned = {"pubmedqa/ori_pqal.json": (server.url, "0" * 64)}
-    monkeypatch.setattr("qakit.formats.downloads._pinned", lambda: pinned)
-    monkeypatch.setattr("qakit.formats.downloads._hub_problem", lambda name: "offline")
+    monkeypatch.setattr("qakit.readers.downloads._pinned", lambda: pinned)
+    monkeypatch.setattr("qakit.readers.downloads._hub_problem", lambda name: "offline")
     with pytest.raises(qa.QakitError, match="checksum"):
         qa.load_tasks("pubmedqa", split="labeled")
     pinned["pubmedqa/ori_pqal.json"] = (server.url, hashlib.sha256(text.encode()).hexdigest())

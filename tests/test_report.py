@@ -7,7 +7,7 @@ import pytest
 import scripted_runs
 
 import qakit as qa
-from qakit.views.markup import row_html, table_html
+from qakit.views.html import row_html, table_html
 from qakit.views.report import write_report
 
 HOSTILE = "<script>alert(1)</script><img src=x onerror=alert(1)>\" onclick='x' p < 0.05 & $a{$ javascript:alert(1)"

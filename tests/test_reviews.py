@@ -19,7 +19,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import qakit as qa
-from qakit.envs.domains import DOMAINS
+from qakit.envs.medical_domains import DOMAINS
 from qakit.errors import QakitWarning
 
 pytestmark = pytest.mark.filterwarnings("error::qakit.errors.QakitWarning")

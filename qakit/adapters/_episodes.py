@@ -7,14 +7,14 @@ from typing import Any, TypeVar
 
 import polars as pl
 
+from qakit.agent.loop import Agent, run_tool_call
+from qakit.agent.tools import Tool
+from qakit.agent.web_tools import Browser
+from qakit.analysis.reward_breakdown import Component, reward_breakdown
 from qakit.engine import loop
 from qakit.engine.batch import Execution
-from qakit.engine.calls import Bill, Calls, Json
+from qakit.engine.calls import Calls, Json, RowUsage
 from qakit.engine.progress import Tally
-from qakit.envs.agent import Agent, use
-from qakit.envs.replies import THINKING
-from qakit.envs.source_quality.browsing import Browser
-from qakit.envs.tools import Tool
 from qakit.errors import QakitError
 from qakit.graders.judge import Judge
 from qakit.graders.overlap import Overlap
@@ -22,8 +22,8 @@ from qakit.graders.rules import Rules
 from qakit.models.hosted import require_key
 from qakit.models.model import Model
 from qakit.pipeline.grade import Graders, grade, graders_for
-from qakit.pipeline.reward_breakdown import Component, reward_breakdown
 from qakit.pipeline.run_agent import Setup
+from qakit.replies import THINKING
 from qakit.schema import RUN, TASK, weights_of
 from qakit.text import clean
 
@@ -97,13 +97,18 @@ def agent_for(env: str, browser: Browser | None = None, system: str | None = Non
     return Setup(lambda messages: None, env, system, browser, (), turns).agent()
 
 
-async def run_tools(tools: Mapping[str, Tool], called: Sequence[Json], bill: Bill, cache: bool = True) -> list[str]:
-    """Run calls on qakit's loop, from any other. `bill` is the episode's; an outage raises RowFailed."""
+async def run_tools(
+    tools: Mapping[str, Tool], called: Sequence[Json], usage: RowUsage, cache: bool = True
+) -> list[str]:
+    """Run calls on qakit's loop, from any other. `usage` is the episode's; an outage raises RowFailed."""
 
     async def work() -> list[str]:
         calls = Calls(Execution(cache=cache).settings(), Tally(1))
         try:
-            return [each["content"] for each in await loop.together([use(tools, call, calls, bill) for call in called])]
+            return [
+                each["content"]
+                for each in await loop.together([run_tool_call(tools, call, calls, usage) for call in called])
+            ]
         finally:
             calls.close()
 

@@ -14,13 +14,13 @@ import pydantic
 from fastapi import HTTPException
 
 from qakit.adapters._episodes import Scorer, agent_for, in_thread, run_tools
-from qakit.engine.calls import Bill, Json
+from qakit.agent.ending import outcome, transcript
+from qakit.agent.loop import submitted
+from qakit.agent.tools import Tool, parameters
+from qakit.agent.web_tools import Browser
+from qakit.engine.calls import Json, RowUsage
 from qakit.engine.retry import RowFailed
 from qakit.envs import environment
-from qakit.envs.agent import submitted
-from qakit.envs.source_quality.browsing import Browser
-from qakit.envs.tools import Tool, parameters
-from qakit.envs.transcripts import outcome, transcript
 from qakit.errors import QakitError
 from qakit.graders.judge import Judge
 from qakit.models.model import Model
@@ -84,7 +84,7 @@ class _Episode(ors.Environment):
         self._agent = agent_for(self.scorer.env, browser)
         self._opening = {"system": self._agent.system, "user": self._task["prompt"]}
         self._messages: list[Json] = [{"role": role, "content": text} for role, text in self._opening.items()]
-        self._bill, self._failed = Bill(), False
+        self._usage, self._failed = RowUsage(), False
 
     @classmethod
     def name(cls) -> str:
@@ -121,7 +121,7 @@ class _Episode(ors.Environment):
         result = {"role": "tool", "tool_call_id": call["id"], "content": ""}
         self._messages += [message, result]
         try:
-            (result["content"],) = await run_tools({tool.name: tool, **self._agent.tools}, [call], self._bill)
+            (result["content"],) = await run_tools({tool.name: tool, **self._agent.tools}, [call], self._usage)
         except RowFailed as failure:
             self._fail(str(failure))
         except QakitError as failure:

@@ -6,10 +6,10 @@ from typing import Any
 import verifiers as vf
 
 from qakit.adapters._episodes import Scorer, in_thread, run_tools
-from qakit.engine.calls import Bill, Json
+from qakit.agent.ending import outcome, transcript
+from qakit.agent.loop import Agent, reminder
+from qakit.engine.calls import Json, RowUsage
 from qakit.engine.retry import RowFailed
-from qakit.envs.agent import Agent, reminder
-from qakit.envs.transcripts import outcome, transcript
 from qakit.errors import QakitError
 
 __all__: list[str] = []
@@ -134,7 +134,7 @@ class Episodes(vf.MultiTurnEnv):
 
     async def setup_state(self, state: Any) -> Any:
         self._scorer.require_keys()  # this ends the run, before the model is paid
-        state["qakit_bill"] = Bill()
+        state["qakit_usage"] = RowUsage()
         return state
 
     @vf.stop(priority=50)
@@ -145,7 +145,7 @@ class Episodes(vf.MultiTurnEnv):
         agent = self._agent(state["info"]["split"] == "starter")
         called = [call.model_dump() for call in messages[-1].tool_calls]
         try:
-            results = await run_tools(agent.tools, called, state["qakit_bill"], self._scorer.cache)
+            results = await run_tools(agent.tools, called, state["qakit_usage"], self._scorer.cache)
         except (RowFailed, QakitError) as failure:
             raise NoReward(str(failure)) from None
         said = [

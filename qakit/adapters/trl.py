@@ -6,11 +6,11 @@ from typing import Any
 import polars as pl
 
 from qakit.adapters._episodes import Scorer, as_grader
+from qakit.agent.ending import outcome, transcript
+from qakit.analysis.reward_breakdown import Component
 from qakit.engine.calls import Json
 from qakit.envs import environment
-from qakit.envs.transcripts import outcome, transcript
 from qakit.errors import QakitError
-from qakit.pipeline.reward_breakdown import Component
 from qakit.schema import RUN, TASK, components_of, drop_from, require
 
 __all__ = ["prompt_dataset", "reward_function"]

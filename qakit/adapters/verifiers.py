@@ -7,10 +7,10 @@ from typing import Any
 import polars as pl
 
 from qakit.adapters._episodes import Scorer, agent_for, as_grader
+from qakit.analysis.reward_breakdown import Component
 from qakit.envs import environment
 from qakit.errors import QakitError, check_count, import_extra
 from qakit.pipeline.load_tasks import load_tasks
-from qakit.pipeline.reward_breakdown import Component
 from qakit.pipeline.run_agent import as_backend, browser_for
 from qakit.schema import TASK
 

@@ -3,7 +3,7 @@
 import polars as pl
 
 from qakit.analysis.intervals import GROUP, UNIT, By, exact_bounds, grouped, key_columns, special, t_quantile, table
-from qakit.analysis.scores import narrow, require_graded
+from qakit.analysis.scores import require_graded, score_columns
 from qakit.errors import QakitError, warn
 
 _COUNTS = ("n", "better", "worse", "only_a", "only_b", "ungraded")
@@ -98,7 +98,9 @@ def _task_scores(frame: pl.DataFrame, keys: list[str], side: str) -> pl.DataFram
         fix = f'Pass frame.filter(pl.col("run") == {runs[0]!r}).' if runs else "Check the filter that made it."
         raise QakitError(f"compare needs one run in each frame, and {side} has {len(runs)}. {fix}")
     shared = list(dict.fromkeys(["task_id", "cluster", *keys]))
-    scores = narrow(frame, keys).group_by(shared, maintain_order=True).agg(pl.col("correct").mean().alias(f"_{side}"))
+    scores = (
+        score_columns(frame, keys).group_by(shared, maintain_order=True).agg(pl.col("correct").mean().alias(f"_{side}"))
+    )
     if scores["task_id"].n_unique() < scores.height:
         raise QakitError(
             f"compare pairs tasks, but {', '.join(keys) or 'cluster'} differs between the samples of one task. "

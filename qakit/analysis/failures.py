@@ -6,8 +6,8 @@ from fractions import Fraction
 
 import polars as pl
 
-from qakit.analysis.funnel import STEPS, missed_steps
-from qakit.analysis.scores import comparable, narrow, require_graded
+from qakit.analysis.scores import comparable, require_graded, score_columns
+from qakit.envs.source_quality.funnel import STEPS, missed_steps
 from qakit.graders.quantities import Match, Quantity, compare_quantities, read_quantity
 from qakit.graders.rules import bare, options
 
@@ -41,7 +41,7 @@ def failure_modes(graded: pl.DataFrame) -> pl.DataFrame:
     >>> qa.failure_modes(graded).group_by("domain", "failure_mode").len()
     """
     require_graded(graded, "failure_modes", "reference", "answer")
-    rows = narrow(graded, ["run"], ["env", "question", "reference", "answer", "stop", "verdict"])
+    rows = score_columns(graded, ["run"], ["env", "question", "reference", "answer", "stop", "verdict"])
     # Only wrong rows have their texts compared, which is most of the work.
     wrong = pl.when(~pl.col("correct")).then(pl.col("answer", "reference"))
     texts = rows.select(wrong).select(said=comparable("answer"), true=comparable("reference"))

@@ -16,7 +16,7 @@ from qakit.analysis.intervals import (
     table,
 )
 from qakit.analysis.labels import read_labels
-from qakit.analysis.scores import narrow, require_graded
+from qakit.analysis.scores import require_graded, score_columns
 from qakit.errors import QakitError, warn
 from qakit.schema import ROW_KEY, drop_from, require, require_unique_rows
 
@@ -68,7 +68,9 @@ def flips(a: pl.DataFrame, b: pl.DataFrame, *, label: str = "label") -> pl.DataF
         require_graded(frame, "flips", "answer", "verdict")
     a, b = (frame.cast({"task_id": pl.String}) for frame in (a, b))
     before, after = (
-        narrow(frame, ROW_KEY, ["answer", *_GRADING]).select(*ROW_KEY, pl.col("answer", *_GRADING).name.suffix(end))
+        score_columns(frame, ROW_KEY, ["answer", *_GRADING]).select(
+            *ROW_KEY, pl.col("answer", *_GRADING).name.suffix(end)
+        )
         for frame, end in ((a, "_before"), (b, "_after"))
     )
     rows = drop_from(b, "grade").with_columns(after).join(before, on=ROW_KEY, maintain_order="left")
@@ -125,7 +127,7 @@ def _labelled(graded: pl.DataFrame, label: str, keys: list[str], caller: str) ->
     # Two gradings of one run may stand in one frame, as long as `by` keeps them apart.
     if set(ROW_KEY) <= set(graded.columns) and graded.select(list({*ROW_KEY, *keys})).is_duplicated().any():
         require_unique_rows(graded, caller)
-    rows = narrow(graded.with_columns(read_labels(graded, "correct")), keys).with_columns(_label=labels)
+    rows = score_columns(graded.with_columns(read_labels(graded, "correct")), keys).with_columns(_label=labels)
     return grouped(rows if "task_id" in graded.columns else rows.drop("task_id", "cluster"), keys)
 
 

@@ -12,7 +12,7 @@ import polars as pl
 
 from qakit.engine.folders import project_root
 from qakit.errors import QakitError, warn
-from qakit.formats.tables import read_table
+from qakit.readers.tables.table import read_table
 from qakit.schema import require
 from qakit.text import clean, digest, plain, shorten
 

@@ -37,7 +37,7 @@ def audit_reward(
 
     >>> qa.audit_reward(qa.load_tasks("pubmedqa"), weights={"thinking": 0})
     """
-    from qakit.pipeline.reward_breakdown import reward_breakdown
+    from qakit.analysis.reward_breakdown import reward_breakdown
 
     require(tasks, ["task_id", "env", "reference", "prompt"], "audit_reward")
     tasks = drop_from(tasks, "run_agent").unique("task_id", keep="first", maintain_order=True)

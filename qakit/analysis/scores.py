@@ -28,7 +28,7 @@ def summarize(frame: pl.DataFrame, by: By = None) -> pl.DataFrame:
     require_graded(frame, "summarize")
     keys = list(dict.fromkeys(["run", *key_columns(frame, by, "summarize", (*_SUMMARY, "precision", "coverage"))]))
     read = ["env", "reference", "answer", "stop", "verdict", "cost_usd", "grade_cost_usd", "reward"]
-    groups, rows = grouped(narrow(frame, keys, read), keys)
+    groups, rows = grouped(score_columns(frame, keys, read), keys)
     counts = rows.group_by(GROUP).agg(n=pl.len(), tasks=pl.col("task_id").n_unique(), ungraded=_CORRECT.is_null().sum())
     means = rows.group_by(GROUP).agg(pl.col("reward").mean(), cost_usd=_cost())
     parts = [counts, rates(rows, _CORRECT, "accuracy", prefix=""), means]
@@ -53,7 +53,7 @@ def pass_at_k(frame: pl.DataFrame, k: int | Sequence[int] | None = None, by: By 
     """
     require_graded(frame, "pass_at_k", "answer")
     keys = list(dict.fromkeys(["run", *key_columns(frame, by, "pass_at_k", _PASSES)]))
-    groups, rows = grouped(narrow(frame, keys, ["answer"]), keys)
+    groups, rows = grouped(score_columns(frame, keys, ["answer"]), keys)
     tasks = rows.group_by(GROUP, "task_id").agg(
         pl.col(UNIT).first(), n=_CORRECT.count(), wrong=(~_CORRECT).sum(), ungraded=_CORRECT.is_null().sum()
     )
@@ -83,7 +83,7 @@ def require_graded(frame: pl.DataFrame, caller: str, *more: str) -> None:
         raise QakitError(f"{caller} needs true or false in the column correct, not {frame.schema['correct']}.")
 
 
-def narrow(frame: pl.DataFrame, keys: Sequence[str], optional: Sequence[str] = ()) -> pl.DataFrame:
+def score_columns(frame: pl.DataFrame, keys: Sequence[str], optional: Sequence[str] = ()) -> pl.DataFrame:
     """Keep the columns that scores are made of, so that no transcript is copied. Absent ones are null."""
     types = {**TASK, **RUN, **GRADE, "reward": pl.Float64()}
     names = dict.fromkeys(["task_id", "cluster", "correct", *optional])

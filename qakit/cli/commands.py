@@ -12,11 +12,12 @@ from typing import Any
 import polars as pl
 
 from qakit.adapters._episodes import as_grader
+from qakit.analysis.reward_breakdown import choose_rubrics, reward_breakdown
 from qakit.engine.batch import Execution, require_prices
 from qakit.engine.cache import cache_info, clear_cache
 from qakit.engine.folders import cache_folder
-from qakit.engine.parts import Out
 from qakit.engine.progress import Ledger
+from qakit.engine.saved_runs import Destination
 from qakit.envs import ENVIRONMENTS, environment
 from qakit.errors import QakitError
 from qakit.graders.judge import DEFAULT_MODEL, Judge, default_model
@@ -26,7 +27,6 @@ from qakit.models.model import Model
 from qakit.pipeline.grade import grade
 from qakit.pipeline.load_runs import load_runs
 from qakit.pipeline.load_tasks import load_tasks
-from qakit.pipeline.reward_breakdown import choose_rubrics, reward_breakdown
 from qakit.pipeline.run_agent import as_backend, run_agent
 from qakit.schema import ROW_KEY
 from qakit.text import digest
@@ -83,7 +83,7 @@ def run(args: argparse.Namespace) -> None:
     choose_rubrics(tasks["env"].unique().to_list(), args.rubric)
     label = re.sub(r"[^\w.-]+", "-", f"{Path(args.source).stem}-{args.name or args.model}")[:80]
     flags = digest({name: value for name, value in vars(args).items() if name != "action"}, 6)
-    out = Out(args.out or f"runs/{label}-{flags}.parquet", "reward_breakdown", {})
+    out = Destination(args.out or f"runs/{label}-{flags}.parquet", "reward_breakdown", {})
     shared = {"concurrency": args.concurrency, "dask": args.dask, "out": out.path if out.is_folder else None}
     ledger = Ledger()
     runs = run_agent(

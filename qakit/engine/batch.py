@@ -11,10 +11,10 @@ import polars as pl
 from qakit.engine.calls import OVER_BUDGET, CacheMode, Json, Settings
 from qakit.engine.cluster import run_on_cluster
 from qakit.engine.folders import cache_folder
-from qakit.engine.parts import POSITION, Out, read_parts
 from qakit.engine.progress import Progress, Tally, showing
 from qakit.engine.retry import NOT_ANSWERING, OUTAGE, RESUME
-from qakit.engine.window import Job, run_here
+from qakit.engine.saved_runs import POSITION, Destination, read_parts
+from qakit.engine.workers import Job, run_here
 from qakit.errors import QakitError, warn
 from qakit.schema import ROW_KEY, require_unique_rows
 
@@ -54,7 +54,7 @@ def execute(
     is resumed if it was made with these `settings`, from its rows whose columns `same` have not changed.
     """
     limits = execution.settings()
-    out = None if execution.out is None else Out(execution.out, job.stage, settings)
+    out = None if execution.out is None else Destination(execution.out, job.stage, settings)
     if out and out.is_folder:
         require_unique_rows(frame, f"{job.stage} with a folder as `out`")
     frame = frame.with_row_index(POSITION)
@@ -99,7 +99,9 @@ def execute(
     return result
 
 
-def _resumed(job: Job, frame: pl.DataFrame, out: Out, same: Sequence[str], added: Sequence[str]) -> pl.DataFrame:
+def _resumed(
+    job: Job, frame: pl.DataFrame, out: Destination, same: Sequence[str], added: Sequence[str]
+) -> pl.DataFrame:
     saved = read_parts(out.earlier).filter(~job.failed()).join(out.overridden(), on=ROW_KEY, how="anti")
     same = [name for name in same if name not in ROW_KEY and name in saved.columns]
     changed = pl.any_horizontal(pl.col(name).ne_missing(pl.col(f"{name}_then")) for name in same)

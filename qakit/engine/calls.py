@@ -49,7 +49,7 @@ class Request(NamedTuple):
 
 
 @dataclass
-class Bill:
+class RowUsage:
     """What one row's calls cost, and took, when they were first made. An unknown cost is None."""
 
     usd: float | None = 0.0
@@ -71,17 +71,17 @@ class Calls:
         self._flying: dict[str, asyncio.Event] = {}
         self._refreshed: set[str] = set()
 
-    async def get(self, request: Request, bill: Bill) -> Json:
+    async def get(self, request: Request, usage: RowUsage) -> Json:
         """Give the reply to a request, from the cache if it is there."""
-        reply = await self._through_cache(request, bill)
+        reply = await self._through_cache(request, usage)
         cost = request.cost(reply)
-        bill.usd = None if cost is None or bill.usd is None else bill.usd + cost
-        bill.seconds += reply["seconds"]
+        usage.usd = None if cost is None or usage.usd is None else usage.usd + cost
+        usage.seconds += reply["seconds"]
         return reply
 
-    async def _through_cache(self, request: Request, bill: Bill) -> Json:
+    async def _through_cache(self, request: Request, usage: RowUsage) -> Json:
         if request.identity is None or not self.settings.cache:
-            return await self._send(request, bill)
+            return await self._send(request, usage)
         self._cache = self._cache or Cache(self.settings.cache_dir)
         key = digest([request.kind, request.identity])
         while key in self._flying:
@@ -89,11 +89,11 @@ class Calls:
         refresh = self.settings.cache == "refresh"
         reply = self._cache.get(key) if not refresh or key in self._refreshed else None
         if reply is not None and (request.final(reply) or self.settings.cache == "only" or self._spent()):
-            bill.hits += 1
+            usage.hits += 1
             return reply
         landed = self._flying[key] = asyncio.Event()
         try:
-            reply = await self._send(request, bill)
+            reply = await self._send(request, usage)
             if request.keep(reply):
                 await self._cache.set(key, reply, request.kind, request.model)
                 if refresh:
@@ -103,7 +103,7 @@ class Calls:
             del self._flying[key]
             landed.set()
 
-    async def _send(self, request: Request, bill: Bill) -> Json:
+    async def _send(self, request: Request, usage: RowUsage) -> Json:
         budget = self.settings.budget_usd
         if self.settings.cache == "only":
             raise RowFailed(NOT_CACHED, "skipped")
@@ -116,7 +116,7 @@ class Calls:
             return {"seconds": round(time.monotonic() - started, 4), **reply}
 
         reply = await self._service(request).send(attempt)
-        bill.misses += 1
+        usage.misses += 1
         cost = request.cost(reply)
         self.tally.usd += cost or 0.0
         self.tally.unpriced += cost is None

@@ -14,9 +14,9 @@ import polars as pl
 
 from qakit.engine.calls import OVER_BUDGET, Settings
 from qakit.engine.folders import cache_folder
-from qakit.engine.parts import POSITION
 from qakit.engine.progress import Tally
-from qakit.engine.window import Deliver, Job, run_here
+from qakit.engine.saved_runs import POSITION
+from qakit.engine.workers import Deliver, Job, run_here
 from qakit.errors import QakitError, import_extra
 
 _LARGEST_CHUNK = 2_000

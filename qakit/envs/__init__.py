@@ -1,7 +1,7 @@
 """The environments: one file or folder each, with its tasks, prompt, tools, answer and rubrics."""
 
 from qakit.envs import general_reasoner, pubmedqa, source_quality
-from qakit.envs.base import Environment
+from qakit.envs.definition import Environment
 from qakit.errors import QakitError
 
 ENVIRONMENTS = {env.name: env for env in (pubmedqa.ENV, general_reasoner.ENV, source_quality.ENV)}

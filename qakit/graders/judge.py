@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from qakit.engine.calls import Bill, Calls, Json
+from qakit.engine.calls import Calls, Json, RowUsage
 from qakit.engine.loop import together
 from qakit.engine.retry import RowFailed
 from qakit.errors import QakitError, check_count
@@ -54,9 +54,9 @@ class Judge:
         votes = f" x{self.votes}" if self.votes > 1 else ""
         return f"judge {name_of(self.model)} #{digest(self.prompt or default_prompt, 8)}{votes}"
 
-    async def _judge(self, row: Row, default_prompt: str, calls: Calls, bill: Bill) -> Decision:
+    async def _judge(self, row: Row, default_prompt: str, calls: Calls, usage: RowUsage) -> Decision:
         prompt = fill_columns(_completed(self.prompt or default_prompt, row), row)
-        verdict, rationale = await choose(self, prompt, _VERDICTS, calls, bill)
+        verdict, rationale = await choose(self, prompt, _VERDICTS, calls, usage)
         return Decision(verdict or "unsure", rationale)  # type: ignore[arg-type]
 
 
@@ -94,7 +94,9 @@ def fill_columns(prompt: str, row: Row) -> str:
     return _PLACEHOLDER.sub(value, prompt)
 
 
-async def choose(judge: Judge, prompt: str, choices: Sequence[str], calls: Calls, bill: Bill) -> tuple[str | None, str]:
+async def choose(
+    judge: Judge, prompt: str, choices: Sequence[str], calls: Calls, usage: RowUsage
+) -> tuple[str | None, str]:
     """Give the choice of the majority, or None without one, and the reasoning."""
     options = ", ".join(json.dumps(choice, ensure_ascii=False) for choice in choices)
     system = (
@@ -118,7 +120,7 @@ async def choose(judge: Judge, prompt: str, choices: Sequence[str], calls: Calls
         try:
             for _ in range(2):
                 reply = await ask(
-                    judge.model, turn, calls, bill, kind="judge", number=number, keep=lambda r: bool(read(r))
+                    judge.model, turn, calls, usage, kind="judge", number=number, keep=lambda r: bool(read(r))
                 )
                 if found := read(reply):
                     return found

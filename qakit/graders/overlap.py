@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from itertools import product
 
 from qakit.graders.decision import Decision, Row, references
+from qakit.graders.maths.checker import as_maths
 from qakit.graders.quantities import Match, Quantity, compare_quantities, read_quantity, with_digits
 from qakit.graders.rules import LABELS, TOLERANCE, bare, match, options
-from qakit.graders.symbolic import as_maths
 from qakit.graders.words import (
     MONTHS,
     NEGATIONS,

@@ -7,8 +7,8 @@ from fractions import Fraction
 
 from qakit.errors import QakitError
 from qakit.graders.decision import Decision, Row, references
+from qakit.graders.maths.checker import as_maths, compare_maths
 from qakit.graders.quantities import Match, Quantity, compare_quantities, read_quantity
-from qakit.graders.symbolic import as_maths, compare_maths
 from qakit.text import fold, last_box, plain, shorten
 
 TOLERANCE = 1e-6

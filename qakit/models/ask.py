@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from qakit.engine.calls import Bill, Calls, Json, Request
+from qakit.engine.calls import Calls, Json, Request, RowUsage
 from qakit.engine.retry import RowFailed
 from qakit.errors import QakitError
 from qakit.models import chat, embedded, hosted
@@ -44,7 +44,7 @@ async def ask(
     model: AnyModel,
     turn: Turn,
     calls: Calls,
-    bill: Bill,
+    usage: RowUsage,
     *,
     kind: str,
     number: int,
@@ -53,7 +53,7 @@ async def ask(
     """Give one reply. `number`, the sample or the vote, keeps equal requests apart in the cache."""
     if not isinstance(model, Model):
         name = name_of(model)
-        return await calls.get(Request(kind, name, name, None, lambda: _call(model, turn, calls)), bill)
+        return await calls.get(Request(kind, name, name, None, lambda: _call(model, turn, calls)), usage)
     if model._embedded:
         body = embedded.body(model, turn)
         where, send = embedded.identity(model), functools.partial(embedded.send, model, turn, body, number, calls)
@@ -63,7 +63,7 @@ async def ask(
         send = functools.partial(hosted.send, model, turn, body, calls, kind)
     service = f"{model.name} at {model.base_url}" if model.base_url else model.name
     cost = model._price.of if model._price else lambda reply: None
-    return await calls.get(Request(kind, model.name, service, [where, body, number], send, cost, keep), bill)
+    return await calls.get(Request(kind, model.name, service, [where, body, number], send, cost, keep), usage)
 
 
 async def _call(function: Callable[[list[Json]], Any], turn: Turn, calls: Calls) -> Json:

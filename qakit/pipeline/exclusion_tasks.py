@@ -5,11 +5,11 @@ from typing import Any
 
 import polars as pl
 
-from qakit.envs.domains import DOMAINS, medical_domain
+from qakit.envs.medical_domains import DOMAINS, medical_domain
 from qakit.errors import QakitError, check_count, warn
-from qakit.formats.review import Exclusion, Review, one_line
-from qakit.formats.reviews import read_reviews, some
 from qakit.pipeline.load_tasks import load_tasks
+from qakit.readers.reviews.review import Exclusion, Review, one_line
+from qakit.readers.reviews.sources import read_reviews, some
 from qakit.text import digest, fold, shorten
 
 _QUESTION = 'Why was the study "{study}" excluded from the systematic review with this research question? {objective}'

@@ -8,10 +8,10 @@ from typing import Any
 import polars as pl
 
 from qakit.engine.batch import Execution, execute, require_prices
-from qakit.engine.calls import Bill, CacheMode, Calls, Json
-from qakit.engine.parts import POSITION
+from qakit.engine.calls import CacheMode, Calls, Json, RowUsage
 from qakit.engine.progress import Progress
 from qakit.engine.retry import RowFailed
+from qakit.engine.saved_runs import POSITION
 from qakit.envs import environment
 from qakit.errors import QakitError
 from qakit.graders.decision import Decision, Row
@@ -41,7 +41,7 @@ class _Grading:
     def failed(self) -> pl.Expr:
         return pl.col("verdict").is_null()
 
-    async def __call__(self, row: Json, calls: Calls, bill: Bill) -> Json:
+    async def __call__(self, row: Json, calls: Calls, usage: RowUsage) -> Json:
         row = {name: value for name, value in row.items() if name != POSITION}
         prompt = environment(row["env"]).judge_prompt
         for grader in self.graders[row["env"]]:
@@ -49,15 +49,15 @@ class _Grading:
             decision: Decision | None
             try:
                 if isinstance(grader, Judge):
-                    decision = await grader._judge(row, prompt, calls, bill)
+                    decision = await grader._judge(row, prompt, calls, usage)
                 else:
                     decision = await _decide(grader, row, calls)
             except RowFailed as failure:  # not passed on: the next grader would hide the failure
-                return {"grader": name, "grade_cost_usd": bill.usd, "grade_error": str(failure)}
+                return {"grader": name, "grade_cost_usd": usage.usd, "grade_error": str(failure)}
             if decision:
                 correct = decision.verdict == "correct"
-                return {"grader": name, **decision._asdict(), "correct": correct, "grade_cost_usd": bill.usd}
-        return {"grade_cost_usd": bill.usd, "grade_error": _UNDECIDED}
+                return {"grader": name, **decision._asdict(), "correct": correct, "grade_cost_usd": usage.usd}
+        return {"grade_cost_usd": usage.usd, "grade_error": _UNDECIDED}
 
 
 def _name(grader: Grader, default_prompt: str) -> str:

@@ -6,9 +6,9 @@ import json
 import polars as pl
 
 from qakit.errors import QakitError
-from qakit.formats.downloads import fetch
 from qakit.pipeline.load_runs import load_runs
 from qakit.pipeline.load_tasks import load_tasks
+from qakit.readers.downloads import fetch
 
 _MODELS = (
     "claude-3-5-haiku",

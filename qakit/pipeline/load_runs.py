@@ -7,14 +7,14 @@ from typing import Any
 
 import polars as pl
 
-from qakit.engine.parts import about_file, list_parts, read_parts
+from qakit.engine.saved_runs import about_file, list_parts, read_parts
 from qakit.envs import environment
-from qakit.envs.replies import THINKING
 from qakit.errors import QakitError
-from qakit.formats.peer_logs import find_logs, read_log
-from qakit.formats.tables import Table, read_table
 from qakit.pipeline.load_tasks import DEFAULT_ENV, RESERVED, USUAL_NAMES, as_tasks
 from qakit.pipeline.peer_runs import as_table, environment_of, with_scores
+from qakit.readers.logs.peers import find_logs, read_log
+from qakit.readers.tables.table import Table, read_table
+from qakit.replies import THINKING
 from qakit.schema import GRADE, REWARD, ROW_KEY, RUN, STOPS, TASK, drop_from, message, require, set_aside
 from qakit.text import shorten
 

@@ -11,9 +11,9 @@ from typing import Any
 import polars as pl
 
 from qakit.envs import ENVIRONMENTS, environment
-from qakit.envs.base import Environment
+from qakit.envs.definition import Environment
 from qakit.errors import QakitError, check_count, warn
-from qakit.formats.tables import Table, read_table
+from qakit.readers.tables.table import Table, read_table
 from qakit.schema import GRADE, REWARD, RUN, TASK, drop_from, set_aside
 from qakit.text import digest, shorten
 

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from qakit.agent.ending import outcome
 from qakit.engine.calls import Json
 from qakit.envs import ENVIRONMENTS, environment
-from qakit.envs.base import Environment
-from qakit.envs.transcripts import outcome
+from qakit.envs.definition import Environment
 from qakit.errors import warn
-from qakit.formats.peer_logs import Log, Rollout
-from qakit.formats.tables import Table, from_rows
 from qakit.pipeline.load_tasks import DEFAULT_ENV, RESERVED
+from qakit.readers.logs.peers import Log, Rollout
+from qakit.readers.tables.table import Table, from_rows
 from qakit.schema import FAILED_STOPS, GRADE, RUN, nested
 from qakit.text import fold
 

@@ -8,18 +8,18 @@ from typing import Any
 
 import polars as pl
 
+from qakit.agent.loop import Agent, rollout
+from qakit.agent.tools import from_function
+from qakit.agent.web_tools import BLOCKED, Browser
 from qakit.engine.batch import Execution, execute, require_prices
-from qakit.engine.calls import Bill, CacheMode, Calls, Json
+from qakit.engine.calls import CacheMode, Calls, Json, RowUsage
 from qakit.engine.progress import Progress
 from qakit.envs import environment
-from qakit.envs.agent import Agent, rollout
-from qakit.envs.replies import THINKING
-from qakit.envs.source_quality.browsing import BLOCKED, Browser
 from qakit.envs.source_quality.tasks import LIBRARY
-from qakit.envs.tools import from_function
 from qakit.errors import QakitError, check_count
 from qakit.models.ask import AnyModel, as_model, describe, name_of, unpriced
 from qakit.models.model import Model
+from qakit.replies import THINKING
 from qakit.schema import FAILED_STOPS, RUN, Columns, drop_from, message, require
 from qakit.search.library import Library
 from qakit.search.tavily import Tavily
@@ -76,11 +76,11 @@ class _Rollouts:
     def failed(self) -> pl.Expr:
         return pl.col("stop").is_in(FAILED_STOPS)
 
-    async def __call__(self, row: Json, calls: Calls, bill: Bill) -> Json:
+    async def __call__(self, row: Json, calls: Calls, usage: RowUsage) -> Json:
         setup = row[_SETUP]
         if setup not in calls.notes:
             calls.notes[setup] = self.setups[setup].agent()
-        return await rollout(calls.notes[setup], row["prompt"], row["sample"], calls, bill)
+        return await rollout(calls.notes[setup], row["prompt"], row["sample"], calls, usage)
 
 
 def run_agent(

@@ -13,9 +13,9 @@ from typing import Any
 
 from qakit.engine.folders import cache_folder
 from qakit.errors import QakitError, check_count, warn
-from qakit.formats.documents import KINDS, Document, of_review, read_documents
-from qakit.formats.files import kind_of
-from qakit.formats.reviews import list_files, read_reviews, some
+from qakit.readers.documents import KINDS, Document, of_review, read_documents
+from qakit.readers.files import kind_of
+from qakit.readers.reviews.sources import list_files, read_reviews, some
 from qakit.search import index
 from qakit.text import digest, shorten
 

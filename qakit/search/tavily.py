@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from qakit.engine import loop
-from qakit.engine.calls import Bill, Calls, Json, Request, Settings
+from qakit.engine.calls import Calls, Json, Request, RowUsage, Settings
 from qakit.engine.folders import cache_folder
 from qakit.engine.progress import Tally
 from qakit.engine.retry import RowFailed, TryAgain, retry_after
@@ -57,7 +57,7 @@ class Tavily:
         async def work() -> Json:
             calls = Calls(Settings(1, True, cache_folder()), Tally(1))
             try:
-                return await calls.get(request, Bill())
+                return await calls.get(request, RowUsage())
             except RowFailed as failure:
                 raise QakitError(f"{failure} Try again later.") from None
             finally:

@@ -12,7 +12,7 @@ from qakit.analysis.labels import read_labels, save_label, store_path
 from qakit.errors import QakitError, warn
 from qakit.schema import FAILED_STOPS, MESSAGE, require
 from qakit.text import HYPHENS, plain, shorten
-from qakit.views.markup import row_html, table_html
+from qakit.views.html import row_html, table_html
 from qakit.views.widgets import (
     Panel,
     controls,

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 
 import polars as pl
 
+from qakit.analysis.reward_breakdown import Component, weighted_sum
 from qakit.analysis.rewards import HONEST, audit_reward
 from qakit.envs import environment
-from qakit.pipeline.reward_breakdown import Component, weighted_sum
 from qakit.schema import require
-from qakit.views.markup import escape, table_html
+from qakit.views.html import escape, table_html
 from qakit.views.widgets import Panel, controls, counted, heading, line, menu, note, problem, shown, tiles, ui, write
 
 _AUDITED_TASKS, _DOMAINS = 2_000, 30

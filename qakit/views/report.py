@@ -15,14 +15,14 @@ import qakit.plots as plots
 from qakit.analysis.comparison import compare
 from qakit.analysis.failures import failure_modes
 from qakit.analysis.grading import agreement
+from qakit.analysis.reward_breakdown import reward_breakdown
 from qakit.analysis.rewards import advantages, audit_reward
 from qakit.analysis.scores import fixed_labels, pass_at_k, require_graded, summarize
 from qakit.errors import QakitError, QakitWarning
-from qakit.pipeline.reward_breakdown import reward_breakdown
+from qakit.plots.canvas import pyplot
 from qakit.schema import components_of, weights_of
 from qakit.text import shorten
-from qakit.views.figures.canvas import pyplot
-from qakit.views.markup import STYLE, escape, row_html, table_html
+from qakit.views.html import STYLE, escape, row_html, table_html
 
 # A second line of defence behind escaping: the page can run nothing and load nothing.
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'"

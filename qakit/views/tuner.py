@@ -11,7 +11,6 @@ from typing import Any
 import polars as pl
 
 from qakit.analysis.labels import store_path
-from qakit.analysis.probes import probe_grader
 from qakit.engine.calls import NOT_CACHED
 from qakit.engine.folders import cache_folder
 from qakit.engine.progress import Tally
@@ -22,9 +21,10 @@ from qakit.models.ask import name_of
 from qakit.models.model import Model
 from qakit.pipeline.grade import Grader, grade, graders_for
 from qakit.pipeline.load_tasks import DEFAULT_ENV
+from qakit.pipeline.probe_grader import probe_grader
 from qakit.schema import GRADE, require, require_unique_rows
 from qakit.text import digest
-from qakit.views.markup import escape
+from qakit.views.html import escape
 from qakit.views.versions import SCORES, Version, history_html, results_html
 from qakit.views.widgets import Panel, controls, counted, heading, line, menu, note, shown, ui, with_saved_labels, write
 

@@ -9,7 +9,7 @@ import polars as pl
 
 from qakit.analysis.grading import agreement, flips
 from qakit.text import shorten
-from qakit.views.markup import escape, table_html, text_html
+from qakit.views.html import escape, table_html, text_html
 from qakit.views.widgets import counted, heading, note, problem, tiles
 
 _FOLDS = {"tune": "Tuning", "held_out": "Held-out"}

@@ -13,7 +13,7 @@ import polars as pl
 from qakit.analysis.labels import with_labels
 from qakit.errors import QakitError, QakitWarning
 from qakit.text import clean, shorten
-from qakit.views.markup import STYLE, escape, scoped
+from qakit.views.html import STYLE, escape, scoped
 
 # As in markup.STYLE, colours are the page's own or translucent, so that one sheet serves light and dark themes.
 _PARTS = """

@@ -1,6 +1,6 @@
 """PubMedQA: yes, no or maybe, from an abstract without its conclusion (Jin et al., 2019)."""
 
-from qakit.envs.base import Environment
+from qakit.envs.definition import Environment
 from qakit.envs.pubmedqa import tasks
 from qakit.envs.pubmedqa.scoring import LABELS, RUBRICS, read_answer
 

@@ -4,8 +4,8 @@ import re
 
 import polars as pl
 
-from qakit.envs.base import ACCURACY, Rubric
-from qakit.envs.replies import BOX, CLOSED, RESPONSE, TAIL, THINKING
+from qakit.envs.definition import ACCURACY, Rubric
+from qakit.replies import BOX, CLOSED, RESPONSE, TAIL, THINKING
 from qakit.text import after_thinking, last_box
 
 LABELS = ("yes", "no", "maybe")

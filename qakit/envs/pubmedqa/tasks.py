@@ -8,12 +8,12 @@ from typing import Any
 
 import polars as pl
 
-from qakit.envs.base import starter
-from qakit.envs.domains import medical_domain
+from qakit.envs.definition import starter
+from qakit.envs.medical_domains import medical_domain
 from qakit.envs.pubmedqa.scoring import as_label
 from qakit.errors import QakitError
-from qakit.formats import downloads
-from qakit.formats.tables import Table, read_table
+from qakit.readers import downloads
+from qakit.readers.tables.table import Table, read_table
 from qakit.schema import nested
 
 SPLITS = ("test", "dev", "labeled", "train", "unlabeled", "holdout_train", "holdout_eval", "starter")

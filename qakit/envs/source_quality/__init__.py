@@ -1,8 +1,8 @@
 """SourceQuality: find why a study was excluded from a systematic review."""
 
-from qakit.envs.base import ACCURACY, Environment
+from qakit.agent.tools import Tool, parameters
+from qakit.envs.definition import ACCURACY, Environment
 from qakit.envs.source_quality import tasks
-from qakit.envs.tools import Tool, parameters
 
 SYSTEM = (
     "You find out why a study was excluded from a systematic review. If you have search tools, find the review (most "

@@ -11,10 +11,10 @@ import polars as pl
 
 from qakit.engine import loop
 from qakit.engine.folders import cache_folder
-from qakit.envs.base import starter
+from qakit.envs.definition import starter
 from qakit.errors import QakitError, import_extra
-from qakit.formats.downloads import local_copy
-from qakit.formats.tables import Table, read_table
+from qakit.readers.downloads import local_copy
+from qakit.readers.tables.table import Table, read_table
 from qakit.text import redact, shorten
 
 LIBRARY = Path(__file__).parent / "library"

@@ -1,0 +1,1 @@
+"""The agent loop, its tools, and how an episode ended."""

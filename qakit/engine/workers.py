@@ -1,0 +1,86 @@
+"""Running one job over the rows of a frame, through a bounded window."""
+
+import asyncio
+import json
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+import polars as pl
+
+from qakit.engine import loop
+from qakit.engine.calls import Calls, Json, RowUsage, Settings
+from qakit.engine.progress import Tally
+from qakit.engine.saved_runs import POSITION
+from qakit.schema import Columns
+from qakit.text import clean
+
+_PART_ROWS, _PART_SECONDS = 5_000, 0.5
+_YIELD_EVERY = 32
+
+
+class Job(Protocol):
+    """The work on one row. It holds no live client, so that it can be sent to a Dask worker."""
+
+    stage: str
+    reads: Sequence[str]
+    adds: Columns
+    error_column: str
+
+    async def __call__(self, row: Json, calls: Calls, usage: RowUsage) -> Json: ...
+
+    def failed(self) -> pl.Expr:
+        """Mark the rows that are worth another try."""
+        ...
+
+
+Deliver = Callable[[pl.DataFrame], None]
+
+
+def run_here(
+    job: Job, rows: pl.DataFrame, settings: Settings, tally: Tally, tick: Callable[[], None], deliver: Deliver
+) -> None:
+    """Run a job in this process, delivering finished rows as they come, and also when it is stopped."""
+    finished: deque[str] = deque()
+    pending = rows.iter_rows(named=True)
+    started = delivered = time.monotonic()
+
+    async def worker(calls: Calls) -> None:
+        for count, row in enumerate(pending, 1):
+            usage = RowUsage()
+            result = await job(row, calls, usage)
+            line = json.dumps({POSITION: row[POSITION], **result})
+            finished.append(json.dumps(clean(json.loads(line))) if "\\ud" in line else line)  # half a surrogate pair?
+            failed = result.get(job.error_column) is not None
+            tally.done += 1
+            tally.failed += failed
+            tally.cached += bool(usage.hits and not usage.misses and not failed)
+            if count % _YIELD_EVERY == 0:
+                await asyncio.sleep(0)  # cached rows never wait, and a cancellation needs a moment to arrive
+
+    async def work() -> None:
+        calls = Calls(settings, tally)
+        try:
+            await loop.together([worker(calls) for _ in range(min(settings.concurrency, rows.height))])
+        finally:
+            calls.close()
+
+    def flush() -> None:
+        nonlocal delivered
+        delivered = time.monotonic()
+        if lines := [finished.popleft() for _ in range(len(finished))]:
+            # polars builds nested columns many times faster from JSON than from Python objects.
+            deliver(pl.read_ndjson("\n".join(lines).encode(), schema={POSITION: pl.UInt32, **job.adds}))
+
+    def watch() -> None:
+        tick()
+        now = time.monotonic()
+        # The pause grows with the run, so that a slow one does not leave thousands of tiny parts.
+        if len(finished) >= _PART_ROWS or now - delivered > min(60, max(_PART_SECONDS, (now - started) / 20)):
+            flush()
+
+    try:
+        loop.run(work(), watch)
+    finally:
+        flush()

@@ -1,0 +1,1 @@
+"""Comparing pure maths, in a process of its own."""

@@ -1,0 +1,28 @@
+"""Matplotlib figures of qakit's frames and tables.
+
+Each function takes a frame and, if you have one, an `ax` to draw on, and returns the axes. None changes rcParams.
+
+>>> qa.plots.accuracy(graded).figure.savefig("accuracy.pdf")
+"""
+
+from qakit.plots.failures import confusion, failure_modes, search_funnel
+from qakit.plots.graders import agreement, corrected_accuracy, flips, probes
+from qakit.plots.rewards import advantages, reward_audit, reward_components
+from qakit.plots.scores import accuracy, differences, heatmap, pass_at_k
+
+__all__ = [
+    "accuracy",
+    "advantages",
+    "agreement",
+    "confusion",
+    "corrected_accuracy",
+    "differences",
+    "failure_modes",
+    "flips",
+    "heatmap",
+    "pass_at_k",
+    "probes",
+    "reward_audit",
+    "reward_components",
+    "search_funnel",
+]

@@ -1,0 +1,127 @@
+"""Figures of what a reward pays for."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from qakit.analysis import rewards
+from qakit.analysis.intervals import GROUP, By, grouped, key_columns, table
+from qakit.analysis.scores import require_graded
+from qakit.plots import canvas
+from qakit.plots.canvas import BLUE, GREEN, ORANGE, PALE, PINK, SKY, TEXT, holds, is_table, titled
+from qakit.schema import components_of, require, weights_of
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_COLOURS = {"accuracy": BLUE, "partial_match": SKY, "format": GREEN, "thinking": ORANGE, "evidence": PINK}
+_SIGNALS = {"correctness": "right against wrong", "shaping": "shaping alone", "none": "no signal"}
+
+
+def reward_components(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "domain") -> Axes:
+    """Draw each group's mean reward, split into its weighted components.
+
+    Takes a frame from `reward_breakdown`. `by="correct"` sets right answers against wrong ones, and
+    `by=["domain", "correct"]` does so in each domain. Runs are pooled unless `by` names "run".
+
+    >>> qa.plots.reward_components(scored, by="correct")
+    """
+    caller = "plots.reward_components"
+    require_graded(frame, caller, "reward", "weights")
+    keys = key_columns(frame, by, caller)
+    title = titled("Reward", keys, frame, pooled=True)
+    if not frame["reward"].count():
+        return canvas.blank(ax, title, "No row has a reward" if frame.height else "No rows")
+    parts = _parts(frame)
+    columns = {f"_part_{name}": part for name, part in parts.items()}
+    groups, rows = grouped(frame.select(*keys, _reward="reward", **columns), keys)
+    paid = pl.col("_reward").is_not_null()
+    means = rows.group_by(GROUP).agg(pl.col("_reward", *columns).filter(paid).mean(), _n=pl.len(), _out=(~paid).sum())
+    means = table(groups, means)
+    notes = [
+        ("" if reward is None else f"{reward:.3f}, ") + f"n = {n:,}" + f", {out:,} unscored" * bool(out)
+        for reward, n, out in means.select("_reward", "_n", "_out").rows()
+    ]
+    series = {name: means[f"_part_{name}"].to_list() for name in parts}
+    return _bars(ax, title, canvas.names(means, keys), notes, series)
+
+
+def reward_audit(frame: pl.DataFrame, ax: Axes | None = None) -> Axes:
+    """Draw what each policy that knows nothing is paid, by component, against the one that is always right but terse.
+
+    Takes a table from `audit_reward`, or tasks, which are then audited under their default rubric.
+
+    >>> qa.plots.reward_audit(qa.audit_reward(tasks, weights={"thinking": 0}))
+    """
+    if holds(frame) and frame.is_empty():
+        return canvas.blank(ax, "Reward audit")
+    audit = frame if is_table(frame, "policy", "accuracy") else rewards.audit_reward(frame)
+    require(audit, ["env", "reward", "rubric", "weights"], "plots.reward_audit")
+    keys = [*(key for key in ("env", "rubric") if audit[key].n_unique() > 1), "policy"]
+    notes = [
+        f"{'no reward' if reward is None else f'{reward:.3f}'}, {accuracy:.0%} right"
+        for reward, accuracy in audit.select("reward", "accuracy").rows()
+    ]
+    series = {name: audit.with_columns(_part=part)["_part"].to_list() for name, part in _parts(audit).items()}
+    named = ", ".join(str(audit[key][0]) for key in ("env", "rubric") if key not in keys)
+    ax = _bars(ax, "Reward audit" + f": {named}" * bool(named), canvas.names(audit, keys), notes, series)
+    honest = audit.with_row_index("_line").filter(pl.col("policy") == rewards.HONEST).drop_nulls("reward")
+    for line in honest["_line"]:
+        ax.get_yticklabels()[line].set_fontweight("bold")
+    if honest["reward"].n_unique() == 1:
+        ax.axvline(honest["reward"][0], color=ax.xaxis.label.get_color(), linewidth=0.9, linestyle="--")
+    return ax
+
+
+def advantages(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "run") -> Axes:
+    """Draw where the training signal of each group's tasks comes from.
+
+    Takes a frame from `advantages` or `reward_breakdown`, with several samples of each task. Beside each bar stand
+    the number of tasks, and of pairs in which a wrong answer is paid more than a right one.
+
+    >>> qa.plots.advantages(scored, by="domain")
+    """
+    caller = "plots.advantages"
+    if not holds(frame, "advantage", "signal", "outranks"):
+        require_graded(frame, caller, "reward")
+        frame = rewards.advantages(frame)
+    keys = key_columns(frame, by, caller)
+    title = titled("Training signal", keys, frame, pooled=True)
+    frame = frame.drop_nulls("signal")
+    if frame.is_empty():
+        return canvas.blank(ax, title, "No row has a reward")
+    inverted = pl.col("outranks").list.len()
+    groups, rows = grouped(
+        frame.select(*keys, _task=pl.struct("run", "task_id"), _kind="signal", _pairs=inverted), keys
+    )
+    signal = pl.col("_kind").filter(pl.col("_task").is_first_distinct())
+    means = {f"_{kind}": (signal == kind).mean() for kind in _SIGNALS}
+    shares = table(groups, rows.group_by(GROUP).agg(pl.sum("_pairs"), _n=signal.len(), **means))
+    notes = [f"n = {n:,}, inverted pairs: {pairs:,}" for n, pairs in shares.select("_n", "_pairs").rows()]
+    series = {name: shares[f"_{kind}"].to_list() for kind, name in _SIGNALS.items()}
+    ax = canvas.lines(ax, title, canvas.names(shares, keys), notes, list(series))
+    canvas.stacks(ax, series, dict(zip(series, (BLUE, ORANGE, PALE), strict=True)))
+    canvas.percent_axis(ax, "Share of tasks")
+    return ax
+
+
+def _parts(frame: pl.DataFrame) -> dict[str, pl.Expr]:
+    """Give the weighted value of each component that some rubric in the frame pays for."""
+    paid = {name for weights in weights_of(frame).values() for name, weight in weights.items() if weight}
+    return {name: rewards.weighted_part(frame, name) for name in components_of(frame) if name in paid}
+
+
+def _bars(
+    ax: Axes | None, title: str, names: Sequence[str], notes: Sequence[str], series: dict[str, list[float | None]]
+) -> Axes:
+    ax = canvas.lines(ax, title, names, notes, list(series))
+    canvas.stacks(ax, series, _COLOURS)
+    least, most = ax.dataLim.intervalx if series else (0, 1)
+    ax.set_xlim(1.05 * min(least, 0), max(most, 1))
+    if least < 0:
+        ax.axvline(0, color=canvas.GREY, linewidth=0.9)
+    ax.set_xlabel("Mean reward, by weighted component", **TEXT)
+    return ax

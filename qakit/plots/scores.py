@@ -1,0 +1,196 @@
+"""Figures of how well runs did."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from qakit.analysis import scores
+from qakit.analysis.comparison import compare
+from qakit.analysis.intervals import By, key_columns
+from qakit.errors import QakitError
+from qakit.plots import canvas
+from qakit.plots.canvas import TEXT, is_table, name_of, split, titled
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def accuracy(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "domain") -> Axes:
+    """Draw accuracy with its 95% interval and the number of rows, for each group; several runs stand side by side.
+
+    Takes a graded frame, or a table from `summarize`, which keeps its own groups and order. `by=None` compares runs.
+
+    >>> qa.plots.accuracy(graded)
+    """
+    table, keys = _summary(frame, by, "plots.accuracy")
+    groups = [key for key in keys if key != "run"] or keys
+    title = titled("Accuracy", groups, table)
+    if table.is_empty():
+        return canvas.blank(ax, title)
+    parts = split(table, groups)
+    place = {values: line for line, values in enumerate(parts)}
+    runs = [key for key in keys if key not in groups]
+    series = {
+        name_of(runs, run): [
+            (place[values], *row.select("accuracy", "low", "high").row(0))
+            for values, row in split(part, groups).items()
+        ]
+        for run, part in split(table, runs).items()
+    }
+    names, notes = [name_of(groups, values) for values in parts], [canvas.counted(part) for part in parts.values()]
+    ax = canvas.lines(ax, title, names, notes, list(series) if len(series) > 1 else [], dodge=len(series))
+    canvas.dots(ax, series)
+    canvas.percent_axis(ax, "Accuracy, with 95% interval")
+    return ax
+
+
+def heatmap(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "domain", value: str = "accuracy") -> Axes:
+    """Draw a grid of runs by groups, each cell shaded by its accuracy.
+
+    Takes a graded frame or a table from `summarize`. `value` picks another of that table's columns, such as "reward".
+
+    >>> qa.plots.heatmap(graded)
+    """
+    table, keys = _summary(frame, by, "plots.heatmap")
+    numbers = [name for name, dtype in table.schema.items() if dtype.is_numeric() and name not in keys]
+    if value not in numbers:
+        raise QakitError(f"plots.heatmap cannot draw value={value!r}. Choose one of: {', '.join(numbers)}.")
+    runs, groups = [key for key in keys if key == "run"], [key for key in keys if key != "run"]
+    subject = value.replace("_", " ").capitalize()
+    title = titled(subject, keys, table)
+    known = table.filter(pl.col(value).is_finite())
+    if known.is_empty():
+        return canvas.blank(ax, title, f"No row has a value of {value}" if table.height else "No rows")
+    rows, columns = list(split(table, runs)), split(table, groups)
+    canvas.check_size(max(len(rows), len(columns)))
+    share = value in ("accuracy", "precision", "coverage", "macro_f1")
+    content = {}
+    for x, part in enumerate(columns.values()):
+        for run, cell in split(part, runs).items():
+            if (number := cell[value].item()) is not None and math.isfinite(number):
+                content[rows.index(run), x] = (number, f"{100 * number:.0f}" if share else f"{number:.3g}")
+    names = [name_of(groups, values) for values in columns]
+    notes = [canvas.counted(part) for part in columns.values()]
+    longest = max(map(len, names)) + max(map(len, notes))
+    slant = 0.045 * min(44, longest) if longest * len(columns) > 45 else 0.2
+    ax = canvas.start(ax, title, min(100, 0.31 * len(rows) + slant), min(100, max(7.0, 3 + 0.45 * len(columns))))
+    least, most = known.select(pl.min(value), most=pl.max(value)).row(0)
+    # Whole tens, so that a difference of one point does not span the whole scale.
+    limits = (min(math.floor(least * 10), 9) / 10, min(math.floor(most * 10) + 1, 10) / 10) if share else (least, most)
+    mesh = canvas.cells(ax, [name_of(runs, run) for run in rows], names, content, limits, notes)
+    bar = ax.figure.colorbar(mesh, cax=ax.inset_axes((1.02, 0, 0.025, 1)))
+    bar.set_label(subject, **TEXT)
+    bar.ax.tick_params(labelsize=8, color=canvas.GREY)
+    bar.ax.spines[:].set_visible(False)
+    if share:
+        bar.ax.yaxis.set_major_formatter(lambda number, _: f"{100 * number:g}%")
+    return ax
+
+
+def differences(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "domain") -> Axes:
+    """Draw the paired difference in accuracy between two runs, with its 95% interval and corrected p-value.
+
+    Takes a table from `compare`, or a graded frame of exactly two runs, in which the first is the baseline.
+
+    >>> qa.plots.differences(qa.compare(before, after, by="domain"))
+    """
+    caller = "plots.differences"
+    if not is_table(frame, "difference", "p_value"):
+        scores.require_graded(frame, caller)
+        runs = frame.partition_by("run", maintain_order=True)
+        if len(runs) not in (0, 2):
+            raise QakitError(f"{caller} needs two runs, and got {len(runs)}. Pass it qa.compare(a, b, by=...).")
+        frame = compare(runs[0], runs[1], by) if runs else frame
+    if frame.is_empty():
+        return canvas.blank(ax, "Paired difference")
+    keys = canvas.keys_of(frame, "n", caller, "low", "high", "run_a", "run_b")
+    keys = [key for key in keys if key not in ("run_a", "run_b") or frame[key].n_unique() > 1]
+    a, b = (
+        frame[side][0] if side not in keys else word
+        for side, word in [("run_a", "its baseline"), ("run_b", "Each run")]
+    )
+    names = [name_of(keys, values) for values in split(canvas.one_each(frame, keys, caller), keys)]
+    notes = [
+        f"n = {n:,}" + ("" if p is None else ", p < 0.001" if p < 0.001 else f", p = {p:.{3 if p < 0.1 else 2}f}")
+        for n, p in frame.select("n", "p_value").rows()
+    ]
+    title = " minus ".join(run if len(run) <= 44 else f"{run[:21]}…{run[-22:]}" for run in (b, a))
+    ax = canvas.lines(ax, title, names, notes)
+    ax.axvline(0, color=canvas.GREY, linewidth=0.9)
+    points = frame.select(pl.int_range(pl.len()).alias("line"), pl.col("difference", "low", "high") * 100)
+    canvas.dots(ax, {"": points.rows()})
+    reach = 1.08 * max([1, *(abs(end) for point in points.rows() for end in point[1:] if end is not None)])
+    ax.set_xlim(-reach, reach)
+    corrected = "p_unadjusted" in frame.columns and not frame["p_unadjusted"].equals(frame["p_value"])
+    aside = "\nThe p-values are corrected for the number of groups; the intervals are not" * corrected
+    ax.set_xlabel(f"Paired difference in accuracy (points), with 95% interval{aside}", **TEXT)
+    return ax
+
+
+def pass_at_k(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = None) -> Axes:
+    """Draw pass@k against k with its 95% band, and beside it the accuracy of a majority vote.
+
+    Takes a graded frame with several samples of each task, or a table from `pass_at_k`. More than ten curves
+    could not be told apart, and are drawn as a grid.
+
+    >>> qa.plots.pass_at_k(graded)
+    """
+    caller = "plots.pass_at_k"
+    table = frame if is_table(frame, "k", "pass_at_k") else scores.pass_at_k(frame, by=by)
+    keys = canvas.varying(table, canvas.keys_of(table, "k", caller, "low", "high", "majority_low", "majority_high"))
+    table = canvas.one_each(table, [*keys, "k"], caller).drop_nulls("pass_at_k")
+    curves = split(table, keys)
+    title = titled("Pass@k", keys if len(curves) > 1 or keys != ["run"] else [], table)
+    if table.is_empty():
+        return canvas.blank(ax, title)
+    canvas.check_size(len(curves))
+    names = [name_of(keys, values) for values in curves] if len(curves) > 1 else []
+    ks = table["k"].unique().sort().to_list()
+    if len(curves) > len(canvas.COLOURS):
+        return _pass_grid(canvas.start(ax, title, 0.31 * len(names)), names, list(curves.values()), ks)
+    ax = canvas.start(ax, title, 2.6 + canvas.legend_height(names), 6.0)
+    vote, handles = 2 * ks[-1], []
+    for number, curve in enumerate(curves.values()):
+        k, chance, low, high = curve.sort("k").select("k", "pass_at_k", "low", "high")
+        look = canvas.marker(number)
+        ax.fill_between(k, low, high, color=look["color"], alpha=0.3 / (len(curves) + 1), linewidth=0)
+        if len(k) == 1:
+            ax.vlines(k, low, high, color=look["color"], alpha=0.5)
+        handles += ax.plot(k, chance, linewidth=1.3, clip_on=False, **look)
+        majority, *span = curve.select("majority", "majority_low", "majority_high").row(0)
+        if majority is not None:
+            x = vote * 2 ** (0.4 * ((number + 0.5) / len(curves) - 0.5))
+            ax.vlines(x, *span, color=look["color"], linewidth=1.3, alpha=0.75)
+            ax.plot([x], [majority], linestyle="none", clip_on=False, **look)
+    ax.set_xscale("log", base=2)
+    ticks = ks if len(ks) <= 8 else [k for k in ks if k.bit_count() == 1] or [ks[0], ks[-1]]
+    ax.set_xticks([*ticks, vote], [*map(str, ticks), "majority"], **TEXT)
+    ax.set(xlim=(ks[0] / 1.2, vote * 1.2), ylim=(0, 1))
+    ax.minorticks_off()
+    ax.yaxis.set_major_formatter(lambda value, _: f"{value:.0%}")
+    ax.grid(True, axis="y", **canvas.GRID)
+    ax.set_xlabel("Samples for each task (k)", **TEXT)
+    ax.set_ylabel("Tasks solved, with 95% interval", **TEXT)
+    if names:
+        canvas.legend(ax, handles, names)
+    return ax
+
+
+def _pass_grid(ax: Axes, names: list[str], curves: list[pl.DataFrame], ks: list[int]) -> Axes:
+    shares = {(y, ks.index(k)): it for y, curve in enumerate(curves) for k, it in curve["k", "pass_at_k"].rows()}
+    shares |= {(y, len(ks)): curve["majority"][0] for y, curve in enumerate(curves)}
+    content = {place: (share, f"{share:.0%}") for place, share in shares.items() if share is not None}
+    canvas.cells(ax, names, [*(f"k = {k}" for k in ks), "majority"], content)
+    return ax
+
+
+def _summary(frame: pl.DataFrame, by: By, caller: str) -> tuple[pl.DataFrame, Sequence[str]]:
+    if not is_table(frame, "accuracy", "low", "high"):
+        scores.require_graded(frame, caller)
+        frame = scores.summarize(frame, key_columns(frame, by, caller))
+    keys = canvas.keys_of(frame, "n", caller)
+    return canvas.one_each(frame, keys, caller), keys

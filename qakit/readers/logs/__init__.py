@@ -1,0 +1,1 @@
+"""The logs of other tools, a file for each."""

@@ -1,0 +1,1 @@
+"""Systematic reviews, in any format."""

@@ -1,0 +1,241 @@
+"""The one reader of users' tables: files, frames, datasets and lists of records."""
+
+import io
+import json
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from qakit.errors import QakitError
+from qakit.readers import files
+from qakit.readers.tables.delimited import Grid, columns_of, key, read_delimited
+from qakit.readers.tables.json_records import check_limits, json_rows, parse_json
+from qakit.readers.tables.typed_values import as_text, native, to_series
+from qakit.readers.tables.workbooks import read_workbook
+from qakit.schema import nested
+from qakit.text import shorten
+
+# Parquet is read straight into columns, with none of the copies that text needs, and saved runs can be large.
+MAX_PARQUET_BYTES = 8 * files.MAX_BYTES
+MAX_PARQUET_ROWS = 50_000_000
+MAX_COLUMNS = 5_000
+_JSON_LINES = (".jsonl", ".ndjson")
+_FORMATS = "CSV, TSV, JSON, JSONL, Parquet or xlsx"
+
+
+@dataclass(frozen=True)
+class Table:
+    """A user's rows, with where each came from and how its values were typed."""
+
+    frame: pl.DataFrame
+    name: str
+    places: Sequence[str] = ()
+    # The values as parsed, for the columns whose type in `frame` loses their spelling.
+    cells: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+
+    def where(self, row: int) -> str:
+        return f"{self.name}, {self.places[row] if self.places else f'row {row + 1}'}"
+
+    def pick(self, wanted: Mapping[str, Sequence[str]], columns: Mapping[str, str] | None = None) -> dict[str, str]:
+        """Map each of qakit's names to the column that holds it, leaving out those that none does."""
+        if not isinstance(columns, Mapping | None):
+            raise QakitError('columns= maps qakit\'s names to yours, as in columns={"reference": "gold"}.')
+        given = {}
+        for ours, theirs in (columns or {}).items():
+            if ours not in wanted:
+                raise QakitError(
+                    f"columns= has the key {ours!r}. Its keys are qakit's names ({', '.join(wanted)}) "
+                    "and its values are yours."
+                )
+            found = [theirs] if theirs in self.frame.columns else self._named([theirs])
+            if len(found) != 1:
+                listed = shorten(", ".join(self.frame.columns))
+                raise QakitError(f"{self.name} has no column {theirs!r} (found: {listed}). Correct it in columns=.")
+            given[ours] = found[0]
+        picked = {}
+        for ours, usual in wanted.items():
+            free = [name for name in self._named([ours, *usual]) if name not in given.values()]
+            found = [given[ours]] if ours in given else free
+            if len(found) > 1:
+                raise QakitError(
+                    f"{self.name} has {len(found)} columns that could be the {ours}: {', '.join(found)}. "
+                    f"Say which, as in columns={json.dumps({ours: found[0]}, ensure_ascii=False)}."
+                )
+            if found:
+                picked[ours] = found[0]
+        return picked
+
+    def _named(self, names: Sequence[str]) -> list[str]:
+        keys = set(map(key, names))
+        return [name for name in self.frame.columns if key(name) in keys]
+
+    def text(self, column: str, *, strip: bool = True) -> pl.Series:
+        """Give a column as it was typed, without the white space around it unless `strip` is off. Blank is null."""
+        series = self.frame[column]
+        if column in self.cells or not (series.dtype == pl.String or series.dtype.is_integer()):
+            series = pl.Series(column, [as_text(value) for value in self.values(column)], pl.String)
+        typed = pl.first().cast(pl.String)
+        kept = pl.when(typed.str.strip_chars() != "").then(typed.str.strip_chars() if strip else typed)
+        text = series.to_frame().select(kept).to_series()
+        return series if text.equals(series, check_dtypes=True) else text  # so that a large column is not held twice
+
+    def texts(self, column: str) -> pl.Series:
+        """Give each cell as a list of texts: a single value as a list of one, a blank as an empty list."""
+        if column not in self.cells and not self.frame[column].dtype.is_nested():
+            lists = pl.concat_list(pl.first()).list.drop_nulls()
+            return self.text(column).to_frame().select(lists).to_series()
+        cells = (value if isinstance(value, list) else [value] for value in self.values(column))
+        rows = [[text for item in cell if (text := (as_text(item) or "").strip())] for cell in cells]
+        return nested(column, rows, pl.List(pl.String))
+
+    def values(self, column: str) -> Sequence[Any]:
+        """Give a column as Python values, as they were parsed."""
+        if column in self.cells:
+            return self.cells[column]
+        series = self.frame[column]
+        # Widened directly, a 32-bit 0.1 would be spelt 0.10000000149011612.
+        return (series.cast(pl.String).cast(pl.Float64) if series.dtype == pl.Float32 else series).to_list()
+
+
+def read_table(source: Any) -> Table:
+    """Read a file, a polars or pandas frame, a `datasets.Dataset` or a list of dicts."""
+    if isinstance(source, str | os.PathLike):
+        return _read_file(Path(source).expanduser())
+    if isinstance(source, pl.DataFrame | pl.LazyFrame):
+        return _from_frame(source.lazy().collect(), "the frame")
+    if isinstance(source, list | tuple):
+        check_limits(source, "the list")
+        return from_rows([(f"item {number}", native(row)) for number, row in enumerate(source, 1)], "the list")
+    # Told by name, so that neither library is imported for a user who does not use it.
+    kinds = {f"{kind.__module__.partition('.')[0]}.{kind.__name__}" for kind in type(source).__mro__}
+    if "pandas.DataFrame" in kinds:
+        return _from_pandas(source)
+    if "datasets.Dataset" in kinds:
+        return _from_dataset(source)
+    if "datasets.DatasetDict" in kinds:
+        raise QakitError(f"This is a DatasetDict. Pass one of its splits ({', '.join(map(str, source))}).")
+    raise QakitError(
+        f"qakit cannot read a {type(source).__name__} as a table. "
+        f"Pass a file ({_FORMATS}), a polars or pandas DataFrame, a datasets.Dataset or a list of dicts."
+    )
+
+
+def _read_file(path: Path) -> Table:
+    name, kind = path.name, files.kind_of(path)
+    if files.read_bytes(path, 4) == b"PAR1" or kind == ".parquet":
+        with path.open("rb") as file:
+            return _read_parquet(file if file.read(4) == b"PAR1" else io.BytesIO(files.read_bytes(path)), name)
+    data = files.read_bytes(path)
+    if data.startswith(b"PK\x03\x04"):
+        name, grid = read_workbook(data, name)
+        return _from_grid(grid, name, "row")
+    if data.startswith((b"\xd0\xcf\x11\xe0", b"%PDF")):
+        raise QakitError(f"{name} is a PDF, or an old or password-protected Office file. Save it as {_FORMATS}.")
+    text = files.decode(data, name)
+    if kind in (".json", *_JSON_LINES) or (kind not in (".csv", ".tsv") and text.lstrip().startswith(("{", "["))):
+        return from_rows(json_rows(parse_json(text, name), name, kind in _JSON_LINES), name)
+    return _from_grid(read_delimited(text, name, "\t" if kind == ".tsv" else ","), name, "line")
+
+
+def _read_parquet(file: Any, name: str) -> Table:
+    from pyarrow import ArrowException, parquet
+
+    try:
+        about = parquet.read_metadata(file)
+        if sum(about.row_group(at).total_byte_size for at in range(about.num_row_groups)) > MAX_PARQUET_BYTES:
+            raise files.too_large(name, MAX_PARQUET_BYTES)
+        if about.num_rows > MAX_PARQUET_ROWS:
+            raise QakitError(f"{name} has more than {MAX_PARQUET_ROWS:,} rows, which is qakit's limit. Split it.")
+        # Parquet counts up to two levels for each list.
+        if any(about.schema.column(at).max_definition_level > 2 * files.MAX_DEPTH for at in range(about.num_columns)):
+            raise files.too_deep(name)
+        file.seek(0)
+        frame = pl.read_parquet(file)
+    except (ArrowException, OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        raise QakitError(f"{name} is not a readable Parquet file ({shorten(str(error))}). Write it again.") from None
+    # `datasets` saves a ClassLabel as numbers, and its names in the file's metadata.
+    features = json.loads((about.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
+    labels = {column: each.get("names") for column, each in features.items() if isinstance(each, dict)}
+    return _from_frame(_name_labels(frame, labels), name)
+
+
+def _from_dataset(dataset: Any) -> Table:
+    frame = pl.DataFrame(dataset.with_format("arrow")[:])
+    labels = {column: getattr(feature, "names", None) for column, feature in dataset.features.items()}
+    return _from_frame(_name_labels(frame, labels), "the dataset")
+
+
+def _name_labels(frame: pl.DataFrame, labels: Mapping[str, Any]) -> pl.DataFrame:
+    return frame.with_columns(
+        frame[column].replace_strict(dict(enumerate(names)), default=None, return_dtype=pl.String)
+        for column, names in labels.items()
+        if names and column in frame.columns and frame[column].dtype.is_integer()
+    )
+
+
+def _from_pandas(frame: Any) -> Table:
+    index = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    frame = frame.reset_index(index) if index else frame
+    names = [str(name) for name in frame.columns]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise QakitError(f"The frame has two columns named {repeated[0]!r}. Rename one.")
+    columns, cells = [], {}
+    for name, (_, series) in zip(names, frame.items(), strict=True):
+        if series.dtype.kind in "biufMm" or series.dtype == "str":
+            columns.append(pl.Series(name, series))
+        else:
+            values = series.astype(object).where(series.notna(), None).tolist()
+            check_limits(values, f"The frame's column {name}")
+            cells[name] = native(values)
+            columns.append(to_series(name, cells[name]))
+    return _checked(Table(pl.DataFrame(columns), "the frame", (), cells))
+
+
+def _from_frame(frame: pl.DataFrame, name: str) -> Table:
+    cells = {column: native(frame[column].to_list()) for column, dtype in frame.schema.items() if dtype == pl.Object}
+    return _checked(Table(frame.with_columns(to_series(*each) for each in cells.items()), name, (), cells))
+
+
+def _from_grid(grid: Grid, name: str, unit: str) -> Table:
+    return _from_columns(*columns_of(grid, name, unit), name)
+
+
+def from_rows(rows: Sequence[tuple[str, Any]], name: str) -> Table:
+    """Make a table of records, each given after its place."""
+    if not rows:
+        raise QakitError(f"{name} is empty. It needs at least one record.")
+    for place, row in rows:
+        if not isinstance(row, dict):
+            raise QakitError(
+                f"{name}, {place} is {shorten(repr(row), 60)}, not a record. "
+                'Each must be an object with named fields, such as {"question": ..., "answer": ...}.'
+            )
+    names = dict.fromkeys(column for _, row in rows for column in row)
+    if len(names) > MAX_COLUMNS:
+        raise QakitError(f"{name} has over {MAX_COLUMNS:,} field names, which is qakit's limit. Use the same in each.")
+    columns = {column: [row.get(column) for _, row in rows] for column in names}
+    return _from_columns(columns, [place for place, _ in rows], name)
+
+
+def _from_columns(columns: Mapping[str, list[Any]], places: Sequence[str], name: str) -> Table:
+    only_text = {column for column, values in columns.items() if set(map(type, values)) <= {str, type(None)}}
+    frame = pl.DataFrame(
+        {
+            column: pl.Series(values, dtype=pl.String) if column in only_text else to_series(column, values)
+            for column, values in columns.items()
+        }
+    )
+    return _checked(Table(frame, name, places, {column: columns[column] for column in columns.keys() - only_text}))
+
+
+def _checked(table: Table) -> Table:
+    for series in table.frame.iter_columns():
+        if series.dtype == pl.String and len(rows := (series.str.len_bytes() > files.MAX_CELL).arg_true()):
+            for row in rows:
+                if len(series[row]) > files.MAX_CELL:
+                    raise files.cell_too_long(f"{table.where(row)}, column {series.name}")
+    return table

@@ -1,1 +1,0 @@
-"""The drawing code behind qakit.plots."""
