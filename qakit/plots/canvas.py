@@ -71,8 +71,10 @@ def name_of(keys: Sequence[str], values: Sequence[object]) -> str:
     for key, value in zip(keys, values, strict=True):
         if key == "correct":
             names.append("ungraded" if value is None else "right" if value else "wrong")
+        elif value is None:
+            names.append(f"(no {key})")
         else:
-            names.append(f"(no {key})" if value is None else value if isinstance(value, str) else f"{key} = {value}")
+            names.append(value if isinstance(value, str) else f"{key} = {value}")
     return " · ".join(names) or "all"
 
 
@@ -119,9 +121,25 @@ def is_table(frame: object, *columns: str) -> bool:
 def titled(subject: str, keys: Sequence[str], frame: pl.DataFrame, pooled: bool = False) -> str:
     """Say what is drawn, by what, and of which run."""
     runs = frame["run"].unique().to_list() if "run" in frame.columns and "run" not in keys else []
-    whose = f": {runs[0]}" if len(runs) == 1 else f": {len(runs)} runs pooled" if pooled and len(runs) else ""
-    words = " and ".join("outcome" if key == "correct" else key for key in keys)
-    return f"{subject}{f' by {words}' if keys else ''}{whose}"
+    title = subject
+    if keys:
+        title += " by " + " and ".join("outcome" if key == "correct" else key for key in keys)
+    if len(runs) == 1:
+        title += f": {runs[0]}"
+    elif runs and pooled:
+        title += f": {len(runs)} runs pooled"
+    return title
+
+
+def size_note(n: int, left_out: int, why: str) -> str:
+    """Give a number of rows, with those left out if there are any: "n = 500, 3 unscored"."""
+    return f"n = {n:,}, {left_out:,} {why}" if left_out else f"n = {n:,}"
+
+
+def p_note(p_value: float) -> str:
+    if p_value < 0.001:
+        return "p < 0.001"
+    return f"p = {p_value:.3f}" if p_value < 0.1 else f"p = {p_value:.2f}"
 
 
 def counted(part: pl.DataFrame) -> str:
@@ -145,7 +163,8 @@ def lines(
 ) -> Axes:
     """Start a figure with one line for each name, top down, a note at its right, and room for a legend of `series`."""
     check_size(max(len(names), len(series)))
-    ax = start(ax, title, min(len(names) * max(0.31, 0.1 * dodge + 0.12), 100) + legend_height(series))
+    line_height = max(0.31, 0.1 * dodge + 0.12)  # inches; `dodge` series stand side by side on each line
+    ax = start(ax, title, min(len(names) * line_height, 100) + legend_height(series))
     ax.set_yticks(range(len(names)), [wrap(name) for name in names], **TEXT)
     ax.set_ylim(len(names) - 0.5, -0.5)
     for place, note in enumerate(notes):
@@ -198,7 +217,8 @@ def stacks(ax: Axes, series: Mapping[str, Sequence[float | None]], colours: Mapp
     handles = []
     used: list[str] = []
     for name, values in series.items():
-        widths, lefts = [value or 0.0 for value in values], []
+        widths = [value or 0.0 for value in values]
+        lefts = []
         for line, width in enumerate(widths):
             lefts.append(ends.get((line, width < 0), 0.0))
             ends[line, width < 0] = lefts[-1] + width
@@ -221,11 +241,14 @@ def legend(ax: Axes, handles: Sequence[Any], names: Sequence[str]) -> None:
 
 
 def legend_height(names: Sequence[str]) -> float:
-    return (0.17 + 0.12 * any(len(name) > 44 for name in names)) * math.ceil(len(names) / _legend_columns(names, 4.0))
+    wraps = any(len(name) > 44 for name in names)
+    rows = math.ceil(len(names) / _legend_columns(names, 4.0))
+    return rows * (0.29 if wraps else 0.17)
 
 
 def _legend_columns(names: Sequence[str], inches: float) -> int:
-    widths, room = [min(44, len(name)) + 6 for name in names], inches * 19
+    widths = [min(44, len(name)) + 6 for name in names]  # in characters, with the handle
+    room = inches * 19
     return max(1, len(names) if sum(widths) <= room else int(room // max(widths)))
 
 

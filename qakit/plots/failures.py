@@ -57,7 +57,7 @@ def confusion(frame: pl.DataFrame, ax: Axes | None = None) -> Axes:
     answers = [*labels, *sorted(set(counts["said"]) - set(labels))]
     ax = canvas.tally(ax, title, labels, answers, counts.rows())
     ungraded = frame.height - rows.height
-    ax.set_xlabel("Answer" + f" ({ungraded:,} ungraded left out)" * bool(ungraded), **TEXT)
+    ax.set_xlabel(f"Answer ({ungraded:,} ungraded left out)" if ungraded else "Answer", **TEXT)
     ax.set_ylabel("Reference", **TEXT)
     return ax
 
@@ -72,7 +72,8 @@ def failure_modes(
 
     >>> qa.plots.failure_modes(graded, by="run")
     """
-    caller, modes = "plots.failure_modes", column == "failure_mode"
+    caller = "plots.failure_modes"
+    modes = column == "failure_mode"
     if modes and not canvas.holds(frame, column):
         require_graded(frame, caller)
         frame = failures.failure_modes(frame)
@@ -120,7 +121,7 @@ def search_funnel(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "run"
     known = got.is_not_null() & right.is_not_null()
     counts = rows.group_by(GROUP).agg(_n=pl.len(), _out=(~known).sum())
     found = table(groups, counts, *(rates(rows.filter(known), test, f"_{line}") for line, test in enumerate(tests)))
-    sizes = [f"n = {n:,}" + f", {out:,} left out" * bool(out) for n, out in found.select("_n", "_out").rows()]
+    sizes = [canvas.size_note(n, out, "left out") for n, out in found.select("_n", "_out").rows()]
     names = [f"{name} ({size})" for name, size in zip(canvas.names(found, keys), sizes, strict=True)]
     stages = [*_STAGES, _GUESSED]
     points = [
@@ -137,5 +138,6 @@ def search_funnel(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "run"
     ax = canvas.lines(ax, title, stages, notes, names if several else [], dodge=len(names))
     canvas.dots(ax, dict(zip(names, points, strict=True)), bars=True)
     ax.axhline(len(_STAGES) - 0.5, color=GREY, linewidth=0.6, linestyle=":")
-    canvas.percent_axis(ax, "Share of episodes, with 95% interval" + f" ({sizes[0]})" * (not several))
+    label = "Share of episodes, with 95% interval"
+    canvas.percent_axis(ax, label if several else f"{label} ({sizes[0]})")
     return ax

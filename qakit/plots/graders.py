@@ -16,8 +16,12 @@ from qakit.plots.canvas import GREY, TEXT, holds, is_table
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_AGREEMENT = {"accuracy": "Agreement", "kappa": "Cohen's kappa"}
-_AGREEMENT |= {"false_accept": "Wrong answers accepted", "false_reject": "Right answers rejected"}
+_AGREEMENT = {
+    "accuracy": "Agreement",
+    "kappa": "Cohen's kappa",
+    "false_accept": "Wrong answers accepted",
+    "false_reject": "Right answers rejected",
+}
 _ESTIMATES = {"judged": "Grader alone", "labels": "Labels alone", "accuracy": "Corrected"}
 _VERDICTS = ("correct", "incorrect", "unsure", "no_answer", "ungraded")
 
@@ -58,7 +62,8 @@ def probes(frame: pl.DataFrame, ax: Axes | None = None) -> Axes:
 
     >>> qa.plots.probes(qa.probe_grader(tasks, qa.Rules()))
     """
-    caller, title = "plots.probes", "Grader probes"
+    caller = "plots.probes"
+    title = "Grader probes"
     if not holds(frame, "probe", "should", "accepted"):
         raise QakitError(f"{caller} needs the table that probe_grader returns. Call probe_grader(tasks, grader) first.")
     if frame.is_empty():
@@ -117,7 +122,8 @@ def _measures(ax: Axes | None, subject: str, table: pl.DataFrame, measures: Mapp
         points = [(line, *table.select(each).row(0)) for line, each in enumerate(columns.values())]
         notes = ["" if value is None else f"{value:.3f}" for _, value, *_ in points]
         whose = f"{canvas.names(table, keys)[0]}, " if keys else ""
-        ax, series = canvas.lines(ax, f"{subject}: {whose}{sizes[0]}", list(columns), notes), {"": points}
+        ax = canvas.lines(ax, f"{subject}: {whose}{sizes[0]}", list(columns), notes)
+        series = {"": points}
     else:
         keys = canvas.varying(table, keys)
         series = {title: table.select(each).with_row_index().rows() for title, each in columns.items()}

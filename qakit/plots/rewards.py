@@ -42,7 +42,7 @@ def reward_components(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "
     means = rows.group_by(GROUP).agg(pl.col("_reward", *columns).filter(paid).mean(), _n=pl.len(), _out=(~paid).sum())
     means = table(groups, means)
     notes = [
-        ("" if reward is None else f"{reward:.3f}, ") + f"n = {n:,}" + f", {out:,} unscored" * bool(out)
+        ("" if reward is None else f"{reward:.3f}, ") + canvas.size_note(n, out, "unscored")
         for reward, n, out in means.select("_reward", "_n", "_out").rows()
     ]
     series = {name: means[f"_part_{name}"].to_list() for name in parts}
@@ -67,7 +67,8 @@ def reward_audit(frame: pl.DataFrame, ax: Axes | None = None) -> Axes:
     ]
     series = {name: audit.with_columns(_part=part)["_part"].to_list() for name, part in _parts(audit).items()}
     named = ", ".join(str(audit[key][0]) for key in ("env", "rubric") if key not in keys)
-    ax = _bars(ax, "Reward audit" + f": {named}" * bool(named), canvas.names(audit, keys), notes, series)
+    title = f"Reward audit: {named}" if named else "Reward audit"
+    ax = _bars(ax, title, canvas.names(audit, keys), notes, series)
     honest = audit.with_row_index("_line").filter(pl.col("policy") == rewards.HONEST).drop_nulls("reward")
     for line in honest["_line"]:
         ax.get_yticklabels()[line].set_fontweight("bold")

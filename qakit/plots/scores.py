@@ -41,7 +41,8 @@ def accuracy(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "domain") 
         ]
         for run, part in split(table, runs).items()
     }
-    names, notes = [name_of(groups, values) for values in parts], [canvas.counted(part) for part in parts.values()]
+    names = [name_of(groups, values) for values in parts]
+    notes = [canvas.counted(part) for part in parts.values()]
     ax = canvas.lines(ax, title, names, notes, list(series) if len(series) > 1 else [], dodge=len(series))
     canvas.dots(ax, series)
     canvas.percent_axis(ax, "Accuracy, with 95% interval")
@@ -59,13 +60,15 @@ def heatmap(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "domain", v
     numbers = [name for name, dtype in table.schema.items() if dtype.is_numeric() and name not in keys]
     if value not in numbers:
         raise QakitError(f"plots.heatmap cannot draw value={value!r}. Choose one of: {', '.join(numbers)}.")
-    runs, groups = [key for key in keys if key == "run"], [key for key in keys if key != "run"]
+    runs = [key for key in keys if key == "run"]
+    groups = [key for key in keys if key != "run"]
     subject = value.replace("_", " ").capitalize()
     title = titled(subject, keys, table)
     known = table.filter(pl.col(value).is_finite())
     if known.is_empty():
         return canvas.blank(ax, title, f"No row has a value of {value}" if table.height else "No rows")
-    rows, columns = list(split(table, runs)), split(table, groups)
+    rows = list(split(table, runs))
+    columns = split(table, groups)
     canvas.check_size(max(len(rows), len(columns)))
     share = value in ("accuracy", "precision", "coverage", "macro_f1")
     content = {}
@@ -109,14 +112,11 @@ def differences(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "domain
         return canvas.blank(ax, "Paired difference")
     keys = canvas.keys_of(frame, "n", caller, "low", "high", "run_a", "run_b")
     keys = [key for key in keys if key not in ("run_a", "run_b") or frame[key].n_unique() > 1]
-    a, b = (
-        frame[side][0] if side not in keys else word
-        for side, word in [("run_a", "its baseline"), ("run_b", "Each run")]
-    )
+    a = "its baseline" if "run_a" in keys else frame["run_a"][0]
+    b = "Each run" if "run_b" in keys else frame["run_b"][0]
     names = [name_of(keys, values) for values in split(canvas.one_each(frame, keys, caller), keys)]
     notes = [
-        f"n = {n:,}" + ("" if p is None else ", p < 0.001" if p < 0.001 else f", p = {p:.{3 if p < 0.1 else 2}f}")
-        for n, p in frame.select("n", "p_value").rows()
+        f"n = {n:,}" if p is None else f"n = {n:,}, {canvas.p_note(p)}" for n, p in frame.select("n", "p_value").rows()
     ]
     title = " minus ".join(run if len(run) <= 44 else f"{run[:21]}…{run[-22:]}" for run in (b, a))
     ax = canvas.lines(ax, title, names, notes)
@@ -126,8 +126,10 @@ def differences(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "domain
     reach = 1.08 * max([1, *(abs(end) for point in points.rows() for end in point[1:] if end is not None)])
     ax.set_xlim(-reach, reach)
     corrected = "p_unadjusted" in frame.columns and not frame["p_unadjusted"].equals(frame["p_value"])
-    aside = "\nThe p-values are corrected for the number of groups; the intervals are not" * corrected
-    ax.set_xlabel(f"Paired difference in accuracy (points), with 95% interval{aside}", **TEXT)
+    label = "Paired difference in accuracy (points), with 95% interval"
+    if corrected:
+        label += "\nThe p-values are corrected for the number of groups; the intervals are not"
+    ax.set_xlabel(label, **TEXT)
     return ax
 
 
@@ -153,7 +155,8 @@ def pass_at_k(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = None) -> 
     if len(curves) > len(canvas.COLOURS):
         return _pass_grid(canvas.start(ax, title, 0.31 * len(names)), names, list(curves.values()), ks)
     ax = canvas.start(ax, title, 2.6 + canvas.legend_height(names), 6.0)
-    vote, handles = 2 * ks[-1], []
+    vote = 2 * ks[-1]  # the majority vote stands one step to the right of the largest k
+    handles = []
     for number, curve in enumerate(curves.values()):
         k, chance, low, high = curve.sort("k").select("k", "pass_at_k", "low", "high")
         look = canvas.marker(number)
