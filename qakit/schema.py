@@ -1,7 +1,14 @@
-"""The columns each stage adds, and their types."""
+"""The columns that each function adds: their names, their types, and the stage on which they depend.
+
+A frame carries no record of who made a column, since polars keeps none through Parquet, `concat` or `filter`. qakit's
+columns are known by the company they keep: `signal` beside `scaled_advantage` and `outranks` came from `advantages`,
+and `signal` alone is the user's. To add a column, put it in its function's `ColumnSet`. A function that is not a stage
+calls `make_room` before it writes.
+"""
 
 import json
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
 
 import polars as pl
 
@@ -9,12 +16,17 @@ from qakit.errors import QakitError
 
 Columns = Mapping[str, pl.DataType]
 
-_TEXT, _COUNT, _NUMBER = pl.String(), pl.Int64(), pl.Float64()
+_TEXT, _COUNT, _NUMBER, _FLAG = pl.String(), pl.Int64(), pl.Float64(), pl.Boolean()
 TOOL_CALL = pl.Struct({"id": _TEXT, "name": _TEXT, "arguments": _TEXT})
 # `name` and `tool_call_id` are set on tool results. An assistant's `content` holds its thinking, inside tags.
 MESSAGE = pl.Struct(
     {"role": _TEXT, "content": _TEXT, "tool_calls": pl.List(TOOL_CALL), "tool_call_id": _TEXT, "name": _TEXT}
 )
+
+ROW_KEY = ["run", "task_id", "sample"]
+FAILED_STOPS = ["error", "skipped"]
+STOPS = ["answered", "no_answer", "max_turns", "max_tokens", "refused", *FAILED_STOPS]
+FOLDS = ["held_out", "tune"]
 
 TASK: Columns = {
     "task_id": _TEXT,
@@ -49,44 +61,129 @@ RUN: Columns = {
 GRADE: Columns = {
     "grader": _TEXT,
     "verdict": _TEXT,
-    "correct": pl.Boolean(),
+    "correct": _FLAG,
     "rationale": _TEXT,
     "grade_cost_usd": _NUMBER,
     "grade_error": _TEXT,
 }
 # `rubric` is a name. `weights` is JSON text, {component: weight}; each component has a column `r_<component>`.
 REWARD: Columns = {"reward": _NUMBER, "rubric": _TEXT, "weights": _TEXT}
-_STAGES = {"load_tasks": TASK, "run_agent": RUN, "grade": GRADE, "reward_breakdown": REWARD}
-_TELLTALE = {
-    "load_tasks": ["task_id"],
-    "run_agent": ["stop", "sample"],
-    "grade": ["verdict", "grader", "correct"],
-    "reward_breakdown": ["rubric", "reward"],
-}
-_FAILURE_MODES = ("failure_mode", "suspect_reference")
 
-ROW_KEY = ["run", "task_id", "sample"]
-FAILED_STOPS = ["error", "skipped"]
-STOPS = ["answered", "no_answer", "max_turns", "max_tokens", "refused", *FAILED_STOPS]
+TYPES: Columns = {**TASK, **RUN, **GRADE, **REWARD}
+# A source's own column may not have one of these names, and is loaded as `source_<name>`.
+RESERVED = frozenset(TYPES)
+STAGES = ["load_tasks", "run_agent", "grade", "reward_breakdown"]
 
 
-def message(role: str, content: pl.Expr) -> pl.Expr:
-    return pl.struct(role=pl.lit(role), content=content).cast(MESSAGE, strict=False)
+@dataclass(frozen=True)
+class ColumnSet:
+    """The columns that one function adds."""
+
+    function: str
+    stage: str  # they are stale once this stage, or an earlier one, is repeated
+    columns: Columns
+    telltales: tuple[str, ...]  # some of the columns, with names that a user is unlikely to have
+    needed: int = 2  # how many telltales show that the function ran
+    reserved: bool = False  # others read these names on sight, so the stage already sets a user's column aside
+
+    def is_in(self, frame: pl.DataFrame) -> bool:
+        types = frame.schema
+        found = [name for name in self.telltales if types.get(name) in (self.columns[name], pl.Null)]
+        return len(found) >= self.needed
+
+    def made_rows(self, frame: pl.DataFrame) -> pl.Expr:
+        """Mark the rows that the function saw. After a `concat`, the other rows may hold the user's values."""
+        return pl.any_horizontal(pl.col(name).is_not_null() for name in self.telltales if name in frame.columns)
+
+
+_RUN = ColumnSet("run_agent", "run_agent", RUN, ("sample", "stop", "messages", "config"), reserved=True)
+_GRADE = ColumnSet("grade", "grade", GRADE, ("grader", "verdict", "grade_cost_usd", "grade_error"), reserved=True)
+_REWARD = ColumnSet("reward_breakdown", "reward_breakdown", REWARD, ("rubric", "weights"), reserved=True)
+FAILURE_MODES = ColumnSet(
+    "failure_modes",
+    "grade",
+    {"failure_mode": _TEXT, "suspect_reference": _FLAG},
+    telltales=("suspect_reference",),
+    needed=1,
+    reserved=True,
+)
+FLIPPED = ("verdict", "correct", "rationale", "grader")
+FLIPS = ColumnSet(
+    "flips",
+    "grade",
+    {f"{name}_{when}": GRADE[name] for name in FLIPPED for when in ("before", "after")},
+    telltales=("verdict_before", "verdict_after", "grader_before", "grader_after"),
+    needed=3,
+)
+FLIP_GAINS = ColumnSet(
+    "flips",
+    "grade",
+    {"change": _TEXT, "gain": _NUMBER, "gain_low": _NUMBER, "gain_high": _NUMBER, "p_value": _NUMBER},
+    telltales=("gain_low", "gain_high", "p_value"),
+    needed=3,
+)
+# Each component also has a column `advantage_<component>`.
+ADVANTAGES = ColumnSet(
+    "advantages",
+    "reward_breakdown",
+    {
+        "advantage": _NUMBER,
+        "scaled_advantage": _NUMBER,
+        "signal": _TEXT,
+        "outranks": pl.List(_COUNT),
+        "no_signal_share": _NUMBER,
+        "shaping_only_share": _NUMBER,
+        "inverted_pairs": _COUNT,
+    },
+    telltales=("scaled_advantage", "outranks", "no_signal_share", "shaping_only_share", "inverted_pairs"),
+)
+_COLUMN_SETS = [_RUN, _GRADE, _REWARD, FAILURE_MODES, FLIPS, FLIP_GAINS, ADVANTAGES]
+
+# A label is about an answer, so it goes with run_agent. `fold` depends on the task alone, and never goes stale.
+LABELS: Columns = {"label": _FLAG, "label_note": _TEXT}
+
+
+def tag_columns(name: str) -> ColumnSet:
+    """Give the columns that `tag(name=name)` adds."""
+    details = {f"{name}_rationale": _TEXT, f"{name}_cost_usd": _NUMBER, f"{name}_error": _TEXT}
+    return ColumnSet("tag", "run_agent", {name: _TEXT, **details}, tuple(details), needed=len(details))
+
+
+def require_frame(frame: object, caller: str) -> pl.DataFrame:
+    """Refuse anything but a polars DataFrame, and say how to get one."""
+    if isinstance(frame, pl.DataFrame):
+        return frame
+    kind = type(frame)
+    from_pandas = any(base.__module__.partition(".")[0] == "pandas" for base in kind.__mro__)
+    if isinstance(frame, pl.LazyFrame):
+        given, fix = "LazyFrame", "Pass frame.collect()."
+    elif from_pandas and hasattr(frame, "columns"):
+        given, fix = "pandas one", "Pass pl.from_pandas(frame), or read it with load_tasks or load_runs."
+    else:
+        given, fix = kind.__name__, "Call load_tasks or load_runs first."
+    raise QakitError(f"{caller} needs a polars DataFrame, not a {given}. {fix}")
 
 
 def require(frame: object, columns: Iterable[str], caller: str) -> None:
     """Refuse anything but a polars frame with these columns, naming the function that adds what is missing."""
-    if not isinstance(frame, pl.DataFrame):
-        raise QakitError(
-            f"{caller} needs a polars DataFrame, not a {type(frame).__name__}. Call load_tasks or load_runs first."
-        )
-    missing = [name for name in columns if name not in frame.columns]
+    present = require_frame(frame, caller).columns
+    missing = [name for name in columns if name not in present]
     if not missing:
         return
-    makers = {**_STAGES, "failure_modes": _FAILURE_MODES}
-    stage = next((stage for stage, adds in makers.items() if any(name in adds for name in missing)), None)
-    fix = f"Call {stage} first." if stage else f"The frame has: {', '.join(frame.columns)}."
-    raise QakitError(f"{caller} needs the column{'s' * (len(missing) > 1)} {', '.join(missing)}. {fix}")
+    noun = "column" if len(missing) == 1 else "columns"
+    maker = _maker_of(missing)
+    fix = f"Call {maker} first." if maker else f"The frame has: {', '.join(present)}."
+    raise QakitError(f"{caller} needs the {noun} {', '.join(missing)}. {fix}")
+
+
+def _maker_of(names: Collection[str]) -> str | None:
+    """Name the earliest function that adds one of these columns."""
+    if any(name in TASK for name in names):
+        return "load_tasks"
+    for added in _COLUMN_SETS:
+        if added.reserved and any(name in added.columns for name in names):
+            return added.function
+    return None
 
 
 def require_unique_rows(frame: pl.DataFrame, caller: str) -> None:
@@ -102,10 +199,18 @@ def require_unique_rows(frame: pl.DataFrame, caller: str) -> None:
 
 
 def weights_of(frame: pl.DataFrame) -> dict[str, dict[str, float]]:
-    """Map each value of the `weights` column to the weights it spells."""
-    if "rubric" not in frame.columns or "weights" not in frame.columns:
+    """Map each value of the `weights` column to the weights it spells. Other text there is the user's own."""
+    if "rubric" not in frame.columns or frame.schema.get("weights") != pl.String:
         return {}
-    return {text: json.loads(text) for text in frame["weights"].drop_nulls().unique(maintain_order=True)}
+    spelled = {}
+    for text in frame["weights"].drop_nulls().unique(maintain_order=True):
+        try:
+            weights = json.loads(text)
+        except ValueError:
+            continue
+        if isinstance(weights, dict):
+            spelled[text] = weights
+    return spelled
 
 
 def components_of(frame: pl.DataFrame) -> list[str]:
@@ -115,26 +220,114 @@ def components_of(frame: pl.DataFrame) -> list[str]:
 
 
 def drop_from(frame: pl.DataFrame, stage: str) -> pl.DataFrame:
-    """Drop the columns of `stage` and of every later one. If such a stage never ran, its names are the user's own."""
-    later = list(_STAGES)[list(_STAGES).index(stage) :]
-    ran = [each for each in later if any(name in frame.columns for name in _TELLTALE[each])]
-    stale = [name for each in ran for name in _STAGES[each]] + [f"r_{name}" for name in components_of(frame)]
-    if "grade" in later:
-        stale += _FAILURE_MODES
-    if "run_agent" in ran:
-        stale += ["label", "label_note"]  # they were about the old answers
-    return set_aside(frame.drop(stale, strict=False), {name for each in later for name in _STAGES[each]})
+    """Drop the columns of `stage`, of every later stage, and all that was derived from them.
+
+    A user's own column under a name that these stages need is kept as `source_<name>`.
+    """
+    repeated = STAGES[STAGES.index(stage) :]
+    tags = [tag_columns(name.removesuffix("_rationale")) for name in frame.columns if name.endswith("_rationale")]
+    affected = [added for added in (*tags, *_COLUMN_SETS) if added.stage in repeated]
+    stale: dict[str, pl.Expr] = {}
+    for added in affected:
+        stale |= _made_columns(frame, added)
+    if "run_agent" in repeated and _RUN.is_in(frame):
+        stale |= {name: labelled_rows(frame) for name in LABELS if name in frame.columns and name not in stale}
+    reserved = {name for added in affected if added.reserved for name in added.columns}
+    return set_aside(_drop(frame, stale), reserved)
+
+
+def make_room(frame: pl.DataFrame, added: ColumnSet, also: Collection[str] = ()) -> pl.DataFrame:
+    """Free the names that a function is about to add: drop its earlier results, and set the user's columns aside."""
+    return set_aside(_drop(frame, _made_columns(frame, added)), {*added.columns, *also})
+
+
+def labelled_rows(frame: pl.DataFrame) -> pl.Expr:
+    """Mark the rows that went through `with_labels`. A `label` on any other row is the user's own."""
+    if "label_note" in frame.columns and frame.schema.get("fold") == pl.String:
+        return pl.col("fold").is_in(FOLDS)
+    return pl.lit(False)
+
+
+def _made_columns(frame: pl.DataFrame, added: ColumnSet) -> dict[str, pl.Expr]:
+    """Map each column that a function left in this frame to the rows in which it holds that function's values."""
+    if not added.is_in(frame):
+        return {}
+    rows = added.made_rows(frame)
+    made = dict.fromkeys(added.columns, rows)
+    if added is _REWARD:
+        made |= {f"r_{name}": scored for name, scored in _scored_rows(frame).items()}
+    if added is ADVANTAGES:
+        made |= {f"advantage_{name}": rows for name in _scored_rows(frame)}
+    return {name: rows for name, rows in made.items() if name in frame.columns}
+
+
+def _scored_rows(frame: pl.DataFrame) -> dict[str, pl.Expr]:
+    """Map each reward component to the rows whose rubric has it."""
+    spelled = weights_of(frame)
+    scored = {}
+    for column in frame.columns:
+        if not column.startswith("r_"):
+            continue
+        name = column.removeprefix("r_")
+        if rubrics := [text for text, weights in spelled.items() if name in weights]:
+            scored[name] = pl.col("weights").is_in(rubrics)
+        elif frame[column].dtype == _NUMBER and not frame[column].count():
+            scored[name] = pl.lit(True)  # a filter took away the rows whose rubric had it
+    return scored
+
+
+def _drop(frame: pl.DataFrame, made: Mapping[str, pl.Expr]) -> pl.DataFrame:
+    """Drop qakit's columns, but keep what they hold in the rows that qakit did not make."""
+    if not made:
+        return frame
+    all_made = frame.select(rows.fill_null(False).all().alias(name) for name, rows in made.items())
+    for name, rows in made.items():
+        if not all_made[name].item():
+            frame = keep_own(frame, [name], made=rows)
+    return frame.drop(list(made))
+
+
+def keep_own(frame: pl.DataFrame, names: Iterable[str], made: pl.Expr | None = None) -> pl.DataFrame:
+    """Copy the user's values in these columns to `source_<name>`, before they are overwritten.
+
+    `made` marks the rows whose values are qakit's. Unlike `set_aside`, this leaves the columns there to be read.
+    """
+    for name in names:
+        if name not in frame.columns:
+            continue
+        own = frame[name]
+        if made is not None:
+            own = frame.select(pl.when(made).then(None).otherwise(pl.col(name))).to_series()
+            if not own.count():
+                continue
+        earlier = frame.get_column(f"source_{name}", default=None)
+        # In frames that were concatenated, the other rows' values may have been set aside already.
+        if earlier is not None and earlier.dtype == own.dtype and not (earlier != own).any():
+            frame = frame.with_columns(earlier.fill_null(own))
+        else:
+            frame = frame.with_columns(own.alias(_source_name(name, frame.columns)))
+    return frame
 
 
 def set_aside(frame: pl.DataFrame, taken: Collection[str]) -> pl.DataFrame:
     """Rename each column whose name is taken to `source_<name>`."""
-    names = {name: f"source_{name}" for name in frame.columns if name in taken}
-    for name in names:
-        while names[name] in taken or names[name] in frame.columns:
-            names[name] += "_"
-    return frame.rename(names)
+    for name in frame.columns:
+        if name in taken:
+            frame = frame.rename({name: _source_name(name, {*taken, *frame.columns})})
+    return frame
+
+
+def _source_name(name: str, used: Collection[str]) -> str:
+    free = f"source_{name}"
+    while free in used:
+        free += "_"
+    return free
 
 
 def nested(name: str, cells: Iterable[object], dtype: pl.DataType) -> pl.Series:
     """Make a column of lists or structs. polars builds one many times faster from JSON than from Python objects."""
     return pl.Series(name, [json.dumps(cell) for cell in cells], pl.String).str.json_decode(dtype)
+
+
+def message(role: str, content: pl.Expr) -> pl.Expr:
+    return pl.struct(role=pl.lit(role), content=content).cast(MESSAGE, strict=False)
