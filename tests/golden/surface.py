@@ -1,23 +1,18 @@
 """The public surface: signatures, the command line, and the routes of `qakit serve`."""
 
 import argparse
-import contextlib
 import importlib
 import inspect
 import json
-import os
 import runpy
-import subprocess
 import sys
-from pathlib import Path
 from unittest import mock
-
-import httpx
 
 import qakit as qa
 from golden.program import ENVIRONMENTS, REVIEWS, starter
 
 MODULES = ["qakit", "qakit.plots", "qakit.adapters.trl", "qakit.adapters.verifiers"]
+UNSTEADY_ROUTES = ("/version", "/create_session")  # only their status is pinned
 
 
 def described(thing):
@@ -84,18 +79,6 @@ def commands():
     return {f"qakit {name}": flags_of(parser) for name, parser in chooser.choices.items()}
 
 
-@contextlib.contextmanager
-def serving(name):
-    words = ["serve", name, "--port", "0", "--split", "starter", "--judge", "offline"]
-    environment = {**os.environ, "PYTHONPATH": str(Path(qa.__file__).parents[1])}
-    command = [sys.executable, "-m", "qakit", *words]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
-
-
 def body_of(reply):
     if not reply.headers["content-type"].startswith("text/event-stream"):
         return reply.json()
@@ -106,7 +89,7 @@ def body_of(reply):
 
 
 def visits(name):
-    """List one client's requests: a label, the path, and the body if it is a POST."""
+    """List one client's requests: the path, and the body if it is a POST."""
     task, split = starter(name).row(0, named=True), {"split": "starter"}
     calls = {
         "pubmedqa": [
@@ -120,6 +103,7 @@ def visits(name):
         ],
     }
     return [
+        ("/version", None),
         ("/health", None),
         ("/list_environments", None),
         (f"/{name}/tools", None),
@@ -140,19 +124,27 @@ def visits(name):
     ]
 
 
+def visit(name, app):
+    from sse_starlette.sse import AppStatus
+    from starlette.testclient import TestClient
+
+    AppStatus.should_exit_event = None  # a global that belongs to the last server's event loop
+    with TestClient(app, base_url="http://127.0.0.1", headers={"X-Session-ID": "golden"}) as client:
+        for path, body in visits(name):
+            reply = client.get(path) if body is None else client.post(path, json=body)
+            label = f"{name}: {reply.request.method} {path} {(body or {}).get('name', '')}".strip()
+            said = {} if path in UNSTEADY_ROUTES else {"body": body_of(reply)}
+            yield label, {"status": reply.status_code, **said}
+
+
 def routes():
+    """Visit the application that `qakit serve` hands to uvicorn. A process for each would import openreward anew."""
     found = {}
-    with contextlib.ExitStack() as stack:
-        processes = {name: stack.enter_context(serving(name)) for name in ENVIRONMENTS}
-        for name, process in processes.items():
-            (url,) = [word for word in process.stdout.readline().split() if word.startswith("http://127.0.0.1:")]
-            client = httpx.Client(base_url=url, headers={"X-Session-ID": "golden"}, timeout=60, trust_env=False)
-            stack.enter_context(client)
-            found[f"{name}: GET /version"] = {"status": client.get("/version").status_code}
-            for path, body in visits(name):
-                reply = client.get(path) if body is None else client.post(path, json=body)
-                label = f"{name}: {reply.request.method} {path} {(body or {}).get('name', '')}".strip()
-                found[label] = {"status": reply.status_code}
-                if path != "/create_session":  # its body is a random id
-                    found[label]["body"] = body_of(reply)
+    for name in ENVIRONMENTS:
+
+        def run(server, *sockets, name=name, **options):
+            found.update(visit(name, server.config.app))
+
+        with mock.patch("uvicorn.Server.run", run):
+            qakit_command("serve", name, "--port", "0", "--split", "starter", "--judge", "offline")
     return found
