@@ -1,9 +1,7 @@
 """The bytes and the text of a user's file, within stated limits."""
 
-import codecs
 import gzip
 import os
-import re
 import zlib
 from pathlib import Path
 
@@ -14,21 +12,11 @@ MAX_BYTES = 1_000_000_000
 MAX_CELL = 10_000_000
 MAX_DEPTH = 100
 
-# UTF-32's mark begins with UTF-16's, so it is tried first.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
-_CODE_PAGES = [f"cp{n}" for n in (1252, 1250, 1251, 1253, 1254, 1255, 1256, 932, 949)]
-_CODE_PAGES += ["euc_jp", "gb18030", "big5", "mac_roman"]
-# What text in another code page looks like when it is read as Windows-1252.
-_NOT_WESTERN = re.compile(
-    r"\ufffd|[^\0-\x7f\xa0…]{4}|[ƒ‚]\S[ƒ‚]|[a-z][ƒ†‡ˆ‰ŠŒŽ˜Ÿ¡-¬¯³¶¸¹¼-¿À-Þðýþ][a-z]"
-    r"|(?<![^,;\t\n])(?:[ƒˆ‰Š‹ŒŽ‘’“”•–—˜][^\0-\x7f]|[°-ÿ][¡-ÿ])(?![^,;\t\r\n])"  # a cell of one Asian character
-)
+# The encodings that a file is tried in when it is not told which. A short list makes the guess surer on short files.
+_UNICODE = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+_WINDOWS = ["cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp932", "cp949"]
+_ENCODINGS = [*_UNICODE, *_WINDOWS, "euc_jp", "gb18030", "big5", "mac_roman"]
+_GZIP_MARK = b"\x1f\x8b"
 
 
 def kind_of(path: Path) -> str:
@@ -56,10 +44,13 @@ def read_bytes(source: str | os.PathLike[str], count: int = -1) -> bytes:
             fault = "is a folder, not a file" if path.is_dir() else "is not a file"
             raise QakitError(f"{path} {fault}. Check the path (the current folder is {Path.cwd()}).")
         with path.open("rb") as file:
-            stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
-            # Seeking unpacks without keeping anything, so a small file cannot fill the memory.
-            if count < 0 and (path.stat().st_size if stream is file else stream.seek(MAX_BYTES + 1)) > MAX_BYTES:
-                raise too_large(path.name, MAX_BYTES)
+            packed = file.peek(2).startswith(_GZIP_MARK)
+            stream = gzip.GzipFile(fileobj=file) if packed else file
+            if count < 0:
+                # Seeking unpacks without keeping anything, so a small file cannot fill the memory.
+                size = stream.seek(MAX_BYTES + 1) if packed else path.stat().st_size
+                if size > MAX_BYTES:
+                    raise too_large(path.name, MAX_BYTES)
             stream.seek(0)
             return stream.read(count)
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
@@ -68,63 +59,74 @@ def read_bytes(source: str | os.PathLike[str], count: int = -1) -> bytes:
         raise QakitError(f"{path} cannot be read: {error.strerror}.") from None
 
 
-def read_text(source: str | os.PathLike[str]) -> str:
-    return decode(read_bytes(source), Path(source).name)
+def read_text(source: str | os.PathLike[str], encoding: str | None = None) -> str:
+    return decode(read_bytes(source), Path(source).name, encoding)
 
 
-def decode(data: bytes, name: str, declared: str | None = None) -> str:
-    """Give a file's text, with plain line ends. `declared` is tried when the bytes are not Unicode."""
-    encoding = next((encoding for mark, encoding in _MARKS.items() if data.startswith(mark)), None)
-    even, odd = data[:200:2], data[1:200:2]
-    if encoding is None and max(even.count(0), odd.count(0)) > len(odd) / 2:
-        encoding = "utf-16-be" if even.count(0) > odd.count(0) else "utf-16-le"
+def decode(data: bytes, name: str, encoding: str | None = None, declared: str | None = None) -> str:
+    """Give a file's text, with plain line ends.
+
+    `encoding` is the user's word. `declared` is what a page says of itself, which counts unless the page is Unicode:
+    programs save pages as UTF-8 and leave the old declaration in.
+    """
+    check_encoding(encoding)
+    detected = None if encoding else _detect(data)
+    is_guess = detected is not None and detected not in _UNICODE and not data.isascii()
+    if is_guess and declared:
+        encoding, is_guess = declared, False
+    codec = encoding or detected or "utf-8"
     try:
-        text = data.decode(encoding or "utf-8")
+        text = data.decode(codec).removeprefix("\ufeff")
     except UnicodeDecodeError as error:
-        before = data[: error.start].decode(encoding or "utf-8", "replace")
-        rough = data.decode("utf-8", "replace")
-        broken = rough.count("\ufffd")
-        # Asian code pages form valid UTF-8 by chance, but seldom a whole word of it.
-        words = re.findall(r"[^\0-\x7f]+", rough)
-        cut = error.reason == "unexpected end of data" and not before.isascii()
-        if encoding or cut or sum(len(word) for word in words if "\ufffd" not in word) >= broken:
-            line = before.count("\n") + 1
-            raise QakitError(
-                f"{name}, line {line} has bytes that are not {encoding or 'utf-8'} like the rest: the file is cut off "
-                "or mixes encodings. Mend that line and save the file as UTF-8."
-            ) from None
-        text = _decode_code_page(data, name, declared)
-    if text[:4000].count("\0") > max(2, len(text[:4000]) / 500):
+        if not encoding and not detected:
+            raise _not_text(name) from None
+        line = data[: error.start].decode(codec, "replace").count("\n") + 1
+        raise QakitError(
+            f"{name}, line {line} has bytes that are not {codec}: the file is cut off there, or in another encoding. "
+            "Mend that line, pass the right encoding=, or save the file as UTF-8."
+        ) from None
+    if _looks_binary(text):
         raise _not_text(name)
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    if is_guess:
+        warn(
+            f"{name} is not Unicode and was read as {codec}, a guess. If {_foreign_passage(text)!r} looks wrong, "
+            f'pass the right encoding= or save the file as UTF-8. If it is right, encoding="{codec}" says so.'
+        )
+    return text
+
+
+def check_encoding(encoding: str | None) -> None:
+    if encoding is not None and not is_encoding(encoding):
+        raise QakitError(f'encoding={encoding!r} is not a text encoding. Pass one such as "utf-8" or "cp1252".')
+
+
+def is_encoding(name: str) -> bool:
+    try:
+        "a".encode(name)
+    except (LookupError, TypeError, ValueError):
+        return False
+    return True
+
+
+def _detect(data: bytes) -> str | None:
+    import chardet
+
+    found = chardet.detect(data, max_bytes=len(data) or 1, include_encodings=_ENCODINGS, compat_names=False)
+    return found["encoding"]
+
+
+def _looks_binary(text: str) -> bool:
+    """Text has a stray NUL at most."""
+    start = text[:4000]
+    return start.count("\0") > max(2, len(start) / 500)
+
+
+def _foreign_passage(text: str) -> str:
+    """Give the text around the first character that the encoding decides."""
+    first = next((at for at, character in enumerate(text) if not character.isascii()), 0)
+    return shorten(text[max(0, first - 20) : first + 30])
 
 
 def _not_text(name: str) -> QakitError:
-    return QakitError(f"{name} is not text in an encoding that qakit knows. Save it as UTF-8 text.")
-
-
-def _decode_code_page(data: bytes, name: str, declared: str | None) -> str:
-    if b"\0" in data[:4000]:
-        raise _not_text(name)
-    if declared:
-        try:
-            # Files that say Latin-1 use Windows' quotes and dashes all the same.
-            return data.decode("cp1252" if codecs.lookup(declared).name == "iso8859-1" else declared)
-        except (LookupError, UnicodeError):
-            pass
-    western = data.decode("cp1252", "replace")
-    odd = _NOT_WESTERN.search(western)
-    if not odd:
-        return western
-    from charset_normalizer import from_bytes
-
-    telling = b"\n".join(line for line in data.splitlines() if not line.isascii())
-    guess = from_bytes(telling, cp_isolation=_CODE_PAGES).best()
-    try:
-        encoding = guess.encoding if guess else "cp1252"
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        raise _not_text(name) from None
-    example = shorten(data[max(0, odd.start() - 20) : odd.end() + 20].decode(encoding, "ignore"))
-    warn(f"{name} is not UTF-8 and was read as {encoding}, a guess. If {example!r} looks wrong, save it as UTF-8.")
-    return text
+    return QakitError(f"{name} is not text in an encoding that qakit knows. Pass encoding=, or save it as UTF-8 text.")

@@ -1,37 +1,60 @@
 """HTML and XML, parsed without entities or the network, and turned into text."""
 
+import codecs
 import html.entities
 import itertools
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from qakit.errors import QakitError, warn
 from qakit.readers import files
 
 # lxml's elements, which have no types of their own.
 Element = Any
+_BREAK = object()  # ends a paragraph
 
 _BLOCKS = re.compile(
-    "p|div|br|hr|li|[oud]l|d[td]|h[1-6]|t[rdh]|table|caption|section|article|header|footer|main|aside|blockquote|pre|"
-    "figure|figcaption|details|summary|address|sec|title|article-title|abstract|break|list-item|def-item|ref|fn|"
-    "table-wrap|kwd|contrib|aff|heading"
+    r"""
+    p | div | br | hr | li | [oud]l | d[td] | h[1-6] | t[rdh] | table | caption | section | article | header | footer
+    | main | aside | blockquote | pre | figure | figcaption | details | summary | address    # HTML
+    | sec | title | article-title | abstract | break | list-item | def-item | ref | fn
+    | table-wrap | kwd | contrib | aff                                                       # JATS
+    | heading                                                                                # RevMan
+    """,
+    re.VERBOSE,
 )
 _HIDDEN = {"script", "style", "head", "template", "svg", "nav", "button", "select", "journal-meta"}
 # A table that holds these lays out a page.
 _LAYOUT = ".//table | .//h1 | .//h2"
-_DECLARED = re.compile(rb"""(?:<\?xml[^>]*encoding|<meta[^>]*charset)\s*=\s*["']?([\w-]+)""", re.IGNORECASE)
-_ENTITY = re.compile(r"&(?!(?:amp|lt|gt|quot|apos);)(\w+;)")
+_DECLARED_ENCODING = re.compile(
+    rb"""
+    (?: <\?xml [^>]* encoding    # <?xml version="1.0" encoding="ISO-8859-1"?>
+      | <meta [^>]* charset      # <meta charset="windows-1250">
+    )
+    \s* = \s* ["']? ([\w-]+)
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+_XML_DECLARATION = re.compile(r"\A\s*<\?xml[^>]*>")
+# &nbsp; or &alpha;, but not the five that XML itself defines.
+_NAMED_ENTITY = re.compile(r"&(?!(?:amp|lt|gt|quot|apos);)(\w+;)")
+_EXPONENT = re.compile(r"[-−]?\d+")
+_MOST_COLUMNS_SPANNED = 20
 
 
-def parse(path: Path, as_html: bool) -> Element:
+class Paragraph(NamedTuple):
+    level: int  # of a heading; 0 for running text
+    text: str
+
+
+def parse(path: Path, as_html: bool, encoding: str | None = None) -> Element:
     """Give a file's root element, with every tag in lower case and without its namespace."""
     from lxml import etree
 
     data = files.read_bytes(path)
-    declared = _DECLARED.search(data[:4000])
-    text = files.decode(data, path.name, declared[1].decode() if declared else None)
-    text = re.sub(r"\A\s*<\?xml[^>]*>", "", text)
+    text = files.decode(data, path.name, encoding, declared=_declared_encoding(data))
+    text = _XML_DECLARATION.sub("", text)
     safe = {"encoding": "utf-8", "no_network": True, "remove_comments": True, "remove_pis": True}
     parser: Any
     if as_html:
@@ -40,7 +63,7 @@ def parse(path: Path, as_html: bool) -> Element:
     else:
         parser = etree.XMLParser(resolve_entities=False, load_dtd=False, **safe)
         # JATS takes &nbsp; and its kin from a DTD, which is never fetched.
-        text = _ENTITY.sub(_character, text)
+        text = _NAMED_ENTITY.sub(_numeric_entity, text)
     try:
         root = etree.fromstring(text.encode(), parser)
     except etree.XMLSyntaxError as error:
@@ -51,57 +74,86 @@ def parse(path: Path, as_html: bool) -> Element:
     if root is None:
         return etree.Element("html")
     for element in root.iter(etree.Element):
-        element.tag = (
-            re.sub(r"[^a-z0-9_-]", "_", re.split("[}:]", element.tag)[-1].lower()).lstrip("0123456789-") or "_"
-        )
+        element.tag = _plain_tag(element.tag)
     if entities := sorted({entity.text for entity in root.iter(etree.Entity)}):
         warn(f"{path.name} uses entities, which qakit does not expand. They stay as written: {' '.join(entities[:5])}")
     return root
 
 
-def _character(match: re.Match[str]) -> str:
-    return "".join(f"&#{ord(each)};" for each in html.entities.html5.get(match[1], "")) or match[0]
+def _declared_encoding(data: bytes) -> str | None:
+    found = _DECLARED_ENCODING.search(data[:4000])
+    if not found or not files.is_encoding(found[1].decode()):
+        return None
+    name = codecs.lookup(found[1].decode()).name
+    if name.startswith("utf") or name == "ascii":
+        return None  # the bytes show whether that is true
+    # Pages that say Latin-1 use Windows' quotes and dashes all the same.
+    return "cp1252" if name == "iso8859-1" else name
+
+
+def _plain_tag(tag: str) -> str:
+    """Give `math` for `{http://www.w3.org/1998/Math/MathML}math` and `mml:Math`, as a name that lxml accepts."""
+    local = re.split("[}:]", tag)[-1].lower()
+    return re.sub(r"[^a-z0-9_-]", "_", local).lstrip("0123456789-") or "_"
+
+
+def _numeric_entity(named: re.Match[str]) -> str:
+    characters = html.entities.html5.get(named[1], "")
+    return "".join(f"&#{ord(each)};" for each in characters) or named[0]
 
 
 def line_of(element: Element | None) -> str:
     """Give an element's text on one line, with a space wherever a paragraph ends."""
-    return "" if element is None else " ".join(" ".join(text for _, text in paragraphs(element, rows=False)).split())
+    if element is None:
+        return ""
+    return " ".join(text for _, text in paragraphs(element, rows=False))
 
 
-def paragraphs(root: Element, rows: bool = True) -> list[tuple[int, str]]:
-    """Give each paragraph after its heading level, 0 for running text. With `rows`, a table's row is one paragraph."""
-    found: list[tuple[int, str]] = []
-    parts: list[str] = []
-    # A stack in place of recursion, which a deep page would overflow. None ends a paragraph.
+def paragraphs(root: Element, rows: bool = True) -> list[Paragraph]:
+    """Give each paragraph with its heading level. With `rows`, a table's row is one paragraph."""
+    found: list[Paragraph] = []
+    pending: list[str] = []  # the pieces of the paragraph being read
+
+    def end_paragraph() -> None:
+        found.append(Paragraph(0, " ".join("".join(pending).split())))
+        pending.clear()
+
+    # A stack in place of recursion, which a deep page would overflow.
     stack: list[Any] = [root]
     while stack:
         item = stack.pop()
-        if item is None:
-            found.append((0, " ".join("".join(parts).split())))
-            parts = []
+        if item is _BREAK:
+            end_paragraph()
         elif isinstance(item, str):
-            parts.append(item)
-        elif isinstance(item, tuple):
+            pending.append(item)
+        elif isinstance(item, Paragraph):
             found.append(item)
-        elif not isinstance(item.tag, str):
-            parts.append(item.text or "")
-        elif rows and item.tag == "table" and not item.xpath(_LAYOUT) and (cells := cells_of(item)):
-            lines = [" | ".join(map(line_of, dict.fromkeys(row))) for row in cells]
-            stack += [*((0, line) for line in reversed(lines)), (0, line_of(item.find("caption"))), None]
-        elif rows and (level := _level(item)):
-            stack += [(level, line_of(item)), None]
-        elif item.tag not in _HIDDEN:
-            edge = [None] if _BLOCKS.fullmatch(item.tag) else []
-            inner = [each for child in item for each in (child, child.tail or "")]
-            # Run together, 10<sup>3</sup> would read 103.
-            power = (
-                ["^"]
-                if item.tag == "sup" and parts and re.fullmatch(r"10 [-−]?\d+", f"{parts[-1][-2:]} {item.text}")
-                else []
-            )
-            stack += [*edge, *reversed(inner), item.text or "", *power, *edge]
-    found.append((0, " ".join("".join(parts).split())))
-    return [(level, text) for level, text in found if text.strip(" |")]
+        else:
+            stack += reversed(_pieces(item, rows, before=pending[-1] if pending else ""))
+    end_paragraph()
+    return [paragraph for paragraph in found if paragraph.text.strip(" |")]
+
+
+def _pieces(element: Element, rows: bool, before: str) -> list[Any]:
+    """Give what an element holds, in reading order: texts, breaks, finished paragraphs and inner elements."""
+    if not isinstance(element.tag, str):  # an entity that was not expanded
+        return [element.text or ""]
+    if rows and element.tag == "table" and not element.xpath(_LAYOUT) and (cells := cells_of(element)):
+        caption = line_of(element.find("caption"))
+        lines = [" | ".join(map(line_of, dict.fromkeys(row))) for row in cells]
+        return [_BREAK, *(Paragraph(0, line) for line in (caption, *lines))]
+    if rows and (level := _level(element)):
+        return [_BREAK, Paragraph(level, line_of(element))]
+    if element.tag in _HIDDEN:
+        return []
+    pieces = [element.text or ""]
+    for child in element:
+        pieces += [child, child.tail or ""]
+    if element.tag == "sup" and before.endswith("10") and _EXPONENT.fullmatch(element.text or ""):
+        return ["^", *pieces]  # run together, 10<sup>3</sup> would read 103
+    if _BLOCKS.fullmatch(element.tag):
+        return [_BREAK, *pieces, _BREAK]
+    return pieces
 
 
 def _level(element: Element) -> int:
@@ -112,7 +164,7 @@ def _level(element: Element) -> int:
     return 0
 
 
-def as_document(found: list[tuple[int, str]]) -> str:
+def as_document(found: list[Paragraph]) -> str:
     return "\n\n".join(f"{'#' * level} {text}" if level else text for level, text in found)
 
 
@@ -123,11 +175,13 @@ def cells_of(table: Element) -> list[list[Element]]:
     for at, row in enumerate(rows):
         free = (column for column in itertools.count() if column not in places[at])
         for cell in row.iterchildren("td", "th"):
-            for column in itertools.islice(free, min(_span(cell, "colspan"), 20)):
+            width = min(_span(cell, "colspan"), _MOST_COLUMNS_SPANNED)
+            for column in itertools.islice(free, width):
                 for below in places[at : at + _span(cell, "rowspan")]:
                     below[column] = cell
     return [[row[column] for column in sorted(row)] for row in places if row]
 
 
 def _span(cell: Element, name: str) -> int:
-    return int(cell.get(name)) if re.fullmatch("[1-9][0-9]{0,2}", cell.get(name, "")) else 1
+    typed = cell.get(name, "")
+    return int(typed) if re.fullmatch("[1-9][0-9]{0,2}", typed) else 1

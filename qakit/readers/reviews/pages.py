@@ -20,8 +20,8 @@ _REVMAN_PARTS = {
 }
 
 
-def read_page(path: Path) -> Review:
-    root = parse(path, as_html=True)
+def read_page(path: Path, encoding: str | None = None) -> Review:
+    root = parse(path, as_html=True, encoding=encoding)
     meta = {
         (tag.get("name") or tag.get("property") or "").lower(): one_line(tag.get("content"))
         for tag in root.iter("meta")
@@ -39,12 +39,12 @@ def read_page(path: Path) -> Review:
     )
 
 
-def read_xml(path: Path) -> list[Review]:
-    root = parse(path, as_html=False)
+def read_xml(path: Path, encoding: str | None = None) -> list[Review]:
+    root = parse(path, as_html=False, encoding=encoding)
     if root.tag == "cochrane_review":
         return [_revman(root, path.name)]
     if root.tag == "html":
-        return [read_page(path)]
+        return [read_page(path, encoding)]
     articles = list(root.iter("article"))
     if not articles:
         raise NotAReview(f"{path.name} is XML, but neither a RevMan 5 review nor a JATS article.")

@@ -17,6 +17,8 @@ PAGES = (".html", ".htm", ".xhtml")
 _XML = (".rm5", ".xml", ".nxml")
 _TABLES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".xlsx", ".parquet")
 KINDS = (*PAGES, *_XML, *_TABLES)
+_LITTER = {"__MACOSX", "__pycache__"}
+_OFFICE_LOCK = "~$"
 
 
 def list_files(source: Path) -> list[Path]:
@@ -28,48 +30,52 @@ def list_files(source: Path) -> list[Path]:
                 "qakit reads reviews that you have saved, and downloads none."
             )
         return [source]
-    found, cache = [], cache_folder().resolve()
+    found = []
+    cache = cache_folder().resolve()
     for folder, inner, names in os.walk(source, onerror=lambda error: warn(f"A folder was not read: {error}")):
         # A browser saves the images and frames of page.html in page_files.
-        litter = {"__MACOSX", "__pycache__"} | {f"{Path(name).stem}_files" for name in names if name.endswith(PAGES)}
-        inner[:] = [
-            name for name in inner if name[0] != "." and name not in litter and Path(folder, name).resolve() != cache
-        ]
-        found += [Path(folder, name) for name in names if not name.startswith((".", "~$"))]
+        litter = _LITTER | {f"{Path(name).stem}_files" for name in names if name.endswith(PAGES)}
+        visible = [name for name in inner if not name.startswith(".") and name not in litter]
+        inner[:] = [name for name in visible if Path(folder, name).resolve() != cache]
+        found += [Path(folder, name) for name in names if not name.startswith((".", _OFFICE_LOCK))]
     return sorted(found)
 
 
-def read_file(path: Path, columns: Mapping[str, str] | None) -> list[Review]:
+def read_file(path: Path, columns: Mapping[str, str] | None, encoding: str | None = None) -> list[Review]:
     kind = kind_of(path)
     if kind in PAGES:
-        return [read_page(path)]
+        return [read_page(path, encoding)]
     if kind in _XML:
-        return read_xml(path)
+        return read_xml(path, encoding)
     if kind in _TABLES:
-        return table_reviews(read_table(path), columns)
+        return table_reviews(read_table(path, encoding), columns)
     raise NotAReview(f"{path.name} is not of a kind that reviews are read from ({' '.join(KINDS)}).")
 
 
-def read_reviews(source: Any, columns: Mapping[str, str] | None) -> list[Review]:
+def read_reviews(source: Any, columns: Mapping[str, str] | None, encoding: str | None = None) -> list[Review]:
     """Read a file, a folder, a list of those, or a table in memory."""
     if isinstance(source, list | tuple) and source and all(isinstance(each, str | os.PathLike) for each in source):
-        return [review for each in source for review in read_reviews(each, columns)]
+        return [review for each in source for review in read_reviews(each, columns, encoding)]
     if not isinstance(source, str | os.PathLike):
         return table_reviews(read_table(source), columns)
     root = Path(source).expanduser()
-    reviews, passed = [], []
+    reviews = []
+    passed_over = []
     for path in list_files(root):
         try:
-            reviews += read_file(path, columns)
+            reviews += read_file(path, columns, encoding)
         except NotAReview as error:
             if path == root:
                 raise
-            passed.append(str(error) if kind_of(path) in KINDS else f"{path.name} is not a review format.")
-    if passed:
-        warn(f"Files were passed over in {root.name or root}: {some(passed, ' ')}")
+            passed_over.append(str(error) if kind_of(path) in KINDS else f"{path.name} is not a review format.")
+    if passed_over:
+        warn(f"Files were passed over in {root.name or root}: {some(passed_over, ' ')}")
     return reviews
 
 
 def some(names: list[str], between: str = "; ", most: int = 20) -> str:
     """List names for a message."""
-    return between.join(names[:most] + [f"and {len(names) - most:,} more"] * (len(names) > most))
+    shown = names[:most]
+    if len(names) > most:
+        shown.append(f"and {len(names) - most:,} more")
+    return between.join(shown)

@@ -29,9 +29,9 @@ class Number(float):
         return number
 
 
-def read_json(source: str | os.PathLike[str]) -> list[tuple[int, Any]]:
+def read_json(source: str | os.PathLike[str], encoding: str | None = None) -> list[tuple[int, Any]]:
     """Give each top-level value of a JSON or JSONL file, after the number of the line it starts on."""
-    return parse_json(files.read_text(source), Path(source).name)
+    return parse_json(files.read_text(source, encoding), Path(source).name)
 
 
 def parse_json(text: str, name: str) -> list[tuple[int, Any]]:

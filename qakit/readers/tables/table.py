@@ -101,10 +101,11 @@ class Table:
         return (series.cast(pl.String).cast(pl.Float64) if series.dtype == pl.Float32 else series).to_list()
 
 
-def read_table(source: Any) -> Table:
-    """Read a file, a polars or pandas frame, a `datasets.Dataset` or a list of dicts."""
+def read_table(source: Any, encoding: str | None = None) -> Table:
+    """Read a file, a polars or pandas frame, a `datasets.Dataset` or a list of dicts. `encoding` is a text file's."""
+    files.check_encoding(encoding)
     if isinstance(source, str | os.PathLike):
-        return _read_file(Path(source).expanduser())
+        return _read_file(Path(source).expanduser(), encoding)
     if isinstance(source, pl.DataFrame | pl.LazyFrame):
         return _from_frame(source.lazy().collect(), "the frame")
     if isinstance(source, list | tuple):
@@ -124,7 +125,7 @@ def read_table(source: Any) -> Table:
     )
 
 
-def _read_file(path: Path) -> Table:
+def _read_file(path: Path, encoding: str | None) -> Table:
     name, kind = path.name, files.kind_of(path)
     if files.read_bytes(path, 4) == b"PAR1" or kind == ".parquet":
         with path.open("rb") as file:
@@ -135,7 +136,7 @@ def _read_file(path: Path) -> Table:
         return _from_grid(grid, name, "row")
     if data.startswith((b"\xd0\xcf\x11\xe0", b"%PDF")):
         raise QakitError(f"{name} is a PDF, or an old or password-protected Office file. Save it as {_FORMATS}.")
-    text = files.decode(data, name)
+    text = files.decode(data, name, encoding)
     if kind in (".json", *_JSON_LINES) or (kind not in (".csv", ".tsv") and text.lstrip().startswith(("{", "["))):
         return from_rows(json_rows(parse_json(text, name), name, kind in _JSON_LINES), name)
     return _from_grid(read_delimited(text, name, "\t" if kind == ".tsv" else ","), name, "line")
