@@ -1,50 +1,132 @@
-"""Reading an episode that was played elsewhere, as the agent loop would have read it."""
+"""How an episode ended: the one reading, for live runs, loaded runs and trainers alike."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from qakit.agent.loop import read_reply, submitted
-from qakit.agent.tools import Tool, parameters
-from qakit.engine.calls import Json
-from qakit.envs import environment
-from qakit.models import chat
-from qakit.models.turn import Turn
-
-
-def transcript(messages: Sequence[Json]) -> list[Json]:
-    """Give chat messages in the form of the `messages` column."""
-    read: list[Json] = []
-    names: dict[str, str] = {}
-    for message in messages:
-        content, called = chat.read_message(message, Turn(read))
-        names |= {call["id"]: call["name"] for call in called}
-        answers = message.get("tool_call_id")
-        about = {"tool_call_id": answers, "name": message.get("name") or names.get(answers or "")}
-        read.append({"role": message.get("role"), "content": content, "tool_calls": called or None, **about})
-    return read
+from qakit.agent.tools import Mistake, Tool, find_tool, parameters
+from qakit.errors import QakitError
+from qakit.messages import Json
+from qakit.replies import after_thinking, last_box
+from qakit.text import clean, explain, shorten
 
 
-def outcome(name: str, messages: Sequence[Json], cut_off: bool = False, also: Sequence[str] = ()) -> Json:
-    """Give `run_agent`'s columns for a transcript. `stop` is "max_turns" if it ends on calls that await results.
+@dataclass(frozen=True)
+class AnswerFormat:
+    """How an environment takes its answer."""
 
-    `also` names other tools whose `answer` ends an episode.
+    read: Callable[[str], str | None]  # from a whole reply, thinking included, to the answer
+    tool: Tool | None = None  # ends the episode with its argument `answer`
+    pattern: str | None = None  # what constrained decoding holds a reply to
+
+
+@dataclass(frozen=True)
+class UserReader:
+    """A user's `read_answer`, as the `read` of an `AnswerFormat`. It is given the text after the thinking."""
+
+    env: str
+    function: Callable[[str], Any]
+
+    def __call__(self, reply: str) -> str | None:
+        text = after_thinking(reply).strip()
+        if not text:
+            return None
+        try:
+            answer = self.function(text)
+        except Exception as error:
+            raise self._fault(f"raised {explain(error)}", text) from error
+        if answer is None:
+            return None
+        if type(answer).__str__ is object.__str__ and not isinstance(answer, int | float):  # a match, a list, a tuple
+            raise self._fault(f"returned a {type(answer).__name__}", text)
+        return clean(str(answer)).strip() or None
+
+    def _fault(self, what: str, text: str) -> QakitError:
+        return QakitError(
+            f"In the environment {self.env!r}, read_answer {what} on the reply {shorten(text, 120)!r}. "
+            "Make it return the answer as text, or None where a reply has no answer."
+        )
+
+
+class Ending(NamedTuple):
+    answer: str | None
+    stop: str
+
+
+OUT_OF_TURNS = Ending(None, "max_turns")
+
+
+def read_ending(
+    answer_format: AnswerFormat,
+    content: str,
+    calls: Sequence[Json] = (),
+    *,
+    cut_off: bool = False,
+    tools: Mapping[str, Tool] | None = None,
+) -> Ending:
+    """Read an episode as if this reply were its last. `OUT_OF_TURNS` means that its calls await their results.
+
+    `tools` are those that the model was offered; by default, only the one that takes the answer.
     """
-    env = environment(name)
+    if calls:
+        ending = _submission(_answer_tools(answer_format) if tools is None else tools, calls)
+        if ending:
+            return ending
+        if not cut_off:
+            return OUT_OF_TURNS
+    if cut_off and not last_box(after_thinking(content)):  # cut-off prose is not an answer, but a finished box is
+        return Ending(None, "max_tokens")
+    if answer := answer_format.read(content):
+        return Ending(answer, "answered")
+    return Ending(None, "max_tokens" if cut_off else "no_answer")
+
+
+def outcome(
+    answer_format: AnswerFormat, messages: Sequence[Json], cut_off: bool = False, also: Sequence[str] = ()
+) -> Json:
+    """Give `run_agent`'s columns for an episode that was played elsewhere.
+
+    `stop` is "max_turns" if it ends on calls that await results. `also` names other tools whose `answer` ends it.
+    """
+    tools = _answer_tools(answer_format, also)
     replies = [message for message in messages if message["role"] == "assistant"]
-    content = replies[-1]["content"] if replies else ""
-    called = [call for reply in replies for call in reply["tool_calls"] or ()]
-    names = [*also, *([env.answer_tool.name] if env.answer_tool else [])]
-    ending = {name: Tool(name, "", parameters({"answer": ""})) for name in names}
-    answer = next((said for call in called if (said := submitted(ending, call)) is not None), None)
-    without = "no_answer"
-    if answer is None and not cut_off and replies and replies[-1]["tool_calls"]:
-        without = "max_turns"
-    elif answer is None:
-        answer, without = read_reply(env, content, cut=cut_off), "max_tokens" if cut_off else "no_answer"
+    calls = [call for reply in replies for call in reply["tool_calls"] or ()]
+    last = replies[-1] if replies else {"content": "", "tool_calls": None}
+    # A live run stops at the first submission, so whatever another harness played after it does not count.
+    ending = _submission(tools, calls)
+    if ending is None:
+        ending = read_ending(answer_format, last["content"], last["tool_calls"] or (), cut_off=cut_off, tools=tools)
     return {
         "messages": list(messages),
-        "response": content,
-        "answer": answer or None,
-        "stop": "answered" if answer else without,
+        "response": last["content"],
+        "answer": ending.answer,
+        "stop": ending.stop,
         "turns": len(replies),
-        "tool_calls": len(called),
+        "tool_calls": len(calls),
     }
+
+
+def submitted(tools: Mapping[str, Tool], call: Json) -> str | None:
+    """Give the answer, if this is a sound call to a tool that ends the episode."""
+    try:
+        tool = find_tool(tools, call["name"])
+        if not tool.ends_episode:
+            return None
+        return str(tool.arguments(call["arguments"])["answer"]).strip()
+    except Mistake:
+        return None
+
+
+def _submission(tools: Mapping[str, Tool], calls: Sequence[Json]) -> Ending | None:
+    for call in calls:
+        answer = submitted(tools, call)
+        if answer is not None:
+            return Ending(answer, "answered") if answer else Ending(None, "no_answer")
+    return None
+
+
+def _answer_tools(answer_format: AnswerFormat, also: Sequence[str] = ()) -> dict[str, Tool]:
+    tools = {name: Tool(name, "", parameters({"answer": ""})) for name in also}
+    if answer_format.tool:
+        tools[answer_format.tool.name] = answer_format.tool
+    return tools
