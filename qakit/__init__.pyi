@@ -1,12 +1,13 @@
 from . import plots
+from .analysis.advantages import advantages
+from .analysis.audit import audit_reward
 from .analysis.comparison import compare
 from .analysis.failures import failure_modes
 from .analysis.grading import agreement, corrected_accuracy, flips
-from .analysis.labels import with_labels
 from .analysis.reward_breakdown import reward_breakdown
-from .analysis.rewards import advantages, audit_reward
 from .analysis.scores import pass_at_k, summarize
 from .engine.cache import cache_info, clear_cache
+from .envs.definition import Environment
 from .errors import QakitError
 from .graders.judge import Judge
 from .graders.overlap import Overlap
@@ -21,6 +22,7 @@ from .pipeline.load_tasks import load_tasks
 from .pipeline.probe_grader import probe_grader
 from .pipeline.run_agent import run_agent
 from .pipeline.tag import tag
+from .pipeline.with_labels import with_labels
 from .search.library import Library
 from .search.tavily import Tavily
 from .views.explorer import explore
@@ -28,6 +30,7 @@ from .views.mixer import mix_rewards
 from .views.tuner import tune
 
 __all__ = [
+    "Environment",
     "Judge",
     "Library",
     "Model",

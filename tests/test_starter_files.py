@@ -9,7 +9,7 @@ ENVS = files("qakit") / "envs"
 
 
 def starter(name):
-    return [json.loads(line) for line in (ENVS / "starter" / f"{name}.jsonl").read_text("utf-8").splitlines()]
+    return [json.loads(line) for line in (ENVS / name / "starter.jsonl").read_text("utf-8").splitlines()]
 
 
 @pytest.mark.parametrize("name", ["pubmedqa", "general_reasoner", "source_quality"])

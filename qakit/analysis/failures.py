@@ -1,27 +1,16 @@
 """Why each row went wrong, without a model call."""
 
-import math
-import re
-from fractions import Fraction
+from collections.abc import Iterable
 
 import polars as pl
 
 from qakit.analysis.scores import comparable, require_graded, score_columns
-from qakit.envs.source_quality.funnel import STEPS, missed_steps
-from qakit.graders.quantities import Match, Quantity, compare_quantities, read_quantity
-from qakit.graders.rules import bare, options
+from qakit.envs import BUILT_IN, default_environment, find_environment
+from qakit.envs.arguments import OTHER_MODE
+from qakit.errors import warn
+from qakit.schema import FAILURE_MODES, make_room
 
-MODES = (
-    *("correct", "guessed", "error", "ungraded", "truncated", "max_turns", "no_answer", "unsure"),
-    *("overconfident", "hedged", "opposite"),
-    *("near_miss", "wrong_sign", "wrong_scale", "wrong_unit", "wrong_choice"),
-    *STEPS,
-    "wrong_answer",
-)
-_NEAR, _SAME = 0.05, 0.01
 _LEAST_RUNS, _MOST = 3, 0.8
-_LETTER = re.compile(r"(?:(?:option|choice) )?[(\[]?([a-j])(?:[)\]]?|[)\].:]+ (.+))", re.I)
-_NAMED = re.compile(r"^(?:[^\W\d]\w{0,9} ?)?[=≈~] ?")
 
 
 def failure_modes(graded: pl.DataFrame) -> pl.DataFrame:
@@ -34,6 +23,7 @@ def failure_modes(graded: pl.DataFrame) -> pl.DataFrame:
     - general_reasoner: `wrong_choice`, `wrong_unit`, `near_miss` (within 5%), `wrong_sign`, `wrong_scale`
     - source_quality, the first step missed: `never_searched`, `review_not_found`, `review_not_opened`,
       `reason_not_reached`, `misread`; and `guessed` in place of `correct` if the agent never saw the reason
+    - your own environment: its `failure_modes`, in order
     - otherwise `wrong_answer`
 
     Also adds `suspect_reference`: true for a task on which 80% of three or more runs give the same other answer.
@@ -41,45 +31,60 @@ def failure_modes(graded: pl.DataFrame) -> pl.DataFrame:
     >>> qa.failure_modes(graded).group_by("domain", "failure_mode").len()
     """
     require_graded(graded, "failure_modes", "reference", "answer")
-    rows = score_columns(graded, ["run"], ["env", "question", "reference", "answer", "stop", "verdict"])
+    saved = graded.get_column("failure_mode", default=None) if FAILURE_MODES.is_in(graded) else None
+    graded = make_room(graded, FAILURE_MODES)
+    rows = score_columns(graded, ["run"], ["env", "answer", "stop", "verdict"])
     # Only wrong rows have their texts compared, which is most of the work.
-    wrong = pl.when(~pl.col("correct")).then(pl.col("answer", "reference"))
-    texts = rows.select(wrong).select(said=comparable("answer"), true=comparable("reference"))
-    rows = rows.with_columns(pl.col("env").fill_null("general_reasoner"), *texts)
+    wrong_answers = rows.select(pl.when(~pl.col("correct")).then("answer"))
+    rows = rows.with_columns(wrong_answers.select(said=comparable("answer")))
     modes = rows.select(_general_mode()).to_series()
-    undecided = modes.is_null()
-
-    searches = ((rows["env"] == "source_quality") & (undecided | (modes == "correct"))).arg_true()
-    if searches.len():
-        step, right = missed_steps(graded[searches]), rows["correct"].gather(searches)
-        guessed = pl.when(step != "misread").then(pl.lit("guessed")).otherwise(pl.lit("correct"))
-        modes = modes.scatter(searches, pl.select(pl.when(right).then(guessed).otherwise(step)).to_series())
-
-    reasoned = (~rows["env"].is_in(["pubmedqa", "source_quality"]) & undecided).arg_true()
-    cases = rows.select(pl.col("reference", "answer", "question").fill_null(""))[reasoned]
-    slips = {case: _slip(*case) for case in cases.unique().iter_rows()}
-    modes = modes.scatter(reasoned, pl.Series([slips[case] for case in cases.iter_rows()], dtype=pl.String))
+    envs = rows["env"].fill_null(default_environment().name)
+    for name in envs.unique(maintain_order=True):
+        where = (envs == name).arg_true()
+        some = graded if len(where) == graded.height else graded[where]
+        earlier = None if saved is None else saved.gather(where)
+        modes = modes.scatter(where, _environment_modes(name, some, modes.gather(where), earlier))
     return graded.with_columns(
-        failure_mode=modes.fill_null("wrong_answer"), suspect_reference=rows["task_id"].is_in(_suspects(rows))
+        failure_mode=modes.fill_null(OTHER_MODE), suspect_reference=rows["task_id"].is_in(_suspects(rows))
     )
 
 
+def mode_order(env_names: Iterable[str | None] = ()) -> list[str]:
+    """List the modes in the order in which they are shown, with those of the named environments of the user's."""
+    envs = [*BUILT_IN.values(), *filter(None, map(find_environment, env_names))]
+    general = ["correct", "guessed", "error", "ungraded", "truncated", "max_turns", "no_answer", "unsure"]
+    return list(dict.fromkeys([*general, *(mode for env in envs for mode in env.mode_names), OTHER_MODE]))
+
+
+MODES = mode_order()  # TRANSITION
+
+
 def _general_mode() -> pl.Expr:
-    stop, verdict, pubmedqa = pl.col("stop"), pl.col("verdict"), pl.col("env") == "pubmedqa"
-    said, true = pl.col("said"), pl.col("true")
+    stop, verdict = pl.col("stop"), pl.col("verdict")
     tests = {
         "error": stop == "error",
         "ungraded": pl.col("correct").is_null(),
         "correct": pl.col("correct"),
         "truncated": stop == "max_tokens",
         "max_turns": stop == "max_turns",
-        "no_answer": (verdict == "no_answer") | (said.fill_null("") == ""),
+        "no_answer": (verdict == "no_answer") | (pl.col("said").fill_null("") == ""),
         "unsure": verdict == "unsure",
-        "overconfident": pubmedqa & (true == "maybe") & said.is_in(["yes", "no"]),
-        "hedged": pubmedqa & (said == "maybe") & (true != said),
-        "opposite": pubmedqa & (true + said).is_in(["yesno", "noyes"]),
     }
     return pl.coalesce(pl.when(test).then(pl.lit(mode)) for mode, test in tests.items())
+
+
+def _environment_modes(name: str, rows: pl.DataFrame, modes: pl.Series, saved: pl.Series | None) -> pl.Series:
+    """Fill in the modes of one environment's rows. A saved run may name one that this process never defined."""
+    if env := find_environment(name):
+        return env.find_modes(rows, modes)
+    if saved is not None and not saved.has_nulls():
+        return modes.fill_null(saved.cast(pl.String))
+    if modes.has_nulls():
+        warn(
+            f"The environment {name!r} is not defined here, so its own failure modes are left out. "
+            f"To get them, first run or import the code that makes qa.Environment({name!r}, ...)."
+        )
+    return default_environment().find_modes(rows, modes)
 
 
 def _suspects(rows: pl.DataFrame) -> list[str]:
@@ -96,45 +101,3 @@ def _suspects(rows: pl.DataFrame) -> list[str]:
         .join(runs.group_by("task").agg(runs=pl.len()).filter(pl.col("runs") >= _LEAST_RUNS), on="task")
     )
     return votes.filter(pl.col("votes") / pl.col("runs") > _MOST - 1e-9).collect()["task_id"].to_list()
-
-
-def _slip(reference: str, answer: str, question: str) -> str | None:
-    """Name the way in which a wrong answer is related to the reference, if it is."""
-    reference, answer = bare(reference), bare(answer)
-    offered = options(question)
-    if (right := _option(reference, offered)) and _option(answer, offered, lettered=True) not in (None, right):
-        return "wrong_choice"
-    wanted = read_quantity(_NAMED.sub("", reference))
-    given = wanted and read_quantity(_NAMED.sub("", answer))
-    return _number_slip(wanted, given) if wanted and given and wanted.value and given.value else None
-
-
-def _option(text: str, offered: dict[str, str], lettered: bool = False) -> str | None:
-    """Give the letter that a text picks. Unless letters are expected, "C. Baxter Kruger" is a name."""
-    if (found := _LETTER.fullmatch(text)) and (lettered or offered or not found[2]):
-        return found[1].lower()
-    return next((letter for letter, option in offered.items() if option.casefold() == text.casefold()), None)
-
-
-def _number_slip(wanted: Quantity, given: Quantity) -> str | None:
-    def fits(factor: Fraction | int, tolerance: float) -> bool:
-        scaled = given._replace(value=given.value * factor, rounded=True)
-        return compare_quantities(wanted, scaled, tolerance) >= Match.LIKELY
-
-    ratio = wanted.value / given.value
-    if compare_quantities(wanted, given, 0) == Match.SAME and ratio == 1:
-        return None  # the grader objected to something other than the number
-    if wanted.unit != given.unit and abs(ratio - 1) <= _SAME:
-        if {wanted.unit, given.unit} == {"", "%"}:
-            return "wrong_scale"
-        # A unit that was merely left out is the fault only if the number is exact.
-        if not fits(1, _NEAR) if wanted.unit and given.unit else ratio == 1:
-            return "wrong_unit"
-    if fits(1, _NEAR):
-        return "near_miss"
-    if fits(-1, _SAME):
-        return "wrong_sign"
-    # Between two units, the power of ten that was lost does not show in the numbers as written.
-    written = round(math.log10(abs(ratio.numerator)) - math.log10(ratio.denominator))
-    powers = range(-9, 10) if wanted.unit and given.unit and wanted.unit != given.unit else [written]
-    return "wrong_scale" if any(power and fits(Fraction(10) ** power, _SAME) for power in powers) else None

@@ -2,19 +2,20 @@
 
 import json
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from numbers import Real
-from typing import Any
 
 import polars as pl
 
-from qakit.envs import environment
+from qakit.envs import Environment, environment
+from qakit.envs.row_values import RowValue, columns_read, is_row_value, numbers
 from qakit.errors import QakitError
-from qakit.schema import REWARD, drop_from, require
-from qakit.text import shorten
+from qakit.schema import REWARD, drop_from, keep_own, require
 
-Component = pl.Expr | Callable[[dict[str, Any]], float | bool | None]
+Component = RowValue
 _SLICE = 25_000  # rows whose replies are searched at once: copies of more would no longer fit the processor's cache
+# An ungraded row has no components either: a mean of them would otherwise count a failure as 0.
+_IF_GRADED = pl.when(pl.col("correct").is_not_null())
 
 
 def reward_breakdown(
@@ -29,47 +30,94 @@ def reward_breakdown(
     Reads `correct`, `answer` and `response`. Adds `r_<component>` (unweighted), `reward` (the weighted sum; null if the
     row is ungraded or a weighted component is null), `rubric` and `weights`.
 
-    pubmedqa has the rubrics "shaped" and "accuracy"; the others have "accuracy". `components` adds or replaces parts,
-    each a polars expression or a function of a row. `weights` overrides weights by name; a new part weighs 0 until it
-    is given one.
+    pubmedqa has the rubrics "shaped" and "accuracy", the other built-in environments have "accuracy", and your own has
+    its `rubrics`. `components` adds or replaces parts, each a polars expression or a function of a row. `weights`
+    overrides weights by name; a new part weighs 0 until it is given one.
 
     >>> qa.reward_breakdown(graded, components={"short": pl.col("output_tokens") < 300}, weights={"short": 0.1})
     """
     require(graded, ["env", "answer", "response", "correct"], "reward_breakdown")
-    if not (isinstance(components, Mapping | None) and isinstance(weights, Mapping | None)):
-        raise QakitError('components and weights are dicts by name, as in weights={"format": 0.2}.')
-    frame, components, weights = drop_from(graded, "reward_breakdown"), components or {}, weights or {}
+    components, weights = _as_dicts(components, weights)
+    frame = drop_from(graded, "reward_breakdown")
     chosen = choose_rubrics(frame["env"].unique(maintain_order=True).to_list(), rubric)
     rubrics = {env: environment(env).rubrics[name] for env, name in chosen.items()}
     names = list(dict.fromkeys([*(name for parts in rubrics.values() for name in parts), *components]))
     _check_weights(weights, names if rubrics else list(weights))
+    scorings = {}
+    for env, parts in rubrics.items():
+        its_weights = {name: weight for name, weight in weights.items() if name in parts or name in components}
+        scorings[env] = Scoring(environment(env), chosen[env], components, its_weights)
     weighed = {
-        env: {
-            name: float(weights.get(name, parts[name][0] if name in parts else 0.0))
-            for name in names
-            if name in parts or name in components
-        }
-        for env, parts in rubrics.items()
+        env: {name: scoring.weights[name] for name in names if name in scoring.weights}
+        for env, scoring in scorings.items()
     }
-    # An ungraded row has no components either: a mean of them would otherwise count a failure as 0.
-    is_graded = pl.when(pl.col("correct").is_not_null())
-    built_in = {
-        f"r_{name}": is_graded.then(_by_env({env: parts[name][1] for env, parts in rubrics.items() if name in parts}))
-        for name in names
-        if name not in components
-    }
-    if built_in:
-        slices = list(frame.iter_slices(_SLICE)) or [frame]
-        frame = frame.with_columns(pl.concat(each.lazy().select(**built_in).collect() for each in slices))
-    for name, component in components.items():  # one by one, so that each can read those before it
-        frame = frame.with_columns(is_graded.then(_own(frame, name, component)).alias(f"r_{name}"))
-    env = pl.col("env")
-    added = [*(f"r_{name}" for name in names), *REWARD]
+    columns = [f"r_{name}" for name in names]
+    frame = keep_own(frame, columns)
+    frame = _with_components(_with_rubrics(frame, scorings), components)
+    reward = pl.lit(None, pl.Float64)
+    for env, its_weights in weighed.items():
+        reward = pl.when(pl.col("env") == env).then(weighted_sum(its_weights)).otherwise(reward)
+    spelt = {env: json.dumps(its_weights) for env, its_weights in weighed.items()}
     return frame.with_columns(
-        reward=is_graded.then(_by_env({name: weighted_sum(each) for name, each in weighed.items()})),
-        rubric=env.replace_strict(chosen, return_dtype=pl.String),
-        weights=env.replace_strict({name: json.dumps(each) for name, each in weighed.items()}, return_dtype=pl.String),
-    ).select(pl.exclude(added), *added)
+        reward=_IF_GRADED.then(reward),
+        rubric=pl.col("env").replace_strict(chosen, return_dtype=pl.String),
+        weights=pl.col("env").replace_strict(spelt, return_dtype=pl.String),
+    ).select(pl.exclude(*columns, *REWARD), *columns, *REWARD)
+
+
+class Scoring:
+    """One environment's rubric with the user's changes, checked and prepared once for many frames."""
+
+    def __init__(
+        self,
+        env: Environment,
+        rubric: str | None = None,
+        components: Mapping[str, Component] | None = None,
+        weights: Mapping[str, float] | None = None,
+    ) -> None:
+        self.env = env
+        self.rubric = _choose({env.name: list(env.rubrics)}, rubric)[env.name]
+        self._components, weights = _as_dicts(components, weights)
+        parts = env.rubrics[self.rubric]
+        usual = {name: weight for name, (weight, _) in parts.items()}
+        names = list(dict.fromkeys([*parts, *self._components]))
+        _check_weights(weights, names)
+        self.weights = {name: float(weights.get(name, usual.get(name, 0.0))) for name in names}
+        self._parts = {name: value for name, (_, value) in parts.items() if name not in self._components}
+        self._reward = _IF_GRADED.then(weighted_sum(self.weights))
+        # Built-in parts read neither one another nor other rows, so they can be computed together, slice by slice.
+        self._together = [
+            _IF_GRADED.then(value).alias(f"r_{name}")
+            for name, value in self._parts.items()
+            if env.built_in and isinstance(value, pl.Expr)
+        ]
+
+    @property
+    def reads(self) -> set[str] | None:
+        """The columns that `apply` reads, or None if it may read any."""
+        read = {"correct"}
+        for value in (*self._parts.values(), *self._components.values()):
+            names = columns_read(value)
+            if names is None:
+                return None
+            read.update(names)
+        return read
+
+    def apply(self, graded: pl.DataFrame) -> pl.DataFrame:
+        """Add `r_<component>` and `reward` to rows of this environment."""
+        scored = _with_components(graded.with_columns(self.rubric_parts(graded)), self._components)
+        return scored.with_columns(reward=self._reward)
+
+    def rubric_parts(self, graded: pl.DataFrame) -> list[pl.Series]:
+        """Give the column of each part of the rubric that the user did not replace."""
+        if self._together and graded.height <= _SLICE:
+            return graded.select(self._together).get_columns()
+        if self._together:
+            slices = graded.iter_slices(_SLICE)
+            return pl.concat(each.lazy().select(self._together).collect() for each in slices).get_columns()
+        for name, value in self._parts.items():
+            graded = _with_part(graded, name, value, self.env.about("rubrics", self.rubric, name))
+        return [graded[f"r_{name}"] for name in self._parts]
 
 
 def weighted_sum(weights: Mapping[str, float]) -> pl.Expr:
@@ -79,8 +127,11 @@ def weighted_sum(weights: Mapping[str, float]) -> pl.Expr:
 
 def choose_rubrics(envs: list[str], rubric: str | None) -> dict[str, str]:
     """Name each environment's rubric. In a mixed frame, one that lacks the rubric asked for keeps its default."""
-    offered = {env: list(environment(env).rubrics) for env in envs}
-    if envs and rubric is not None and not any(rubric in names for names in offered.values()):
+    return _choose({env: list(environment(env).rubrics) for env in envs}, rubric)
+
+
+def _choose(offered: Mapping[str, list[str]], rubric: str | None) -> dict[str, str]:
+    if offered and rubric is not None and not any(rubric in names for names in offered.values()):
         listed = "; ".join(f"{env} has {', '.join(names)}" for env, names in offered.items())
         raise QakitError(f"There is no rubric {rubric!r}: {listed}.")
     return {env: rubric if rubric in names else names[0] for env, names in offered.items()}
@@ -94,25 +145,36 @@ def _check_weights(weights: Mapping[str, float], names: list[str]) -> None:
             raise QakitError(f"The weight of {name} must be a finite number, not {weight!r}.")
 
 
-def _by_env(values: Mapping[str, pl.Expr]) -> pl.Expr:
-    chosen = pl.lit(None, pl.Float64)
-    for env, value in values.items():
-        chosen = pl.when(pl.col("env") == env).then(value).otherwise(chosen)
-    return chosen
+def _as_dicts(
+    components: Mapping[str, Component] | None, weights: Mapping[str, float] | None
+) -> tuple[dict[str, Component], dict[str, float]]:
+    if not (isinstance(components, Mapping | None) and isinstance(weights, Mapping | None)):
+        raise QakitError('components and weights are dicts by name, as in weights={"format": 0.2}.')
+    for name, component in (components or {}).items():
+        if not is_row_value(component):
+            raise QakitError(f"The component {name} must be a polars expression or a function of a row.")
+    return dict(components or {}), dict(weights or {})
 
 
-def _own(frame: pl.DataFrame, name: str, component: Component) -> pl.Series:
-    if not (isinstance(component, pl.Expr) or callable(component)):
-        raise QakitError(f"The component {name} must be a polars expression or a function of a row.")
-    try:
-        if isinstance(component, pl.Expr):
-            values = frame.with_columns(component.cast(pl.Float64).alias("reward"))["reward"]
-        else:
-            said = (None if row["correct"] is None else component(row) for row in frame.iter_rows(named=True))
-            values = pl.Series([None if value is None else float(value) for value in said], dtype=pl.Float64)
-    except Exception as error:
-        raise QakitError(
-            f"The component {name} failed ({type(error).__name__}: {shorten(str(error), 200)}). "
-            "It must give a number, True, False or None for each row."
-        ) from error
-    return values.set(~values.is_finite().fill_null(True), None)  # one NaN would spoil every mean
+def _with_rubrics(frame: pl.DataFrame, scorings: Mapping[str, Scoring]) -> pl.DataFrame:
+    """Add each environment's parts, which are computed on its own rows and null on the others."""
+    if len(scorings) == 1:
+        (scoring,) = scorings.values()
+        return frame.with_columns(scoring.rubric_parts(frame))
+    columns: dict[str, pl.Series] = {}
+    for env, scoring in scorings.items():
+        where = (frame["env"] == env).arg_true()
+        for part in scoring.rubric_parts(frame[where]):
+            column = columns.setdefault(part.name, part.clear(frame.height))
+            column.scatter(where, part)
+    return frame.with_columns(columns.values())
+
+
+def _with_components(frame: pl.DataFrame, components: Mapping[str, Component]) -> pl.DataFrame:
+    for name, component in components.items():  # one by one, so that each can read those before it
+        frame = _with_part(frame, name, component, f"The component {name}")
+    return frame
+
+
+def _with_part(frame: pl.DataFrame, name: str, value: Component, what: str) -> pl.DataFrame:
+    return frame.with_columns(_IF_GRADED.then(numbers(what, value, frame)).alias(f"r_{name}"))

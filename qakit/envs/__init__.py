@@ -1,13 +1,15 @@
-"""The environments: one file or folder each, with its tasks, prompt, tools, answer and rubrics."""
+"""The environments. Each built-in one has a folder with its tasks, prompts, rubrics and failure modes."""
 
 from qakit.envs import general_reasoner, pubmedqa, source_quality
 from qakit.envs.definition import Environment
-from qakit.errors import QakitError
+from qakit.envs.registry import BUILT_IN, environment, find_environment
 
-ENVIRONMENTS = {env.name: env for env in (pubmedqa.ENV, general_reasoner.ENV, source_quality.ENV)}
+__all__ = ["BUILT_IN", "Environment", "default_environment", "environment", "find_environment"]
+
+BUILT_IN.update((env.name, env) for env in (pubmedqa.ENV, general_reasoner.ENV, source_quality.ENV))
+ENVIRONMENTS = BUILT_IN
 
 
-def environment(name: str | None) -> Environment:
-    if name not in ENVIRONMENTS:
-        raise QakitError(f"There is no environment {name!r}. Choose from: {', '.join(ENVIRONMENTS)}.")
-    return ENVIRONMENTS[name]
+def default_environment() -> Environment:
+    """Give the environment whose behaviour a user's tasks borrow when they name none."""
+    return general_reasoner.ENV

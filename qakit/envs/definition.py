@@ -1,48 +1,219 @@
-"""What an environment is made of, and the parts that several share."""
+"""`Environment`."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+from typing import Any
 
 import polars as pl
 
-from qakit.agent.tools import Tool
-from qakit.readers.tables.table import Table, read_table
-from qakit.text import after_thinking, last_box
-
-Rubric = Mapping[str, tuple[float, pl.Expr]]  # component: (weight, value)
+from qakit.agent.ending import AnswerFormat, UserReader
+from qakit.envs import arguments, prompts, registry, rehearsal
+from qakit.envs.arguments import Rubric, expect
+from qakit.envs.row_values import RowValue, is_row_value, matching
+from qakit.errors import QakitError, check_count
+from qakit.readers.tables.table import Table
+from qakit.replies import as_label, read_free_text, read_label
+from qakit.search.tavily import Tavily
 
 ACCURACY = pl.col("correct").cast(pl.Float64)
+# Holds the cells that went into a user's prompt, until they have gone into the task's id.
+SHOWN = "_qakit_shown"
+# Even without tools there are spare turns, in which a model can mend a broken tool call.
+_TURNS, _TURNS_WITH_TOOLS, _TURNS_WITH_SEARCH = 3, 10, 20
 
 
-def read_free_text(reply: str) -> str | None:
-    """Read a reply that called no tool: its last box, or else its text after any thinking."""
-    text = after_thinking(reply)
-    box = last_box(text)
-    return (text if box is None else box).strip() or None
-
-
-@dataclass(frozen=True)
 class Environment:
-    name: str
-    splits: Sequence[str]  # the first is the default
-    load: Callable[..., Table]  # from a split and keyword options to the source's rows
-    # Completes a frame that has qakit's names for the source's columns: at least its `prompt`.
-    shape: Callable[[pl.DataFrame, Table], pl.DataFrame]
-    system: str
-    judge_prompt: str
-    rubrics: Mapping[str, Rubric]  # the first is the default
-    usual_names: Mapping[str, Sequence[str]] = field(default_factory=dict)  # beyond those of every environment
-    content: Sequence[str] = ()  # columns that make a task what it is, beside its question and reference
-    labels: tuple[str, ...] = ()  # if answers are fixed labels, which are graded by exact match
-    read_answer: Callable[[str], str | None] = read_free_text
-    reply_pattern: str | None = None  # what constrained decoding holds a reply to
-    answer_tool: Tool | None = None
-    searches: bool = False
-    # A single-turn environment has spare turns, in which a model can mend a broken tool call.
-    max_turns: int = 3
+    """An environment of your own: how its tasks are asked, answered, graded, rewarded and sorted into failure modes.
+
+    It goes wherever an environment's name goes. Frames carry only `name`, which stands for the latest one made.
+
+    - `system`: the system message; by default one that asks for a boxed answer, and lists the `labels`.
+    - `prompt`: a polars expression or a function of a row, on any column; by default the question with its options.
+    - `read_answer`: from a reply's text after its thinking to the answer or None; by default the last box is read.
+    - `labels`: fixed answers, in any case. They bring exact-match grading, macro-F1 and the confusion matrix.
+    - `tools`: typed functions. `search=True` adds `web_search` and `fetch_url`, on `run_agent`'s `search=`.
+    - `max_turns`: by default 3; 10 with tools; 20 with search.
+    - `grader`, `judge_prompt`: what `grade` and `Judge` use when they are given none.
+    - `rubrics`: `{"name": {"component": (weight, expression or function of a row)}}`. The first is the default.
+    - `failure_modes`: `{"name": expression or function of a row}`, tried in order on wrong rows.
+
+    >>> spam = qa.Environment("spam", prompt=pl.format("Is this spam? {}", "text"), labels=["spam", "ham"])
+    >>> qa.grade(qa.run_agent(qa.load_tasks("mail.csv", env=spam), "gpt-6-luna"))
+    """
+
+    built_in = False
+    splits: Sequence[str] = ()  # of its published tasks; the first is the default
+    usual_names: Mapping[str, Sequence[str]] = {}  # of the source's columns, beyond those of every environment
+    content: Sequence[str] = (SHOWN,)  # columns that make a task what it is, beside its question and reference
+    blocked: tuple[str, ...] = ()  # sites that are kept from the agent
+    search_steps: tuple[str, ...] = ()  # of the search funnel
+    exports: Mapping[str, Callable[[pl.DataFrame], Any]] = {}  # format: from runs to JSON data
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        system: str | None = None,
+        prompt: RowValue | None = None,
+        read_answer: Callable[[str], Any] | None = None,
+        labels: Sequence[str] = (),
+        tools: Sequence[Callable[..., Any]] = (),
+        search: bool = False,
+        max_turns: int | None = None,
+        grader: Any = None,
+        judge_prompt: str | None = None,
+        rubrics: Mapping[str, Rubric] | None = None,
+        failure_modes: Mapping[str, RowValue] | None = None,
+    ) -> None:
+        try:
+            self.name = arguments.name(name)
+            if name in registry.BUILT_IN:
+                raise QakitError("that name belongs to a built-in environment. Choose another.")
+            expect(isinstance(system, str | None), "system", "text", system)
+            example = f'{arguments.ROW_VALUE}, such as pl.format("Solve: {{}}", "question")'
+            expect(prompt is None or is_row_value(prompt), "prompt", example, prompt)
+            expect(read_answer is None or callable(read_answer), "read_answer", "a function of text", read_answer)
+            expect(isinstance(search, bool), "search", "True or False (run_agent takes the back end)", search)
+            has_text = isinstance(judge_prompt, str) and judge_prompt.strip()
+            expect(judge_prompt is None or has_text, "judge_prompt", "text", judge_prompt)
+            if max_turns is not None:
+                check_count("max_turns", max_turns)
+            self.labels = arguments.labels(labels)
+            self.tools = arguments.tools(tools, search)
+            self.judge_prompt = judge_prompt or prompts.JUDGE_PROMPT
+            self.grader = arguments.grader(grader, self.judge_prompt)
+            self.rubrics = arguments.rubrics(
+                {"accuracy": {"accuracy": (1.0, ACCURACY)}} if rubrics is None else rubrics
+            )
+            self.failure_modes = arguments.failure_modes({} if failure_modes is None else failure_modes)
+        except QakitError as error:
+            raise QakitError(f"Environment {name!r}: {error}") from None
+        self.prompt = prompt
+        self.search = search
+        self.max_turns = self._usual_turns() if max_turns is None else int(max_turns)
+        self.system = prompts.default_system(self.labels, read_answer is not None, search) if system is None else system
+        self.answer_format = self._answer_format(read_answer)
+        registry.remember(self)
+
+    def _usual_turns(self) -> int:
+        if self.search:
+            return _TURNS_WITH_SEARCH
+        return _TURNS_WITH_TOOLS if self.tools else _TURNS
+
+    def _answer_format(self, read_answer: Callable[[str], Any] | None) -> AnswerFormat:
+        if read_answer is not None:
+            return AnswerFormat(functools.partial(_read_as_label, UserReader(self.name, read_answer), self.labels))
+        if self.labels:
+            return AnswerFormat(functools.partial(read_label, labels=self.labels))
+        return AnswerFormat(read_free_text)
+
+    def __repr__(self) -> str:
+        return f"Environment({self.name!r})"
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Be found by name in the process that unpickles this, such as a Dask worker."""
+        self.__dict__.update(state)
+        registry.remember(self)
+
+    def about(self, argument: str, *keys: str) -> str:
+        """Name a part of the definition, to open an error: `Environment 'quiz': rubrics['main']['short']`."""
+        return f"Environment {self.name!r}: {argument}" + "".join(f"[{key!r}]" for key in keys)
+
+    # Tasks
+
+    def load(self, split: str) -> Table:
+        """Give the rows of a published split."""
+        raise QakitError(f"{self!r} has no tasks of its own. Pass yours, as in load_tasks(file, env=...).")
+
+    def shape(self, tasks: pl.DataFrame, source: Table, answered: bool = False) -> pl.DataFrame:
+        """Add `prompt` and the `content` columns to a frame that has qakit's names for the source's columns.
+
+        Tasks that are `answered` already may lack what the prompt reads. Their prompt is then the question.
+        """
+        tasks = self._with_labelled_references(tasks, source)
+        # The prompt may call a column by qakit's name or by the source's.
+        rows = tasks.drop("task_id", "prompt")
+        rows = rows.with_columns(source.frame.drop(rows.columns, strict=False))
+        prompt = prompts.question_with_options if self.prompt is None else self.prompt
+        try:
+            texts, shown = prompts.make_prompts(self.about("prompt"), prompt, rows, source)
+        except QakitError:
+            if not answered:
+                raise
+            return tasks.with_columns(pl.lit("{}").alias(SHOWN), prompt="question")
+        return tasks.with_columns(shown.alias(SHOWN), prompt=texts)
+
+    def _with_labelled_references(self, tasks: pl.DataFrame, source: Table) -> pl.DataFrame:
+        if not self.labels:
+            return tasks
+        references = tasks["reference"]
+        spelt = {text: self.as_label(text) for text in references.drop_nulls().unique()}
+        if strays := [text for text, label in spelt.items() if label is None]:
+            row = references.is_in(strays).arg_true()[0]
+            raise QakitError(
+                f"{self.about('labels')} are {', '.join(self.labels)}, but {source.where(row)} has the reference "
+                f"{references[row]!r}. Correct it, or add it to labels."
+            )
+        return tasks.with_columns(references.replace(spelt))
+
+    def as_label(self, text: str) -> str | None:
+        """Give the label that a text is, as the environment spells it."""
+        return as_label(text, self.labels)
+
+    # Running
+
+    def check(self, tasks: pl.DataFrame) -> None:
+        """Try the reader, the rubrics and the failure modes on a made-up answer to one of these tasks."""
+        self.answer_format.read(rehearsal.REPLY)
+        row = scored = rehearsal.wrong_row(tasks)
+        if row.is_empty():
+            return
+        for rubric, components in self.rubrics.items():
+            for position, (component, (_, value)) in enumerate(components.items()):
+                earlier = [f"r_{name}" for name in list(components)[:position]]
+                rehearsal.rehearse(
+                    self.about("rubrics", rubric, component), value, rehearsal.with_numbers(row, earlier)
+                )
+            scored = rehearsal.with_numbers(scored, ["reward", *(f"r_{name}" for name in components)])
+        for mode, test in self.failure_modes.items():
+            rehearsal.rehearse(self.about("failure_modes", mode), test, scored)
+
+    def default_search(self, split: str | None) -> Any:
+        """Give the search back end for a run that names none."""
+        return Tavily()
+
+    # Failure modes
+
+    @property
+    def mode_names(self) -> tuple[str, ...]:
+        return tuple(self.failure_modes)
+
+    def find_modes(self, rows: pl.DataFrame, modes: pl.Series) -> pl.Series:
+        """Fill in `modes`, which is null for each wrong row that no general mode explains."""
+        for mode, test in self.failure_modes.items():
+            found = matching(self.about("failure_modes", mode), test, rows, modes.is_null().arg_true())
+            modes = modes.scatter(found, mode)
+        return modes
+
+    def missed_steps(self, rows: pl.DataFrame) -> pl.Series:
+        """Give the first of `search_steps` that each episode missed, or null where that is not known."""
+        return pl.Series([None] * rows.height, dtype=pl.String)
+
+    # Training
+
+    @property
+    def package_name(self) -> str:
+        """The name of the verifiers package that `qakit scaffold` writes."""
+        return f"qakit_{self.name}".replace(".", "_")
+
+    def training_splits(self, split: str | None, train_split: str | None) -> tuple[str | None, str | None]:
+        """Fill in the split that is evaluated and the one that is trained on."""
+        return split, train_split
 
 
-def starter(name: str) -> Table:
-    table = read_table(Path(__file__).parent / "starter" / f"{name}.jsonl")
-    return Table(table.frame.with_columns(model_written=True), table.name, table.places, table.cells)
+def _read_as_label(read: UserReader, labels: tuple[str, ...], reply: str) -> str | None:
+    """Read a reply by the user's function, and spell an answer that is one of the labels as they do."""
+    answer = read(reply)
+    if answer is None or not labels:
+        return answer
+    return as_label(answer, labels) or answer

@@ -1,8 +1,15 @@
 """PubMedQA: yes, no or maybe, from an abstract without its conclusion (Jin et al., 2019)."""
 
-from qakit.envs.definition import Environment
-from qakit.envs.pubmedqa import tasks
-from qakit.envs.pubmedqa.scoring import LABELS, RUBRICS, read_answer
+from pathlib import Path
+
+import polars as pl
+
+from qakit.envs.built_in import STARTER, BuiltIn, starter_tasks
+from qakit.envs.pubmedqa import tasks as published
+from qakit.envs.pubmedqa.export import predictions
+from qakit.envs.pubmedqa.labels import FAILURE_MODES, LABELS
+from qakit.envs.pubmedqa.rubrics import RUBRICS
+from qakit.readers.tables.table import Table
 
 SYSTEM = (
     "You answer a biomedical research question from the abstract of a study. First weigh the evidence inside "
@@ -12,18 +19,40 @@ JUDGE_PROMPT = """\
 The reference is yes, no or maybe. The answer is correct if it commits to that same label, in any words. It is \
 incorrect if it commits to another label, to several, or to none. Do not answer the research question yourself."""
 
-ENV = Environment(
-    name="pubmedqa",
-    splits=tasks.SPLITS,
-    load=tasks.load,
-    shape=tasks.shape,
+
+class PubMedQA(BuiltIn):
+    splits = (*published.SPLITS, STARTER)
+    usual_names = {"source_id": ("pubid", "pmid"), "reference": ("final_decision",)}  # noqa: RUF012
+    content = ("context",)
+    # The thinking may end at any sentence, and the bound keeps an item to seconds on a CPU.
+    reply_pattern = r"<think>[A-Z][^<>\\{}\n]{20,320}</think>\n\\boxed\{(yes|no|maybe)\}"
+    exports = {"pubmedqa": predictions}  # noqa: RUF012
+    package_name = "OpenMed_PubMedQA"
+
+    def load(self, split: str, *, config_name: str | None = None, holdout: float = 0.2) -> Table:
+        if split == STARTER:
+            return starter_tasks(Path(__file__).parent)
+        return published.load(split, config_name, holdout)
+
+    def shape(self, tasks: pl.DataFrame, source: Table, answered: bool = False) -> pl.DataFrame:
+        if answered and "context" not in tasks.columns:
+            tasks = tasks.with_columns(context=pl.lit(None, pl.String))
+        return published.shape(tasks, source)
+
+    def as_label(self, text: str) -> str | None:
+        return self.answer_format.read(text)  # files of answers also hold "Final answer: no"
+
+    def training_splits(self, split: str | None, train_split: str | None) -> tuple[str | None, str | None]:
+        if split in (None, "holdout_eval") and train_split in (None, "holdout_train"):
+            return "holdout_eval", "holdout_train"  # as in the published environment
+        return super().training_splits(split, train_split)
+
+
+ENV = PubMedQA(
+    "pubmedqa",
     system=SYSTEM,
+    labels=LABELS,
     judge_prompt=JUDGE_PROMPT,
     rubrics=RUBRICS,
-    usual_names={"source_id": ("pubid", "pmid"), "reference": ("final_decision",)},
-    content=("context",),
-    labels=LABELS,
-    read_answer=read_answer,
-    # The thinking may end at any sentence, and the bound keeps an item to seconds on a CPU.
-    reply_pattern=r"<think>[A-Z][^<>\\{}\n]{20,320}</think>\n\\boxed\{(yes|no|maybe)\}",
+    failure_modes=FAILURE_MODES,
 )

@@ -8,15 +8,15 @@ from typing import Any
 
 import polars as pl
 
-from qakit.envs.definition import starter
 from qakit.envs.medical_domains import medical_domain
-from qakit.envs.pubmedqa.scoring import as_label
+from qakit.envs.pubmedqa.labels import LABELS
 from qakit.errors import QakitError
 from qakit.readers import downloads
 from qakit.readers.tables.table import Table, read_table
+from qakit.replies import as_label
 from qakit.schema import nested
 
-SPLITS = ("test", "dev", "labeled", "train", "unlabeled", "holdout_train", "holdout_eval", "starter")
+SPLITS = ("test", "dev", "labeled", "train", "unlabeled", "holdout_train", "holdout_eval")
 _REPOSITORY = "qiaojin/PubMedQA"
 _LABELED, _TEST_IDS = "pubmedqa/ori_pqal.json", "pubmedqa/test_ground_truth.json"
 _WHOLE = {"labeled": "pqa_labeled", "train": "pqa_artificial", "unlabeled": "pqa_unlabeled"}
@@ -25,9 +25,7 @@ _EXPERTS = ("reasoning_required_pred", "reasoning_free_pred")
 _NEVER_SHOWN = (*_EXPERTS, "long_answer", "final_decision", "answer", "label", "labels", "meshes", "conclusion")
 
 
-def load(split: str, *, config_name: str | None = None, holdout: float = 0.2) -> Table:
-    if split == "starter":
-        return starter("pubmedqa")
+def load(split: str, config_name: str | None, holdout: float) -> Table:
     if config_name not in (None, *_WHOLE.values()):
         raise QakitError(f"pubmedqa has no config {config_name!r}. Choose from: {', '.join(_WHOLE.values())}.")
     own = _WHOLE.get(split, "pqa_labeled")
@@ -38,10 +36,12 @@ def load(split: str, *, config_name: str | None = None, holdout: float = 0.2) ->
         )
     rows = _rows(config_name or own)
     if split in ("test", "dev"):
-        official = pl.col("pubid").cast(pl.String).is_in(read_table(downloads.fetch(_TEST_IDS)).text("id").implode())
+        test_ids = read_table(downloads.fetch(_TEST_IDS)).text("id")
+        official = pl.col("pubid").cast(pl.String).is_in(test_ids.implode())
         rows = rows.filter(official if split == "test" else ~official)
     elif split.startswith("holdout"):
-        rows = rows[_holdout(rows.height, holdout)[split == "holdout_eval"]]
+        trained_on, held_out = _holdout(rows.height, holdout)
+        rows = rows[held_out if split == "holdout_eval" else trained_on]
     if "final_decision" not in rows.columns:
         rows = rows.with_columns(final_decision=pl.lit(None, pl.String))
     return Table(rows, _REPOSITORY)
@@ -91,6 +91,12 @@ def _flatten(context: Any) -> str:
     return "" if context is None else str(context).strip()
 
 
+def _as_list(cell: Any) -> list[str]:
+    if isinstance(cell, list):
+        return [str(item) for item in cell]
+    return [str(cell)] if cell else []
+
+
 def shape(tasks: pl.DataFrame, source: Table) -> pl.DataFrame:
     known = (*_CONTEXT_KEYS, *_EXPERTS, "long_answer", "labels", "meshes", "year")
     tasks = tasks.rename({name: name.lower() for name in tasks.columns if name.lower() in known})
@@ -111,16 +117,14 @@ def shape(tasks: pl.DataFrame, source: Table) -> pl.DataFrame:
         return pl.Series(name, [None if cell is None else str(cell) for cell in cells], pl.String)
 
     def lists(name: str) -> list[list[str]]:
-        return [
-            list(map(str, cell)) if isinstance(cell, list) else [str(cell)] if cell else [] for cell in beside(name)
-        ]
+        return [_as_list(cell) for cell in beside(name)]
 
     flat = pl.Series("context", [_flatten(context) for context in contexts], pl.String)
     if len(leaks := flat.str.contains_any(list(_EXPERTS)).arg_true()):
         raise QakitError(
             f"{source.where(leaks[0])}: the context holds the experts' answers as text. Keep only the abstract."
         )
-    labels = {text: as_label(text) for text in tasks["reference"].drop_nulls().unique()}
+    labels = {text: as_label(text, LABELS) for text in tasks["reference"].drop_nulls().unique()}
     if odd := [text for text, label in labels.items() if label is None]:
         row = tasks["reference"].is_in(odd).arg_true()[0]
         raise QakitError(f"{source.where(row)}: the answer is {tasks['reference'][row]!r}. Make it yes, no or maybe.")

@@ -1,8 +1,16 @@
 """SourceQuality: find why a study was excluded from a systematic review."""
 
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
 from qakit.agent.tools import Tool, parameters
-from qakit.envs.definition import ACCURACY, Environment
-from qakit.envs.source_quality import tasks
+from qakit.envs.built_in import STARTER, BuiltIn, starter_tasks
+from qakit.envs.source_quality import funnel
+from qakit.envs.source_quality import tasks as published
+from qakit.readers.tables.table import Table
+from qakit.search.library import Library
 
 SYSTEM = (
     "You find out why a study was excluded from a systematic review. If you have search tools, find the review (most "
@@ -26,20 +34,52 @@ The answer is incorrect when it:
 Say unsure when the answer says that the reason could not be found and makes no guess, or when the reference is not a \
 reason at all."""
 
-ENV = Environment(
-    name="source_quality",
-    splits=("train", "starter"),
-    load=tasks.load,
-    shape=tasks.shape,
-    system=SYSTEM,
-    judge_prompt=JUDGE_PROMPT,
-    rubrics={"accuracy": {"accuracy": (1.0, ACCURACY)}},
-    usual_names={"domain": ("exclusion_domain",)},
-    answer_tool=Tool(
+# Sites that republish the tasks with their answers. The reviews themselves stay reachable.
+BLOCKED = (
+    "openreward.ai",
+    "huggingface.co",
+    "hf.co",
+    "hf-mirror.com",
+    "modelscope.cn",
+    "kaggle.com",
+    "github.com",
+    "githubusercontent.com",
+    "futurehouse.org",
+)
+
+
+class SourceQuality(BuiltIn):
+    splits = ("train", STARTER)
+    usual_names = {"domain": ("exclusion_domain",)}  # noqa: RUF012
+    answer_tool = Tool(
         "submit_answer",
         "Give your final answer. This ends the task.",
         parameters({"explanation": "Where you found the reason.", "answer": "The reason for the exclusion."}),
-    ),
-    searches=True,
-    max_turns=20,
-)
+    )
+    blocked = BLOCKED
+    search_steps = funnel.STEPS
+    mode_names = funnel.STEPS
+
+    def load(self, split: str) -> Table:
+        return starter_tasks(Path(__file__).parent) if split == STARTER else published.load()
+
+    def shape(self, tasks: pl.DataFrame, source: Table, answered: bool = False) -> pl.DataFrame:
+        return published.shape(tasks)
+
+    def default_search(self, split: str | None) -> Any:
+        # The starter tasks' reviews are invented, so the web does not have them.
+        return Library(published.LIBRARY) if split == STARTER else super().default_search(split)
+
+    def missed_steps(self, rows: pl.DataFrame) -> pl.Series:
+        return funnel.missed_steps(rows)
+
+    def find_modes(self, rows: pl.DataFrame, modes: pl.Series) -> pl.Series:
+        """Name the first step that a wrong episode missed. A right one that missed a step has guessed."""
+        read = (modes.is_null() | (modes == "correct")).arg_true()
+        step = funnel.missed_steps(rows[read])
+        if_right = pl.when(step != "misread").then(pl.lit("guessed")).otherwise(pl.lit("correct"))
+        found = pl.when(modes.gather(read).is_null()).then(step).otherwise(if_right)
+        return modes.scatter(read, pl.select(found).to_series())
+
+
+ENV = SourceQuality("source_quality", system=SYSTEM, search=True, judge_prompt=JUDGE_PROMPT)

@@ -13,14 +13,32 @@ from qakit.text import fold
 # Each names the first step that was missed. An agent that missed none saw the reason: `misread`, if it was wrong.
 STEPS = ("never_searched", "review_not_found", "review_not_opened", "reason_not_reached", "misread")
 _READ = ("messages", "review_url", "excluded_study_ref", "reference")
-_URL_LINE = re.compile(r"^\W{0,6}URL: *(.+)", re.M)
-_REVIEW_ID = re.compile(r"(?<![a-z0-9])(?:pmc/?\d{4,}|cd\d{6})")
-_NOT_THE_PAGE = re.compile(r"^(?:\w+://)?(?:www\.)?(?:(?:dx\.)?doi\.org/|doi:)?|#.*")
-_VIEW_OPTION = re.compile(r"[?&](?:utm_\w+|report|page|format|lang)=[^&]*")
+# The line "URL: https://..." of a tool's result.
+_URL_LINE = re.compile(r"^\W{0,6}URL: *(.+)", re.MULTILINE)
+# "pmc1234567" or "cd001234".
+_REVIEW_ID = re.compile(r"(?<![a-z0-9]) (?: pmc /? \d{4,} | cd \d{6} )", re.VERBOSE)
+# All but "10.1002/x" in "https://dx.doi.org/10.1002/x#tables".
+_NOT_THE_PAGE = re.compile(
+    r"""
+    ^ (?: \w+:// )? (?: www\. )? (?: (?: dx\. )? doi\.org/ | doi: )?
+    | \# .*
+    """,
+    re.VERBOSE,
+)
+# "?report=classic" shows the same page.
+_VIEW_OPTION = re.compile(r"[?&] (?: utm_\w+ | report | page | format | lang ) = [^&]*", re.VERBOSE)
 # In a review's list of references, a study's label is followed by this and then by a title, not by the reason.
 _CITATION = re.compile(r"\W*(?:un)?published (?:and unpublished )?data")
-_TABLE_CELL = re.compile(r"[^\w|]*(?:\(\S*\)[^\w|]*)?\|\s*\w[^|]*\|")
-_HEAD, _SLACK = 1500, 300
+# What follows a study's label in a row of a Markdown table: "](#ref) | Not randomised |".
+_TABLE_CELL = re.compile(
+    r"""
+    [^\w|]* (?: \( \S* \) [^\w|]* )?   # the rest of a link
+    \| \s* \w [^|]* \|                 # the next cell
+    """,
+    re.VERBOSE,
+)
+_HEAD = 1500  # characters at the top of a page, in which a review gives its own number
+_SLACK = 300  # characters that may stand between a study's label and its reason
 
 
 def missed_steps(rows: pl.DataFrame) -> pl.Series:

@@ -11,7 +11,6 @@ import polars as pl
 
 from qakit.engine import loop
 from qakit.engine.folders import cache_folder
-from qakit.envs.definition import starter
 from qakit.errors import QakitError, import_extra
 from qakit.readers.downloads import local_copy
 from qakit.readers.tables.table import Table, read_table
@@ -27,21 +26,31 @@ _WAYS = (
     'or try split="starter", which needs no download.'
 )
 # The published references were extracted by a model, which sometimes took a caption for a study or reported failure.
-_NOT_A_STUDY = (
-    r"(?i)^\s*(?:(?:supplementary|additional)\s+)?(?:table|figure|fig\.|appendix|file|supplement\w*)(?:\s*S?\d+\w?)?\b\W*$"
-    r"|^\s*(?:n/?a|none|unknown|not (?:available|specified|provided|applicable)|(?:excluded )?stud(?:y|ies))?\W*$"
-)
-_NOT_A_REASON = (
-    r"(?i)^\W*(?:n/?a|none|unknown|(?:reasons? )?not (?:available|specified|provided|stated|given))?\W*$"
-    r"|\b(?:table|excluded studies|reasons? for exclusion|exclusion reasons?|supplement\w*)\b[^.;]{0,60}"
-    r"\b(?:unavailable|inaccessible|truncated|not (?:be )?(?:available|accessible|provided|found|shown|extracted))"
-    r"|\b(?:not|unable to|no)\b[^.;]{0,60}\b(?:provided (?:text|content|excerpt)|excluded studies table)"
-)
+# These are polars patterns, in which even a space inside brackets needs its backslash.
+_NOT_A_STUDY = r"""(?ix)
+    # a caption: "Supplementary Table S2"
+    ^ \s* (?: (?: supplementary | additional ) \s+ )?
+    (?: table | figure | fig\. | appendix | file | supplement\w* ) (?: \s* S? \d+ \w? )? \b \W* $
+    # a blank or a placeholder: "N/A", "excluded studies"
+    | ^ \s* (?: n/?a | none | unknown
+              | not\ (?: available | specified | provided | applicable )
+              | (?: excluded\ )? stud(?: y | ies ) )? \W* $
+"""
+_NOT_A_REASON = r"""(?ix)
+    # a blank or a placeholder: "Reason not stated"
+    ^ \W* (?: n/?a | none | unknown
+            | (?: reasons?\ )? not\ (?: available | specified | provided | stated | given ) )? \W* $
+    # "The table of excluded studies was truncated"
+    | \b (?: table | excluded\ studies | reasons?\ for\ exclusion | exclusion\ reasons? | supplement\w* ) \b [^.;]{0,60}
+      \b (?: unavailable | inaccessible | truncated
+           | not\ (?: be\ )? (?: available | accessible | provided | found | shown | extracted ) )
+    # "Not in the provided text"
+    | \b (?: not | unable\ to | no ) \b [^.;]{0,60}
+      \b (?: provided\ (?: text | content | excerpt ) | excluded\ studies\ table )
+"""
 
 
-def load(split: str) -> Table:
-    if split == "starter":
-        return starter("source_quality")
+def load() -> Table:
     return read_table(local_copy(_COPY) or _download())
 
 
@@ -80,7 +89,7 @@ async def _listing(client: Any) -> list[Any]:
         return [task.task_spec for task in await environments.get(_PUBLISHED).list_tasks("train")]
 
 
-def shape(tasks: pl.DataFrame, source: Table) -> pl.DataFrame:
+def shape(tasks: pl.DataFrame) -> pl.DataFrame:
     tasks = tasks.with_columns(
         pl.col(name).cast(pl.String) if name in tasks.columns else pl.lit(None, pl.String).alias(name) for name in _OWN
     )

@@ -1,0 +1,91 @@
+"""What the model and the judge are told where an environment says nothing, and a user's own `prompt`."""
+
+import json
+import string
+from collections.abc import Sequence
+from typing import Any
+
+import polars as pl
+
+from qakit.envs.row_values import Row, RowValue, blaming, columns_read, evaluate
+from qakit.errors import QakitError, warn
+from qakit.readers.tables.table import Table
+
+OPTION_COLUMNS = ("options", "choices")
+
+JUDGE_PROMPT = """\
+Decide whether the answer means the same as the reference answer. Take the reference as true; do not solve the \
+question yourself.
+
+The answer is correct when it commits to the reference's result, in whatever form:
+- an equivalent expression, fraction, percentage or unit, or a unit left out that the question fixes;
+- a number that differs from the reference only as far as rounding explains;
+- for multiple choice, the right letter, that option's text, or both;
+- a synonym or paraphrase, or extra detail that does not contradict the reference.
+
+The answer is incorrect when it:
+- differs in value, sign, magnitude, unit or option;
+- leaves out a part that the question asks for and the reference gives;
+- offers several alternatives, even if one is right;
+- states no result: it is blank or punctuation, only starts to reason, repeats the question, or just says it is right.
+
+Say unsure only if the reference is too unclear to compare with."""
+
+
+def default_system(labels: Sequence[str], own_reader: bool, search: bool) -> str:
+    """Ask for the form of answer that will be read. Only its author knows the form that a user's reader wants."""
+    sentences = ["Work out the answer to the user's question."]
+    if search:
+        sentences.append("If you have search tools, use them to check the facts.")
+    place = "" if own_reader else " inside \\boxed{}"
+    if labels:
+        sentences.append(f"End with exactly one of these answers{place}: {', '.join(labels)}.")
+    elif not own_reader:
+        sentences.append(f"End with only the final answer{place}.")
+    return " ".join(sentences)
+
+
+def question_with_options(row: dict[str, Any]) -> str:
+    """The default prompt. Options in a list are lettered, those in a record keep their keys, and text stays."""
+    question: str = row["question"]
+    options = next((row[name] for name in row if name.lower() in OPTION_COLUMNS and row[name]), None)
+    if options is None:
+        return question
+    if isinstance(options, dict) and isinstance(options.get("text"), list):  # the hub's {"text": [], "label": []}
+        options = dict(zip(options.get("label") or string.ascii_uppercase, options["text"], strict=False))
+    if isinstance(options, list):
+        keys = string.ascii_uppercase if len(options) <= 26 else range(1, len(options) + 1)
+        options = dict(zip(keys, options, strict=False))
+    if isinstance(options, dict):
+        options = "\n".join(f"{key}. {text}" for key, text in options.items() if text is not None)
+    return f"{question}\n\n{options}"
+
+
+def make_prompts(what: str, prompt: RowValue, rows: pl.DataFrame, source: Table) -> tuple[pl.Series, pl.Series]:
+    """Give each row's prompt, and as text the cells that went into it, beside the question.
+
+    Task ids are made of the cells and not of the prompt, so that two wordings can be compared task by task.
+    """
+    with blaming(what, prompt, rows, "text"):
+        if isinstance(prompt, pl.Expr):
+            texts = evaluate(prompt, rows).to_list()
+            names = [name for name in columns_read(prompt) or () if name in rows.columns]
+            cells = rows.select(names).to_dicts() if names else [{}] * rows.height
+        else:
+            asked = [Row(row) for row in rows.iter_rows(named=True)]
+            texts = [prompt(row) for row in asked]
+            cells = [{name: row[name] for name in set(row.read)} for row in asked]
+    for position, text in enumerate(texts):
+        if not (isinstance(text, str) and text.strip()):
+            blank = [name for name, cell in cells[position].items() if cell is None]
+            fix = f"Its `{blank[0]}` is blank: fill it in, or allow for that." if blank else "It must give text."
+            raise QakitError(f"{what} gives {text!r} for {source.where(position)}. {fix}")
+    if isinstance(prompt, pl.Expr) and cells and "reference" in cells[0]:
+        warn(f"{what} reads `reference`, so the model is shown the answer.")
+    shown = [_beside_question(read) if read else text for read, text in zip(cells, texts, strict=True)]
+    return pl.Series(texts, dtype=pl.String), pl.Series(shown, dtype=pl.String)
+
+
+def _beside_question(cells: dict[str, Any]) -> str:
+    others = {name: cell for name, cell in cells.items() if name != "question" and cell is not None}
+    return json.dumps(others, sort_keys=True, default=str)

@@ -1,0 +1,53 @@
+"""PubMedQA's two published rubrics."""
+
+import polars as pl
+
+from qakit.envs.arguments import Rubric
+from qakit.envs.definition import ACCURACY
+from qakit.envs.pubmedqa.labels import LABELS
+from qakit.replies import BOX, CLOSED, RESPONSE, TAIL, THINKING, THINKS_ONCE
+
+# An ASCII word boundary keeps the regex engine on its fast path when a reply holds other characters.
+_EDGE = r"(?-u:\b)"
+_CUES = [
+    r"(?:results?|findings?|data|evidence)\s+(?:show|indicat|suggest|demonstrat)",
+    r"statistic|significant|p[- \u00a0\u2010\u2011]value|pvalue|confidence",
+    r"(?:study|trial|experiment|research)\s+(?:found|showed|demonstrated)",
+    r"however|although|despite|limitation",
+    rf"(?:conclude|therefore|thus|hence){_EDGE}",
+]
+
+
+def _steps(value: pl.Expr, scores: dict[int, float]) -> pl.Expr:
+    """Score a count by the highest threshold it reaches."""
+    table = {0: 0.0}
+    for count in range(1, max(scores) + 1):
+        table[count] = scores.get(count, table[count - 1])
+    return value.clip(0, max(scores)).replace_strict(table, return_dtype=pl.Float64)
+
+
+def _of_text(value: pl.Expr) -> pl.Expr:
+    return pl.when(RESPONSE.is_not_null()).then(value.cast(pl.Float64))
+
+
+_READ = pl.col("answer").is_not_null()
+_BOXED = _READ & TAIL.str.contains(BOX)
+_FORMAT_WITH_BOX = pl.when(CLOSED).then(1.0).otherwise(0.75)
+_FORMAT_WITHOUT_BOX = pl.when(CLOSED).then(0.5).when(_READ).then(0.25).otherwise(0.0)
+_FORMAT = pl.when(_BOXED).then(_FORMAT_WITH_BOX).otherwise(_FORMAT_WITHOUT_BOX)
+_PARTIAL = pl.when("correct").then(1.0).when(pl.col("answer").is_in(LABELS)).then(0.2).otherwise(0.0)
+_LENGTH = _steps(THINKING.str.len_chars().fill_null(0), {1: 0.2, 50: 0.4, 100: 0.7, 200: 1.0})
+# Lowering the text is quicker than a pattern that ignores case, which cannot skip ahead to its literals.
+_FAMILIES = pl.sum_horizontal(RESPONSE.str.to_lowercase().str.contains(f"{_EDGE}(?:{cue})") for cue in _CUES)
+_ONE_THINK_BLOCK = THINKS_ONCE & (TAIL != "")
+
+RUBRICS: dict[str, Rubric] = {
+    "shaped": {
+        "accuracy": (0.50, ACCURACY),
+        "partial_match": (0.10, _PARTIAL),
+        "format": (0.15, _of_text(_FORMAT)),
+        "thinking": (0.15, _of_text(_LENGTH)),
+        "evidence": (0.10, _of_text(_steps(_FAMILIES, {1: 0.4, 2: 0.7, 3: 1.0}))),
+    },
+    "accuracy": {"accuracy": (1.0, ACCURACY), "format": (0.0, _of_text(_ONE_THINK_BLOCK))},
+}

@@ -1,0 +1,43 @@
+"""Trying a rubric or a failure mode on a made-up answer, so that a mistake in it shows before any call is paid for."""
+
+from collections.abc import Iterable
+
+import polars as pl
+
+from qakit.envs.row_values import NoColumn, Row, RowValue, blaming, check_columns, no_column
+from qakit.schema import GRADE, MESSAGE, RUN, nested
+
+REPLY = "I cannot tell."
+
+
+def wrong_row(tasks: pl.DataFrame) -> pl.DataFrame:
+    """Give the first task as `grade` would give it after a wrong answer."""
+    messages = nested("messages", [[{"role": "assistant", "content": REPLY}]], pl.List(MESSAGE))
+    added = {**RUN, **GRADE}
+    return (
+        tasks.head(1)
+        .with_columns(pl.lit(1 if kind.is_numeric() else None, kind).alias(name) for name, kind in added.items())
+        .with_columns(messages, response=pl.lit(REPLY), answer=pl.lit(REPLY), stop=pl.lit("answered"))
+        .with_columns(verdict=pl.lit("incorrect"), correct=False)
+    )
+
+
+def with_numbers(row: pl.DataFrame, names: Iterable[str]) -> pl.DataFrame:
+    return row.with_columns(pl.lit(0.0).alias(name) for name in names)
+
+
+def rehearse(what: str, value: RowValue, row: pl.DataFrame) -> None:
+    """Refuse what would fail on any row. What fails only on this made-up answer is let through."""
+    if isinstance(value, pl.Expr):
+        check_columns(what, value, row)
+        with blaming(what, value, row, "a number, True or False"):
+            kind = row.clear().select(value).dtypes[0]  # with no rows, only a wrong type can fail
+            if not (kind.is_numeric() or kind in (pl.Boolean, pl.Null)):
+                raise TypeError(f"it gives {kind}")
+        return
+    try:
+        value(Row(row.row(0, named=True)))
+    except NoColumn as error:
+        raise no_column(what, error.args[0], row.columns) from None
+    except Exception:
+        return

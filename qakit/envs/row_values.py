@@ -1,0 +1,108 @@
+"""A user's polars expression or function of a row, as prompts, rubrics and failure modes take them."""
+
+import contextlib
+import difflib
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any
+
+import polars as pl
+
+from qakit.errors import QakitError
+from qakit.text import explain, shorten
+
+RowValue = pl.Expr | Callable[[dict[str, Any]], Any]
+
+
+class NoColumn(KeyError):
+    """A function asked its row for a column that is not there. Any other KeyError is the function's own."""
+
+
+class Row(dict[str, Any]):
+    """A row that notes which of its columns are read."""
+
+    def __init__(self, cells: Mapping[str, Any]) -> None:
+        super().__init__(cells)
+        self.read: set[str] = set()
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self:
+            raise NoColumn(name)
+        self.read.add(name)
+        return super().__getitem__(name)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401
+
+    def __iter__(self) -> Iterator[str]:
+        # With this overridden, `**row` goes through __getitem__ too.
+        return super().__iter__()
+
+
+def is_row_value(value: object) -> bool:
+    return isinstance(value, pl.Expr) or callable(value)
+
+
+def columns_read(value: RowValue) -> list[str] | None:
+    """List the columns that an expression reads; None for a function, or for a pattern of names."""
+    if not isinstance(value, pl.Expr):
+        return None
+    nodes = [value]
+    while nodes:
+        node = nodes.pop()
+        if node.meta.has_multiple_outputs():
+            return None
+        nodes += node.meta.pop()
+    return list(dict.fromkeys(value.meta.root_names()))
+
+
+def no_column(what: str, name: object, columns: Collection[str]) -> QakitError:
+    near = difflib.get_close_matches(str(name).lower(), columns, n=1, cutoff=0.7)
+    fix = f"Did you mean {near[0]!r}?" if near else f"The columns are: {shorten(', '.join(columns), 500)}."
+    return QakitError(f"{what} reads the column {name!r}, which is not there. {fix}")
+
+
+def check_columns(what: str, value: RowValue, frame: pl.DataFrame) -> None:
+    """Refuse an expression that reads a column which the frame lacks."""
+    for name in columns_read(value) or ():
+        if name and name not in frame.columns:
+            raise no_column(what, name, frame.columns)
+
+
+@contextlib.contextmanager
+def blaming(what: str, value: RowValue, frame: pl.DataFrame, wanted: str) -> Iterator[None]:
+    """Turn whatever the user's code raises into an error that says whose it is and what it should give."""
+    try:
+        yield
+    except NoColumn as error:
+        raise no_column(what, error.args[0], frame.columns) from error
+    except Exception as error:
+        if isinstance(error, pl.exceptions.ColumnNotFoundError):
+            check_columns(what, value, frame)
+        raise QakitError(f"{what} failed ({explain(error)}). It must give {wanted} for each row.") from error
+
+
+def evaluate(value: pl.Expr, frame: pl.DataFrame) -> pl.Series:
+    """Give an expression's value for each row, also where it is a constant."""
+    return frame.with_columns(value.alias("_value"))["_value"]
+
+
+def numbers(what: str, value: RowValue, graded: pl.DataFrame) -> pl.Series:
+    """Give a reward component for each row. A function is not asked about ungraded rows."""
+    with blaming(what, value, graded, "a number, True, False or None"):
+        if isinstance(value, pl.Expr):
+            values = evaluate(value.cast(pl.Float64), graded)
+        else:
+            said = (None if row["correct"] is None else value(Row(row)) for row in graded.iter_rows(named=True))
+            values = pl.Series([None if each is None else float(each) for each in said], dtype=pl.Float64)
+    return values.set(~values.is_finite().fill_null(True), None)  # one NaN would spoil every mean
+
+
+def matching(what: str, value: RowValue, rows: pl.DataFrame, among: pl.Series) -> pl.Series:
+    """Give the positions, out of `among`, of the rows that pass a test."""
+    with blaming(what, value, rows, "True or False"):
+        if isinstance(value, pl.Expr):
+            # On all rows, so that an expression such as `.over("task_id")` sees the right ones too.
+            passed = evaluate(value.cast(pl.Boolean), rows).gather(among)
+        else:
+            passed = pl.Series([bool(value(Row(row))) for row in rows[among].iter_rows(named=True)], dtype=pl.Boolean)
+    return among.filter(passed)
