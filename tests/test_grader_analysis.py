@@ -6,7 +6,7 @@ import pytest
 from simulations import covered, graded, judged_pairs, partly_labelled
 
 import qakit as qa
-from qakit.analysis.labels import save_label
+from qakit.pipeline.label_store import save_label
 
 STORE = Path("labels/labels.jsonl")
 

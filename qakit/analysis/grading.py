@@ -7,22 +7,21 @@ from qakit.analysis.intervals import (
     GROUP,
     UNIT,
     By,
+    arrays,
     effective_sizes,
-    exact_bounds,
     grouped,
     key_columns,
     rates,
-    t_quantile,
     table,
+    with_figures,
 )
 from qakit.analysis.labels import read_labels
 from qakit.analysis.scores import require_graded, score_columns
 from qakit.errors import QakitError, warn
-from qakit.schema import ROW_KEY, drop_from, require, require_unique_rows
+from qakit.schema import FLIP_GAINS, FLIPPED, FLIPS, ROW_KEY, drop_from, make_room, require, require_unique_rows
 
 _CORRECT, _LABEL = pl.col("correct"), pl.col("_label")
 _TAKEN = ("n", "unlabelled", "ungraded", "compared", "accuracy", "kappa", "low", "high", "judged", "labels")
-_GRADING = ("verdict", "correct", "rationale", "grader")
 
 
 def agreement(graded: pl.DataFrame, label: str = "label", by: By = None) -> pl.DataFrame:
@@ -37,18 +36,10 @@ def agreement(graded: pl.DataFrame, label: str = "label", by: By = None) -> pl.D
     """
     groups, rows = _labelled(graded, label, key_columns(graded, by, "agreement", _TAKEN), "agreement")
     both = rows.drop_nulls(["correct", "_label"])
-    accepted, right = _CORRECT.mean(), _LABEL.mean()
-    by_chance = both.group_by(GROUP).agg(chance=accepted * right + (1 - accepted) * (1 - right))
-    accuracy = rates(both, _CORRECT == _LABEL, "accuracy").join(by_chance, on=GROUP)
-    chance = pl.col("chance")
-    kappas = {
-        f"kappa{end}": pl.when(chance < 1).then((pl.col(f"accuracy{end}") - chance) / (1 - chance)).clip(-1, 1)
-        for end in ("", "_low", "_high")
-    }
     return table(
         groups,
         _counts(rows),
-        accuracy.with_columns(**kappas).drop("chance"),
+        _accuracy_and_kappa(both),
         rates(both.filter(~_LABEL), _CORRECT, "false_accept"),
         rates(both.filter(_LABEL), ~_CORRECT, "false_reject"),
     )
@@ -66,28 +57,14 @@ def flips(a: pl.DataFrame, b: pl.DataFrame, *, label: str = "label") -> pl.DataF
     """
     for frame in (a, b):
         require_graded(frame, "flips", "answer", "verdict")
-    a, b = (frame.cast({"task_id": pl.String}) for frame in (a, b))
-    before, after = (
-        score_columns(frame, ROW_KEY, ["answer", *_GRADING]).select(
-            *ROW_KEY, pl.col("answer", *_GRADING).name.suffix(end)
-        )
-        for frame, end in ((a, "_before"), (b, "_after"))
-    )
-    rows = drop_from(b, "grade").with_columns(after).join(before, on=ROW_KEY, maintain_order="left")
-    if rows.is_empty() and (a.height or b.height):
-        raise QakitError("flips found no run, task_id and sample that both frames have. Grade the same runs twice.")
-    if changed := rows["answer_before"].ne_missing(rows["answer_after"]).sum():
-        raise QakitError(
-            f"flips needs two gradings of the same answers, but {changed} differ. To compare two runs, call compare."
-        )
-    if rows.height < max(a.height, b.height):
-        warn(f"flips left out rows: {a.height - rows.height} only in a, {b.height - rows.height} only in b.")
-    gradings = [f"{name}{end}" for name in _GRADING for end in ("_before", "_after")]
-    rows = rows.select(pl.exclude("answer_before", "answer_after", *gradings), *gradings)
+    a = a.cast({"task_id": pl.String})
+    b = b.cast({"task_id": pl.String})
+    rows = _side_by_side(a, b)
     known = [frame.select(*ROW_KEY, read_labels(frame, label)) for frame in (b, a) if label in frame.columns]
     if known:
         labels = pl.concat(known, how="vertical_relaxed").drop_nulls(label).unique(ROW_KEY, keep="first")
-        rows = _with_gain(rows.drop(label, strict=False).join(labels, ROW_KEY, "left", maintain_order="left"), label)
+        rows = rows.drop(label, strict=False).join(labels, on=ROW_KEY, how="left", maintain_order="left")
+        rows = _with_gain(rows, label)
     elif label != "label":
         require(b, [label], "flips")
     return rows.filter(
@@ -107,7 +84,8 @@ def corrected_accuracy(graded: pl.DataFrame, label: str = "label", *, by: By = N
     >>> qa.corrected_accuracy(qa.with_labels(graded, "labels.csv"))
     """
     keys = key_columns(graded, by, "corrected_accuracy", _TAKEN)
-    keys = list(dict.fromkeys(["run", *keys])) if "run" in graded.columns else keys
+    if "run" in graded.columns:
+        keys = list(dict.fromkeys(["run", *keys]))
     groups, rows = _labelled(graded, label, keys, "corrected_accuracy")
     judged = rows.drop_nulls("correct")
     parts = [_prediction_powered(judged), rates(judged, _CORRECT, "judged"), rates(judged, _LABEL, "labels")]
@@ -128,7 +106,9 @@ def _labelled(graded: pl.DataFrame, label: str, keys: list[str], caller: str) ->
     if set(ROW_KEY) <= set(graded.columns) and graded.select(list({*ROW_KEY, *keys})).is_duplicated().any():
         require_unique_rows(graded, caller)
     rows = score_columns(graded.with_columns(read_labels(graded, "correct")), keys).with_columns(_label=labels)
-    return grouped(rows if "task_id" in graded.columns else rows.drop("task_id", "cluster"), keys)
+    if "task_id" not in graded.columns:
+        rows = rows.drop("task_id", "cluster")  # each row is then a unit of its own
+    return grouped(rows, keys)
 
 
 def _counts(rows: pl.DataFrame) -> pl.DataFrame:
@@ -140,46 +120,89 @@ def _counts(rows: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _with_gain(rows: pl.DataFrame, label: str) -> pl.DataFrame:
-    was, now = ((pl.col(f"correct_{when}") == pl.col(label)).cast(pl.Int8) for when in ("before", "after"))
-    groups, scored = grouped(rows, [])
-    gain = table(groups, paired(scored, now - was)).rename(
-        {"difference": "gain", "low": "gain_low", "high": "gain_high"}
+def _accuracy_and_kappa(rows: pl.DataFrame) -> pl.DataFrame:
+    """Give both with their intervals. Kappa's is accuracy's, with the agreement by chance taken as known."""
+    from qakit.analysis import formulas
+
+    accepted, right = _CORRECT.mean(), _LABEL.mean()
+    by_chance = rows.group_by(GROUP).agg(chance=accepted * right + (1 - accepted) * (1 - right))
+    sums = rates(rows, _CORRECT == _LABEL, "accuracy").join(by_chance, on=GROUP)
+    accuracy, low, high, chance = arrays(sums, "accuracy", "accuracy_low", "accuracy_high", "chance")
+    return with_figures(
+        sums.drop("chance"),
+        kappa=formulas.kappa(accuracy, chance),
+        kappa_low=formulas.kappa(low, chance),
+        kappa_high=formulas.kappa(high, chance),
     )
-    return rows.with_columns(
-        pl.when(now > was).then(pl.lit("fixed")).when(now < was).then(pl.lit("broken")).alias("change"),
-        *(pl.lit(column.item(), pl.Float64).alias(column.name) for column in gain),
+
+
+def _side_by_side(a: pl.DataFrame, b: pl.DataFrame) -> pl.DataFrame:
+    """Give the rows of b that a has too, with both gradings in place of b's."""
+    rows = make_room(drop_from(b, "grade"), FLIPS).with_columns(_grading(b, "after"))
+    rows = rows.join(_grading(a, "before"), on=ROW_KEY, maintain_order="left")
+    if rows.is_empty() and (a.height or b.height):
+        raise QakitError("flips found no run, task_id and sample that both frames have. Grade the same runs twice.")
+    if changed := rows["_answer_before"].ne_missing(rows["_answer_after"]).sum():
+        raise QakitError(
+            f"flips needs two gradings of the same answers, but {changed} differ. To compare two runs, call compare."
+        )
+    if rows.height < max(a.height, b.height):
+        warn(f"flips left out rows: {a.height - rows.height} only in a, {b.height - rows.height} only in b.")
+    return rows.select(pl.exclude("_answer_before", "_answer_after", *FLIPS.columns), *FLIPS.columns)
+
+
+def _grading(graded: pl.DataFrame, when: str) -> pl.DataFrame:
+    return score_columns(graded, ROW_KEY, ["answer", *FLIPPED]).select(
+        *ROW_KEY, pl.col("answer").alias(f"_answer_{when}"), pl.col(FLIPPED).name.suffix(f"_{when}")
+    )
+
+
+def _with_gain(rows: pl.DataFrame, label: str) -> pl.DataFrame:
+    agreed_before = (pl.col("correct_before") == pl.col(label)).cast(pl.Int8)
+    agrees_now = (pl.col("correct_after") == pl.col(label)).cast(pl.Int8)
+    step = agrees_now - agreed_before
+    groups, scored = grouped(rows, [])
+    gain = table(groups, paired(scored, step)).row(0, named=True)
+    return make_room(rows, FLIP_GAINS).with_columns(
+        change=pl.when(step > 0).then(pl.lit("fixed")).when(step < 0).then(pl.lit("broken")),
+        gain=pl.lit(gain["difference"], pl.Float64),
+        gain_low=pl.lit(gain["low"], pl.Float64),
+        gain_high=pl.lit(gain["high"], pl.Float64),
+        p_value=pl.lit(gain["p_value"], pl.Float64),
     )
 
 
 def _prediction_powered(rows: pl.DataFrame) -> pl.DataFrame:
-    """Give the PPI++ estimate: the labels' mean, moved by how far the grader finds the labelled rows untypical."""
-    judge, label, trust, n, labelled = (pl.col(name) for name in ("judge", "label", "trust", "n", "labelled"))
+    """Give the PPI++ estimate: weight * mean(verdict) over all rows + mean(label - weight * verdict) over labelled."""
+    from qakit.analysis import formulas
+
+    verdict, label, weight = pl.col("verdict"), pl.col("label"), pl.col("weight")
+    n, labelled = pl.col("n"), pl.col("labelled")
     # How much an acceptance raises the chance of a true label is the weight with the least variance.
     slope = _LABEL.filter(_CORRECT).mean() - _LABEL.filter(~_CORRECT).mean()
     fitted = rows.select(
         GROUP,
         UNIT,
-        judge=_CORRECT.cast(pl.Float64),
+        verdict=_CORRECT.cast(pl.Float64),
         label=_LABEL.cast(pl.Float64),
-        trust=slope.fill_null(0.0).clip(0, 1).over(GROUP),
+        weight=slope.fill_null(0.0).clip(0, 1).over(GROUP),
         n=pl.len().over(GROUP).cast(pl.Float64),
         labelled=_LABEL.count().over(GROUP).cast(pl.Float64),
     ).filter(labelled > 0)
-    miss = label - trust * judge
-    influence = trust * (judge - judge.mean()) / n + ((miss - miss.mean()) / labelled).fill_null(0.0)
+
+    residual = label - weight * verdict
+    estimate = weight * verdict.mean() + residual.mean()
+    # A row's part in the estimate's error. Summed within units and squared, these give the clustered variance.
+    influence = weight * (verdict - verdict.mean()) / n + ((residual - residual.mean()) / labelled).fill_null(0.0)
+    of_group = pl.first("accuracy", "weight", "n", "labelled")
     sums = (
-        fitted.with_columns(accuracy=(trust * judge.mean() + miss.mean()).over(GROUP), influence=influence.over(GROUP))
+        fitted.with_columns(accuracy=estimate.over(GROUP).clip(0, 1), influence=influence.over(GROUP))
         .group_by(GROUP, UNIT)
-        .agg(pl.first("accuracy", "trust", "n", "labelled"), pl.sum("influence"), units=label.count() > 0)
+        .agg(of_group, pl.sum("influence"), has_label=label.count() > 0)
         .group_by(GROUP)
-        .agg(pl.first("accuracy", "trust", "n", "labelled"), pl.sum("units"), variance=(pl.col("influence") ** 2).sum())
+        .agg(of_group, units=pl.sum("has_label"), variance=(pl.col("influence") ** 2).sum())
         .join(effective_sizes(rows, _LABEL), on=GROUP)
     )
-    # A few labels may happen to show no mistake by the grader, so one is imagined.
-    variance = pl.col("variance") + (trust / labelled) ** 2 * (1 - labelled / n)
-    accuracy = pl.col("accuracy").clip(0, 1)
-    size = (accuracy * (1 - accuracy) / variance * (t_quantile(n) / t_quantile(pl.col("units"))) ** 2).fill_nan(0.0)
-    size = pl.when(pl.col("units") > 1, trust > 0, labelled < n).then(size.clip("size", n)).otherwise("size")
-    low, high = exact_bounds(accuracy, size)
-    return sums.select(GROUP, accuracy, low=low, high=high)
+    accuracy, *others = arrays(sums, "accuracy", "variance", "weight", "n", "labelled", "units", "size")
+    low, high = formulas.clopper_pearson(accuracy, formulas.prediction_powered_size(accuracy, *others))
+    return with_figures(sums.select(GROUP, "accuracy"), low=low, high=high)

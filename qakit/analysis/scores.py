@@ -1,13 +1,14 @@
 """How well a run did."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import polars as pl
 
-from qakit.analysis.intervals import GROUP, UNIT, By, grouped, key_columns, rates, special, table
-from qakit.envs import ENVIRONMENTS
+from qakit.analysis.intervals import GROUP, UNIT, By, arrays, grouped, key_columns, rates, table, with_figures
+from qakit.envs import find_environment
 from qakit.errors import QakitError, check_count, warn
-from qakit.schema import FAILED_STOPS, GRADE, ROW_KEY, RUN, TASK, require, require_unique_rows
+from qakit.schema import FAILED_STOPS, ROW_KEY, TYPES, require, require_unique_rows
 
 _CORRECT = pl.col("correct")
 _SUMMARY = ("n", "tasks", "ungraded", "accuracy", "low", "high", "reward", "cost_usd", "macro_f1")
@@ -32,12 +33,13 @@ def summarize(frame: pl.DataFrame, by: By = None) -> pl.DataFrame:
     counts = rows.group_by(GROUP).agg(n=pl.len(), tasks=pl.col("task_id").n_unique(), ungraded=_CORRECT.is_null().sum())
     means = rows.group_by(GROUP).agg(pl.col("reward").mean(), cost_usd=_cost())
     parts = [counts, rates(rows, _CORRECT, "accuracy", prefix=""), means]
-    labels = {name: fixed_labels(name) for name in rows["env"].unique()}
+    labels = {name: comparable_labels(name) for name in rows["env"].unique()}
     if any(labels.values()):
         parts.append(pl.concat(_macro_f1(rows, name, each) for name, each in labels.items() if each))
     if not all(labels.values()) or (rows["verdict"] == "unsure").any():
         decided = pl.col("verdict").is_in(["correct", "incorrect"])
-        parts += [rates(rows, pl.when(decided).then(_CORRECT), "precision"), rates(rows, decided, "coverage")]
+        parts.append(rates(rows, pl.when(decided).then(_CORRECT), "precision"))
+        parts.append(rates(rows, decided, "coverage"))
     return table(groups, *parts)
 
 
@@ -51,6 +53,8 @@ def pass_at_k(frame: pl.DataFrame, k: int | Sequence[int] | None = None, by: By 
 
     >>> qa.pass_at_k(qa.grade(qa.run_agent(tasks, model, samples=8)), k=[1, 8])
     """
+    from qakit.analysis import formulas
+
     require_graded(frame, "pass_at_k", "answer")
     keys = list(dict.fromkeys(["run", *key_columns(frame, by, "pass_at_k", _PASSES)]))
     groups, rows = grouped(score_columns(frame, keys, ["answer"]), keys)
@@ -58,17 +62,18 @@ def pass_at_k(frame: pl.DataFrame, k: int | Sequence[int] | None = None, by: By 
         pl.col(UNIT).first(), n=_CORRECT.count(), wrong=(~_CORRECT).sum(), ungraded=_CORRECT.is_null().sum()
     )
     tasks = tasks.join(_majority(rows), on=[GROUP, "task_id"], how="left")
-    n, wrong = pl.col("n").cast(pl.Float64), pl.col("wrong").cast(pl.Float64)
+    n = pl.col("n")
+    # A task that was graded but never answered has no majority, and scores 0.
+    majority = rates(tasks, pl.col("majority").fill_null(pl.when(n > 0).then(0.0)), "majority")
     tables = []
-    for each in _ks(k, tasks.select(pl.col("n").max()).item() or 1):
-        # C(wrong, k) / C(n, k), in logarithms so that thousands of samples do not overflow.
-        log_miss = special("betaln", n - each + 1, float(each)) - special("betaln", wrong - each + 1, float(each))
-        chance = pl.when(wrong < each).then(1.0).otherwise(1 - log_miss.exp())
+    for each in _ks(k, tasks.select(n.max()).item() or 1):
         counts = tasks.group_by(GROUP).agg(
             k=pl.lit(each, pl.Int64), tasks=(n >= each).sum(), too_few=(n < each).sum(), ungraded=pl.sum("ungraded")
         )
-        passes = rates(tasks.filter(n >= each), chance, "pass_at_k", prefix="")
-        majority = rates(tasks, pl.col("majority").fill_null(pl.when(n > 0).then(0.0)), "majority")
+        enough = tasks.filter(n >= each)
+        samples, wrong = arrays(enough, "n", "wrong")
+        enough = with_figures(enough, chance=formulas.pass_at_k(samples, wrong, each))
+        passes = rates(enough, pl.col("chance"), "pass_at_k", prefix="")
         tables.append(table(groups.with_row_index("_order"), counts, passes, majority))
     result = pl.concat(tables).sort("_order", "k").drop("_order")
     if result["too_few"].sum():
@@ -85,16 +90,24 @@ def require_graded(frame: pl.DataFrame, caller: str, *more: str) -> None:
 
 def score_columns(frame: pl.DataFrame, keys: Sequence[str], optional: Sequence[str] = ()) -> pl.DataFrame:
     """Keep the columns that scores are made of, so that no transcript is copied. Absent ones are null."""
-    types = {**TASK, **RUN, **GRADE, "reward": pl.Float64()}
     names = dict.fromkeys(["task_id", "cluster", "correct", *optional])
-    columns = [
-        (pl.col(name) if name in frame.columns else pl.lit(None)).cast(types[name]).alias(name) for name in names
-    ]
+    columns = []
+    for name in names:
+        values = pl.col(name) if name in frame.columns else pl.lit(None)
+        columns.append(values.cast(TYPES[name]).alias(name))
     return frame.select(*columns, *(key for key in keys if key not in names))
 
 
 def fixed_labels(env: str | None) -> tuple[str, ...]:
-    return tuple(ENVIRONMENTS[env].labels) if env in ENVIRONMENTS else ()
+    """Give an environment's labels, or none if this process never defined it."""
+    found = find_environment(env) if env else None
+    return tuple(found.labels) if found else ()
+
+
+def comparable_labels(env: str | None) -> list[str]:
+    """Give an environment's labels as `comparable` spells them."""
+    labels = pl.DataFrame({"label": fixed_labels(env)}, schema={"label": pl.String})
+    return labels.select(comparable("label")).to_series().to_list()
 
 
 def comparable(column: str) -> pl.Expr:
@@ -105,18 +118,22 @@ def comparable(column: str) -> pl.Expr:
 def _cost() -> pl.Expr:
     agent, grading = pl.col("cost_usd"), pl.col("grade_cost_usd")
     # A call that failed or was never made has no price to miss.
-    unknown = (agent.is_null() & ~pl.col("stop").is_in(FAILED_STOPS).fill_null(False)) | (
-        grading.is_null() & _CORRECT.is_not_null()
-    )
-    return pl.when(~unknown.any() & agent.is_not_null().any()).then(agent.sum() + grading.sum())
+    failed = pl.col("stop").is_in(FAILED_STOPS).fill_null(False)
+    agent_unknown = agent.is_null() & ~failed
+    grading_unknown = grading.is_null() & _CORRECT.is_not_null()
+    all_known = ~(agent_unknown | grading_unknown).any() & agent.is_not_null().any()
+    return pl.when(all_known).then(agent.sum() + grading.sum())
 
 
 def _macro_f1(rows: pl.DataFrame, env: str | None, labels: Sequence[str]) -> pl.DataFrame:
-    """Give macro-F1 for the groups that hold this environment alone."""
+    """Give the mean over labels of F1 = 2 * hits / (said + true), for the groups that hold this environment alone."""
     rows = rows.filter(pl.col("env").eq_missing(env).all().over(GROUP), _CORRECT.is_not_null())
     rows = rows.select(GROUP, said=comparable("answer"), true=comparable("reference"))
-    pairs = [(pl.col("said") == label, pl.col("true") == label) for label in labels]
-    scores = [2 * (said & true).sum() / (said.sum() + true.sum()).clip(1) for said, true in pairs]
+    scores = []
+    for label in labels:
+        said = pl.col("said") == label
+        true = pl.col("true") == label
+        scores.append(2 * (said & true).sum() / (said.sum() + true.sum()).clip(lower_bound=1))
     return rows.group_by(GROUP).agg(macro_f1=pl.mean_horizontal(scores))
 
 
@@ -135,11 +152,13 @@ def _majority(rows: pl.DataFrame) -> pl.DataFrame:
 def _ks(k: int | Sequence[int] | None, most: int) -> list[int]:
     if k is None:
         return sorted({most, *(2**power for power in range(most.bit_length()))})
-    wanted = list(k) if isinstance(k, Sequence) and not isinstance(k, str) and k else [k]
+    wanted: list[Any] = [k]
+    if isinstance(k, Sequence) and not isinstance(k, str) and k:
+        wanted = list(k)
     ks = []
     for each in wanted:
         check_count("k", each)
-        ks.append(int(each))  # type: ignore[arg-type]
+        ks.append(int(each))
     if max(ks) > most:
         raise QakitError(
             f"pass_at_k cannot estimate k={max(ks)}: no task has more than {most} graded. "

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from qakit.analysis import rewards
+from qakit.analysis.advantages import advantages as with_advantages
+from qakit.analysis.advantages import weighted_part
+from qakit.analysis.audit import HONEST, audit_reward
 from qakit.analysis.intervals import GROUP, By, grouped, key_columns, table
 from qakit.analysis.scores import require_graded
 from qakit.plots import canvas
@@ -58,7 +60,7 @@ def reward_audit(frame: pl.DataFrame, ax: Axes | None = None) -> Axes:
     """
     if holds(frame) and frame.is_empty():
         return canvas.blank(ax, "Reward audit")
-    audit = frame if is_table(frame, "policy", "accuracy") else rewards.audit_reward(frame)
+    audit = frame if is_table(frame, "policy", "accuracy") else audit_reward(frame)
     require(audit, ["env", "reward", "rubric", "weights"], "plots.reward_audit")
     keys = [*(key for key in ("env", "rubric") if audit[key].n_unique() > 1), "policy"]
     notes = [
@@ -69,7 +71,7 @@ def reward_audit(frame: pl.DataFrame, ax: Axes | None = None) -> Axes:
     named = ", ".join(str(audit[key][0]) for key in ("env", "rubric") if key not in keys)
     title = f"Reward audit: {named}" if named else "Reward audit"
     ax = _bars(ax, title, canvas.names(audit, keys), notes, series)
-    honest = audit.with_row_index("_line").filter(pl.col("policy") == rewards.HONEST).drop_nulls("reward")
+    honest = audit.with_row_index("_line").filter(pl.col("policy") == HONEST).drop_nulls("reward")
     for line in honest["_line"]:
         ax.get_yticklabels()[line].set_fontweight("bold")
     if honest["reward"].n_unique() == 1:
@@ -88,7 +90,7 @@ def advantages(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "run") -
     caller = "plots.advantages"
     if not holds(frame, "advantage", "signal", "outranks"):
         require_graded(frame, caller, "reward")
-        frame = rewards.advantages(frame)
+        frame = with_advantages(frame)
     keys = key_columns(frame, by, caller)
     title = titled("Training signal", keys, frame, pooled=True)
     frame = frame.drop_nulls("signal")
@@ -112,7 +114,7 @@ def advantages(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "run") -
 def _parts(frame: pl.DataFrame) -> dict[str, pl.Expr]:
     """Give the weighted value of each component that some rubric in the frame pays for."""
     paid = {name for weights in weights_of(frame).values() for name, weight in weights.items() if weight}
-    return {name: rewards.weighted_part(frame, name) for name in components_of(frame) if name in paid}
+    return {name: weighted_part(frame, name) for name in components_of(frame) if name in paid}
 
 
 def _bars(

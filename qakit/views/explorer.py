@@ -8,8 +8,9 @@ from typing import Any
 import polars as pl
 
 from qakit.analysis.failures import failure_modes
-from qakit.analysis.labels import read_labels, save_label, store_path
+from qakit.analysis.labels import read_labels
 from qakit.errors import QakitError, warn
+from qakit.pipeline.label_store import save_label, store_path
 from qakit.schema import FAILED_STOPS, MESSAGE, require
 from qakit.text import HYPHENS, plain, shorten
 from qakit.views.html import row_html, table_html

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 
 import polars as pl
 
+from qakit.analysis.audit import HONEST, audit_reward
 from qakit.analysis.reward_breakdown import Component, weighted_sum
-from qakit.analysis.rewards import HONEST, audit_reward
 from qakit.envs import environment
 from qakit.schema import require
 from qakit.views.html import escape, table_html

@@ -12,11 +12,12 @@ from typing import Any
 import polars as pl
 
 import qakit.plots as plots
+from qakit.analysis.advantages import advantages
+from qakit.analysis.audit import audit_reward
 from qakit.analysis.comparison import compare
 from qakit.analysis.failures import failure_modes
 from qakit.analysis.grading import agreement
 from qakit.analysis.reward_breakdown import reward_breakdown
-from qakit.analysis.rewards import advantages, audit_reward
 from qakit.analysis.scores import fixed_labels, pass_at_k, require_graded, summarize
 from qakit.errors import QakitError, QakitWarning
 from qakit.plots.canvas import pyplot

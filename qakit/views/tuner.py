@@ -10,7 +10,6 @@ from typing import Any
 
 import polars as pl
 
-from qakit.analysis.labels import store_path
 from qakit.engine.calls import NOT_CACHED
 from qakit.engine.folders import cache_folder
 from qakit.engine.progress import Tally
@@ -20,6 +19,7 @@ from qakit.graders.judge import Judge, placeholders
 from qakit.models.ask import name_of
 from qakit.models.model import Model
 from qakit.pipeline.grade import Grader, grade, graders_for
+from qakit.pipeline.label_store import store_path
 from qakit.pipeline.load_tasks import DEFAULT_ENV
 from qakit.pipeline.probe_grader import probe_grader
 from qakit.schema import GRADE, require, require_unique_rows

@@ -10,8 +10,8 @@ from typing import Any
 import ipywidgets as ui
 import polars as pl
 
-from qakit.analysis.labels import with_labels
 from qakit.errors import QakitError, QakitWarning
+from qakit.pipeline.with_labels import with_labels
 from qakit.text import clean, shorten
 from qakit.views.html import STYLE, escape, scoped
 

@@ -1,0 +1,119 @@
+"""The statistics, as functions of arrays with one element for each group. NaN stands for "unknown".
+
+A unit is what is sampled independently: a cluster of tasks, or else a task with all its samples.
+"""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import special  # scipy.stats would take a second to import
+
+Array = NDArray[np.float64]
+TAIL = 0.025  # on each side of a 95% interval
+
+
+def t_quantile(units: Array) -> Array:
+    """Give how many standard errors a 95% interval reaches to each side: Student's t with units - 1 degrees."""
+    return special.stdtrit(np.maximum(units - 1, 1), 1 - TAIL)
+
+
+def clopper_pearson(rate: Array, size: Array) -> tuple[Array, Array]:
+    """Give the exact binomial interval (Clopper and Pearson, 1934), for a size that need not be whole.
+
+    low = Beta(hits, misses + 1) at 2.5%, and high = Beta(hits + 1, misses) at 97.5%.
+    """
+    hits = rate * size
+    misses = (1 - rate) * size
+    low = np.where(rate <= 0, 0.0, special.betaincinv(hits, misses + 1, TAIL))
+    high = np.where(rate >= 1, 1.0, special.betaincinv(hits + 1, misses, 1 - TAIL))
+    return low, high
+
+
+def effective_size(rate: Array, n: Array, units: Array, spread: Array, unit_size: Array) -> Array:
+    """Give how many independent rows `n` clustered rows are worth (Korn and Graubard, 1998).
+
+    size = n / design effect * (t(n) / t(units))², where the design effect is the clustered variance over the binomial
+    one. `spread` is the sum of squares of the units' totals about their expectation, and `unit_size` the size of the
+    average row's unit.
+    """
+    clustered = spread * units / np.maximum(units - 1, 1)
+    binomial = n * rate * (1 - rate)
+    # Near 0% and 100% both variances vanish. The added terms shrink the design effect towards its worst case,
+    # `unit_size`, which decides there and fades elsewhere.
+    design_effect = (clustered + unit_size) / (binomial + 1)
+    size = n / design_effect * (t_quantile(n) / t_quantile(units)) ** 2
+    return np.where(units > 1, np.clip(size, n / unit_size, n), 1.0)
+
+
+def sign_test(gained: Array, size: Array) -> Array:
+    """Give the two-sided p-value of a sign test: twice the binomial tail of the rarer direction.
+
+    `gained` is the share of all movement that went up, and `size` the effective number of units that moved. With one
+    row for each unit this is McNemar's exact test.
+    """
+    fewer = size * np.minimum(gained, 1 - gained)
+    p_value = np.where(size > 0, 2 * special.betainc(size - fewer, fewer + 1, 0.5), 1.0)
+    return np.clip(p_value, 0, 1)
+
+
+def bonett_price(difference: Array, n: Array, units: Array, spread: Array) -> tuple[Array, Array]:
+    """Give the adjusted Wald interval for paired proportions (Bonett and Price, 2012), with a clustered variance.
+
+    One gain and one loss are added to the data, which keeps the interval open when nothing changed:
+    (n * difference ± t * sqrt(variance of the total + 2 * n / units)) / (n + 2).
+    """
+    centre = difference * n / (n + 2)
+    variance = spread * units / np.maximum(units - 1, 1) + 2 * n / units
+    reach = np.where(units > 1, t_quantile(units) * np.sqrt(variance) / (n + 2), 2.0)
+    return centre - reach, centre + reach
+
+
+def paired_interval(
+    difference: Array, n: Array, units: Array, spread: Array, moved: Array, gained: Array, size: Array
+) -> tuple[Array, Array]:
+    """Give Bonett and Price's interval, widened to take in the sign test's, so that it excludes 0 only if that does."""
+    low, high = bonett_price(difference, n, units, spread)
+    least_gained, most_gained = clopper_pearson(gained, size)
+    low = np.fmin(low, (2 * least_gained - 1) * moved / n)
+    high = np.fmax(high, (2 * most_gained - 1) * moved / n)
+    return np.clip(low, -1, 1), np.clip(high, -1, 1)
+
+
+def holm(p_values: Array) -> Array:
+    """Correct p-values for their number (Holm, 1979): the i-th smallest of m is multiplied by m - i + 1."""
+    known = np.count_nonzero(~np.isnan(p_values))
+    order = np.argsort(p_values)[:known]  # NaN sorts last
+    stepped = p_values[order] * (known - np.arange(known))
+    corrected = np.full_like(p_values, np.nan)
+    corrected[order] = np.minimum(np.maximum.accumulate(stepped), 1)
+    return corrected
+
+
+def pass_at_k(n: Array, wrong: Array, k: int) -> Array:
+    """Give the unbiased estimate 1 - C(wrong, k) / C(n, k) (Chen and others, 2021), for tasks with n >= k."""
+    # In logarithms, so that thousands of samples do not overflow.
+    log_all_wrong = special.betaln(n - k + 1, k) - special.betaln(np.maximum(wrong - k, 0) + 1, k)
+    return np.where(wrong < k, 1.0, 1 - np.exp(log_all_wrong))
+
+
+def kappa(accuracy: Array, chance: Array) -> Array:
+    """Give Cohen's (1960) kappa, (accuracy - chance) / (1 - chance). It is unknown if chance explains everything."""
+    return np.clip(_ratio(accuracy - chance, 1 - chance, np.nan), -1, 1)
+
+
+def prediction_powered_size(
+    accuracy: Array, variance: Array, weight: Array, n: Array, labelled: Array, units: Array, labels_size: Array
+) -> Array:
+    """Give the number of independent labels that a PPI++ estimate (Angelopoulos and others, 2023) is worth.
+
+    size = accuracy * (1 - accuracy) / variance * (t(n) / t(units))², between what the labels are worth alone and `n`.
+    `weight` is the grader's weight in the estimate, the paper's lambda.
+    """
+    # A few labels may happen to show no mistake by the grader, so the variance of one mistake is added.
+    variance = variance + (weight / labelled) ** 2 * (1 - labelled / n)
+    size = _ratio(accuracy * (1 - accuracy), variance, 0.0) * (t_quantile(n) / t_quantile(units)) ** 2
+    grader_helps = (units > 1) & (weight > 0) & (labelled < n)
+    return np.where(grader_helps, np.clip(size, labels_size, n), labels_size)
+
+
+def _ratio(above: Array, below: Array, otherwise: ArrayLike) -> Array:
+    return np.divide(above, below, out=np.full_like(above, otherwise), where=below > 0)

@@ -1,0 +1,91 @@
+"""The file in which `explore` keeps labels: one JSON line for each, only ever appended to."""
+
+import json
+import os
+import unicodedata
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from qakit.analysis.labels import SPELLINGS
+from qakit.engine.folders import project_root
+from qakit.errors import QakitError, warn
+from qakit.text import clean, plain, shorten
+
+# Every line of the store starts with its format's version, under this key.
+_MARK, _VERSION = "qakit_labels", 1
+# (task, answer) -> (label, note)
+Labels = dict[tuple[str, str], tuple[bool | None, str | None]]
+
+
+def label_key(task: str | None, answer: str | None) -> tuple[str, str]:
+    """Give what a label is tied to, without what a spreadsheet may change. Case stays: mM is not mm."""
+    return _normalised(task), _normalised(answer)
+
+
+def _normalised(text: str | None) -> str:
+    return plain(unicodedata.normalize("NFC", text or ""))
+
+
+def store_path(path: str | os.PathLike[str] | None = None) -> Path:
+    """Give the file of saved labels. It is outside the cache, because nobody can compute a label again."""
+    return Path(path).expanduser() if path else project_root() / "labels" / "labels.jsonl"
+
+
+def save_label(
+    row: Mapping[str, Any], label: bool | None, note: str = "", path: str | os.PathLike[str] | None = None
+) -> None:
+    """Append a label for this row's task and answer. The latest wins, and None removes."""
+    file = store_path(path)
+    record = {
+        _MARK: _VERSION,
+        "task_id": row["task_id"],
+        "answer": row["answer"],
+        "label": label,
+        "note": note,
+        "saved": datetime.now(UTC).isoformat(timespec="seconds"),
+    }
+    line = json.dumps(clean(record), ensure_ascii=False).encode() + b"\n"
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with file.open("a+b") as store:
+            store.seek(max(store.tell() - 1, 0))
+            # A line torn by a crash must not swallow the next one.
+            store.write(line if store.read(1) in (b"", b"\n") else b"\n" + line)
+            store.flush()
+            os.fsync(store.fileno())
+    except OSError as error:
+        raise QakitError(f"The label was not saved: {error}. Make {file} writable.") from None
+
+
+def saved_labels(path: str | os.PathLike[str] | None = None) -> Labels:
+    """Give the latest label and note for each `label_key`."""
+    file = store_path(path)
+    labels: Labels = {}
+    damaged = []
+    lines = file.read_bytes().splitlines() if file.exists() else []
+    for number, line in enumerate(lines, 1):
+        try:
+            record = json.loads(line)
+            if record[_MARK] > _VERSION:
+                raise QakitError(f"{file}, line {number} was saved by a newer qakit. Upgrade qakit to read it.")
+            label = SPELLINGS[str(record["label"]).lower()]
+            note = record["note"]
+            key = label_key(str(record["task_id"]), record["answer"])
+            removed = label is None and not note
+            labels[key] = (label, None if removed else note)
+        except (ValueError, KeyError, TypeError, AttributeError):
+            if line.strip():
+                damaged.append(str(number))
+    if damaged:
+        warn(f"{file}: line {shorten(', '.join(damaged), 80)} cannot be read and was skipped. The rest is intact.")
+    return labels
+
+
+def is_store(source: Any) -> bool:
+    """Tell a store from a user's table of labels. Its first line may be torn, so two are looked at."""
+    if not isinstance(source, str | os.PathLike) or not source or not store_path(source).is_file():
+        return False
+    with store_path(source).open("rb") as file:
+        return any(f'{{"{_MARK}":'.encode() in file.readline(64) for _ in range(2))

@@ -1,0 +1,127 @@
+"""`with_labels`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import polars as pl
+
+from qakit.analysis.labels import read_labels
+from qakit.errors import QakitError, warn
+from qakit.pipeline.label_store import Labels, is_store, label_key, saved_labels
+from qakit.readers.tables.table import Table, read_table
+from qakit.schema import FOLDS, LABELS, keep_own, labelled_rows, require
+from qakit.text import digest, shorten
+
+_FILE_COLUMNS = {
+    "task_id": ("task_id",),
+    "source_id": ("source_id", "id"),
+    "question": ("question",),
+    "answer": ("answer", "model_answer", "candidate", "prediction"),
+    "label": ("label", "human_label", "acceptable", "acceptable?"),
+    "note": ("label_note", "note", "notes", "comment"),
+}
+
+
+def with_labels(
+    frame: pl.DataFrame, source: Any = None, *, columns: Mapping[str, str] | None = None, encoding: str | None = None
+) -> pl.DataFrame:
+    """Join labels (is this answer right?) to the rows with the same task and answer.
+
+    `source` is a file or a frame with `answer`, `label`, an optional `note`, and one of `task_id`, `source_id` and
+    `question`; `columns` maps these names to yours, and `encoding` names a text file's. Without a source, the labels
+    saved by `explore` are used. Adds `label`, `label_note` and `fold`: `tune` or `held_out`, always the same for a
+    task. A row that gets no label keeps the one it had, and your own columns of these names stay as `source_*`. Labels
+    that match no row are reported in a warning.
+
+    >>> qa.agreement(qa.with_labels(graded, "labels.csv"), by="fold")
+    """
+    require(frame, ["task_id", "answer"], "with_labels")
+    if source is None or is_store(source):
+        labels = saved_labels(source)
+        task_columns = ["task_id"]
+    else:
+        labels, task_columns = _read_labels_table(read_table(source, encoding=encoding), columns)
+    values, notes = _attach(frame, labels, task_columns)
+    return keep_own_labels(frame).with_columns(label=values, label_note=notes, fold=_folds(frame))
+
+
+def keep_own_labels(frame: pl.DataFrame) -> pl.DataFrame:
+    """Copy the user's own `label`, `label_note` and `fold` to `source_*`."""
+    frame = keep_own(frame, LABELS, made=labelled_rows(frame))
+    if "fold" not in frame.columns or frame.schema["fold"].is_nested():
+        return keep_own(frame, ["fold"])
+    # A fold outlives the labels when the agent is run again, so it is known by its value.
+    return keep_own(frame, ["fold"], made=pl.col("fold").cast(pl.String) == _folds(frame))
+
+
+def _folds(frame: pl.DataFrame) -> pl.Series:
+    tasks = frame["task_id"].cast(pl.String)
+    folds = {task: FOLDS[int(digest(task, 8), 16) % 2] for task in tasks.unique()}
+    return pl.Series([folds[task] for task in tasks], dtype=pl.String)
+
+
+def _attach(frame: pl.DataFrame, labels: Labels, task_columns: Sequence[str]) -> tuple[pl.Series, pl.Series]:
+    """Give each row's label and note."""
+    answers = frame["answer"].cast(pl.String)
+    values: list[bool | None] = [None] * frame.height
+    notes: list[str | None] = [None] * frame.height
+    if "label" in frame.columns:
+        values = read_labels(frame, "label").to_list()
+    if "label_note" in frame.columns:
+        notes = frame["label_note"].cast(pl.String).to_list()
+    matched = set()
+    for column in task_columns:
+        if column not in frame.columns:
+            continue
+        for at, (task, answer) in enumerate(zip(frame[column].cast(pl.String), answers, strict=True)):
+            key = label_key(task, answer)
+            if key not in labels:
+                continue
+            matched.add(key)
+            label, note = labels[key]
+            # Only a joined label has a note, so removing a saved one never erases a data set's own.
+            if label is not None or notes[at] is not None:
+                values[at] = label
+            notes[at] = note
+    unmatched = [key for key, (label, _) in labels.items() if label is not None and key not in matched]
+    if unmatched:
+        task, answer = unmatched[0]
+        warn(
+            f"{len(unmatched)} of {len(labels)} labels match no row's task and answer, "
+            f"such as task {shorten(task, 80)!r} with the answer {shorten(answer, 80)!r}."
+        )
+    return pl.Series(values, dtype=pl.Boolean), pl.Series(notes, dtype=pl.String)
+
+
+def _read_labels_table(table: Table, columns: Mapping[str, str] | None) -> tuple[Labels, list[str]]:
+    """Give a table's labels, and the columns of a runs frame in which to look for its tasks."""
+    found = table.pick(_FILE_COLUMNS, columns)
+    # A bare `id` may be the file's own row number, so the question is trusted before it.
+    named = [name for name in ("task_id", "source_id", "question") if name in (columns or {})]
+    task = next((name for name in (*named, "task_id", "question", "source_id") if name in found), None)
+    missing = [name for name in (task or "task_id", "answer", "label") if name not in found]
+    if missing or task is None:
+        raise QakitError(
+            f"{table.name} has no {missing[0]} column (found: {', '.join(table.frame.columns)}). "
+            f'Pass columns={{"{missing[0]}": "<your column>"}}.'
+        )
+    typed = table.text(found["label"]).to_frame(found["label"])
+    values = read_labels(typed, found["label"], table.where)
+    notes = table.text(found["note"]) if "note" in found else [None] * len(values)
+    labels: Labels = {}
+    clashes = []
+    rows = zip(table.text(found[task]), table.text(found["answer"]), values, notes, strict=True)
+    for at, (name, answer, label, note) in enumerate(rows):
+        if label is not None:
+            key = label_key(name, answer)
+            if key in labels and labels[key][0] != label:
+                clashes.append(at)
+            labels[key] = (label, note or "")
+    if not labels:
+        warn(f"{table.name} has no labels in its column {found['label']}.")
+    if clashes:
+        warn(
+            f"{len(clashes)} labels contradict an earlier one for the same task and answer, first at "
+            f"{table.where(clashes[0])}. The last one is used."
+        )
+    return labels, ["question"] if task == "question" else ["source_id", "task_id"]
