@@ -1,6 +1,5 @@
 """One stage of a run: resume from saved parts, do the rest here or on Dask, save and report."""
 
-import functools
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,13 +7,14 @@ from typing import Any
 
 import polars as pl
 
-from qakit.engine.calls import OVER_BUDGET, CacheMode, Json, Settings
+from qakit.engine.calls import CacheMode, Json, Settings
 from qakit.engine.cluster import run_on_cluster
+from qakit.engine.failures import OVER_BUDGET, RESUME, Kind
 from qakit.engine.folders import cache_folder
 from qakit.engine.progress import Progress, Tally, showing
-from qakit.engine.retry import NOT_ANSWERING, OUTAGE, RESUME
+from qakit.engine.retry import OPEN_BREAKER_AFTER
 from qakit.engine.saved_runs import POSITION, Destination, read_parts
-from qakit.engine.workers import Job, run_here
+from qakit.engine.workers import FAILURE, Deliver, Job, result_columns, run_here
 from qakit.errors import QakitError, warn
 from qakit.schema import ROW_KEY, require_unique_rows
 
@@ -55,73 +55,115 @@ def execute(
     """
     limits = execution.settings()
     out = None if execution.out is None else Destination(execution.out, job.stage, settings)
-    if out and out.is_folder:
+    folder = out if out and out.is_folder else None
+    if folder:
         require_unique_rows(frame, f"{job.stage} with a folder as `out`")
-    frame = frame.with_row_index(POSITION)
+    results = _Results(job, frame.with_row_index(POSITION), finish, folder)
 
-    def complete(result: pl.DataFrame) -> pl.DataFrame:
-        return finish(frame[result[POSITION]].hstack(result.drop(POSITION)))
-
-    layout = complete(pl.DataFrame(schema={POSITION: pl.UInt32, **job.adds}))
-    added = [name for name in layout.columns if name not in frame.columns]
-    results = [layout.select(POSITION, *added)]
-
-    def deliver(result: pl.DataFrame) -> None:
-        part = complete(result)
-        results.append(part.select(POSITION, *added))
-        if out and out.is_folder and part.height:
-            out.write(part)
-
-    def left(rows: pl.DataFrame) -> pl.DataFrame:
-        return rows.filter(~pl.col(POSITION).is_in(pl.concat([r[POSITION] for r in results]).implode()))
-
-    if out and out.earlier and execution.cache != "refresh":
-        results.append(_resumed(job, frame, out, same, added))
-    resumed = results[-1].height
+    resumed = 0
+    if folder and folder.earlier and execution.cache != "refresh":
+        resumed = results.resume(folder, same)
     if ready is not None:
-        deliver(left(ready))
-    rows = left(frame.select(POSITION, *job.reads))
+        results.add(results.missing(ready))
+    rows = results.missing(results.frame.select(POSITION, *job.reads))
     if rows.height:
-        tally = Tally(rows.height, resumed=resumed)
-        runner = run_here if execution.dask is None else functools.partial(run_on_cluster, execution.dask)
-        with showing(tally, job.stage, execution.progress) as tick:
-            runner(job, rows, limits, tally, tick, deliver)
-        if tally.unpriced and limits.budget_usd is not None:
-            warn(f"{tally.unpriced} replies had no token counts, so budget_usd could not count them.")
-    in_order = pl.concat(results, rechunk=False).sort(POSITION)
-    result = frame.hstack(in_order.drop(POSITION)).select(layout.columns).drop(POSITION)
-    if out and not out.is_folder:
+        _run(job, rows, execution, limits, Tally(rows.height, resumed=resumed), results.add_from_job)
+
+    result = results.whole()
+    if out and not folder:
         out.write(result)
-    errors = result[job.error_column]
-    if result.height >= OUTAGE and errors.str.contains(NOT_ANSWERING, literal=True).fill_null(False).all():
-        raise QakitError(f"{errors[0]} {RESUME}")
-    _report(job, result.select(*job.adds)[rows[POSITION]], result.height)
+    _report(job, result, results.failures())
     return result
 
 
-def _resumed(
-    job: Job, frame: pl.DataFrame, out: Destination, same: Sequence[str], added: Sequence[str]
-) -> pl.DataFrame:
-    saved = read_parts(out.earlier).filter(~job.failed()).join(out.overridden(), on=ROW_KEY, how="anti")
-    same = [name for name in same if name not in ROW_KEY and name in saved.columns]
-    changed = pl.any_horizontal(pl.col(name).ne_missing(pl.col(f"{name}_then")) for name in same)
-    matched = frame.select(POSITION, *ROW_KEY, *same).join(
-        saved.select(*ROW_KEY, *same, *added), on=ROW_KEY, suffix="_then"
-    )
-    if matched.select(changed.any()).item():
-        differing = [name for name in same if matched[name].ne_missing(matched[f"{name}_then"]).any()]
-        raise out.refusal("some rows' " + " and ".join(differing))
-    return matched.select(POSITION, *added)
+class _Results:
+    """The rows of a stage as they finish, in any order. Each batch is saved at once if there is a folder."""
+
+    def __init__(
+        self, job: Job, frame: pl.DataFrame, finish: Callable[[pl.DataFrame], pl.DataFrame], folder: Destination | None
+    ) -> None:
+        self.frame = frame
+        self._job = job
+        self._finish = finish
+        self._folder = folder
+        empty = pl.DataFrame(schema=result_columns(job))
+        layout = self._complete(empty.drop(FAILURE))
+        self._columns = layout.columns
+        self._added = [name for name in layout.columns if name not in frame.columns]
+        self._batches = [layout.select(POSITION, *self._added)]
+        self._failures = [empty.select(POSITION, FAILURE)]
+
+    def _complete(self, batch: pl.DataFrame) -> pl.DataFrame:
+        inputs = self.frame[batch[POSITION]]
+        return self._finish(inputs.hstack(batch.drop(POSITION)))
+
+    def add(self, batch: pl.DataFrame) -> None:
+        part = self._complete(batch)
+        self._batches.append(part.select(POSITION, *self._added))
+        if self._folder and part.height:
+            self._folder.write(part)
+
+    def add_from_job(self, batch: pl.DataFrame) -> None:
+        self._failures.append(batch.select(POSITION, FAILURE).drop_nulls())
+        self.add(batch.drop(FAILURE))
+
+    def resume(self, folder: Destination, same: Sequence[str]) -> int:
+        """Take over the saved rows that need no other try, and give their number."""
+        saved = read_parts(folder.earlier).filter(~self._job.failed())
+        saved = saved.join(folder.overridden(), on=ROW_KEY, how="anti")
+        same = [name for name in same if name not in ROW_KEY and name in saved.columns]
+        now = self.frame.select(POSITION, *ROW_KEY, *same)
+        then = saved.select(*ROW_KEY, *same, *self._added)
+        matched = now.join(then, on=ROW_KEY, suffix="_then")
+        changed = [name for name in same if matched[name].ne_missing(matched[f"{name}_then"]).any()]
+        if changed:
+            raise folder.refusal("some rows' " + " and ".join(changed))
+        self._batches.append(matched.select(POSITION, *self._added))
+        return matched.height
+
+    def missing(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Keep the rows that have no result yet."""
+        done = pl.concat([batch[POSITION] for batch in self._batches])
+        return rows.filter(~pl.col(POSITION).is_in(done.implode()))
+
+    def whole(self) -> pl.DataFrame:
+        in_order = pl.concat(self._batches, rechunk=False).sort(POSITION)
+        return self.frame.hstack(in_order.drop(POSITION)).select(self._columns).drop(POSITION)
+
+    def failures(self) -> pl.DataFrame:
+        """Give the POSITION and FAILURE of the rows that failed in this call, in order."""
+        return pl.concat(self._failures).sort(POSITION)
 
 
-def _report(job: Job, result: pl.DataFrame, total: int) -> None:
-    errors = result.filter(job.failed())[job.error_column].drop_nulls()
-    if unpaid := (errors == OVER_BUDGET).sum():
-        warn(f"{job.stage} skipped {unpaid} of {total} rows. {OVER_BUDGET}")
-    if (others := errors.filter(errors != OVER_BUDGET)).len():
+def _run(job: Job, rows: pl.DataFrame, execution: Execution, limits: Settings, tally: Tally, deliver: Deliver) -> None:
+    with showing(tally, job.stage, execution.progress) as tick:
+        if execution.dask is None:
+            run_here(job, rows, limits, tally, tick, deliver)
+        else:
+            run_on_cluster(execution.dask, job, rows, limits, tally, tick, deliver)
+    if tally.unpriced and limits.budget_usd is not None:
+        warn(f"{tally.unpriced} replies had no token counts, so budget_usd could not count them.")
+
+
+def _report(job: Job, result: pl.DataFrame, failures: pl.DataFrame) -> None:
+    """Warn of the rows that have no result, or raise if an outage took them all."""
+    if failures.is_empty():
+        return
+    total = result.height
+    failed = result.select(*job.adds)[failures[POSITION]].with_columns(failures[FAILURE])
+    outages = (failed[FAILURE] == Kind.OUTAGE).sum()
+    if outages == total and total >= OPEN_BREAKER_AFTER:
+        raise QakitError(f"{failed[job.error_column][0]} {RESUME}")
+
+    failed = failed.filter(job.failed())
+    over_budget = failed[FAILURE] == Kind.OVER_BUDGET
+    if over_budget.any():
+        warn(f"{job.stage} skipped {over_budget.sum()} of {total} rows. {OVER_BUDGET}")
+    errors = failed.filter(~over_budget)[job.error_column]
+    if errors.len():
         warn(
-            f"{job.stage} has no result for {others.len()} of {total} rows; "
-            f"`{job.error_column}` says why. The first: {others[0]}"
+            f"{job.stage} has no result for {errors.len()} of {total} rows; "
+            f"`{job.error_column}` says why. The first: {errors[0]}"
         )
 
 

@@ -44,13 +44,16 @@ def _bytes_only_disk() -> type:
 
 
 def _wrap(payload: bytes) -> bytes:
+    """Put JSON in an envelope with its checksum, as in {"crc":"83dcefb7","value":1}."""
     return b'{"crc":"%08x","value":%b}' % (zlib.crc32(payload), payload)
 
 
-_PAYLOAD = slice(len(_wrap(b"")) - 1, -1)
+_PAYLOAD = slice(len(_wrap(b"")) - 1, -1)  # where the JSON lies in its envelope
 
 
 class Cache:
+    """One open cache. It must be used and closed in one thread."""
+
     def __init__(self, folder: Path) -> None:
         import diskcache
 
@@ -71,8 +74,10 @@ class Cache:
         try:
             yield
         except self._errors as error:
-            damaged = type(error) is sqlite3.DatabaseError
-            fix = f"It is damaged: move its {_FORMAT} folder away" if damaged else "Free space or make it writable"
+            if type(error) is sqlite3.DatabaseError:  # its subclasses are for a full disk, a lock and the like
+                fix = f"It is damaged: move its {_FORMAT} folder away"
+            else:
+                fix = "Free space or make it writable"
             raise QakitError(
                 f"The cache in {self._folder} cannot be used ({error}). {fix}, or choose another with cache_dir= "
                 "or QAKIT_CACHE."
@@ -144,7 +149,11 @@ def clear_cache(
     if kind not in (None, *KINDS):
         raise QakitError(f"There is no kind {kind!r} in the cache. Choose from: {', '.join(KINDS)}.")
     held = cache_info(cache_dir=cache_dir).select("kind", "model").rows()
-    chosen = [row for row in held if kind in (None, row[0]) and model in (None, row[1])]
+    chosen = [
+        (held_kind, held_model)
+        for held_kind, held_model in held
+        if kind in (None, held_kind) and model in (None, held_model)
+    ]
     if not chosen:
         return 0
     with contextlib.closing(Cache(cache_folder(cache_dir))) as cache:

@@ -9,16 +9,15 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from qakit.engine.cache import Cache
+from qakit.engine.failures import NOT_CACHED, OVER_BUDGET, Kind, RowFailed
 from qakit.engine.loop import Threads
 from qakit.engine.progress import Tally
-from qakit.engine.retry import RowFailed, Service
+from qakit.engine.retry import Service
 from qakit.errors import QakitError, check_count
 from qakit.text import clean, digest
 
 Json = dict[str, Any]
 CacheMode = bool | Literal["only", "refresh"]
-OVER_BUDGET = "The budget was spent. Repeat the call with a larger budget_usd."
-NOT_CACHED = 'Not in the cache, and cache="only" makes no call.'
 
 
 @dataclass(frozen=True)
@@ -36,16 +35,24 @@ class Settings:
             raise QakitError(f"budget_usd must be a number of dollars, 0 or more, not {self.budget_usd!r}.")
 
 
+def always(reply: Json) -> bool:
+    return True
+
+
 class Request(NamedTuple):
     kind: str  # one of cache.KINDS
     model: str
     service: str  # names the endpoint in messages; requests to one service share their pace
     identity: Any  # all that decides the reply, and no secret; None for what must not be cached
     send: Callable[[], Awaitable[Json]]
-    cost: Callable[[Json], float | None] = lambda reply: 0.0
-    keep: Callable[[Json], bool] = lambda reply: True
+    # From a reply to its dollars, or to None if they are unknown. A request without it is free: no budget stops it.
+    cost: Callable[[Json], float | None] | None = None
+    keep: Callable[[Json], bool] = always
     # A kept reply that is not final is asked for again, unless no call may be made: then it is replayed.
-    final: Callable[[Json], bool] = lambda reply: True
+    final: Callable[[Json], bool] = always
+
+    def cost_of(self, reply: Json) -> float | None:
+        return 0.0 if self.cost is None else self.cost(reply)
 
 
 @dataclass
@@ -56,83 +63,112 @@ class RowUsage:
     seconds: float = 0.0
     hits: int = 0
     misses: int = 0
+    failure: Kind | None = None  # of the first call that failed
     notes: dict[Any, Any] = field(default_factory=dict)  # what this row's tools have fetched already
 
 
 class Calls:
-    """Lives on the background loop, for one run."""
+    """Lives on the background loop, for one run or, if `long_lived`, for an Engine, which outlasts any outage."""
 
-    def __init__(self, settings: Settings, tally: Tally) -> None:
-        self.settings, self.tally = settings, tally
+    def __init__(self, settings: Settings, tally: Tally, *, long_lived: bool = False) -> None:
+        self.settings = settings
+        self.tally = tally
         self.notes: dict[Any, Any] = {}  # what models and tools have built or learnt during this run
         self.threads = Threads(settings.concurrency)
+        self._long_lived = long_lived
         self._cache: Cache | None = None
         self._services: dict[str, Service] = {}
-        self._flying: dict[str, asyncio.Event] = {}
+        self._in_flight: dict[str, asyncio.Event] = {}
         self._refreshed: set[str] = set()
 
     async def get(self, request: Request, usage: RowUsage) -> Json:
         """Give the reply to a request, from the cache if it is there."""
-        reply = await self._through_cache(request, usage)
-        cost = request.cost(reply)
-        usage.usd = None if cost is None or usage.usd is None else usage.usd + cost
+        try:
+            if request.identity is None or not self.settings.cache:
+                reply = await self._send(request, usage)
+            else:
+                reply = await self._through_cache(request, usage)
+        except RowFailed as failure:
+            usage.failure = usage.failure or failure.kind
+            raise
+        cost = request.cost_of(reply)
+        if cost is None or usage.usd is None:
+            usage.usd = None
+        else:
+            usage.usd += cost
         usage.seconds += reply["seconds"]
         return reply
 
     async def _through_cache(self, request: Request, usage: RowUsage) -> Json:
-        if request.identity is None or not self.settings.cache:
-            return await self._send(request, usage)
-        self._cache = self._cache or Cache(self.settings.cache_dir)
+        if self._cache is None:
+            self._cache = Cache(self.settings.cache_dir)
         key = digest([request.kind, request.identity])
-        while key in self._flying:
-            await self._flying[key].wait()
-        refresh = self.settings.cache == "refresh"
-        reply = self._cache.get(key) if not refresh or key in self._refreshed else None
-        if reply is not None and (request.final(reply) or self.settings.cache == "only" or self._spent()):
-            usage.hits += 1
-            return reply
-        landed = self._flying[key] = asyncio.Event()
+        while key in self._in_flight:  # equal requests are paid for once
+            await self._in_flight[key].wait()
+
+        refreshing = self.settings.cache == "refresh"
+        if not refreshing or key in self._refreshed:
+            cached: Json | None = self._cache.get(key)
+            if cached is not None and (request.final(cached) or not self._may_send(request)):
+                usage.hits += 1
+                return cached
+
+        finished = asyncio.Event()
+        self._in_flight[key] = finished
         try:
             reply = await self._send(request, usage)
             if request.keep(reply):
                 await self._cache.set(key, reply, request.kind, request.model)
-                if refresh:
+                if refreshing:
                     self._refreshed.add(key)
             return reply
         finally:
-            del self._flying[key]
-            landed.set()
+            del self._in_flight[key]
+            finished.set()
 
     async def _send(self, request: Request, usage: RowUsage) -> Json:
-        budget = self.settings.budget_usd
         if self.settings.cache == "only":
-            raise RowFailed(NOT_CACHED, "skipped")
+            raise RowFailed(NOT_CACHED, Kind.NOT_CACHED)
 
         async def attempt() -> Json:
-            if self._spent():
-                raise RowFailed(OVER_BUDGET, "skipped")
+            if self._over_budget(request):
+                raise RowFailed(OVER_BUDGET, Kind.OVER_BUDGET)
             started = time.monotonic()
             reply = clean(await request.send())
             return {"seconds": round(time.monotonic() - started, 4), **reply}
 
         reply = await self._service(request).send(attempt)
         usage.misses += 1
-        cost = request.cost(reply)
-        self.tally.usd += cost or 0.0
-        self.tally.unpriced += cost is None
-        if cost is None and budget is not None and self.tally.unpriced > self.settings.concurrency:
-            raise QakitError(f"{request.service} reports no token counts, so budget_usd cannot be kept. Leave it out.")
+        self._charge(request, reply)
         return reply
+
+    def _charge(self, request: Request, reply: Json) -> None:
+        cost = request.cost_of(reply)
+        if cost is not None:
+            self.tally.usd += cost
+            return
+        self.tally.unpriced += 1
+        if self.settings.budget_usd is not None and self.tally.unpriced > self.settings.concurrency:
+            raise QakitError(f"{request.service} reports no token counts, so budget_usd cannot be kept. Leave it out.")
 
     def _service(self, request: Request) -> Service:
         if request.service not in self._services:
-            # A search outage fails only the rows that meet it.
-            essential = request.kind in ("model", "judge")
-            self._services[request.service] = Service(request.service, self.settings.concurrency, essential, self.tally)
+            self._services[request.service] = Service(
+                request.service,
+                self.settings.concurrency,
+                self.tally,
+                essential=request.kind in ("model", "judge"),  # a search outage fails only the rows that meet it
+                stops_run=not self._long_lived,
+            )
         return self._services[request.service]
 
-    def _spent(self) -> bool:
-        return self.settings.budget_usd is not None and self.tally.usd >= self.settings.budget_usd
+    def _may_send(self, request: Request) -> bool:
+        return self.settings.cache != "only" and not self._over_budget(request)
+
+    def _over_budget(self, request: Request) -> bool:
+        if request.cost is None or self.settings.budget_usd is None:
+            return False
+        return self.tally.usd >= self.settings.budget_usd
 
     async def python(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call a user's function, plain or async, without blocking the loop."""

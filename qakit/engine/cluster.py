@@ -8,15 +8,16 @@ import uuid
 from collections import deque
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
-from qakit.engine.calls import OVER_BUDGET, Settings
+from qakit.engine.calls import Settings
+from qakit.engine.failures import Kind
 from qakit.engine.folders import cache_folder
 from qakit.engine.progress import Tally
 from qakit.engine.saved_runs import POSITION
-from qakit.engine.workers import Deliver, Job, run_here
+from qakit.engine.workers import FAILURE, Deliver, Job, run_here
 from qakit.errors import QakitError, import_extra
 
 _LARGEST_CHUNK = 2_000
@@ -24,8 +25,24 @@ _CHUNKS_PER_LANE = 4
 _WAIT_FOR_WORKERS = 30
 
 
-def _run_chunk(job: Job, rows: pl.DataFrame, settings: Settings, stop: Any) -> tuple[list[pl.DataFrame], Tally, str]:
-    """On a worker: give the finished rows, their tally, and the message that stops the run, if any."""
+class _Outcome(NamedTuple):
+    """What a worker sends back for a chunk."""
+
+    finished: list[pl.DataFrame]
+    tally: Tally
+    problem: str | None  # the message that stops the run
+
+
+class _Running(NamedTuple):
+    """A chunk on its way, with its shares of the concurrency and of the budget."""
+
+    rows: pl.DataFrame
+    concurrency: int
+    usd: float
+
+
+def _run_chunk(job: Job, rows: pl.DataFrame, settings: Settings, stop: Any) -> _Outcome:
+    """Run a job on a worker."""
     # The caller's folder is used where it exists, so that workers on the caller's machine share its cache.
     if os.environ.get("QAKIT_CACHE") and not settings.cache_dir.exists():
         settings = dataclasses.replace(settings, cache_dir=cache_folder())
@@ -39,8 +56,8 @@ def _run_chunk(job: Job, rows: pl.DataFrame, settings: Settings, stop: Any) -> t
     try:
         run_here(job, rows, settings, tally, tick, finished.append)
     except QakitError as error:
-        return finished, tally, str(error)
-    return finished, tally, ""
+        return _Outcome(finished, tally, str(error))
+    return _Outcome(finished, tally, None)
 
 
 def _lanes(client: Any, concurrency: int) -> list[int]:
@@ -50,7 +67,8 @@ def _lanes(client: Any, concurrency: int) -> list[int]:
     except TimeoutError:
         raise QakitError("The Dask cluster has no workers. Start some with `dask worker ADDRESS`.") from None
     count = min(len(client.nthreads()), concurrency)
-    return [concurrency // count + (lane < concurrency % count) for lane in range(count)]
+    each, left_over = divmod(concurrency, count)
+    return [each + 1 if lane < left_over else each for lane in range(count)]
 
 
 def _connect(dask: Any) -> contextlib.AbstractContextManager[Any]:
@@ -78,69 +96,97 @@ def run_on_cluster(
     with contextlib.suppress(OSError):  # the workers report a folder that cannot be used
         Path(settings.cache_dir).mkdir(parents=True, exist_ok=True)
     with _connect(dask) as client:
-        free = _lanes(client, settings.concurrency)
-        size = min(_LARGEST_CHUNK, max(free[0], math.ceil(rows.height / len(free) / _CHUNKS_PER_LANE)))
-        chunks = deque(rows.iter_slices(size))
-        flying: dict[Any, tuple[pl.DataFrame, int, float]] = {}
         stop = distributed.Event(f"qakit-{uuid.uuid4().hex}", client=client)
-
-        def start() -> None:
-            share = 0.0
-            if settings.budget_usd is not None:
-                promised = sum(share for *_, share in flying.values())
-                share = max(0.0, settings.budget_usd - tally.usd - promised) / min(len(free), len(chunks))
-            chunk, lane = chunks.popleft(), free.pop()
-            limits = dataclasses.replace(settings, concurrency=lane, budget_usd=settings.budget_usd and share)
-            # pure=False, or Dask would merge equal calls into one.
-            flying[client.submit(_run_chunk, job, chunk, limits, stop, pure=False)] = chunk, lane, share
-
-        def collect(future: Any) -> None:
-            chunk, lane, _ = flying.pop(future)
-            free.append(lane)
-            finished, part, problem = _result(future)
-            tally.usd += part.usd
-            tally.unpriced += part.unpriced
-            tally.cached += part.cached
-            if finished:
-                result = pl.concat(finished)
-                unpaid = result[job.error_column].eq_missing(OVER_BUDGET)
-                if unpaid.any() and tally.usd < (settings.budget_usd or 0):  # only this chunk's share ran out
-                    chunks.appendleft(chunk.join(result.filter(unpaid), on=POSITION, how="semi"))
-                    result = result.filter(~unpaid)
-                tally.done += result.height
-                tally.failed += result[job.error_column].count()
-                deliver(result)
-            if problem:
-                raise QakitError(problem)
-
-        def may_start() -> bool:
-            """With the rest of the budget promised to running chunks, wait to see what they leave."""
-            promised = sum(share for *_, share in flying.values())
-            budget = settings.budget_usd
-            return not flying or budget is None or tally.usd >= budget or tally.usd + promised < budget * 0.999
-
+        dispatcher = _Dispatcher(client, stop, job, rows, settings, tally)
         try:
-            while chunks or flying:
-                while chunks and free and may_start():
-                    start()
+            while dispatcher.waiting or dispatcher.running:
+                dispatcher.start_chunks()
                 with contextlib.suppress(TimeoutError):
-                    distributed.wait(list(flying), timeout=0.2, return_when="FIRST_COMPLETED")
-                for future in [future for future in flying if future.done()]:
-                    collect(future)
+                    distributed.wait(list(dispatcher.running), timeout=0.2, return_when="FIRST_COMPLETED")
+                dispatcher.collect_chunks(deliver)
                 tick()
         finally:
-            if flying:
+            if dispatcher.running:
                 with contextlib.suppress(Exception):  # the scheduler itself may be what failed
                     stop.set()
-                    client.cancel(list(flying))
+                    client.cancel(list(dispatcher.running))
 
 
-def _result(future: Any) -> tuple[list[pl.DataFrame], Tally, str]:
+class _Dispatcher:
+    """Hands out chunks, each with a lane of the concurrency and a share of the budget that is left."""
+
+    def __init__(self, client: Any, stop: Any, job: Job, rows: pl.DataFrame, settings: Settings, tally: Tally) -> None:
+        self._client = client
+        self._stop = stop
+        self._job = job
+        self._settings = settings
+        self._tally = tally
+        self._free_lanes = _lanes(client, settings.concurrency)
+        even_size = math.ceil(rows.height / len(self._free_lanes) / _CHUNKS_PER_LANE)
+        size = min(_LARGEST_CHUNK, max(self._free_lanes[0], even_size))
+        self.waiting = deque(rows.iter_slices(size))
+        self.running: dict[Any, _Running] = {}  # by future
+
+    def start_chunks(self) -> None:
+        while self.waiting and self._free_lanes and not self._budget_is_promised():
+            usd = self._share_of_budget()
+            rows = self.waiting.popleft()
+            concurrency = self._free_lanes.pop()
+            limits = dataclasses.replace(self._settings, concurrency=concurrency, budget_usd=usd)
+            # pure=False, or Dask would merge equal calls into one.
+            future = self._client.submit(_run_chunk, self._job, rows, limits, self._stop, pure=False)
+            self.running[future] = _Running(rows, concurrency, usd or 0.0)
+
+    def _spent_or_promised(self) -> float:
+        return self._tally.usd + sum(chunk.usd for chunk in self.running.values())
+
+    def _has_money_left(self) -> bool:
+        return self._settings.budget_usd is not None and self._tally.usd < self._settings.budget_usd
+
+    def _budget_is_promised(self) -> bool:
+        """With the rest of the budget promised to running chunks, the next waits to see what they leave."""
+        budget = self._settings.budget_usd
+        if budget is None or not self.running or not self._has_money_left():
+            return False
+        return self._spent_or_promised() >= budget * 0.999
+
+    def _share_of_budget(self) -> float | None:
+        if self._settings.budget_usd is None:
+            return None
+        left = max(0.0, self._settings.budget_usd - self._spent_or_promised())
+        return left / min(len(self._free_lanes), len(self.waiting))
+
+    def collect_chunks(self, deliver: Deliver) -> None:
+        for future in [future for future in self.running if future.done()]:
+            chunk = self.running.pop(future)
+            self._free_lanes.append(chunk.concurrency)
+            outcome = _outcome_of(future)
+            self._tally.usd += outcome.tally.usd
+            self._tally.unpriced += outcome.tally.unpriced
+            self._tally.cached += outcome.tally.cached
+            if outcome.finished:
+                result = self._requeue_unpaid(chunk.rows, pl.concat(outcome.finished))
+                self._tally.done += result.height
+                self._tally.failed += result[FAILURE].count()
+                deliver(result)
+            if outcome.problem:
+                raise QakitError(outcome.problem)
+
+    def _requeue_unpaid(self, rows: pl.DataFrame, result: pl.DataFrame) -> pl.DataFrame:
+        """Put back the rows for which only their chunk's share ran out, and give the others."""
+        unpaid = result[FAILURE].eq_missing(Kind.OVER_BUDGET)
+        if not unpaid.any() or not self._has_money_left():
+            return result
+        self.waiting.appendleft(rows.join(result.filter(unpaid), on=POSITION, how="semi"))
+        return result.filter(~unpaid)
+
+
+def _outcome_of(future: Any) -> _Outcome:
     try:
-        result: tuple[list[pl.DataFrame], Tally, str] = future.result()
+        outcome: _Outcome = future.result()
     except Exception as error:
         raise QakitError(
             f"A chunk failed on the Dask cluster ({type(error).__name__}: {error}). Check that the workers run and "
             "have this version of qakit, then repeat the call: it resumes."
         ) from error
-    return result
+    return outcome

@@ -7,12 +7,15 @@ from pathlib import Path
 def project_root() -> Path:
     """Give the nearest folder upward with pyproject.toml or .git, otherwise the current one."""
     here = Path.cwd()
-    marked = (at for at in (here, *here.parents) if (at / "pyproject.toml").exists() or (at / ".git").exists())
-    return next(marked, here)
+    for folder in (here, *here.parents):
+        if (folder / "pyproject.toml").exists() or (folder / ".git").exists():
+            return folder
+    return here
 
 
 def cache_folder(given: str | os.PathLike[str] | None = None) -> Path:
-    return Path(given or os.environ.get("QAKIT_CACHE") or project_root() / "cache").expanduser().absolute()
+    folder = given or os.environ.get("QAKIT_CACHE") or project_root() / "cache"
+    return Path(folder).expanduser().absolute()
 
 
 def data_folder() -> Path | None:

@@ -16,17 +16,20 @@ T = TypeVar("T")
 _DRAIN_SECONDS = 1.5
 _TICK_SECONDS = 0.1
 
-_lock = threading.Lock()
-_loops: dict[int, asyncio.AbstractEventLoop] = {}  # by process, since a fork does not inherit the loop's thread
+# All by process, since a fork inherits neither the loop's thread nor the thread that may hold the lock.
+_locks: dict[int, threading.Lock] = {}
+_loops: dict[int, asyncio.AbstractEventLoop] = {}
 _shared: dict[tuple[int, str], Any] = {}
 
 
 def _loop() -> asyncio.AbstractEventLoop:
-    with _lock:
-        if os.getpid() not in _loops:
-            loop = _loops[os.getpid()] = asyncio.new_event_loop()
+    process = os.getpid()
+    with _locks.setdefault(process, threading.Lock()):
+        if process not in _loops:
+            loop = asyncio.new_event_loop()
             threading.Thread(target=loop.run_forever, name="qakit", daemon=True).start()
-        return _loops[os.getpid()]
+            _loops[process] = loop
+        return _loops[process]
 
 
 def submit(work: Coroutine[Any, Any, T]) -> Future[T]:
@@ -92,35 +95,38 @@ class Threads:
 
     def __init__(self, most: int) -> None:
         self._most = most
-        self._started = self._busy = 0
+        self._started = 0
+        self._unfinished: set[Future[Any]] = set()  # with those given up on, which still hold their threads
         self._jobs: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = queue.SimpleQueue()
 
     async def call(self, function: Callable[[], T]) -> T:
         future: Future[T] = Future()
-        self._jobs.put((future, function))
-        self._busy += 1
-        if self._started < min(self._busy, self._most):
+        self._unfinished.add(future)
+        future.add_done_callback(self._unfinished.discard)
+        if self._started < min(len(self._unfinished), self._most):
             self._started += 1
             threading.Thread(target=self._serve, name="qakit-worker", daemon=True).start()
-        try:
-            return await asyncio.wrap_future(future)
-        finally:
-            self._busy -= 1
+        self._jobs.put((future, function))
+        return await asyncio.wrap_future(future)
 
     def _serve(self) -> None:
         while job := self._jobs.get():
-            future, function = job
-            if not future.set_running_or_notify_cancel():
-                continue
-            try:
-                future.set_result(function())
-            except BaseException as error:
-                # asyncio cannot carry StopIteration, and SystemExit or KeyboardInterrupt would end the loop's thread.
-                if isinstance(error, KeyboardInterrupt | SystemExit):
-                    future.set_exception(QakitError(f"A function of yours stopped the run: {error!r}."))
-                else:
-                    future.set_exception(RuntimeError(repr(error)) if isinstance(error, StopIteration) else error)
+            _settle(*job)
+            del job  # an idle thread must not keep alive whoever would close it
 
     def close(self) -> None:
         for _ in range(self._started):
             self._jobs.put(None)
+
+
+def _settle(future: Future[T], function: Callable[[], T]) -> None:
+    if not future.set_running_or_notify_cancel():
+        return
+    try:
+        future.set_result(function())
+    except (KeyboardInterrupt, SystemExit) as error:  # these would end the loop's thread
+        future.set_exception(QakitError(f"A function of yours stopped the run: {error!r}."))
+    except StopIteration as error:  # asyncio cannot carry it
+        future.set_exception(RuntimeError(repr(error)))
+    except BaseException as error:
+        future.set_exception(error)

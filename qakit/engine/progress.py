@@ -19,7 +19,9 @@ class Tally:
     unpriced: int = 0  # calls of unknown cost
 
     def __str__(self) -> str:
-        spent = f"${self.usd:.4f}" + (f" and {self.unpriced} unpriced calls" if self.unpriced else "")
+        spent = f"${self.usd:.4f}"
+        if self.unpriced:
+            spent += f" and {self.unpriced} unpriced calls"
         return f"cached {self.cached}, failed {self.failed}, spent {spent}"
 
 
@@ -48,8 +50,9 @@ def showing(tally: Tally, title: str, progress: Progress) -> Iterator[Callable[[
     from tqdm.auto import tqdm
 
     live = "ipykernel" in sys.modules or sys.stderr.isatty()
+    interval = 0.2 if live else 15  # a log file gets a line now and then
     layout = "{desc} {bar} {n_fmt}/{total_fmt} done{postfix} [{elapsed}<{remaining}]"
-    with tqdm(total=tally.total, desc=title, bar_format=layout, mininterval=0.2 if live else 15, miniters=0) as bar:
+    with tqdm(total=tally.total, desc=title, bar_format=layout, mininterval=interval, miniters=0) as bar:
 
         def tick() -> None:
             bar.set_postfix_str(str(tally), refresh=False)

@@ -1,48 +1,29 @@
-"""The one retry policy. It tells three things apart: wait and try again, fail this row, stop the run (QakitError)."""
+"""The one retry policy: exponential back-off, an adaptive bound on concurrency, and a circuit breaker."""
 
 import asyncio
 import random
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Literal, TypeVar
+from typing import TypeVar
 
+from qakit.engine.failures import NOT_ANSWERING, RESUME, Kind, RowFailed, TryAgain
 from qakit.engine.progress import Tally
 from qakit.errors import QakitError
 
 T = TypeVar("T")
 
 ATTEMPTS = 6
+_ATTEMPTS_WHILE_OTHERS_SUCCEED = 8  # the request may only have been unlucky
+_ATTEMPTS_WITH_BREAKER_OPEN = 2
 FIRST_WAIT = 0.5  # doubled each time, so a request is given up after about 14 s
 _LONGEST_WAIT = 8.0
-_PATIENCE = 600.0  # how long a service may throttle without letting one request through
-OUTAGE = 3  # requests given up in a row that make an outage likelier than bad rows
-_CONFIRMED = 12  # and further ones, tried only briefly, that settle it: more than most runs have samples of one task
-_LENIENCE = 45.0
-NOT_ANSWERING = "is not answering"
-RESUME = "Check the address and the service, then repeat the call: it resumes from the cache."
+_LONGEST_THROTTLING = 600.0  # how long a service may throttle without letting one request through
 
-
-class RowFailed(Exception):
-    """This row cannot go on; the others can. `stop` is the row's stop reason."""
-
-    def __init__(self, message: str, stop: str = "error") -> None:
-        super().__init__(message)
-        self.stop = stop
-
-
-class TooLong(RowFailed):
-    """The request does not fit the model's context window."""
-
-
-class TryAgain(Exception):
-    """The same request may work later."""
-
-    def __init__(
-        self, message: str, cause: Literal["fault", "throttled", "unreachable"] = "fault", after: float = 0.0
-    ) -> None:
-        super().__init__(message)
-        self.cause, self.after = cause, after
+OPEN_BREAKER_AFTER = 3  # requests given up in a row, which make an outage likelier than bad rows
+_STOP_RUN_AFTER = 12  # further ones, which settle it: more than most runs have samples of one task
+_GRACE_WHEN_RESUMING = 45.0
+COOL_DOWN = 30.0  # seconds without a failed try, after which the breaker closes
 
 
 def retry_after(headers: Mapping[str, str]) -> float:
@@ -58,92 +39,148 @@ def retry_after(headers: Mapping[str, str]) -> float:
     return max(0.0, mktime_tz(date) - time.time()) if date else 0.0
 
 
+def _wait(problem: TryAgain, tries: int) -> float:
+    """Give the seconds until the next try. The jitter keeps retries from arriving together."""
+    if problem.after:  # a server that names its wait knows best
+        return problem.after * random.uniform(1, 1.25) + 0.01
+    doublings = min(tries - 1, 16)
+    return float(min(FIRST_WAIT * 2**doublings, _LONGEST_WAIT)) * random.uniform(0.75, 1)
+
+
 class Limiter:
     """Bounds the requests in flight, halving the bound under sustained throttling and raising it afterwards.
 
     It looks at shares over a window, because halving at every 429 would starve a run on a merely flaky server.
     """
 
-    _WINDOW, _TOO_MANY, _FEW = 20, 8, 3
+    _WINDOW = 20
+    _HALVE_FROM = 8  # throttled requests in a window
+    _RAISE_UP_TO = 3
 
     def __init__(self, most: int) -> None:
-        self._most = self._limit = most
-        self._active = self._seen = self._throttled = 0
+        self._most = most
+        self._limit = most
+        self._active = 0
+        self._seen = 0
+        self._throttled = 0
         self._waiting: deque[asyncio.Future[None]] = deque()
 
     async def __aenter__(self) -> None:
         while self._active >= self._limit:
-            self._waiting.append(asyncio.get_running_loop().create_future())
-            await self._waiting[-1]
+            turn = asyncio.get_running_loop().create_future()
+            self._waiting.append(turn)
+            try:
+                await turn
+            except asyncio.CancelledError:
+                self._wake()  # its turn may just have come, and must pass to the next in line
+                raise
         self._active += 1
 
     async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         self._active -= 1
         self._seen += 1
-        self._throttled += isinstance(error, TryAgain) and error.cause == "throttled"
+        if isinstance(error, TryAgain) and error.cause == "throttled":
+            self._throttled += 1
         if self._seen == self._WINDOW:
-            if self._throttled >= self._TOO_MANY:
-                self._limit = max(1, self._limit // 2)
-            elif self._throttled <= self._FEW:
-                self._limit = min(self._most, self._limit + 1 + self._limit // 2)
-            self._seen = self._throttled = 0
+            self._adapt()
+        self._wake()
+
+    def _adapt(self) -> None:
+        if self._throttled >= self._HALVE_FROM:
+            self._limit = max(1, self._limit // 2)
+        elif self._throttled <= self._RAISE_UP_TO:
+            self._limit = min(self._most, self._limit + 1 + self._limit // 2)
+        self._seen = 0
+        self._throttled = 0
+
+    def _wake(self) -> None:
         free = self._limit - self._active
         while free > 0 and self._waiting:
-            waiter = self._waiting.popleft()
-            if not waiter.done():
-                waiter.set_result(None)
+            turn = self._waiting.popleft()
+            if not turn.done():
+                turn.set_result(None)
                 free -= 1
 
 
 class Service:
-    """One endpoint's health during one run. If it is `essential` an outage stops the run; otherwise it fails rows."""
+    """One endpoint's health.
 
-    def __init__(self, name: str, concurrency: int, essential: bool, tally: Tally) -> None:
-        self._name, self._essential, self._tally = name, essential, tally
-        self._has_worked = False
+    No row can do without an `essential` service, so one that cannot be reached is a QakitError. With `stops_run`,
+    so is one that keeps failing; otherwise only the rows that meet the outage fail.
+    """
+
+    def __init__(self, name: str, concurrency: int, tally: Tally, *, essential: bool, stops_run: bool) -> None:
+        self._name = name
+        self._tally = tally
+        self._essential = essential
+        self._stops_run = stops_run
         self._limiter = Limiter(concurrency)
-        self._given_up = self._confirming = 0  # both since the last success
+        self._has_worked = False
         self._last_success = time.monotonic()
+        self._last_fault = time.monotonic()
+        self._close_breaker()
+
+    def _close_breaker(self) -> None:
+        self._given_up = 0
+        self._given_up_while_open = 0
 
     async def send(self, request: Callable[[], Awaitable[T]]) -> T:
-        started, tries, faults = time.monotonic(), 0, 0
-        doubted = self._given_up >= OUTAGE
+        """Try a request until it works or is given up."""
+        started = time.monotonic()
+        if started - self._last_fault > COOL_DOWN:
+            self._close_breaker()
+        breaker_open = self._given_up >= OPEN_BREAKER_AFTER
+        tries = 0
+        faults = 0
         while True:
             try:
                 async with self._limiter:
                     result = await request()
             except TryAgain as problem:
                 tries += 1
-                faults += problem.cause != "throttled"
-                self._check(problem, faults, started, doubted)
-                backoff = min(FIRST_WAIT * 2 ** min(tries - 1, 16), _LONGEST_WAIT) * random.uniform(0.75, 1)
-                # A server that names its wait knows best; the jitter keeps the retries from arriving together.
-                await asyncio.sleep(problem.after * random.uniform(1, 1.25) + (0.01 if problem.after else backoff))
+                if problem.cause == "throttled" or problem.after > _LONGEST_THROTTLING:
+                    self._stop_if_throttled_too_long(problem, started)
+                else:
+                    faults += 1
+                    self._last_fault = time.monotonic()
+                    self._give_up_if_hopeless(problem, faults, started, breaker_open)
+                await asyncio.sleep(_wait(problem, tries))
             else:
-                self._given_up, self._confirming, self._last_success = 0, 0, time.monotonic()
+                self._close_breaker()
+                self._last_success = time.monotonic()
                 self._has_worked = True
                 return result
 
-    def _check(self, problem: TryAgain, faults: int, started: float, doubted: bool) -> None:
-        """Raise if waiting once more is pointless."""
-        silent = time.monotonic() - max(started, self._last_success)
-        if problem.cause == "throttled" or problem.after > _PATIENCE:
-            if silent + problem.after > _PATIENCE:
-                minutes = f"{_PATIENCE / 60:.0f} minutes"
-                raise QakitError(f"{self._name} lets no request through for over {minutes} ({problem}). {RESUME}")
+    def _stop_if_throttled_too_long(self, problem: TryAgain, started: float) -> None:
+        waited = time.monotonic() - max(started, self._last_success)
+        if waited + problem.after > _LONGEST_THROTTLING:
+            minutes = f"{_LONGEST_THROTTLING / 60:.0f} minutes"
+            raise QakitError(f"{self._name} lets no request through for over {minutes} ({problem}). {RESUME}")
+
+    def _give_up_if_hopeless(self, problem: TryAgain, faults: int, started: float, breaker_open: bool) -> None:
+        others_succeed = self._last_success > started
+        if others_succeed:
+            allowed = _ATTEMPTS_WHILE_OTHERS_SUCCEED
+        elif breaker_open:
+            allowed = _ATTEMPTS_WITH_BREAKER_OPEN
+        else:
+            allowed = ATTEMPTS
+        if faults < allowed:
             return
-        # While other requests get through, this one may only be unlucky, so it has a few more tries.
-        alone = self._last_success > started
-        if faults < (ATTEMPTS + 2 if alone else 2 if doubted else ATTEMPTS):
-            return
+
         self._given_up += 1
-        self._confirming += doubted and not alone
+        if breaker_open and not others_succeed:
+            self._given_up_while_open += 1
         if not self._essential:
             raise RowFailed(f"{self._name} failed {faults} times ({problem}).")
-        said = f"{self._name} {NOT_ANSWERING} ({problem})."
+        message = f"{self._name} {NOT_ANSWERING} ({problem})."
+        if problem.cause == "unreachable" or (self._stops_run and self._outage_is_certain()):
+            raise QakitError(f"{message} {RESUME}")
+        raise RowFailed(message, Kind.OUTAGE)
+
+    def _outage_is_certain(self) -> bool:
         # A repeated call sends only the rows that failed before, so bad rows look just like an outage. They get longer.
-        repeating = not self._has_worked and self._tally.cached + self._tally.resumed > 0
-        lenient = repeating and time.monotonic() - self._last_success < _LENIENCE
-        if problem.cause == "unreachable" or (self._confirming >= _CONFIRMED and not lenient):
-            raise QakitError(f"{said} {RESUME}")
-        raise RowFailed(said)
+        resuming = not self._has_worked and self._tally.cached + self._tally.resumed > 0
+        if resuming and time.monotonic() - self._last_success < _GRACE_WHEN_RESUMING:
+            return False
+        return self._given_up_while_open >= _STOP_RUN_AFTER

@@ -16,7 +16,7 @@ from qakit.schema import ROW_KEY
 
 FORMAT = 1
 POSITION = "_qakit_position"  # a row's place in the frame of its run. Parts hold it, since rows finish in any order
-_PART = re.compile(r"part-(\d+)-[0-9a-f]+\.parquet")
+_PART = re.compile(r"part-(\d+)-[0-9a-f]+\.parquet")  # part-000012-9f3c01ab.parquet
 
 
 @contextlib.contextmanager
@@ -86,8 +86,9 @@ class Destination:
     def _is_mine(self, about: dict[str, Any]) -> bool:
         if about.get("stage") != self._about["stage"]:
             return False
-        then, now = about["settings"], self._about["settings"]
-        if changed := [name for name in now if then.get(name, now[name]) != now[name]]:
+        then = about["settings"]
+        changed = [name for name, now in self._about["settings"].items() if name in then and then[name] != now]
+        if changed:
             raise self.refusal(", ".join(changed))
         return True
 
@@ -101,8 +102,10 @@ class Destination:
         if not self.is_folder:
             write_file(frame, self.path, **self._about)
             return
-        number = 1 + max((int(part.name.split("-")[1]) for part in list_parts(self.path)), default=0)
-        write_file(frame, self.path / f"part-{number:06}-{uuid.uuid4().hex[:8]}.parquet", **self._about)
+        numbers = [int(part.name.split("-")[1]) for part in list_parts(self.path)]
+        number = max(numbers, default=0) + 1
+        name = f"part-{number:06}-{uuid.uuid4().hex[:8]}.parquet"
+        write_file(frame, self.path / name, **self._about)
 
     def replace(self, frame: pl.DataFrame) -> None:
         """Write a stage that is done in one go, and remove its earlier parts that this makes redundant."""
@@ -120,4 +123,8 @@ class Destination:
 
 
 def _keys(parts: list[Path]) -> pl.DataFrame:
-    return pl.concat(pl.read_parquet(p, columns=ROW_KEY, glob=False).with_columns(part=pl.lit(p.name)) for p in parts)
+    """Give the row keys in some parts, each with the name of its `part`."""
+    keys = []
+    for part in parts:
+        keys.append(pl.read_parquet(part, columns=ROW_KEY, glob=False).with_columns(part=pl.lit(part.name)))
+    return pl.concat(keys)

@@ -11,12 +11,17 @@ import polars as pl
 
 from qakit.engine import loop
 from qakit.engine.calls import Calls, Json, RowUsage, Settings
+from qakit.engine.failures import Kind
 from qakit.engine.progress import Tally
 from qakit.engine.saved_runs import POSITION
 from qakit.schema import Columns
 from qakit.text import clean
 
-_PART_ROWS, _PART_SECONDS = 5_000, 0.5
+FAILURE = "_qakit_failure"  # a failed row's Kind, which travels with its result and is never saved
+
+_PART_ROWS = 5_000
+_SHORTEST_PAUSE = 0.5  # seconds between parts
+_LONGEST_PAUSE = 60.0
 _YIELD_EVERY = 32
 
 
@@ -35,7 +40,18 @@ class Job(Protocol):
         ...
 
 
-Deliver = Callable[[pl.DataFrame], None]
+Deliver = Callable[[pl.DataFrame], None]  # takes POSITION, FAILURE and the job's columns
+
+
+def result_columns(job: Job) -> Columns:
+    return {POSITION: pl.UInt32(), FAILURE: pl.String(), **job.adds}
+
+
+def _as_line(result: Json) -> str:
+    line = json.dumps(result)
+    if "\\ud" in line:  # perhaps half a surrogate pair, which polars refuses
+        return json.dumps(clean(json.loads(line)))
+    return line
 
 
 def run_here(
@@ -44,18 +60,22 @@ def run_here(
     """Run a job in this process, delivering finished rows as they come, and also when it is stopped."""
     finished: deque[str] = deque()
     pending = rows.iter_rows(named=True)
-    started = delivered = time.monotonic()
+    started = time.monotonic()
+    delivered = started
 
     async def worker(calls: Calls) -> None:
         for count, row in enumerate(pending, 1):
             usage = RowUsage()
             result = await job(row, calls, usage)
-            line = json.dumps({POSITION: row[POSITION], **result})
-            finished.append(json.dumps(clean(json.loads(line))) if "\\ud" in line else line)  # half a surrogate pair?
-            failed = result.get(job.error_column) is not None
+            failure = None
+            if result.get(job.error_column) is not None:
+                failure = usage.failure or Kind.ERROR
+            finished.append(_as_line({POSITION: row[POSITION], FAILURE: failure, **result}))
             tally.done += 1
-            tally.failed += failed
-            tally.cached += bool(usage.hits and not usage.misses and not failed)
+            if failure:
+                tally.failed += 1
+            elif usage.hits and not usage.misses:
+                tally.cached += 1
             if count % _YIELD_EVERY == 0:
                 await asyncio.sleep(0)  # cached rows never wait, and a cancellation needs a moment to arrive
 
@@ -71,13 +91,14 @@ def run_here(
         delivered = time.monotonic()
         if lines := [finished.popleft() for _ in range(len(finished))]:
             # polars builds nested columns many times faster from JSON than from Python objects.
-            deliver(pl.read_ndjson("\n".join(lines).encode(), schema={POSITION: pl.UInt32, **job.adds}))
+            deliver(pl.read_ndjson("\n".join(lines).encode(), schema=result_columns(job)))
 
     def watch() -> None:
         tick()
         now = time.monotonic()
         # The pause grows with the run, so that a slow one does not leave thousands of tiny parts.
-        if len(finished) >= _PART_ROWS or now - delivered > min(60, max(_PART_SECONDS, (now - started) / 20)):
+        pause = min(_LONGEST_PAUSE, max(_SHORTEST_PAUSE, (now - started) / 20))
+        if len(finished) >= _PART_ROWS or now - delivered > pause:
             flush()
 
     try:

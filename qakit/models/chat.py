@@ -1,42 +1,19 @@
 """The Chat Completions wire, as vLLM, llama.cpp, Ollama and OpenRouter speak it."""
 
-import json
-
 from qakit.engine.calls import Json
+from qakit.messages import read_message, text_of, to_wire
+from qakit.models.credentials import is_openai
 from qakit.models.model import Model
-from qakit.models.turn import Turn, count, reply, text_of, tool_calls, with_thinking
+from qakit.models.turn import Turn, count, reply
 
 PATH = "/chat/completions"
-_FINISH = {"length": "max_tokens", "content_filter": "refused"}
-
-
-def _valid_json(arguments: str) -> str:
-    """Servers parse the history's arguments, and would refuse every later turn over one broken call."""
-    try:
-        return arguments if isinstance(json.loads(arguments), dict) else "{}"
-    except (ValueError, RecursionError):
-        return "{}"
-
-
-def to_wire(message: Json) -> Json:
-    wire = {"role": message["role"], "content": message["content"], **(message.get("replay") or {})}
-    if message.get("tool_calls"):
-        wire["tool_calls"] = [
-            {
-                "id": c["id"],
-                "type": "function",
-                "function": {"name": c["name"], "arguments": _valid_json(c["arguments"])},
-            }
-            for c in message["tool_calls"]
-        ]
-    if message.get("tool_call_id"):
-        wire["tool_call_id"] = message["tool_call_id"]
-    return wire
+_EARLY_FINISH = {"length": "max_tokens", "content_filter": "refused"}
+_REASONING_FIELDS = ("reasoning", "reasoning_content", "reasoning_details")
 
 
 def body(model: Model, turn: Turn) -> Json:
     request = {"model": model.name, "messages": [to_wire(message) for message in turn.messages], **model.params}
-    if model._at_openai and "max_tokens" in request:
+    if "max_tokens" in request and is_openai(model.base_url):
         request["max_completion_tokens"] = request.pop("max_tokens")
     if turn.tools:
         request["tools"] = [{"type": "function", "function": tool} for tool in turn.tools]
@@ -47,34 +24,38 @@ def body(model: Model, turn: Turn) -> Json:
 
 
 def error_in(data: Json) -> object:
+    """Find a failure that is reported inside a reply."""
     choice = (data.get("choices") or [{}])[0]
-    return choice.get("error") or (
-        "the provider failed mid-reply" if choice.get("finish_reason") in ("error", "abort") else None
-    )
-
-
-def read_message(message: Json, turn: Turn) -> tuple[str, list[Json]]:
-    reasoning = text_of(message.get("reasoning") or message.get("reasoning_content"))
-    content = text_of(message.get("content")) or text_of(message.get("refusal"))
-    return with_thinking(content, reasoning), tool_calls(message.get("tool_calls"), turn)
+    if choice.get("error"):
+        return choice["error"]
+    if choice.get("finish_reason") in ("error", "abort"):
+        return "the provider failed mid-reply"
+    return None
 
 
 def read(data: Json, turn: Turn) -> Json:
-    choice, usage = data["choices"][0], data.get("usage")
+    choice = data["choices"][0]
     message = choice["message"]
-    content, calls = read_message(message, turn)
-    if not (content or calls or "content" in message or choice.get("finish_reason") in _FINISH):
+    content, calls = read_message(message, turn.messages)
+    finish = _EARLY_FINISH.get(choice.get("finish_reason"), "stop")
+    if finish == "stop" and not content and not calls and "content" not in message:
         raise ValueError("no message")
-    reasoning = {
-        key: message[key] for key in ("reasoning", "reasoning_content", "reasoning_details") if message.get(key)
-    }
+    usage = data.get("usage")
     return reply(
         content,
         calls,
-        "refused" if message.get("refusal") else _FINISH.get(choice.get("finish_reason"), "stop"),
+        "refused" if message.get("refusal") else finish,
         input_tokens=count(usage, "prompt_tokens"),
         output_tokens=count(usage, "completion_tokens"),
         cached_tokens=count(usage, "prompt_tokens_details", "cached_tokens"),
         cache_write_tokens=count(usage, "prompt_tokens_details", "cache_write_tokens"),
-        replay={"content": text_of(message.get("content")), **reasoning} if calls and reasoning else None,
+        replay=_replay(message) if calls else None,
     )
+
+
+def _replay(message: Json) -> Json | None:
+    """Servers want the reasoning behind a tool call back on the next turn, in the field that it came in."""
+    reasoning = {field: message[field] for field in _REASONING_FIELDS if message.get(field)}
+    if not reasoning:
+        return None
+    return {"content": text_of(message.get("content")), **reasoning}

@@ -4,55 +4,157 @@ import contextlib
 import functools
 import json
 import os
+import platform
 import re
+import sys
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import Any, Self
 
-from qakit.engine.calls import Calls, Json
-from qakit.engine.retry import RowFailed, TooLong
+from qakit.engine.calls import Calls, Json, Request, RowUsage, always
+from qakit.engine.failures import Kind, RowFailed
 from qakit.errors import QakitError, import_extra
+from qakit.messages import to_plain_turn, tool_calls, with_thinking
 from qakit.models.constraints import grammar
 from qakit.models.model import Model
-from qakit.models.turn import Turn, reply, tool_calls, with_thinking
-from qakit.text import after_thinking, shorten
+from qakit.models.prices import Price, cost_function
+from qakit.models.turn import Turn, reply
+from qakit.replies import after_thinking
+from qakit.text import shorten
 
 DEFAULT = "HuggingFaceTB/SmolLM2-360M-Instruct"
-# The engine's own defaults, temperature 1 and no limit, make a model this small ramble in several alphabets.
+# mistralrs's own defaults, temperature 1 and no limit, make a model this small ramble in several alphabets.
 SAMPLING = {"temperature": 0.6, "top_p": 0.9, "max_tokens": 512}
 _FILES = ["*.safetensors", "*.json", "*.jinja", "tokenizer.model"]
+_HOW_TO_CALL = 'Call a tool by replying with JSON alone: {"tool": "name", "arguments": {...}}. The tools:'
+_OUTERMOST_BRACES = re.compile(r"\{.*\}", re.DOTALL)
 _one_at_a_time = threading.Lock()
 
 
-def _source(model: Model) -> str:
-    return model.name.partition(":")[2] or DEFAULT
+class Embedded:
+    """The back end for "local" and "local:<hub id or folder>"."""
+
+    is_priced = True
+    is_cached = True
+    # It answers one request at a time, and turns of other episodes would evict its prefix cache.
+    max_concurrency: int | None = 1
+
+    def __init__(self, model: Model, price: Price | None) -> None:
+        self.model = model
+        self.name = model.name
+        self._price = price
+        self._source = model.name.partition(":")[2] or DEFAULT
+
+    def describe(self) -> Json:
+        return {
+            "model": self.name,
+            "revision": self.model.revision,
+            "constrained": self.model.constrain,
+            "params": SAMPLING | self.model.params,
+        }
+
+    def require_key(self, kind: str) -> None:
+        """It needs none."""
+
+    def with_key(self, key: str | None) -> Self:
+        return self
+
+    async def ask(
+        self,
+        turn: Turn,
+        calls: Calls,
+        usage: RowUsage,
+        *,
+        kind: str,
+        number: int,
+        keep: Callable[[Json], bool] = always,
+    ) -> Json:
+        body = self._body(turn)
+        request = Request(
+            kind,
+            self.name,
+            service=self.name,
+            identity=[self._weights(), body, number],
+            send=functools.partial(self._send, turn, body, number, calls),
+            cost=cost_function(self._price),
+            keep=keep,
+        )
+        return await calls.get(request, usage)
+
+    def _body(self, turn: Turn) -> Json:
+        messages = [to_plain_turn(message) for message in turn.messages]
+        if turn.tools:
+            lines = [messages[0]["content"], "", _HOW_TO_CALL, *map(_tool_line, turn.tools)]
+            messages[0]["content"] = "\n".join(lines)
+        body = {"messages": messages, **SAMPLING, **self.model.params}
+        if self.model.constrain:
+            body |= grammar(turn)
+        return body
+
+    def _weights(self) -> list[Any]:
+        """Name the weights without loading or downloading them. A folder's may be replaced, so its files count."""
+        folder = Path(self._source).expanduser()
+        if not folder.is_dir():
+            return [self._source, self.model.revision]
+        files = []
+        for file in sorted(folder.glob("*.safetensors")):
+            status = file.stat()
+            files.append((file.name, status.st_size, status.st_mtime_ns))
+        return [str(folder.resolve()), self.model.revision, files]
+
+    async def _send(self, turn: Turn, body: Json, number: int, calls: Calls) -> Json:
+        cancelled = threading.Event()
+        try:
+            result = await calls.threads.call(lambda: self._generate(body, number, cancelled))
+        finally:
+            cancelled.set()
+        return _with_tool_call(result, turn) if turn.tools else result
+
+    def _generate(self, body: Json, number: int, cancelled: threading.Event) -> Json:
+        with _one_at_a_time:
+            if cancelled.is_set():
+                return {}
+            loads_before = _load.cache_info().misses
+            runner = _load(self._source, self.model.revision, str(self._weights()))
+            just_loaded = _load.cache_info().misses > loads_before
+            if just_loaded and number:
+                _advance_sampler(runner, number)
+            return _stream(runner, body, cancelled)
 
 
-def _as_text(message: Json) -> Json:
-    """Spell tool calls and results as plain turns, since small models' chat templates drop them."""
-    if message["role"] == "tool":
-        return {"role": "user", "content": f"Result of {message['name']}:\n{message['content']}"}
-    called = [f'{{"tool": "{c["name"]}", "arguments": {c["arguments"]}}}' for c in message.get("tool_calls") or ()]
-    return {"role": message["role"], "content": message["content"] + "\n".join(called)}
+def _tool_line(tool: Json) -> str:
+    parameters = ", ".join(tool["parameters"]["properties"])
+    return f"- {tool['name']}({parameters}): {tool['description']}"
 
 
-def body(model: Model, turn: Turn) -> Json:
-    messages = [_as_text(message) for message in turn.messages]
-    if turn.tools:
-        listed = [f"- {t['name']}({', '.join(t['parameters']['properties'])}): {t['description']}" for t in turn.tools]
-        usage = 'Call a tool by replying with JSON alone: {"tool": "name", "arguments": {...}}. The tools:'
-        messages[0]["content"] = "\n".join([messages[0]["content"], "", usage, *listed])
-    return {"messages": messages, **SAMPLING, **model.params, **(grammar(turn) if model.constrain else {})}
+def _with_tool_call(result: Json, turn: Turn) -> Json:
+    """Move a call that is spelt as JSON out of a reply's text."""
+    found = _OUTERMOST_BRACES.search(after_thinking(result["content"]))
+    if not found:
+        return result
+    try:
+        spelt = json.loads(found[0])
+        call = {"name": spelt["tool"], "arguments": spelt["arguments"]}
+    except (ValueError, KeyError):
+        return result
+    content = result["content"].replace(found[0], "").strip()
+    return {**result, "content": content, "tool_calls": tool_calls([call], turn.messages)}
 
 
-def identity(model: Model) -> list[Any]:
-    """Name the weights without loading or downloading them. A folder's may be replaced, so its files count."""
-    folder = Path(_source(model)).expanduser()
-    if not folder.is_dir():
-        return [_source(model), model.revision]
-    files = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in sorted(folder.glob("*.safetensors"))]
-    return [str(folder.resolve()), model.revision, files]
+def _mistralrs() -> ModuleType:
+    try:
+        return import_extra("mistralrs", "local")
+    except QakitError:
+        if sys.platform == "darwin" and platform.machine() == "x86_64":
+            raise QakitError(
+                'The model "local" cannot run here: it needs mistralrs, which has no build for Intel Macs. Serve a '
+                "model with Ollama or llama.cpp and pass Model(name, base_url=...), or --base-url. On Apple silicon, "
+                "use an arm64 Python."
+            ) from None
+        raise
 
 
 def _download(source: str, revision: str | None) -> str:
@@ -60,7 +162,7 @@ def _download(source: str, revision: str | None) -> str:
         return str(Path(source).expanduser())
     hub = import_extra("huggingface_hub", "local")
     fetch = functools.partial(hub.snapshot_download, source, revision=revision, allow_patterns=_FILES)
-    with contextlib.suppress(Exception):
+    with contextlib.suppress(Exception):  # a whole copy from before needs no connection
         folder = Path(fetch(local_files_only=True))
         if (folder / "model.safetensors").exists() and (folder / "tokenizer.json").exists():
             return str(folder)
@@ -75,11 +177,12 @@ def _download(source: str, revision: str | None) -> str:
 
 @functools.lru_cache(maxsize=1)
 def _load(source: str, revision: str | None, fingerprint: str) -> Any:
+    """Load weights. `fingerprint` makes it load them again when a folder's files have changed."""
     os.environ.setdefault("RUST_LOG", "off")
-    engine = import_extra("mistralrs", "local")
+    mistralrs = _mistralrs()
     folder = _download(source, revision)
     try:
-        return engine.Runner(engine.Which.Plain(model_id=folder), token_source="none", prefix_cache_n=4)
+        return mistralrs.Runner(mistralrs.Which.Plain(model_id=folder), token_source="none", prefix_cache_n=4)
     except Exception as error:
         raise QakitError(
             f"mistralrs cannot load {source} ({shorten(str(error), 200)}). It needs safetensors, config.json and "
@@ -87,31 +190,40 @@ def _load(source: str, revision: str | None, fingerprint: str) -> Any:
         ) from None
 
 
-def _generate(model: Model, request: Json, number: int, cancelled: threading.Event) -> Json:
-    with _one_at_a_time:
-        if cancelled.is_set():
-            return {}
-        loads = _load.cache_info().misses
-        runner = _load(_source(model), model.revision, str(identity(model)))
-        engine = import_extra("mistralrs", "local")
-        if number and _load.cache_info().misses > loads:
-            # The seed is fixed and cannot be set on a CPU. Drawing some tokens first keeps a sample that is made
-            # after a restart from repeating the task's first one.
-            skip = {"messages": [{"role": "user", "content": "Count."}], "max_tokens": number, "ignore_eos": True}
-            runner.send_chat_completion_request(engine.ChatCompletionRequest(model="default", temperature=1.0, **skip))
-        try:
-            asked = engine.ChatCompletionRequest(model="default", stream=True, **request)
-        except (TypeError, ValueError) as error:
-            raise QakitError(f"The embedded model refuses these parameters ({error}). Change Model(...).") from None
-        started, content, reasoning, chunk = time.monotonic(), "", "", None
-        try:
-            for chunk in runner.send_chat_completion_request(asked):  # streamed, so that an interrupt can end it
-                if cancelled.is_set():
-                    return {}
-                content += chunk.choices[0].delta.content or ""
-                reasoning += chunk.choices[0].delta.reasoning_content or ""
-        except ValueError as error:
-            raise (TooLong if "sequence length" in str(error) else RowFailed)(shorten(str(error))) from None
+def _advance_sampler(runner: Any, tokens: int) -> None:
+    """Draw some tokens, so that a sample made after a restart does not repeat the task's first one.
+
+    The seed is fixed, and cannot be set on a CPU.
+    """
+    request = _mistralrs().ChatCompletionRequest(
+        model="default",
+        messages=[{"role": "user", "content": "Count."}],
+        temperature=1.0,
+        max_tokens=tokens,
+        ignore_eos=True,
+    )
+    runner.send_chat_completion_request(request)
+
+
+def _stream(runner: Any, body: Json, cancelled: threading.Event) -> Json:
+    """Generate a reply. It is streamed, so that an interrupt can end it."""
+    try:
+        request = _mistralrs().ChatCompletionRequest(model="default", stream=True, **body)
+    except (TypeError, ValueError) as error:
+        raise QakitError(f"The embedded model refuses these parameters ({error}). Change Model(...).") from None
+    started = time.monotonic()
+    content = ""
+    reasoning = ""
+    chunk = None
+    try:
+        for chunk in runner.send_chat_completion_request(request):
+            if cancelled.is_set():
+                return {}
+            content += chunk.choices[0].delta.content or ""
+            reasoning += chunk.choices[0].delta.reasoning_content or ""
+    except ValueError as error:
+        kind = Kind.TOO_LONG if "sequence length" in str(error) else Kind.ERROR
+        raise RowFailed(shorten(str(error)), kind) from None
     if chunk is None or chunk.usage is None:
         raise RowFailed("The embedded model ended without a reply.")
     return reply(
@@ -121,17 +233,3 @@ def _generate(model: Model, request: Json, number: int, cancelled: threading.Eve
         output_tokens=chunk.usage.completion_tokens,
         seconds=round(time.monotonic() - started, 4),
     )
-
-
-async def send(model: Model, turn: Turn, request: Json, number: int, calls: Calls) -> Json:
-    cancelled = threading.Event()
-    try:
-        result = await calls.threads.call(lambda: _generate(model, request, number, cancelled))
-    finally:
-        cancelled.set()
-    if turn.tools and (found := re.search(r"\{.*\}", after_thinking(result["content"]), re.S)):
-        with contextlib.suppress(ValueError, KeyError):
-            call = json.loads(found[0])
-            result["tool_calls"] = tool_calls([{"name": call["tool"], "arguments": call["arguments"]}], turn)
-            result["content"] = result["content"].replace(found[0], "").strip()
-    return result

@@ -1,10 +1,12 @@
 """Prices, in dollars per million tokens."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from qakit.errors import QakitError
+
+_SNAPSHOT_DATE = re.compile(r"-\d{4}-\d\d-\d\d$")  # gpt-5-mini-2025-08-07 costs what gpt-5-mini does
 
 
 class Price(NamedTuple):
@@ -14,18 +16,29 @@ class Price(NamedTuple):
     cache_write: float
     long_prompt: int | None = None  # past this many tokens, input costs twice and output one and a half times as much
 
+    @property
+    def rates(self) -> tuple[float, ...]:
+        return self.input, self.output, self.cached, self.cache_write
+
     def of(self, reply: Mapping[str, Any]) -> float | None:
         """Give a reply's cost. Cached and written tokens are parts of the input, not additions."""
-        read, written = reply["input_tokens"], reply["output_tokens"]
-        if not any(self[:4]):
-            return 0.0
-        if read is None or written is None:
+        input_tokens = reply["input_tokens"]
+        output_tokens = reply["output_tokens"]
+        if input_tokens is None or output_tokens is None:
             return None
-        cached, stored = reply.get("cached_tokens") or 0, reply.get("cache_write_tokens") or 0
-        prompt = max(0, read - cached - stored) * self.input + cached * self.cached + stored * self.cache_write
-        long = self.long_prompt is not None and read > self.long_prompt
-        return float(prompt * (2 if long else 1) + written * self.output * (1.5 if long else 1)) / 1e6
+        cached_tokens = reply.get("cached_tokens") or 0
+        written_tokens = reply.get("cache_write_tokens") or 0
+        fresh_tokens = max(0, input_tokens - cached_tokens - written_tokens)
 
+        input_cost = fresh_tokens * self.input + cached_tokens * self.cached + written_tokens * self.cache_write
+        output_cost = output_tokens * self.output
+        if self.long_prompt is not None and input_tokens > self.long_prompt:
+            input_cost *= 2
+            output_cost *= 1.5
+        return float(input_cost + output_cost) / 1e6
+
+
+FREE = Price(0, 0, 0, 0)
 
 # OpenAI's list prices on 2026-12-25.
 _LISTED = {
@@ -35,12 +48,20 @@ _LISTED = {
 }
 
 
+def cost_function(price: Price | None) -> Callable[[Mapping[str, Any]], float | None] | None:
+    """Give a request's `cost`, which is None for what is free."""
+    if price is None:
+        return lambda reply: None
+    return price.of if any(price.rates) else None
+
+
 def find_price(name: str, given: Sequence[float] | Mapping[str, float] | None) -> Price | None:
+    """Give the price that was passed, or else the list price, if it is known."""
     if given is None:
-        return _LISTED.get(re.sub(r"-\d{4}-\d\d-\d\d$", "", name))
+        return _LISTED.get(_SNAPSHOT_DATE.sub("", name))
     try:
         price = _price(**given) if isinstance(given, Mapping) else _price(*given)
-        if all(part >= 0 for part in price[:4]):
+        if all(rate >= 0 for rate in price.rates):
             return price
     except TypeError:
         pass
@@ -50,4 +71,4 @@ def find_price(name: str, given: Sequence[float] | Mapping[str, float] | None) -
 
 
 def _price(input: float, output: float, cached: float | None = None) -> Price:
-    return Price(input, output, input if cached is None else cached, input)
+    return Price(input, output, cached=input if cached is None else cached, cache_write=input)

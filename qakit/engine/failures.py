@@ -1,0 +1,69 @@
+"""How a call fails: wait and try again (TryAgain), fail this row (RowFailed), or stop the run (QakitError)."""
+
+from enum import StrEnum
+from typing import Literal
+
+import polars as pl
+
+
+class Kind(StrEnum):
+    """Why a row has no result."""
+
+    ERROR = "error"  # anything without a kind of its own
+    OVER_BUDGET = "over_budget"
+    NOT_CACHED = "not_cached"
+    OUTAGE = "outage"  # a model or a judge failed on every try
+    TOO_LONG = "too_long"  # the request does not fit the model's context window
+    REFUSED = "refused"  # the provider's content filter turned the request away
+
+
+_STOPS = {Kind.OVER_BUDGET: "skipped", Kind.NOT_CACHED: "skipped", Kind.REFUSED: "refused"}
+
+# Saved runs hold these words, and `kind_of` reads them back.
+OVER_BUDGET = "The budget was spent. Repeat the call with a larger budget_usd."
+NOT_CACHED = 'Not in the cache, and cache="only" makes no call.'
+NOT_ANSWERING = "is not answering"
+
+RESUME = "Check the address and the service, then repeat the call: it resumes from the cache."
+
+
+class RowFailed(Exception):
+    """This row cannot go on; the others can."""
+
+    def __init__(self, message: str, kind: Kind = Kind.ERROR) -> None:
+        super().__init__(message)
+        self.kind = kind
+
+    @property
+    def stop(self) -> str:
+        """The row's value in the `stop` column."""
+        return _STOPS.get(self.kind, "error")
+
+
+class TryAgain(Exception):
+    """The same request may work later. `after` is the number of seconds that the server asked for."""
+
+    def __init__(
+        self, message: str, cause: Literal["fault", "throttled", "unreachable"] = "fault", after: float = 0.0
+    ) -> None:
+        super().__init__(message)
+        self.cause = cause
+        self.after = after
+
+
+def kind_of(error_column: str) -> pl.Expr:
+    """Give the kind of each failure in a finished frame, which keeps only the text; null where nothing failed.
+
+    TOO_LONG and REFUSED are stored in the provider's own words, so they come back as ERROR.
+    """
+    text = pl.col(error_column)
+    return (
+        pl.when(text == OVER_BUDGET)
+        .then(pl.lit(Kind.OVER_BUDGET.value))
+        .when(text == NOT_CACHED)
+        .then(pl.lit(Kind.NOT_CACHED.value))
+        .when(text.str.contains(f" {NOT_ANSWERING} (", literal=True))
+        .then(pl.lit(Kind.OUTAGE.value))
+        .when(text.is_not_null())
+        .then(pl.lit(Kind.ERROR.value))
+    )
