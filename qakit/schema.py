@@ -82,8 +82,9 @@ class ColumnSet:
     function: str
     stage: str  # they are stale once this stage, or an earlier one, is repeated
     columns: Columns
-    telltales: tuple[str, ...]  # some of the columns, with names that a user is unlikely to have
+    telltales: tuple[str, ...]  # some of the columns, which a user is unlikely to have together
     needed: int = 2  # how many telltales show that the function ran
+    never_null: str | None = None  # a telltale that alone marks the function's rows
     reserved: bool = False  # others read these names on sight, so the stage already sets a user's column aside
 
     def is_in(self, frame: pl.DataFrame) -> bool:
@@ -93,6 +94,8 @@ class ColumnSet:
 
     def made_rows(self, frame: pl.DataFrame) -> pl.Expr:
         """Mark the rows that the function saw. After a `concat`, the other rows may hold the user's values."""
+        if self.never_null:
+            return pl.col(self.never_null).is_not_null()
         return pl.any_horizontal(pl.col(name).is_not_null() for name in self.telltales if name in frame.columns)
 
 
@@ -103,8 +106,8 @@ FAILURE_MODES = ColumnSet(
     "failure_modes",
     "grade",
     {"failure_mode": _TEXT, "suspect_reference": _FLAG},
-    telltales=("suspect_reference",),
-    needed=1,
+    telltales=("failure_mode", "suspect_reference"),
+    never_null="suspect_reference",
     reserved=True,
 )
 FLIPPED = ("verdict", "correct", "rationale", "grader")
