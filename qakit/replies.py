@@ -12,6 +12,15 @@ THINK_OPEN = "<think>"
 THINK_CLOSE = "</think>"
 
 _BRACE = re.compile(r"\\boxed\s*\{|[{}]")
+# "42" in "The answer is **42", but nothing in "the answer is to wait".
+_STATED = re.compile(
+    r"""
+    \banswer (?: [ ]is:? | : ) [\s*]*
+    (?! [\s*] | to\b )
+    (.+)
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
 # What surrounds a label without changing it, as in `\text{**Yes**}`.
 _DECORATION = re.compile(
     r"""
@@ -72,8 +81,18 @@ def read_free_text(reply: str) -> str | None:
     return answer.strip() or None
 
 
+def sole_answer(text: str) -> str | None:
+    """Give the content of a text's only box, or else its only stated answer if that ends the text."""
+    if text.count("\\boxed") == 1 and (box := last_box(text)):
+        return box
+    stated: list[str] = _STATED.findall(text)
+    if len(stated) == 1 and text.rstrip().endswith(stated[0].rstrip()):
+        return stated[0]
+    return None
+
+
 def read_label(reply: str, labels: tuple[str, ...]) -> str | None:
-    """Read one of `labels`: the last box or, without one, a last line that is just a label, or an explicit statement."""
+    """Read one of `labels`: the last box; without one, a last line that is just a label, or a statement."""
     text = after_thinking(reply).strip()
     box = last_box(text)
     if box is not None:

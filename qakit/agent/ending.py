@@ -43,7 +43,7 @@ class UserReader:
 
     def _fault(self, what: str, text: str) -> QakitError:
         return QakitError(
-            f"In the environment {self.env!r}, read_answer {what} on the reply {shorten(text, 120)!r}. "
+            f"Environment {self.env!r}: read_answer {what} on the reply {shorten(text, 120)!r}. "
             "Make it return the answer as text, or None where a reply has no answer."
         )
 

@@ -12,7 +12,7 @@ from qakit.agent.arguments import parse
 from qakit.engine.calls import Calls, RowUsage
 from qakit.errors import QakitError
 from qakit.messages import Json
-from qakit.models.ask import name_of
+from qakit.models.backend import name_of
 from qakit.text import clean, explain, shorten
 
 _TOOL_NAME = re.compile(r"[\w-]{1,64}", re.ASCII)  # what OpenAI's API accepts

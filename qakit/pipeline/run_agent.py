@@ -1,4 +1,4 @@
-"""`run_agent`."""
+"""`run_agent`, and the agent that its arguments describe."""
 
 import json
 import os
@@ -10,59 +10,67 @@ import polars as pl
 
 from qakit.agent.loop import Agent, rollout
 from qakit.agent.tools import from_function
-from qakit.agent.web_tools import BLOCKED, Browser
+from qakit.agent.web_tools import Browser
 from qakit.engine.batch import Execution, execute, require_prices
-from qakit.engine.calls import CacheMode, Calls, Json, RowUsage
+from qakit.engine.calls import CacheMode, Calls, RowUsage
 from qakit.engine.progress import Progress
-from qakit.envs import environment
-from qakit.envs.source_quality.tasks import LIBRARY
-from qakit.errors import QakitError, check_count
-from qakit.models.ask import AnyModel, as_model, describe, name_of, unpriced
-from qakit.models.model import Model
+from qakit.envs import Environment, environment
+from qakit.errors import QakitError, check_count, warn
+from qakit.messages import Json, message
+from qakit.models.backend import AnyModel, Backend, unpriced
+from qakit.models.backend import as_backend as as_model_backend
 from qakit.replies import THINKING
-from qakit.schema import FAILED_STOPS, RUN, Columns, drop_from, message, require
+from qakit.schema import FAILED_STOPS, RUN, Columns, drop_from, require
+from qakit.search.backend import as_search_backend
 from qakit.search.library import Library
 from qakit.search.tavily import Tavily
 from qakit.text import clean
 
 _TURNS_WITH_TOOLS = 10
-_FROM_EPISODE: Columns = {
-    name: kind for name, kind in RUN.items() if name not in ("run", "model", "config", "sample", "response", "thinking")
-}
-_SETUP = "_qakit_setup"  # rows of one environment share their settings, except that starter tasks search elsewhere
+_ADDED_AFTERWARDS = ("run", "model", "config", "sample", "response", "thinking")
+_FROM_EPISODE: Columns = {name: kind for name, kind in RUN.items() if name not in _ADDED_AFTERWARDS}
+_SETUP = "_qakit_setup"  # the column that names each row's Setup
 
 
 @dataclass(frozen=True)
 class Setup:
-    """An agent's settings in one environment."""
+    """An agent's settings in one environment. Unlike an Agent, whose tools are closures, it pickles."""
 
-    model: AnyModel
-    env: str
+    model: Backend | None
+    env: Environment
     system: str | None
     browser: Browser | None
-    functions: Sequence[Callable[..., Any]]
+    functions: Sequence[Callable[..., Any]]  # tools beyond the environment's own
     max_turns: int | None
 
     def agent(self) -> Agent:
-        env = environment(self.env)
-        tools = [*(self.browser.tools() if self.browser else ()), *map(from_function, self.functions)]
-        tools += [env.answer_tool] if env.answer_tool else []
+        env = self.env
+        tools = list(self.browser.tools()) if self.browser else []
+        tools += [from_function(function) for function in (*env.tools, *self.functions)]
+        if env.answer_format.tool:
+            tools.append(env.answer_format.tool)
         names = [tool.name for tool in tools]
         if again := [name for name in names if names.count(name) > 1]:
             raise QakitError(f"Two tools are named {again[0]!r} in {env.name}. Rename yours.")
-        turns = self.max_turns or max(env.max_turns, _TURNS_WITH_TOOLS if self.functions else 0)
         system = env.system if self.system is None else clean(self.system)
-        return Agent(self.model, env, system, dict(zip(names, tools, strict=True)), turns)
+        return Agent(self.model, env.answer_format, system, {tool.name: tool for tool in tools}, self._turns())
 
     def config(self) -> Json:
+        """Give what the `config` column records, beside the model's settings."""
         agent = self.agent()
         return {
-            **describe(self.model),
             "system": agent.system,
             "tools": [tool.schema for tool in agent.tools.values()],
             "max_turns": agent.max_turns,
-            "search": self.browser and self.browser.describe(),
+            "search": self.browser.describe() if self.browser else None,
         }
+
+    def _turns(self) -> int:
+        if self.max_turns:
+            return self.max_turns
+        if self.functions:
+            return max(self.env.max_turns, _TURNS_WITH_TOOLS)
+        return self.env.max_turns
 
 
 @dataclass
@@ -109,9 +117,10 @@ def run_agent(
     `turns`, `tool_calls`, `input_tokens`, `output_tokens`, `cost_usd`, `seconds` and `error`.
 
     `model` is a name, a `Model`, or a function from messages to text or to an assistant message. `tools` are typed
-    functions. For source_quality, `search` is `Tavily()`, `Library(...)`, your own back end, or False for closed-book;
-    `find=False` leaves `fetch_url` only its pages; `blocked` replaces the list of sites kept from the agent.
-    `cache` may also be False, "only" or "refresh". `out` is a .parquet file, or a folder that is saved as the run goes.
+    functions, offered beside the environment's own. In an environment that searches, `search` is `Tavily()`,
+    `Library(...)`, your own back end, or False for closed-book; `find=False` leaves `fetch_url` only its pages;
+    `blocked` replaces the list of sites kept from the agent. `cache` may also be False, "only" or "refresh". `out` is
+    a .parquet file, or a folder that is saved as the run goes.
 
     >>> qa.run_agent(tasks, "gpt-6-luna", samples=4, budget_usd=2)
     """
@@ -122,52 +131,38 @@ def run_agent(
         max_turns = int(max_turns)
     if not isinstance(system, str | None) or not isinstance(name, str | None):
         raise QakitError("system and name must be text.")
-    model = as_model(model)
-    if isinstance(model, Model) and model._embedded and dask is None:
-        concurrency = 1  # it answers one request at a time, and turns of other episodes would evict its prefix cache
+    backend = as_model_backend(model)
+    if backend.max_concurrency and dask is None:
+        concurrency = backend.max_concurrency
     execution = Execution(concurrency, cache, cache_dir, budget_usd, out, dask, progress)
-    require_prices(unpriced(model), execution)
+    require_prices(unpriced(backend), execution)
+
     tasks = _fresh(tasks)
-    starter = pl.col("split").eq_missing("starter") if "split" in tasks.columns else pl.lit(False)
-    tasks = tasks.with_columns(pl.when(starter).then(pl.col("env") + " starter").otherwise("env").alias(_SETUP))
+    envs = {env_name: environment(env_name) for env_name in tasks["env"].unique(maintain_order=True)}
+    check_search(search, list(envs.values()))
+    for env in envs.values():
+        env.check(tasks.filter(env=env.name))
+    functions = [tools] if callable(tools) else list(tools or ())
+    tasks = tasks.with_columns(_setup_name(tasks).alias(_SETUP))
     setups = {}
-    for key, env in tasks.select(_SETUP, "env").unique(maintain_order=True).iter_rows():
-        browser = browser_for(search, key != env, find, blocked) if environment(env).searches else None
-        setups[key] = Setup(model, env, system, browser, [tools] if callable(tools) else list(tools or ()), max_turns)
-    configs = {key: setup.config() for key, setup in setups.items()}
-    name = name or name_of(model)
+    for key, env_name in tasks.select(_SETUP, "env").unique(maintain_order=True).iter_rows():
+        env = envs[env_name]
+        split = None if key == env_name else "starter"
+        setups[key] = Setup(backend, env, system, browser_for(env, search, split, find, blocked), functions, max_turns)
+
+    configs = {key: backend.describe() | setup.config() for key, setup in setups.items()}
+    name = name or backend.name
+    settings = {"name": name, "samples": int(samples), "model": backend.describe()}
+    for key, config in configs.items():
+        settings |= {f"{setting} in {key}": value for setting, value in config.items()}
     rows = tasks.join(pl.DataFrame({"sample": range(samples)}), how="cross", maintain_order="left_right")
-
-    def finish(done: pl.DataFrame) -> pl.DataFrame:
-        """Put together here, the prompt and the reply share their memory with the transcript instead of doubling it."""
-
-        def by_setup(texts: Mapping[str, str | None]) -> pl.Expr:
-            return pl.col(_SETUP).replace_strict(texts, return_dtype=pl.String)
-
-        told = by_setup({key: config["system"] or None for key, config in configs.items()})
-        opening = [pl.when(told.is_not_null()).then(message("system", told)), message("user", pl.col("prompt"))]
-        said = pl.element().struct["content"].filter(pl.element().struct["role"] == "assistant")
-        return (
-            done.with_columns(
-                model=pl.lit(name_of(model)),
-                config=by_setup({key: json.dumps(config) for key, config in configs.items()}),
-                messages=pl.concat_list(*opening, "messages").list.drop_nulls(),
-                response=pl.coalesce(
-                    pl.col("messages").list.eval(said).list.last(), pl.when(stop="refused").then(pl.lit(""))
-                ),
-            )
-            .with_columns(thinking=THINKING)
-            .select(pl.exclude(_SETUP, *RUN), *RUN)
-        )
-
-    settings = {f"{setting} in {key}": value for key, config in configs.items() for setting, value in config.items()}
     return execute(
         _Rollouts(setups),
         rows.with_columns(run=pl.lit(name)),
         execution,
-        settings={"name": name, "samples": int(samples), "model": describe(model), **settings},
+        settings=settings,
         same=["prompt"],
-        finish=finish,
+        finish=lambda done: _complete(done, backend.name, configs),
     )
 
 
@@ -175,11 +170,96 @@ def _fresh(tasks: pl.DataFrame) -> pl.DataFrame:
     """Give each task once, without the columns of an earlier run."""
     if "run" in tasks.columns and "sample" in tasks.columns:
         tasks = tasks.unique("task_id", keep="first", maintain_order=True)
-    if len(again := tasks["task_id"].filter(tasks["task_id"].is_duplicated())):
+    again = tasks["task_id"].filter(tasks["task_id"].is_duplicated())
+    if len(again):
         raise QakitError(f"run_agent got the task {again[0]} more than once. Use samples= to repeat tasks.")
     if tasks["prompt"].dtype != pl.String or tasks["prompt"].has_nulls():
         raise QakitError("run_agent needs text in every row of `prompt`. Fill in or drop the rows that have none.")
     return drop_from(tasks, "run_agent")
+
+
+def _setup_name(tasks: pl.DataFrame) -> pl.Expr:
+    """Name the setups as saved runs do: by environment, and apart for starter tasks, which search elsewhere."""
+    if "split" not in tasks.columns:
+        return pl.col("env")
+    return pl.when(pl.col("split").eq_missing("starter")).then(pl.col("env") + " starter").otherwise("env")
+
+
+def _complete(done: pl.DataFrame, model: str, configs: Mapping[str, Json]) -> pl.DataFrame:
+    """Add the other columns. Put together here, the prompt and the reply share their memory with the transcript."""
+
+    def by_setup(texts: Mapping[str, str | None]) -> pl.Expr:
+        return pl.col(_SETUP).replace_strict(texts, return_dtype=pl.String)
+
+    system = by_setup({key: config["system"] or None for key, config in configs.items()})
+    opening = [pl.when(system.is_not_null()).then(message("system", system)), message("user", pl.col("prompt"))]
+    replies = pl.element().struct["content"].filter(pl.element().struct["role"] == "assistant")
+    last_reply = pl.col("messages").list.eval(replies).list.last()
+    return (
+        done.with_columns(
+            model=pl.lit(model),
+            config=by_setup({key: json.dumps(config) for key, config in configs.items()}),
+            messages=pl.concat_list(*opening, "messages").list.drop_nulls(),
+            response=pl.coalesce(last_reply, pl.when(stop="refused").then(pl.lit(""))),
+        )
+        .with_columns(thinking=THINKING)
+        .select(pl.exclude(_SETUP, *RUN), *RUN)
+    )
+
+
+def agent_for(
+    env: str | Environment,
+    model: str | AnyModel | None = None,
+    *,
+    search: Any = None,
+    split: str | None = None,
+    system: str | None = None,
+    max_turns: int | None = None,
+    tools: Sequence[Callable[..., Any]] = (),
+    find: bool = True,
+    blocked: Sequence[str] | None = None,
+    search_key: str | None = None,
+) -> Agent:
+    """Give the system message, tools and turn limit that `run_agent` would use. Without a model, a trainer's plays."""
+    env = environment(env)
+    check_search(search, [env])
+    browser = browser_for(env, search, split, find, blocked)
+    if browser:
+        browser = browser.with_key(search_key)
+    backend = None if model is None else as_model_backend(model)
+    return Setup(backend, env, system, browser, tools, max_turns).agent()
+
+
+def check_search(search: Any, envs: Sequence[Environment]) -> None:
+    """Refuse a `search=` that is no back end, and warn of one that none of these environments would use."""
+    if search is None or search is False:
+        return
+    if search is not True:
+        as_search_backend(search)
+    if envs and not any(env.search for env in envs):
+        names = " and ".join(env.name for env in envs)
+        warn(
+            f"search= is not used, since tasks of {names} have no search tools. To search, load the tasks into an "
+            'environment that does: qa.load_tasks(file, env=qa.Environment("mine", search=True)).'
+        )
+
+
+def browser_for(
+    env: Environment,
+    search: Any = None,
+    split: str | None = None,
+    find: bool = True,
+    blocked: Sequence[str] | None = None,
+) -> Browser | None:
+    """Give the search tools that `run_agent`'s arguments ask for; None where there is no search."""
+    if not env.search or search is False:
+        return None
+    if search is None or search is True:
+        search = env.default_search(split)
+    if blocked is None:
+        blocked = env.blocked
+    sites = (blocked,) if isinstance(blocked, str) else tuple(blocked or ())
+    return Browser(as_search_backend(search), find, sites, getattr(env, "blocked_advice", "Read the review itself."))
 
 
 def as_backend(search: Any) -> Any:
@@ -189,14 +269,3 @@ def as_backend(search: Any) -> Any:
     if search in ("tavily", "keyless"):
         return Tavily(keyless=search == "keyless")
     return False if search == "none" else Library(search)
-
-
-def browser_for(search: Any, starter: bool, find: bool = True, blocked: Sequence[str] | None = None) -> Browser | None:
-    """Give the search tools that `run_agent`'s arguments ask for."""
-    if search is False:
-        return None
-    if search is None or search is True:
-        search = Library(LIBRARY) if starter else Tavily()
-    return Browser(
-        search, find, BLOCKED if blocked is None else (blocked,) if isinstance(blocked, str) else tuple(blocked or ())
-    )

@@ -36,10 +36,15 @@ _SEARCH = """
 _COMMON = re.compile(
     "a|an|and|are|as|at|be|by|did|do|does|for|from|how|in|is|it|of|on|or|s|that|the|this|to|was|were|what|which|why|with"
 )
-_UNSPACED = re.compile("[\u3040-\u30ff\u3400-\u9fff]")
+_UNSPACED = re.compile("[\u3040-\u30ff\u3400-\u9fff]")  # kana and Chinese characters
 _INVISIBLE = re.compile(f"[{INVISIBLE}]")
-_WORD = re.compile(r"[^\s!-/:-@\[-`{-~]+")
-_LONGEST_QUERY, _MOST_WORDS, _SNIPPET = 10_000, 100, 320
+_WORD = re.compile(r"[^\s!-/:-@\[-`{-~]+")  # anything but spaces and ASCII punctuation
+_CONTROL = re.compile(r"[\0-\x1f]")
+_YEAR = re.compile(r"\d{4}[a-z]?")  # as in "Smith 2004b"
+_LONGEST_QUERY = 10_000
+_MOST_WORDS = 100
+_SNIPPET = 320
+_LONGEST_WORD = 30
 
 
 def build(path: Path, documents: Iterable[Document], notes: list[str]) -> None:
@@ -95,17 +100,21 @@ def text_at(db: sqlite3.Connection, url: str) -> str | None:
 
 
 def words_of(query: str) -> list[str]:
-    words = _WORD.findall(plain(_form(re.sub(r"[\0-\x1f]", " ", clean(query[:_LONGEST_QUERY])))).lower())
+    """Give the words of a query that are worth searching for."""
+    printable = _CONTROL.sub(" ", clean(query[:_LONGEST_QUERY]))
+    words = _WORD.findall(plain(_form(printable)).lower())
     return [word for word in words if not _COMMON.fullmatch(word)] or words
 
 
 def ranked(db: sqlite3.Connection, words: list[str], count: int) -> list[tuple[str, str, str]]:
     """Give the title, address and text of the best matches for any of the words."""
     # A name and a year label a study, and say far more together than apart.
-    labels = [f"{name} {year}" for name, year in itertools.pairwise(words) if re.fullmatch(r"\d{4}[a-z]?", year)]
+    labels = [f"{name} {year}" for name, year in itertools.pairwise(words) if _YEAR.fullmatch(year)]
     terms = list(dict.fromkeys(labels + words))[:_MOST_WORDS]
-    # Quoted, a word is never read as an operator.
-    return db.execute(_SEARCH, [" OR ".join(f'"{term}"' for term in terms), count]).fetchall() if terms else []
+    if not terms:
+        return []
+    query = " OR ".join(f'"{term}"' for term in terms)  # quoted, a word is never read as an operator
+    return db.execute(_SEARCH, [query, count]).fetchall()
 
 
 def snippet(text: str, words: list[str]) -> str:
@@ -123,7 +132,13 @@ def snippet(text: str, words: list[str]) -> str:
         for spot in sorted(spots | {spot - 1 for spot in spots if spot}):
             starts[spot] += len(spots) ** -0.5
     start = step * max(sorted(starts), key=starts.__getitem__, default=0)
-    # Widened to whole words.
-    begin = start - len(re.split(r"\s", text[max(0, start - 30) : start])[-1])
-    end = start + _SNIPPET + len(re.split(r"\s", text[start + _SNIPPET : start + _SNIPPET + 30])[0])
-    return "… " * (begin > 0) + " ".join(text[begin:end].split()) + " …" * (end < len(text))
+    return _whole_words(text, start, start + _SNIPPET)
+
+
+def _whole_words(text: str, start: int, end: int) -> str:
+    """Give a passage widened to whole words, with an ellipsis wherever the text goes on."""
+    start -= len(re.split(r"\s", text[max(0, start - _LONGEST_WORD) : start])[-1])
+    end += len(re.split(r"\s", text[end : end + _LONGEST_WORD])[0])
+    before = "… " if start > 0 else ""
+    after = " …" if end < len(text) else ""
+    return before + " ".join(text[start:end].split()) + after

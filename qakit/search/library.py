@@ -17,6 +17,7 @@ from qakit.readers.documents import KINDS, Document, of_review, read_documents
 from qakit.readers.files import kind_of
 from qakit.readers.reviews.sources import list_files, read_reviews, some
 from qakit.search import index
+from qakit.search.backend import PythonSearch
 from qakit.text import digest, shorten
 
 _DAY = 24 * 3600
@@ -25,22 +26,27 @@ _DAY = 24 * 3600
 class Library:
     """Free, offline, repeatable search over review files, or any folder of text, Markdown and HTML.
 
-    `source` is a file or a folder, or anything else that `exclusion_tasks` reads, with the same `columns`. A search
-    gives up to `results` documents, ranked by BM25. The index is kept in the cache folder until the source changes.
+    `source` is a file or a folder, or anything else that `exclusion_tasks` reads, with the same `columns` and
+    `encoding`. A search gives up to `results` documents, ranked by BM25, and the agent is shown them all. The index is
+    kept in the cache folder until the source changes.
 
     >>> library = qa.Library("reviews/")
     >>> library.search("antibiotics for sore throat")[0]["url"]
     >>> qa.run_agent(qa.exclusion_tasks("reviews/"), "gpt-6-luna", search=library)
     """
 
-    def __init__(self, source: Any, *, results: int = 5, columns: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, source: Any, *, results: int = 5, columns: Mapping[str, str] | None = None, encoding: str | None = None
+    ) -> None:
         check_count("results", results)
-        self._results, self._columns = int(results), columns
+        self._results = int(results)
+        self._columns = columns
+        self._encoding = encoding
         self._source: Path | list[Document]
         if isinstance(source, str | os.PathLike):
             self._source = Path(source).expanduser().absolute()
         else:
-            self._source = [of_review(review) for review in read_reviews(source, columns)]
+            self._source = [of_review(review) for review in read_reviews(source, columns, encoding)]
         self._lock = threading.Lock()
         self._path = self._index_path()
         self._db: sqlite3.Connection | None
@@ -65,7 +71,11 @@ class Library:
         return text
 
     def __repr__(self) -> str:
-        return f"Library({self._about['count']:,} document{'s' * (self._about['count'] != 1)})"
+        count = self._about["count"]
+        return "Library(1 document)" if count == 1 else f"Library({count:,} documents)"
+
+    def _search_backend(self) -> PythonSearch:
+        return PythonSearch(self, self._results)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_db": None, "_lock": None}
@@ -87,10 +97,14 @@ class Library:
     def _index_path(self) -> Path:
         """Name the index after its source and that source's state, so that no file is read to reuse it."""
         if isinstance(self._source, list):
-            origin, state = digest(self._source), []
+            origin = [digest(self._source), repr(self._columns)]
+            state = []
         else:
-            origin, state = str(self._source), [_stamp(path) for path in list_files(self._source)]
-        name = f"{digest([origin, repr(self._columns)], 16)}-v{index.VERSION}-{digest(state, 16)}.sqlite"
+            origin = [str(self._source), repr(self._columns)]
+            state = [_stamp(path) for path in list_files(self._source)]
+        if self._encoding is not None:
+            origin.append(self._encoding)
+        name = f"{digest(origin, 16)}-v{index.VERSION}-{digest(state, 16)}.sqlite"
         return cache_folder() / "library" / name
 
     def _open(self) -> tuple[sqlite3.Connection, dict[str, Any]]:
@@ -105,7 +119,8 @@ class Library:
         return opened
 
     def _build(self) -> None:
-        folder, origin = self._path.parent, self._path.name.partition("-")[0]
+        folder = self._path.parent
+        origin = self._path.name.partition("-")[0]
         # Built under a name of its own and then renamed, so that no kernel ever opens half an index.
         draft = folder / f"{origin}-{uuid.uuid4().hex}.tmp"
         notes: list[str] = []
@@ -121,14 +136,21 @@ class Library:
         finally:
             with contextlib.suppress(OSError):
                 draft.unlink()
-        for old in folder.glob(f"{origin}-*"):
+        self._remove_stale(origin)
+
+    def _remove_stale(self, origin: str) -> None:
+        """Remove this source's older indexes, and drafts so old that no kernel can still be writing them."""
+        for old in self._path.parent.glob(f"{origin}-*"):
             with contextlib.suppress(OSError):
-                if old != self._path and (old.suffix == ".sqlite" or old.stat().st_mtime < time.time() - _DAY):
+                is_stale = old.suffix == ".sqlite" or old.stat().st_mtime < time.time() - _DAY
+                if is_stale and old != self._path:
                     old.unlink()
 
     def _documents(self, notes: list[str]) -> Iterator[Document]:
-        source, empty = self._source, True
-        for document in source if isinstance(source, list) else self._read(source, notes):
+        source = self._source
+        documents = source if isinstance(source, list) else self._read(source, notes)
+        empty = True
+        for document in documents:
             if document.text:
                 empty = False
                 yield document
@@ -142,7 +164,7 @@ class Library:
 
     def _read(self, root: Path, notes: list[str]) -> Iterator[Document]:
         if not root.is_dir():
-            yield from read_documents(root, root.name, self._columns)
+            yield from read_documents(root, root.name, self._columns, self._encoding)
             return
         inside = root.resolve()
         for path in list_files(root):
@@ -153,7 +175,7 @@ class Library:
                 notes.append(f"{relative} was left out: it is a link that leads outside the folder.")
             else:
                 try:
-                    yield from read_documents(path, relative, self._columns)
+                    yield from read_documents(path, relative, self._columns, self._encoding)
                 except QakitError as error:
                     notes.append(f"{relative} was left out: {error}")
 
