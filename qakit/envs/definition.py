@@ -46,6 +46,7 @@ class Environment:
     usual_names: Mapping[str, Sequence[str]] = {}  # of the source's columns, beyond those of every environment
     content: Sequence[str] = (SHOWN,)  # columns that make a task what it is, beside its question and reference
     blocked: tuple[str, ...] = ()  # sites that are kept from the agent
+    blocked_advice = "Use another source."  # what it is told on opening one of them
     search_steps: tuple[str, ...] = ()  # of the search funnel
     exports: Mapping[str, Callable[[pl.DataFrame], Any]] = {}  # format: from runs to JSON data
 

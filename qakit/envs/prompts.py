@@ -80,10 +80,19 @@ def make_prompts(what: str, prompt: RowValue, rows: pl.DataFrame, source: Table)
             blank = [name for name, cell in cells[position].items() if cell is None]
             fix = f"Its `{blank[0]}` is blank: fill it in, or allow for that." if blank else "It must give text."
             raise QakitError(f"{what} gives {text!r} for {source.where(position)}. {fix}")
-    if isinstance(prompt, pl.Expr) and cells and "reference" in cells[0]:
-        warn(f"{what} reads `reference`, so the model is shown the answer.")
+    if isinstance(prompt, pl.Expr):
+        _warn_if_answer_is_shown(what, names, rows)
     shown = [_beside_question(read) if read else text for read, text in zip(cells, texts, strict=True)]
     return pl.Series(texts, dtype=pl.String), pl.Series(shown, dtype=pl.String)
+
+
+def _warn_if_answer_is_shown(what: str, read: Sequence[str], rows: pl.DataFrame) -> None:
+    for name in read:
+        is_reference = name == "reference"
+        if not (is_reference or rows[name].dtype.is_nested()) and rows.height > 1:  # perhaps by the source's name
+            is_reference = rows[name].cast(pl.String).str.to_lowercase().equals(rows["reference"].str.to_lowercase())
+        if is_reference:
+            warn(f"{what} reads `{name}`, which is the reference, so the model is shown the answer.")
 
 
 def _beside_question(cells: dict[str, Any]) -> str:

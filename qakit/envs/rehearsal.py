@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import polars as pl
 
-from qakit.envs.row_values import NoColumn, Row, RowValue, blaming, check_columns, no_column
+from qakit.envs.row_values import NoColumn, Row, RowValue, blaming, no_column
 from qakit.schema import GRADE, MESSAGE, RUN, nested
 
 REPLY = "I cannot tell."
@@ -29,11 +29,8 @@ def with_numbers(row: pl.DataFrame, names: Iterable[str]) -> pl.DataFrame:
 def rehearse(what: str, value: RowValue, row: pl.DataFrame) -> None:
     """Refuse what would fail on any row. What fails only on this made-up answer is let through."""
     if isinstance(value, pl.Expr):
-        check_columns(what, value, row)
         with blaming(what, value, row, "a number, True or False"):
-            kind = row.clear().select(value).dtypes[0]  # with no rows, only a wrong type can fail
-            if not (kind.is_numeric() or kind in (pl.Boolean, pl.Null)):
-                raise TypeError(f"it gives {kind}")
+            _check_types(value, row)
         return
     try:
         value(Row(row.row(0, named=True)))
@@ -41,3 +38,14 @@ def rehearse(what: str, value: RowValue, row: pl.DataFrame) -> None:
         raise no_column(what, error.args[0], row.columns) from None
     except Exception:
         return
+
+
+def _check_types(value: pl.Expr, row: pl.DataFrame) -> None:
+    try:
+        kind = row.clear().select(value).dtypes[0]  # with no rows, no value can be at fault
+    except pl.exceptions.PolarsError:
+        raise
+    except Exception:  # a Python function inside the expression, which needs rows
+        return
+    if not (kind.is_numeric() or kind in (pl.Boolean, pl.Null)):
+        raise TypeError(f"it gives {kind}")

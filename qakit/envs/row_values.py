@@ -61,7 +61,7 @@ def no_column(what: str, name: object, columns: Collection[str]) -> QakitError:
     return QakitError(f"{what} reads the column {name!r}, which is not there. {fix}")
 
 
-def check_columns(what: str, value: RowValue, frame: pl.DataFrame) -> None:
+def _check_columns(what: str, value: RowValue, frame: pl.DataFrame) -> None:
     """Refuse an expression that reads a column which the frame lacks."""
     for name in columns_read(value) or ():
         if name and name not in frame.columns:
@@ -77,7 +77,7 @@ def blaming(what: str, value: RowValue, frame: pl.DataFrame, wanted: str) -> Ite
         raise no_column(what, error.args[0], frame.columns) from error
     except Exception as error:
         if isinstance(error, pl.exceptions.ColumnNotFoundError):
-            check_columns(what, value, frame)
+            _check_columns(what, value, frame)
         raise QakitError(f"{what} failed ({explain(error)}). It must give {wanted} for each row.") from error
 
 

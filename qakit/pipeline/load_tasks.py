@@ -104,12 +104,21 @@ def _own(table: Table, env: Environment | None, columns: Mapping[str, str] | Non
     if set(TASK) <= set(table.frame.columns) and not columns:
         return _loaded_before(table, env)
     env = env or default_environment()
-    picked = table.pick(usual_names(env), columns)
-    if env.labels and not env.built_in and "reference" not in picked:
-        picked = table.pick({**usual_names(env), "reference": ("label",)}, columns)
-    tasks = as_tasks(table, env, picked)
+    tasks = as_tasks(table, env, _pick_columns(table, env, columns))
     _check_own(tasks, table, env)
     return _numbered(tasks)
+
+
+def _pick_columns(table: Table, env: Environment, columns: Mapping[str, str] | None) -> dict[str, str]:
+    usual = usual_names(env)
+    if env.prompt is not None:
+        # The prompt may well read both `question` and `input`, so several candidates are no reason to ask.
+        present = [name for name in ("question", *usual["question"]) if table.pick({name: ()})]
+        usual["question"] = tuple(present[:1])
+    picked = table.pick(usual, columns)
+    if env.labels and not env.built_in and "reference" not in picked:
+        return table.pick({**usual, "reference": ("label",)}, columns)
+    return picked
 
 
 def _loaded_before(table: Table, env: Environment | None) -> pl.DataFrame:
@@ -200,14 +209,15 @@ def as_tasks(table: Table, env: Environment, picked: Mapping[str, str], answered
         for name in USUAL_NAMES
         if name in picked and name not in ("reference", "aliases")
     }
-    if "question" in given and len(blank := given["question"].is_null().arg_true()):
+    if env.prompt is None and len(blank := given["question"].is_null().arg_true()):
         raise QakitError(f"{table.where(blank[0])} has no question. Fill it in, or remove the row.")
     answers = pl.concat_list(table.texts(picked[name]) for name in ("reference", "aliases") if name in picked)
-    tasks = pl.select(**given, reference=answers.list.first(), aliases=answers.list.slice(1), env=pl.lit(env.name))
+    tasks = pl.select(reference=answers.list.first(), aliases=answers.list.slice(1))
+    tasks = tasks.with_columns(**given, env=pl.lit(env.name))
     tasks = tasks.with_columns(pl.lit(None, kind).alias(name) for name, kind in TASK.items() if name not in tasks)
     tasks = tasks.with_columns(set_aside(table.frame.drop(set(picked.values())), RESERVED))
     # Without a question, only the environment's prompt can say what was asked.
-    tasks = env.shape(tasks, table, answered and "question" in given)
+    tasks = env.shape(tasks, table, answered and not tasks["question"].has_nulls())
     tasks = tasks.with_columns(_task_ids(tasks, env)).drop(SHOWN, strict=False)
     return tasks.with_columns(
         pl.col("question").fill_null(pl.col("prompt")),

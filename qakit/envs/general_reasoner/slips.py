@@ -4,8 +4,10 @@ import math
 import re
 from fractions import Fraction
 
-from qakit.graders.quantities import Match, Quantity, compare_quantities, read_quantity
-from qakit.graders.rules import bare, options
+from qakit.graders.choices import options
+from qakit.graders.quantities import Match, Quantity, read_quantity
+from qakit.graders.units import compare_quantities
+from qakit.graders.wording import bare
 
 SLIPS = ("near_miss", "wrong_sign", "wrong_scale", "wrong_unit", "wrong_choice")
 _NEAR, _SAME = 0.05, 0.01  # relative tolerances

@@ -57,6 +57,7 @@ class SourceQuality(BuiltIn):
         parameters({"explanation": "Where you found the reason.", "answer": "The reason for the exclusion."}),
     )
     blocked = BLOCKED
+    blocked_advice = "Read the review itself."
     search_steps = funnel.STEPS
     mode_names = funnel.STEPS
 
