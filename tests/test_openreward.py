@@ -5,7 +5,6 @@ import signal
 import socket
 import subprocess
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,12 +13,13 @@ import pytest
 from conftest import need
 from helpers import blocks
 from servers import TavilyServer, error, raw
-from trainers import NAMES, notebook, playing, scripted, starter
+from trainers import NAMES, hosting, notebook, playing, point_at, scripted, starter
 
 import qakit as qa
-from qakit.adapters._episodes import Scorer
-from qakit.adapters.openreward import _app
+from qakit.adapters.openreward import application
+from qakit.adapters.scorer import Scorer
 from qakit.cli import main
+from qakit.envs import environment
 from qakit.envs.source_quality.tasks import LIBRARY
 
 
@@ -28,28 +28,6 @@ def stack():
     need("openreward")
     with contextlib.ExitStack() as running:
         yield running
-
-
-def point_at(monkeypatch, url):
-    for name in ("OPENREWARD_URL", "OPENREWARD_API_URL", "OPENREWARD_SESSION_URL"):
-        monkeypatch.setenv(name, url)
-
-
-@contextlib.contextmanager
-def hosting(app):
-    import uvicorn
-    from sse_starlette.sse import AppStatus
-
-    AppStatus.should_exit_event = None  # a global that belongs to the last server's event loop
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        host = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=1))
-        thread = threading.Thread(target=host.run, args=([listener],), daemon=True)
-        thread.start()
-        try:
-            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
-        finally:
-            host.should_exit = True
-            thread.join()
 
 
 @pytest.fixture
@@ -66,7 +44,8 @@ def connect(stack, monkeypatch):
 @pytest.fixture
 def serve(stack, connect):
     def serve(name, grader=None, search=None, rubric=None, splits=None):
-        serve.url = stack.enter_context(hosting(_app(Scorer(name, grader, rubric), splits, search, "")))
+        app = application(Scorer(environment(name), grader, rubric), splits=splits, search=search)
+        serve.url = stack.enter_context(hosting(app))
         return connect(serve.url, name)
 
     return serve

@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 from conftest import need
 from servers import call, error, plausible
-from trainers import NAMES, notebook, playing, starter
+from trainers import NAMES, evaluate, notebook, playing, starter
 
 import qakit as qa
 from qakit.adapters.verifiers import load_environment
@@ -22,12 +22,6 @@ def vf(monkeypatch):
     monkeypatch.setenv("POLICY_KEY", "none")
     monkeypatch.setattr(signal, "signal", lambda *handler: None)  # each environment would take over Ctrl-C
     return need("verifiers")
-
-
-def evaluate(vf, env, server, count=6, **options):
-    client = vf.ClientConfig(api_base_url=server.url, api_key_var="POLICY_KEY", max_retries=0)
-    results = env.evaluate_sync(client, "policy", num_examples=count, **options)
-    return sorted(results["outputs"], key=lambda row: row["example_id"])
 
 
 def vf_eval(package, server, arguments, *flags):

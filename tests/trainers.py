@@ -1,6 +1,9 @@
 """What the adapters' tests share: a scripted model with mixed results, and the rewards that a notebook gives it."""
 
+import contextlib
 import functools
+import socket
+import threading
 
 from servers import call, plausible, researcher
 
@@ -55,3 +58,31 @@ def notebook(name, count=6, max_turns=None, **rewards):
     scored = qa.reward_breakdown(qa.grade(runs, cache=False, progress=False), **rewards)
     assert scored["reward"].n_unique() > 1
     return scored
+
+
+def evaluate(vf, env, server, count=6, **options):
+    client = vf.ClientConfig(api_base_url=server.url, api_key_var="POLICY_KEY", max_retries=0)
+    results = env.evaluate_sync(client, "policy", num_examples=count, **options)
+    return sorted(results["outputs"], key=lambda row: row["example_id"])
+
+
+def point_at(monkeypatch, url):
+    for name in ("OPENREWARD_URL", "OPENREWARD_API_URL", "OPENREWARD_SESSION_URL"):
+        monkeypatch.setenv(name, url)
+
+
+@contextlib.contextmanager
+def hosting(app):
+    import uvicorn
+    from sse_starlette.sse import AppStatus
+
+    AppStatus.should_exit_event = None  # a global that belongs to the last server's event loop
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        host = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=1))
+        thread = threading.Thread(target=host.run, args=([listener],), daemon=True)
+        thread.start()
+        try:
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        finally:
+            host.should_exit = True
+            thread.join()

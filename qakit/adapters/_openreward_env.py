@@ -1,7 +1,5 @@
 """The class that extends openreward's own. Importing this needs openreward."""
 
-import copy
-import dataclasses
 import json
 import sys
 import threading
@@ -13,46 +11,54 @@ import polars as pl
 import pydantic
 from fastapi import HTTPException
 
-from qakit.adapters._episodes import Scorer, agent_for, in_thread, run_tools
-from qakit.agent.ending import outcome, transcript
-from qakit.agent.loop import submitted
+from qakit.adapters.scorer import Scorer
+from qakit.agent.ending import outcome, submitted
 from qakit.agent.tools import Tool, parameters
-from qakit.agent.web_tools import Browser
 from qakit.engine.calls import Json, RowUsage
-from qakit.engine.retry import RowFailed
-from qakit.envs import environment
+from qakit.engine.failures import RowFailed
+from qakit.envs import Environment
 from qakit.errors import QakitError
-from qakit.graders.judge import Judge
-from qakit.models.model import Model
-from qakit.pipeline.grade import graders_for
+from qakit.messages import read_messages
 from qakit.pipeline.load_tasks import load_tasks
-from qakit.pipeline.run_agent import browser_for
-from qakit.schema import components_of
-from qakit.search.tavily import Tavily
+from qakit.pipeline.run_agent import agent_for, check_search
 
 __all__: list[str] = []
 
-# For an environment that is answered in text, played by a harness that only passes tool calls on.
-_WHOLE_REPLY = Tool(
-    "submit_answer",
-    "Give your reply. This ends the task.",
-    parameters({"answer": "Your whole reply: the reasoning in its tags, then the boxed answer."}),
-)
 _SPLIT_TYPES: dict[str, Any] = {"train": "train", "holdout_train": "train", "test": "test"}
 
 
-class _Splits:
-    """Each split's tasks, loaded when they are first asked for."""
+class Splits:
+    """The served tasks. A split that is named is loaded at once, so that a mistake shows; the others on first use."""
 
-    def __init__(self, env: str, names: Sequence[str]) -> None:
-        self._env, self._frames = env, dict[str, pl.DataFrame]()
-        self.locks = {name: threading.Lock() for name in names}
+    def __init__(self, env: Environment, tasks: pl.DataFrame | None, names: Sequence[str] | None) -> None:
+        self._source: pl.DataFrame | str
+        if tasks is None:
+            self._source = env.name
+            offered = env.splits
+        else:
+            self._source = tasks.with_columns(pl.col("split").fill_null("train"))
+            offered = self._source["split"].unique(maintain_order=True).to_list()
+        self.names = list(dict.fromkeys(names or offered))
+        if not self.names:
+            raise QakitError("There are no tasks to serve.")
+        self._frames: dict[str, pl.DataFrame] = {}
+        self._locks = {name: threading.Lock() for name in self.names}
+        for name in names or ():
+            self.tasks(name)
 
-    def __getitem__(self, split: str) -> pl.DataFrame:
-        with self.locks[split]:
+    def tasks(self, split: str) -> pl.DataFrame:
+        with self._locks[split]:
             if split not in self._frames:
-                self._frames[split] = load_tasks(self._env, split=split)
+                self._frames[split] = load_tasks(self._source, split=split)
             return self._frames[split]
+
+    def task(self, spec: Mapping[str, Any]) -> Json:
+        """Give the task that a client points at. Whatever else its spec holds is never read."""
+        split = spec.get("split")
+        index = spec.get("index")
+        if split in self.names and type(index) is int and 0 <= index < self.tasks(split).height:
+            return self.tasks(split).row(index, named=True)
+        raise HTTPException(400, "There is no such task. Pass one from list_tasks, or its split and index.")
 
 
 class _Reply(pydantic.BaseModel):
@@ -60,51 +66,49 @@ class _Reply(pydantic.BaseModel):
 
 
 class _Episode(ors.Environment):
-    """One session. `environment_class` sets the class's attributes and adds the environment's tools."""
+    """One session. `environment_class` sets the class's attributes and adds a method for each tool."""
 
-    scorer: ClassVar[Scorer]
-    splits: ClassVar[_Splits]
-    browsers: ClassVar[Mapping[bool, Browser | None]]  # by whether a task is a starter task
+    _server_scorer: ClassVar[Scorer]
+    _splits: ClassVar[Splits]
+    _searches: ClassVar[Mapping[str, Any]]  # by split
 
     def __init__(self, task_spec: Any, secrets: Mapping[str, str]) -> None:
         super().__init__(task_spec)
-        # The client only points at a task. Whatever else its spec holds is never read.
-        split, index = task_spec.get("split"), task_spec.get("index")
-        known = isinstance(split, str) and split in self.splits.locks
-        if not (known and type(index) is int and 0 <= index < self.splits[split].height):
-            raise HTTPException(400, "There is no such task. Pass one from list_tasks, or its split and index.")
-        self._task = self.splits[split].row(index, named=True)
+        self._task = self._splits.task(task_spec)
         keys = {name.lower(): value for name, value in secrets.items()}
-        self._scorer = _with_openai_key(self.scorer, keys.get("openai_api_key"))
+        self._scorer = self._server_scorer.with_key(keys.get("openai_api_key"))
         try:
             self._scorer.require_keys()
         except QakitError:
             raise HTTPException(400, 'The judge needs a key. Pass secrets={"openai_api_key": ...}.') from None
-        browser = _with_tavily_key(self.browsers[split == "starter"], keys.get("tavily_api_key"))
-        self._agent = agent_for(self.scorer.env, browser)
-        self._opening = {"system": self._agent.system, "user": self._task["prompt"]}
-        self._messages: list[Json] = [{"role": role, "content": text} for role, text in self._opening.items()]
-        self._usage, self._failed = RowUsage(), False
+        search = self._searches[self._task["split"]]
+        self._agent = agent_for(self._scorer.env, search=search, search_key=keys.get("tavily_api_key"))
+        self._opening: list[Json] = [{"role": "user", "content": self._task["prompt"]}]
+        if self._agent.system:
+            self._opening.insert(0, {"role": "system", "content": self._agent.system})
+        self._messages = list(self._opening)
+        self._usage = RowUsage()
+        self._closed = False
 
     @classmethod
     def name(cls) -> str:
-        return cls.scorer.env
+        return cls._server_scorer.env.name
 
     @classmethod
     def list_splits(cls) -> list[ors.Split]:
-        return [ors.Split(name=name, type=_SPLIT_TYPES.get(name, "validation")) for name in cls.splits.locks]
+        return [ors.Split(name=name, type=_SPLIT_TYPES.get(name, "validation")) for name in cls._splits.names]
 
     @classmethod
     def list_tasks(cls, split: str) -> list[Json]:
         # No task_id: it holds a digest of the reference, which three guesses would undo for a yes, no or maybe.
-        return cls.splits[split].select("split", "source_id", "domain", "question").with_row_index().to_dicts()
+        listed = cls._splits.tasks(split).select("split", "source_id", "domain", "question")
+        return listed.with_row_index().to_dicts()
 
     def get_prompt(self) -> Any:
-        return [ors.TextBlock(text="\n\n".join(self._opening.values()))]
+        return [ors.TextBlock(text="\n\n".join(each["content"] for each in self._opening))]
 
     def get_messages(self) -> Any:
-        roles: Any = self._opening
-        return [ors.Message(role=role, blocks=[ors.TextBlock(text=text)]) for role, text in roles.items()]
+        return [ors.Message(role=each["role"], blocks=[ors.TextBlock(text=each["content"])]) for each in self._opening]
 
     @ors.terminal
     @ors.tool
@@ -115,63 +119,85 @@ class _Episode(ors.Environment):
     async def _use(self, tool: Tool, arguments: Json) -> ors.ToolOutput:
         call = {"id": f"call_{len(self._messages)}", "name": tool.name, "arguments": json.dumps(arguments)}
         message = {"role": "assistant", "tool_calls": [call]}
-        if (answer := submitted({tool.name: tool}, call)) is not None:
-            return await self._finish({"role": "assistant", "content": answer} if tool is _WHOLE_REPLY else message)
+        answer = submitted({tool.name: tool}, call)
+        if answer is not None:
+            is_whole_reply = tool.name not in self._agent.tools
+            return await self._finish({"role": "assistant", "content": answer} if is_whole_reply else message)
+
         self._check_open()
         result = {"role": "tool", "tool_call_id": call["id"], "content": ""}
-        self._messages += [message, result]
+        self._messages += [message, result]  # before the wait, so that concurrent calls get distinct ids
+        tools = {tool.name: tool, **self._agent.tools}  # the session's own hold its key
         try:
-            (result["content"],) = await run_tools({tool.name: tool, **self._agent.tools}, [call], self._usage)
+            (result["content"],) = await self._scorer.run_tools(tools, [call], self._usage)
         except RowFailed as failure:
             self._fail(str(failure))
         except QakitError as failure:
-            self._fail(f"{failure} A client passes its own Tavily key as the secret tavily_api_key.")
+            hint = " A client passes its own Tavily key as the secret tavily_api_key."
+            self._fail(f"{failure}{hint}" if self._scorer.env.search else str(failure))
         return ors.ToolOutput(blocks=[ors.TextBlock(text=result["content"])])
 
     async def _finish(self, message: Json) -> ors.ToolOutput:
         self._check_open()
-        self._failed = True  # until there is a reward; from then on openreward itself refuses further calls
-        row = self._task | outcome(self.scorer.env, transcript([*self._messages, message]))
-        scored = await in_thread(lambda: self._scorer([row]))
-        result = scored.row(0, named=True)
-        if failure := result["failure"]:
-            print(f"qakit: no reward for {result['task_id']}: {failure}", file=sys.stderr)
+        self._closed = True  # one submission, even if grading it fails
+        messages = read_messages([*self._messages, message])
+        episode = self._task | outcome(self._scorer.env.answer_format, messages)
+        (score,) = await self._scorer.score_async([episode])
+        if score.failure:
+            print(f"qakit: no reward for {self._task['task_id']}: {score.failure}", file=sys.stderr)
             # Only the start, since the rest may quote the judge, and the judge the reference.
-            self._fail(f"{failure.partition(': ')[0].rstrip('.')}. The server's log has the details.")
+            start = score.failure.partition(": ")[0].rstrip(".")
+            self._fail(f"{start}. The server's log has the details.")
         # No rationale, which would give the reference away.
-        parts = {name: result[f"r_{name}"] for name in components_of(scored)}
         return ors.ToolOutput(
-            blocks=[ors.TextBlock(text=f"Verdict: {result['verdict']}.")],
-            metadata={"verdict": result["verdict"], "components": parts},
-            reward=result["reward"],
+            blocks=[ors.TextBlock(text=f"Verdict: {score.verdict}.")],
+            metadata={"verdict": score.verdict, "components": score.components},
+            reward=score.reward,
             finished=True,
         )
 
     def _check_open(self) -> None:
-        if self._failed:
+        # After a reward, openreward itself refuses further calls.
+        if self._closed:
             raise QakitError("This episode has ended without a reward. Start a new session.")
 
     def _fail(self, why: str) -> NoReturn:
-        self._failed = True
+        self._closed = True
         raise QakitError(f"This episode has no reward: {why}") from None
 
 
-def _with_openai_key(scorer: Scorer, key: str | None) -> Scorer:
-    graders = [
-        Judge(each.model._with_key(key), prompt=each.prompt, votes=each.votes)
-        if isinstance(each, Judge) and isinstance(each.model, Model)
-        else each
-        for each in graders_for(scorer.env, scorer.grader)
-    ]
-    return dataclasses.replace(scorer, grader=graders or None)
+def environment_class(scorer: Scorer, splits: Splits, search: Any) -> Any:
+    """Make the class that openreward serves."""
+    env = scorer.env
+    check_search(search, [env])
+    searches = {split: _search_for(env, split, search) for split in splits.names}
+    tools = dict(agent_for(env, search=searches[splits.names[0]]).tools)
+    if env.answer_format.tool is None:
+        whole_reply = _whole_reply_tool(env)
+        tools.setdefault(whole_reply.name, whole_reply)
+    for name in tools:
+        if hasattr(_Episode, name):
+            raise QakitError(f"{env.name} has a tool named {name!r}, a name that openreward uses. Rename the tool.")
+    methods = {name: _method(tool) for name, tool in tools.items()}
+    attributes = {"_server_scorer": scorer, "_splits": splits, "_searches": searches}
+    return type(env.name, (_Episode,), attributes | methods)
 
 
-def _with_tavily_key(browser: Browser | None, key: str | None) -> Browser | None:
-    if not (key and browser and isinstance(browser.backend, Tavily)):
-        return browser
-    backend = copy.copy(browser.backend)
-    backend._api_key, backend.keyless = key, False
-    return dataclasses.replace(browser, backend=backend)
+def _search_for(env: Environment, split: str, search: Any) -> Any:
+    """Choose a split's back end once, since a library is slow to open."""
+    if not env.search:
+        return None
+    return env.default_search(split) if search is None else search
+
+
+def _whole_reply_tool(env: Environment) -> Tool:
+    """Let a harness that only passes on tool calls play an environment that is answered in text."""
+    system = env.system or ""
+    if "<think>" in system and "\\boxed" in system:
+        form = "Your whole reply: the reasoning in its tags, then the boxed answer."
+    else:
+        form = "Your whole reply, in the form that the task asks for."
+    return Tool("submit_answer", "Give your reply. This ends the task.", parameters({"answer": form}))
 
 
 def _method(tool: Tool) -> Callable[..., Any]:
@@ -186,17 +212,4 @@ def _method(tool: Tool) -> Callable[..., Any]:
         return await self._use(tool, arguments.model_dump())
 
     method.__doc__ = tool.description
-    return ors.tool(exclusive=tool.run is None, concurrent=tool.run is not None)(method)
-
-
-def environment_class(scorer: Scorer, names: Sequence[str] | None, search: Any) -> Any:
-    """Make the class that openreward serves. Splits that are named are loaded now, so that a mistake shows at once."""
-    env = environment(scorer.env)
-    scorer.check()
-    splits = _Splits(env.name, names or env.splits)
-    for name in names or ():
-        splits[name]
-    browsers = {starter: browser_for(search, starter) if env.searches else None for starter in (False, True)}
-    tools = list(agent_for(env.name, browsers[False]).tools.values()) or [_WHOLE_REPLY]
-    methods = {tool.name: _method(tool) for tool in tools}
-    return type(env.name, (_Episode,), {"scorer": scorer, "splits": splits, "browsers": browsers, **methods})
+    return ors.tool(exclusive=tool.ends_episode, concurrent=not tool.ends_episode)(method)

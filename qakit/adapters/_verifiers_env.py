@@ -5,123 +5,146 @@ from typing import Any
 
 import verifiers as vf
 
-from qakit.adapters._episodes import Scorer, in_thread, run_tools
-from qakit.agent.ending import outcome, transcript
+from qakit.adapters.scorer import Score, Scorer
+from qakit.agent.ending import OUT_OF_TURNS, AnswerFormat, outcome
 from qakit.agent.loop import Agent, reminder
 from qakit.engine.calls import Json, RowUsage
-from qakit.engine.retry import RowFailed
+from qakit.engine.failures import RowFailed
 from qakit.errors import QakitError
+from qakit.messages import read_messages
 
 __all__: list[str] = []
+
+# qakit's keys in a rollout's state.
+_COMPONENTS = "qakit_scores"  # None for a rollout that failed
+_USAGE = "qakit_usage"
+
+_DECIMALS = 12  # as in reward_breakdown, so that equal rewards compare as equal
 
 
 class NoReward(vf.InfraError):
     """The judge or the search failed."""
 
 
-def _played(state: Any) -> Json:
-    """Give the outcome of a rollout so far."""
-    steps = state.get("trajectory")
-    messages = [*steps[-1]["prompt"], *steps[-1]["completion"]] if steps else state["prompt"]
-    if not steps and state.get("completion"):  # a state made by hand, to try the rubric
-        messages = [*messages, *state["completion"]]
-    read = transcript([each if isinstance(each, dict) else each.model_dump() for each in messages])
-    return outcome(state["info"]["env"], read, bool(steps and steps[-1]["is_truncated"]))
+def _outcome(answer_format: AnswerFormat, state: Any) -> Json:
+    """Read a rollout as far as it has been played."""
+    if steps := state.get("trajectory"):
+        messages = [*steps[-1]["prompt"], *steps[-1]["completion"]]
+        cut_off = bool(steps[-1]["is_truncated"])
+    else:  # the first request failed, or the state was made by hand to try the rubric
+        messages = [*state["prompt"], *(state.get("completion") or ())]
+        cut_off = False
+    plain = [each if isinstance(each, dict) else each.model_dump() for each in messages]
+    return outcome(answer_format, read_messages(plain), cut_off)
 
 
-def _failure(state: Any) -> Exception | None:
+def _episode(answer_format: AnswerFormat, state: Any) -> Json:
+    task = dict(state["info"])
+    source_columns = task.pop("columns", {})
+    episode = {**source_columns, **task, **_outcome(answer_format, state)}
+    episode["prompt"] = next((each["content"] for each in episode["messages"] if each["role"] == "user"), None)
+    episode["reference"] = state["answer"]
+    episode["model"] = state.get("model")
+    usage = state.get("usage") or {}
+    for name in ("input_tokens", "output_tokens"):
+        if name in usage:
+            episode[name] = int(usage[name])
+    if state.get("prompt_too_long"):
+        episode["stop"] = "max_tokens"
+    return episode
+
+
+def _service_failure(state: Any) -> Exception | None:
     """Tell a service's failure from the model's own: an empty reply or a filled context window is scored."""
     error = state.get("error")
     if isinstance(error, vf.EmptyModelResponseError) and "no content" in str(error):
         return None
-    if error is None and state.get("timed_out"):
+    if error is not None:
+        return error
+    if state.get("timed_out"):
         return vf.InfraError("The rollout timed out.")
-    if error is None and state.get("prompt_too_long") and not state["trajectory"]:
+    if state.get("prompt_too_long") and not state["trajectory"]:
         return vf.OverlongPromptError("The prompt does not fit the model's context window.")
-    return error
+    return None
 
 
-def _row(state: Any) -> Json:
-    task, usage = dict(state["info"]), state.get("usage") or {}
-    played = _played(state)
-    prompt = next((each["content"] for each in played["messages"] if each["role"] == "user"), None)
-    return {
-        **task.pop("columns", {}),
-        **task,
-        **played,
-        **{name: int(usage[name]) for name in ("input_tokens", "output_tokens") if name in usage},
-        **({"stop": "max_tokens"} if state.get("prompt_too_long") else {}),
-        "prompt": prompt,
-        "reference": state["answer"],
-        "model": state.get("model"),
-    }
+def _component_reader(name: str) -> Callable[..., float]:
+    def read(state: Any) -> float:
+        # verifiers needs a number even beside an error: None breaks its sums, and NaN vf-eval's display.
+        components = state[_COMPONENTS] or {}
+        return components.get(name) or 0.0
+
+    read.__name__ = name
+    return read
 
 
 class Rewards(vf.Rubric):
-    """One reward function per component. They only read what was scored before them, because verifiers turns an
-    exception in a reward function into a reward of 0."""
+    """One reward function per component.
+
+    They only read what was scored before them, because verifiers turns an exception in a reward function into a 0.
+    """
 
     def __init__(self, scorer: Scorer, strict: bool, parser: Any) -> None:
-        weights = scorer.check()
-        super().__init__([self._reader(name) for name in weights], list(weights.values()), parser)
-        self._scorer, self._strict = scorer, strict
-
-    @staticmethod
-    def _reader(name: str) -> Callable[..., float]:
-        def read(state: Any) -> float:
-            # verifiers needs a number even beside an error: None breaks its sums, and NaN vf-eval's display.
-            return float((state["qakit_scores"] or {}).get(f"r_{name}") or 0.0)
-
-        read.__name__ = name
-        return read
-
-    async def _grade(self, states: list[Any]) -> None:
-        sound = []
-        for state in states:
-            state["qakit_scores"] = None
-            if failure := _failure(state):
-                state["error"] = failure
-            else:
-                sound.append(state)
-        try:
-            rows = await in_thread(lambda: self._scorer([_row(state) for state in sound]).to_dicts()) if sound else []
-        except QakitError as error:
-            rows = [{"failure": str(error)}] * len(sound)
-        for state, row in zip(sound, rows, strict=True):
-            if row["failure"]:
-                self.logger.error(f"No reward for this rollout: {row['failure']}")
-                state["error"] = NoReward(row["failure"])
-            else:
-                state["qakit_scores"] = {name: value for name, value in row.items() if name.startswith("r_")}
-        for state in states:
-            if self._strict and isinstance(state.get("error"), NoReward):
-                raise QakitError(
-                    f"A rollout has no reward, which verifiers would count as 0: {str(state['error']).rstrip('.')}. "
-                    "To mark such rollouts with an error and go on, load the environment with strict=False."
-                )
+        readers = [_component_reader(name) for name in scorer.weights]
+        super().__init__(readers, list(scorer.weights.values()), parser)
+        self._scorer = scorer
+        self._strict = strict
 
     async def score_rollout(self, state: Any) -> None:
-        await self._grade([state])
+        await self._record_components([state])
         await super().score_rollout(state)
-        state["reward"] = round(state["reward"], 12)
+        state["reward"] = round(state["reward"], _DECIMALS)
 
     async def score_group(self, states: list[Any]) -> None:
-        await self._grade(states)
-        # A failed rollout is a group of its own, so that it is no part of the others' advantages, and has none.
-        if graded := [state for state in states if state["qakit_scores"] is not None]:
-            await super().score_group(graded)
+        await self._record_components(states)
+        scored = [state for state in states if state[_COMPONENTS] is not None]
+        failed = [state for state in states if state[_COMPONENTS] is None]
+        if scored:
+            await super().score_group(scored)
+        for state in failed:  # a group of its own, so that it is no part of the others' advantages, and has none
+            await super().score_group([state])
         for state in states:
-            if state["qakit_scores"] is None:
-                await super().score_group([state])
-            state["reward"] = round(state["reward"], 12)
+            state["reward"] = round(state["reward"], _DECIMALS)
+
+    async def _record_components(self, states: list[Any]) -> None:
+        finished = []
+        for state in states:
+            state[_COMPONENTS] = None
+            if failure := _service_failure(state):
+                state["error"] = failure
+            else:
+                finished.append(state)
+        for state, score in zip(finished, await self._scores(finished), strict=True):
+            if score.failure:
+                self.logger.error(f"No reward for this rollout: {score.failure}")
+                state["error"] = NoReward(score.failure)
+            else:
+                state[_COMPONENTS] = score.components
+        unrewarded = [state["error"] for state in states if isinstance(state.get("error"), NoReward)]
+        if unrewarded and self._strict:
+            raise QakitError(
+                f"A rollout has no reward, which verifiers would count as 0: {str(unrewarded[0]).rstrip('.')}. "
+                "To mark such rollouts with an error and go on, load the environment with strict=False."
+            )
+
+    async def _scores(self, states: list[Any]) -> list[Score]:
+        if not states:
+            return []
+        try:
+            return await self._scorer.score_async([_episode(self._scorer.env.answer_format, each) for each in states])
+        except QakitError as error:
+            return [Score(reward=None, components={}, verdict=None, failure=str(error))] * len(states)
 
 
 class Episodes(vf.MultiTurnEnv):
-    """`run_agent`'s episode, with verifiers asking the model. `agent` is told whether a task is a starter task."""
+    """`run_agent`'s episode, with verifiers asking the model. `agent` takes a task's split, which picks its search."""
 
-    def __init__(self, agent: Callable[[bool], Agent], scorer: Scorer, strict: bool, **datasets: Any) -> None:
-        usual = agent(False)
-        parser = vf.Parser(extract_fn=lambda reply: usual.env.read_answer(reply) or "")
+    def __init__(self, agent: Callable[[str | None], Agent], scorer: Scorer, strict: bool, **datasets: Any) -> None:
+        self._agent = agent
+        self._scorer = scorer
+        self._answer_format = scorer.env.answer_format
+        usual = agent(None)
+        parser = vf.Parser(extract_fn=lambda reply: self._answer_format.read(reply) or "")
         super().__init__(
             max_turns=usual.max_turns,
             system_prompt=usual.system or None,
@@ -130,27 +153,30 @@ class Episodes(vf.MultiTurnEnv):
             rubric=Rewards(scorer, strict, parser),
             **datasets,
         )
-        self._agent, self._scorer = agent, scorer
 
     async def setup_state(self, state: Any) -> Any:
         self._scorer.require_keys()  # this ends the run, before the model is paid
-        state["qakit_usage"] = RowUsage()
+        state[_USAGE] = RowUsage()
         return state
 
     @vf.stop(priority=50)
     async def episode_ended(self, state: Any) -> bool:
-        return bool(state["trajectory"]) and _played(state)["stop"] != "max_turns"
+        if not state["trajectory"]:
+            return False
+        awaits_results = _outcome(self._answer_format, state)["stop"] == OUT_OF_TURNS.stop
+        return not awaits_results
 
     async def env_response(self, messages: Any, state: Any, **kwargs: Any) -> list[Any]:
-        agent = self._agent(state["info"]["split"] == "starter")
+        agent = self._agent(state["info"]["split"])
         called = [call.model_dump() for call in messages[-1].tool_calls]
         try:
-            results = await run_tools(agent.tools, called, state["qakit_usage"], self._scorer.cache)
+            results = await self._scorer.run_tools(agent.tools, called, state[_USAGE])
         except (RowFailed, QakitError) as failure:
             raise NoReward(str(failure)) from None
-        said = [
-            vf.ToolMessage(tool_call_id=call["id"], content=text) for call, text in zip(called, results, strict=True)
-        ]
-        if text := reminder(agent.env, self.max_turns - len(state["trajectory"])):
+        said = []
+        for call, result in zip(called, results, strict=True):
+            said.append(vf.ToolMessage(tool_call_id=call["id"], content=result))
+        turns_left = self.max_turns - len(state["trajectory"])
+        if text := reminder(self._answer_format, turns_left):
             said.append(vf.UserMessage(content=text))
         return said

@@ -7,13 +7,19 @@ import shlex
 import sys
 from pathlib import Path
 
-from qakit.adapters.verifiers import _SERIES, _WRONG_VERSION
-from qakit.envs import environment as find_environment
+from qakit.adapters.verifiers import SERIES, WRONG_VERSION
+from qakit.envs import BUILT_IN, Environment
 from qakit.errors import QakitError
 
 __all__: list[str] = []
 
-_PUBLISHED_NAMES = {"pubmedqa": "OpenMed_PubMedQA"}
+_PACKAGE_NAME = re.compile(  # OpenMed_PubMedQA, my-env
+    r"""
+    [a-z]                   # starts with a letter
+    ( [\w-]* [a-z0-9] )?    # and ends with a letter or a digit
+    """,
+    re.VERBOSE | re.IGNORECASE | re.ASCII,
+)
 _TAKEN = {"qakit", "verifiers", "datasets", "openai", "polars", *sys.stdlib_module_names}
 
 _MODULE = '''\
@@ -33,8 +39,18 @@ def load_environment(config_name=None, num_train_examples=-1, num_eval_examples=
         from qakit.adapters.verifiers import load_environment as load
     except ImportError as error:  # verifiers would report this package as the missing one
         raise RuntimeError(f"This environment needs qakit ({{error}}). In qakit's folder, run: pip install .") from None
-    return load("{environment}", config_name, num_train_examples, num_eval_examples, **options)
+{preparation}    return load({argument}, config_name, num_train_examples, num_eval_examples, **options)
 '''
+_IMPORT_OWN = """\
+    import sys
+
+    sys.path.append({folder!r})  # where {module} is looked for, if it is not installed
+    from {module} import {attribute} as environment
+
+"""
+_DEFAULT_TASKS = """\
+    options.setdefault("tasks", {tasks!r})
+"""
 _PYPROJECT = """\
 [build-system]
 requires = ["hatchling"]
@@ -69,37 +85,73 @@ qakit's `{environment}` environment, for verifiers 0.3.1. Install qakit from its
 """
 
 
-def _scaffold(environment: str, folder: Path, name: str | None) -> str:
-    """Write the package into `folder`, and give the text that says how to use it."""
-    find_environment(environment)
-    name = _PUBLISHED_NAMES.get(environment, f"qakit_{environment}") if name is None else name
+def write_package(env: Environment, typed: str, folder: Path, *, name: str | None, tasks: Path | None) -> str:
+    """Write the package into `folder`, and give the text that says how to use it.
+
+    `typed` is how the command line named the environment: a built-in name, or `module:attribute`.
+    """
+    name = env.package_name if name is None else name
     module = name.replace("-", "_")
-    if not re.fullmatch(r"[a-z]([\w-]*[a-z0-9])?", name, re.I | re.A) or keyword.iskeyword(module):
-        raise QakitError(f"{name!r} cannot name a package. Use letters, digits, - and _, starting with a letter.")
-    if module.lower() in _TAKEN:
-        raise QakitError(f"A package named {name!r} would hide the module of that name. Pass another --name.")
-    # Without an address, vf-eval would send the run to its maker's service.
-    command = (
-        f'vf-eval {name} -a \'{{"split": "starter"}}\' -m MODEL -b http://127.0.0.1:8000/v1 -k OPENAI_API_KEY -n 5'
-    )
-    values = {"environment": environment, "name": name, "module": module, "command": command}
-    folder = folder.expanduser()
-    code = {f"{module}.py": _MODULE.format(**values, series=_SERIES, wrong_version=_WRONG_VERSION)}
+    _check_name(name, module, typed)
+    values = {"environment": env.name, "name": name, "module": module, "command": _trial_command(env, name, tasks)}
+    code = {f"{module}.py": _module_code(env, typed, tasks)}
     if module != module.lower():  # a folder, since some file systems cannot tell two such files apart
         code[f"{module.lower()}/__init__.py"] = _LOWER_CASE.format(**values)
     about = {
         "pyproject.toml": _PYPROJECT.format(**values, included=json.dumps(list(code))),
         "README.md": _README.format(**values),
     }
-    files = {folder / path: text for path, text in (code | about).items()}
+    folder = folder.expanduser()
+    _write_new(folder, code | about)
+    # Absolute, or pip would take a bare folder name for a package to download.
+    install = f"pip install {shlex.quote(str(folder.absolute()))}"
+    return f"Wrote {name} to {folder}. Install it beside qakit, and try it:\n  {install}\n  {values['command']}"
+
+
+def _check_name(name: str, module: str, typed: str) -> None:
+    if not _PACKAGE_NAME.fullmatch(name) or keyword.iskeyword(module):
+        raise QakitError(
+            f"{name!r} cannot name a package. Pass a --name of letters, digits, - and _, starting with a letter."
+        )
+    hides_definition = typed.startswith((f"{module}:", f"{module}."))
+    if module.lower() in _TAKEN or hides_definition:
+        raise QakitError(f"A package named {name!r} would hide the module of that name. Pass another --name.")
+
+
+def _module_code(env: Environment, typed: str, tasks: Path | None) -> str:
+    if typed in BUILT_IN:
+        argument = f'"{typed}"'
+        preparation = ""
+    else:
+        module, _, attribute = typed.partition(":")
+        argument = "environment"
+        preparation = _IMPORT_OWN.format(folder=str(Path.cwd()), module=module, attribute=attribute)
+    if tasks:
+        preparation += _DEFAULT_TASKS.format(tasks=str(tasks))
+    return _MODULE.format(
+        environment=env.name, argument=argument, preparation=preparation, series=SERIES, wrong_version=WRONG_VERSION
+    )
+
+
+def _trial_command(env: Environment, name: str, tasks: Path | None) -> str:
+    if tasks:
+        arguments = {}
+    elif "starter" in env.splits:
+        arguments = {"split": "starter"}
+    else:
+        arguments = {"tasks": "TASKS.csv"}
+    # Without an address, vf-eval would send the run to its maker's service.
+    return f"vf-eval {name} -a '{json.dumps(arguments)}' -m MODEL -b http://127.0.0.1:8000/v1 -k OPENAI_API_KEY -n 5"
+
+
+def _write_new(folder: Path, texts: dict[str, str]) -> None:
+    """Write all the files, or none if one would be overwritten."""
     if folder.exists() and not folder.is_dir():
         raise QakitError(f"{folder} is a file. Name a new folder.")
+    files = {folder / name: text for name, text in texts.items()}
     for path, text in files.items():
         if path.exists() and path.read_text("utf-8", "replace") != text:
             raise QakitError(f"{path} exists already and would be overwritten. Name a new folder.")
     for path, text in files.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text, "utf-8")
-    # Absolute, or pip would take a bare folder name for a package to download.
-    install = f"pip install {shlex.quote(str(folder.absolute()))}"
-    return f"Wrote {name} to {folder}. Install it beside qakit, and try it:\n  {install}\n  {command}"

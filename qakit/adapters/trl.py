@@ -1,21 +1,25 @@
 """A rubric as a reward function for TRL's trainers, and tasks as their dataset. Neither imports TRL."""
 
+import math
+import statistics
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import polars as pl
 
-from qakit.adapters._episodes import Scorer, as_grader
-from qakit.agent.ending import outcome, transcript
+from qakit.adapters.scorer import Score, Scorer
+from qakit.adapters.settings import read_judge
+from qakit.agent.ending import outcome
 from qakit.analysis.reward_breakdown import Component
 from qakit.engine.calls import Json
-from qakit.envs import environment
+from qakit.envs import Environment, environment
 from qakit.errors import QakitError
-from qakit.schema import RUN, TASK, components_of, drop_from, require
+from qakit.messages import read_messages
+from qakit.schema import RUN, TASK, drop_from, require
 
 __all__ = ["prompt_dataset", "reward_function"]
 
-# The environments' own system messages ask for a tool call, and TRL's model has no tools unless it is given some.
+# For an environment whose system message asks for a tool call: TRL's model has no tools unless it is given some.
 _WITHOUT_TOOLS = "Work out the answer to the user's question. End with only the final answer inside \\boxed{}."
 
 
@@ -33,18 +37,28 @@ def prompt_dataset(tasks: pl.DataFrame, *, system: str | None = None, chat: bool
     if blank := tasks["reference"].null_count():
         raise QakitError(f"{blank} tasks have no reference, so they cannot be rewarded. Use drop_nulls('reference').")
     tasks = drop_from(tasks, "run_agent")
-    usual = {env.name: _WITHOUT_TOOLS if env.answer_tool else env.system for env in map(environment, set(tasks["env"]))}
-    opening = pl.col("env").replace_strict(usual, return_dtype=pl.String) if system is None else pl.lit(system)
-    parts = {"user": pl.col("prompt")} if system == "" else {"system": opening, "user": pl.col("prompt")}
+    by_env = {name: _system_message(name, system) for name in tasks["env"].unique()}
+    opening = pl.col("env").replace_strict(by_env, return_dtype=pl.String)
     if chat:
-        prompt = pl.concat_list(pl.struct(role=pl.lit(role), content=text) for role, text in parts.items())
+        told = pl.when(opening.is_not_null()).then(pl.struct(role=pl.lit("system"), content=opening))
+        asked = pl.struct(role=pl.lit("user"), content="prompt")
+        prompt = pl.concat_list(told, asked).list.drop_nulls()
     else:
-        prompt = pl.concat_str(parts.values(), separator="\n\n") + "\n\n"
+        prompt = pl.concat_str(opening, "prompt", separator="\n\n", ignore_nulls=True) + "\n\n"
     return datasets.Dataset(tasks.with_columns(prompt=prompt).to_arrow(compat_level=pl.CompatLevel.oldest()))
 
 
+def _system_message(name: str, given: str | None) -> str | None:
+    if given is not None:
+        return given or None
+    env = environment(name)
+    if env.answer_format.tool:
+        return _WITHOUT_TOOLS
+    return env.system or None
+
+
 def reward_function(
-    name: str,
+    name: str | Environment,
     rubric: str | None = None,
     *,
     components: Mapping[str, Component] | None = None,
@@ -52,18 +66,19 @@ def reward_function(
     judge: Any = None,
     strict: bool = True,
     cache: bool = True,
+    concurrency: int = 32,
 ) -> Callable[..., list[float | None]]:
     """Give an environment's rubric as a function from `completions` and dataset columns to a list of rewards.
 
-    Completions are text or lists of messages. It reads the columns of `prompt_dataset`; of your own dataset it needs
-    `reference` (or `answer`). `rubric`, `components` and `weights` are as in `reward_breakdown`. `judge` is any grader,
-    a model's name, "offline", or a dict of settings. A completion that cannot be graded raises `QakitError`; with
-    `strict=False` its reward is None.
+    `name` is an `Environment` or its name. Completions are text or lists of messages. It reads the columns of
+    `prompt_dataset`; of your own dataset it needs `reference` (or `answer`). `rubric`, `components` and `weights` are
+    as in `reward_breakdown`. `judge` is any grader, a model's name, "offline", or a dict of settings. A completion that
+    cannot be graded raises `QakitError`; with `strict=False` its reward is None.
 
     >>> GRPOTrainer(model, reward_funcs=reward_function("pubmedqa"), train_dataset=prompt_dataset(tasks))
     """
-    scorer = Scorer(name, as_grader(judge), rubric, components, weights, cache)
-    scorer.check()
+    env = environment(name)
+    scorer = Scorer(env, read_judge(judge), rubric, components, weights, cache=cache, concurrency=concurrency)
     return _Reward(scorer, strict)
 
 
@@ -71,60 +86,73 @@ class _Reward:
     """A class, so that it pickles for trainers that score in another process."""
 
     def __init__(self, scorer: Scorer, strict: bool) -> None:
-        self._scorer, self._strict = scorer, strict
-        self.__name__ = scorer.env  # TRL logs the reward under this
+        self._scorer = scorer
+        self._strict = strict
+        self.__name__ = scorer.env.name  # TRL logs the reward under this
 
     def __call__(self, completions: Sequence[Any], **given: Any) -> list[float | None]:
         if not completions:
             return []
-        scored = self._scorer(self._rows(completions, given))
-        if self._strict and len(failures := scored["failure"].drop_nulls()):
+        env = self._scorer.env
+        rows = _dataset_rows(env, given, len(completions))
+        episodes = [_episode(env, row, completion) for row, completion in zip(rows, completions, strict=True)]
+        scores = self._scorer.score(episodes)
+        failures = [score.failure for score in scores if score.failure]
+        if failures and self._strict:
             raise QakitError(
-                f"{len(failures)} of {scored.height} completions have no reward. Pass strict=False to give them None "
+                f"{len(failures)} of {len(scores)} completions have no reward. Pass strict=False to give them None "
                 f"instead. The first: {failures[0]}"
             )
-        for name in components_of(scored) if callable(given.get("log_metric")) else ():
+        if callable(log_metric := given.get("log_metric")):
+            self._log_components(scores, log_metric)
+        return [score.reward for score in scores]
+
+    def _log_components(self, scores: list[Score], log_metric: Callable[[str, float], Any]) -> None:
+        for name in self._scorer.weights:
+            values = [value for score in scores if (value := score.components[name]) is not None]
             # Every process must log the same names, so a mean of nothing is logged too.
-            mean = scored[f"r_{name}"].mean()
-            given["log_metric"](f"{self.__name__}/{name}", float("nan") if mean is None else mean)
-        return scored["reward"].to_list()
-
-    def _rows(self, completions: Sequence[Any], given: Json) -> list[Json]:
-        env, count = self._scorer.env, len(completions)
-        columns = {name: value for name, value in given.items() if isinstance(value, list | tuple)}
-        columns.pop("environments", None)  # TRL's live objects
-        if "reference" not in columns and "answer" in columns:  # in a dataset, `answer` can only be the reference
-            columns["reference"] = columns["answer"]
-        if "reference" not in columns:
-            raise QakitError("The reward needs the dataset's `reference` column. Make the dataset with prompt_dataset.")
-        if odd := [name for name, values in columns.items() if len(values) != count]:
-            raise QakitError(f"There are {count} completions but {len(columns[odd[0]])} values of `{odd[0]}`.")
-        if others := set(columns.get("env", ())) - {env}:
-            raise QakitError(f"This reward is {env}'s, but the tasks are {others.pop()}'s. Name that environment.")
-        rows = []
-        for number, completion in enumerate(completions):
-            row = {name: values[number] for name, values in columns.items()}
-            asked = row.pop("prompts", None) or row.get("prompt") or row.get("question") or ""
-            tokens = row.pop("completion_ids", None)
-            opening, replies = transcript(_messages(asked, "user")), transcript(_messages(completion, "assistant"))
-            prompt = next((each["content"] for each in reversed(opening) if each["role"] == "user"), "")
-            if not (prompt or environment(env).labels):
-                raise QakitError("The grader needs the question. Pass `prompts`, or a `question` column.")
-            references = row["reference"] if isinstance(row["reference"], list) else [row["reference"]]
-            reference, *aliases = [None if each is None else str(each) for each in references] or [None]
-            rows.append(
-                {"question": prompt, "aliases": aliases}
-                | {name: value for name, value in row.items() if name not in RUN}
-                | outcome(env, replies)
-                | {"prompt": prompt, "reference": reference, "messages": opening + replies}
-                | {"output_tokens": None if tokens is None else len(tokens)}
-            )
-        return rows
+            log_metric(f"{self.__name__}/{name}", statistics.fmean(values) if values else math.nan)
 
 
-def _messages(text: Any, role: str) -> list[Json]:
-    if isinstance(text, str):
-        return [{"role": role, "content": text}]
-    if not (isinstance(text, list | tuple) and all(isinstance(each, Mapping) for each in text)):
-        raise QakitError(f"A prompt or completion must be text or a list of messages, not a {type(text).__name__}.")
-    return [{"role": role, **each} for each in text]
+def _dataset_rows(env: Environment, given: Json, count: int) -> list[Json]:
+    """Turn TRL's keyword arguments, a list for each column, into a row for each completion."""
+    columns = {name: values for name, values in given.items() if isinstance(values, list | tuple)}
+    columns.pop("environments", None)  # TRL's live objects
+    if "reference" not in columns and "answer" in columns:  # in a dataset, `answer` can only be the reference
+        columns["reference"] = columns["answer"]
+    if "reference" not in columns:
+        raise QakitError("The reward needs the dataset's `reference` column. Make the dataset with prompt_dataset.")
+    for name, values in columns.items():
+        if len(values) != count:
+            raise QakitError(f"There are {count} completions but {len(values)} values of `{name}`.")
+    if others := set(columns.get("env", ())) - {env.name}:
+        raise QakitError(f"This reward is {env.name}'s, but the tasks are {others.pop()}'s. Name that environment.")
+    return [{name: values[number] for name, values in columns.items()} for number in range(count)]
+
+
+def _episode(env: Environment, row: Json, completion: Any) -> Json:
+    opening = read_messages(row.get("prompts") or row.get("prompt") or row.get("question") or "", "user")
+    replies = read_messages(completion, "assistant")
+    prompt = next((each["content"] for each in reversed(opening) if each["role"] == "user"), "")
+    needs_question = not env.labels and env.grader is None
+    if needs_question and not prompt:
+        raise QakitError("The grader needs the question. Pass `prompts`, or a `question` column.")
+    reference, *aliases = _references(row["reference"])
+    tokens = row.get("completion_ids")
+    task = {name: value for name, value in row.items() if name not in RUN and name not in ("prompts", "completion_ids")}
+    return {
+        "question": prompt,
+        "aliases": aliases,
+        **task,
+        **outcome(env.answer_format, replies),
+        "prompt": prompt,
+        "reference": reference,
+        "messages": opening + replies,
+        "output_tokens": None if tokens is None else len(tokens),
+    }
+
+
+def _references(cell: Any) -> list[str | None]:
+    """Read a dataset's reference: one value, or a list whose later values are aliases."""
+    values = cell if isinstance(cell, list) else [cell]
+    return [None if value is None else str(value) for value in values] or [None]

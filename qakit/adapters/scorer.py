@@ -1,0 +1,138 @@
+"""What the adapters share: running an episode's tools and scoring it, on one engine for the environment's life."""
+
+import asyncio
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from qakit.agent.loop import run_tool_call
+from qakit.agent.tools import Tool
+from qakit.analysis.reward_breakdown import Component, Scoring
+from qakit.engine.batch import Execution
+from qakit.engine.calls import Calls, Json, RowUsage
+from qakit.engine.engine import Engine
+from qakit.engine.loop import together
+from qakit.envs import Environment
+from qakit.errors import warn
+from qakit.pipeline.grade import grade_row, graders_for
+from qakit.replies import THINKING
+from qakit.schema import GRADE, RUN, TASK
+from qakit.text import clean
+
+__all__: list[str] = []
+
+_DECLARED = {**TASK, **RUN}
+_GRADERS_READ = {"env", "question", "reference", "aliases", "answer_type", "answer", "stop"}
+
+
+class Score(NamedTuple):
+    reward: float | None
+    components: dict[str, float | None]  # unweighted
+    verdict: str | None
+    failure: str | None  # why there is no reward
+
+
+class Scorer:
+    """The graders of `grade` and the rubric of `reward_breakdown`, so that a trainer gets the notebooks' rewards.
+
+    A wrong grader, rubric or weight is refused when it is made, before any episode is paid for. An episode is a dict:
+    a task's columns with those of `agent.ending.outcome`.
+    """
+
+    def __init__(
+        self,
+        env: Environment,
+        grader: Any = None,
+        rubric: str | None = None,
+        components: Mapping[str, Component] | None = None,
+        weights: Mapping[str, float] | None = None,
+        *,
+        cache: bool = True,
+        concurrency: int = 32,
+    ) -> None:
+        self.env = env
+        self._graders = graders_for(env, grader)
+        self._scoring = Scoring(env, rubric, components, weights)
+        self._rubric_reads = self._scoring.reads
+        self._engine = Engine(Execution(concurrency=concurrency, cache=cache))
+
+    @property
+    def weights(self) -> dict[str, float]:
+        return self._scoring.weights
+
+    def with_key(self, key: str | None) -> "Scorer":
+        """Give a scorer whose judges spend this key. It shares the engine, and so the throttling."""
+        keyed = copy.copy(self)
+        keyed._graders = [grader.with_key(key) for grader in self._graders]
+        return keyed
+
+    def require_keys(self) -> None:
+        for grader in self._graders:
+            for backend in grader.backends:
+                backend.require_key("judge")
+
+    def score(self, episodes: Sequence[Json]) -> list[Score]:
+        frame = self._frame(episodes)
+        grades = self._engine.run(lambda calls: self._grade(frame, calls))
+        return self._rewards(frame, grades)
+
+    async def score_async(self, episodes: Sequence[Json]) -> list[Score]:
+        frame = self._frame(episodes)
+        grades = await self._engine.submit(lambda calls: self._grade(frame, calls))
+        return await asyncio.to_thread(self._rewards, frame, grades)  # a user's component may block
+
+    async def run_tools(self, tools: Mapping[str, Tool], called: Sequence[Json], usage: RowUsage) -> list[str]:
+        """Give the result of each call, from any event loop. `usage` is the episode's; an outage raises RowFailed."""
+
+        async def run_all(calls: Calls) -> list[Json]:
+            return await together([run_tool_call(tools, call, calls, usage) for call in called])
+
+        return [message["content"] for message in await self._engine.submit(run_all)]
+
+    def _frame(self, episodes: Sequence[Json]) -> pl.DataFrame:
+        """Type only the columns that the graders and the rubric read. A transcript alone costs more than a rubric."""
+        given = (name for episode in episodes for name in episode)
+        names = list(dict.fromkeys([*_DECLARED, *given]))
+        read = self._columns_read(names)
+        fixed = {"env": self.env.name, "run": "training"}
+        rows = [{**episode, **fixed, "sample": number} for number, episode in enumerate(episodes)]
+        frame = pl.DataFrame([_column(name, rows) for name in names if name in read])
+        if "thinking" in read:
+            return frame.with_columns(thinking=THINKING)
+        return frame
+
+    def _columns_read(self, names: Sequence[str]) -> set[str]:
+        if self._rubric_reads is None:
+            return set(names)
+        read = _GRADERS_READ | self._rubric_reads
+        for grader in self._graders:
+            read.update(grader.reads(names))
+        if "thinking" in read:
+            read.add("response")
+        return read
+
+    async def _grade(self, frame: pl.DataFrame, calls: Calls) -> list[Json]:
+        return await together([grade_row(self._graders, row, calls, RowUsage()) for row in frame.to_dicts()])
+
+    def _rewards(self, frame: pl.DataFrame, grades: list[Json]) -> list[Score]:
+        if errors := [grade["grade_error"] for grade in grades if grade["grade_error"]]:
+            warn(f"grade has no result for {len(errors)} of {len(grades)} episodes. The first: {errors[0]}")
+        graded = frame.with_columns(
+            pl.Series(name, [grade[name] for grade in grades], dtype) for name, dtype in GRADE.items()
+        )
+        scored = self._scoring.apply(graded)
+        scores = []
+        for row in scored.iter_rows(named=True):
+            components = {name: row[f"r_{name}"] for name in self.weights}
+            failure = None
+            if row["reward"] is None:
+                failure = row["grade_error"] or "A component with a weight has no value."
+            scores.append(Score(row["reward"], components, row["verdict"], failure))
+        return scores
+
+
+def _column(name: str, rows: Sequence[Json]) -> pl.Series:
+    values = pl.Series(name, clean([row.get(name) for row in rows]), _DECLARED.get(name), strict=False)
+    return values.cast(pl.String) if values.dtype == pl.Null else values

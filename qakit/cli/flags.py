@@ -1,0 +1,47 @@
+"""The flags that several commands share."""
+
+import argparse
+from typing import Any
+
+from qakit.adapters.settings import read_judge
+from qakit.envs import Environment
+from qakit.graders.judge import Judge, default_model
+from qakit.models.model import Model
+
+JUDGE_HELP = "a model's name, or `offline` for rules and word overlap, which need no key"
+SEARCH_HELP = "`tavily`, `keyless`, `none` for closed-book, or a folder or file to search"
+
+
+def pair(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE")
+    return name, value
+
+
+def add_file_flags(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that say how to read a user's table."""
+    add = parser.add_argument
+    add("--column", type=pair, action="append", default=[], metavar="OURS=YOURS", help="such as reference=gold")
+    add("--encoding", help="the file's, such as cp1252 (default: detected)")
+
+
+def file_options(args: argparse.Namespace) -> dict[str, Any]:
+    """Give those flags as arguments of `load_tasks` and `load_runs`."""
+    return {"columns": dict(args.column), "encoding": args.encoding}
+
+
+def uses_judge_flag(env: Environment, judge: str | None) -> bool:
+    """Tell whether `--judge`, or its default, grades this environment."""
+    if env.grader is not None:
+        return judge is not None
+    return not env.labels  # fixed labels need no judge, whatever the flag says
+
+
+def chosen_grader(env: Environment, judge: str | None, **model_settings: Any) -> Any:
+    """Give the grader that `--judge` asks for, or None where the environment grades in its own way."""
+    if not uses_judge_flag(env, judge):
+        return None
+    if judge == "offline":
+        return read_judge(judge)
+    return Judge(Model(judge or default_model(), **model_settings))

@@ -1,0 +1,156 @@
+"""`qakit run`."""
+
+import argparse
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from qakit.adapters.settings import read_search
+from qakit.analysis.reward_breakdown import choose_rubrics, reward_breakdown
+from qakit.cli.environments import ENVIRONMENT_HELP, environment_flag, import_environment, is_reference
+from qakit.cli.flags import JUDGE_HELP, SEARCH_HELP, add_file_flags, chosen_grader, file_options, pair
+from qakit.engine.batch import Execution, require_prices
+from qakit.engine.progress import Ledger
+from qakit.engine.saved_runs import Destination
+from qakit.envs import BUILT_IN, Environment, environment
+from qakit.errors import QakitError
+from qakit.graders.judge import DEFAULT_MODEL, default_model
+from qakit.models.backend import unpriced
+from qakit.models.model import Model
+from qakit.pipeline.grade import grade, graders_for
+from qakit.pipeline.load_tasks import load_tasks
+from qakit.pipeline.run_agent import run_agent
+from qakit.text import digest
+from qakit.views.terminal import show_scores
+
+# These enter the default file name only when they are given, so that a command without them keeps its name.
+_NAMED_ONLY_IF_GIVEN = ("encoding",)
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", help=f"{', '.join(BUILT_IN)}, or a file of tasks")
+    add("--env", type=environment_flag, help=f"the environment of a file's tasks: {ENVIRONMENT_HELP}")
+    add_file_flags(parser)
+    add("--split", help="`starter` needs no download")
+    add("-n", type=int, help="draw this many tasks")
+    add("--seed", type=int, default=0, help="for that draw")
+
+    add = parser.add_argument_group("the model").add_argument
+    add("--model", required=True, help="a model's name, `local`, or `local:<hub id or folder>`")
+    add("--base-url", metavar="URL", help="an OpenAI-compatible endpoint, also for a judge named by --judge")
+    add("--api", choices=["responses", "chat"], help="default: responses at OpenAI, chat elsewhere")
+    add("--param", type=pair, action="append", default=[], metavar="NAME=VALUE", help="such as temperature=0.6")
+    add("--price", type=float, nargs=2, metavar=("IN", "OUT"), help="in dollars per million tokens")
+    add("--no-constrain", action="store_true", help="switch off the embedded model's constrained decoding")
+    add("--samples", type=int, default=1, metavar="K", help="answers per task")
+    add("--search", help=SEARCH_HELP)
+    add("--max-turns", type=int)
+
+    add = parser.add_argument_group("grading").add_argument
+    add("--judge", help=JUDGE_HELP)
+    add("--judge-base-url", metavar="URL", help="another endpoint for the judge")
+    add("--judge-price", type=float, nargs=2, metavar=("IN", "OUT"), help="in dollars per million tokens")
+    add("--rubric")
+
+    add = parser.add_argument_group("the run").add_argument
+    add("--name", help="the run's label (default: the model's name)")
+    add("--out", metavar="PATH", help="a .parquet file, or a folder of parts (default: a file in runs/)")
+    add("--concurrency", type=int, default=32)
+    add("--budget-usd", type=float, help="for running and grading together")
+    add("--dask", metavar="ADDRESS", help="a Dask scheduler")
+
+
+def run(args: argparse.Namespace) -> None:
+    """Run a model on tasks, grade it, and save the rows."""
+    model = _model(args)
+    tasks = _tasks(args)
+    names = tasks["env"].unique(maintain_order=True).to_list()
+    graders = {name: _grader(args, environment(name)) for name in names}
+
+    # What would fail later is found before the model is paid.
+    for name, grader in graders.items():
+        _check_judges(environment(name), grader, args.budget_usd)
+    choose_rubrics(names, args.rubric)
+    out = Destination(args.out or _default_path(args), "reward_breakdown", {})
+
+    execution = {"concurrency": args.concurrency, "dask": args.dask, "out": out.path if out.is_folder else None}
+    ledger = Ledger()
+    runs = run_agent(
+        tasks,
+        model,
+        samples=args.samples,
+        search=read_search(args.search),
+        max_turns=args.max_turns,
+        name=args.name,
+        budget_usd=args.budget_usd,
+        progress=ledger,
+        **execution,
+    )
+    budget_left = None if args.budget_usd is None else max(0.0, args.budget_usd - ledger.tally.usd)
+    graded = grade(runs, graders, budget_usd=budget_left, **execution)
+    scored = reward_breakdown(graded, args.rubric)
+    out.replace(scored)
+
+    show_scores(scored)
+    print(f"\nSaved {scored.height} rows to {out.path}")
+    if scored["reference"].is_not_null().any() and scored["correct"].is_null().all():
+        reason = scored.select(pl.coalesce("error", "grade_error").drop_nulls().first()).item()
+        raise QakitError(f"No row could be graded. The first: {reason}")
+
+
+def _model(args: argparse.Namespace) -> Model:
+    params = {name: _json_or_text(text) for name, text in args.param}
+    constrain = not args.no_constrain
+    return Model(args.model, base_url=args.base_url, api=args.api, price=args.price, constrain=constrain, **params)
+
+
+def _json_or_text(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
+
+
+def _tasks(args: argparse.Namespace) -> pl.DataFrame:
+    if is_reference(args.source) and not os.path.exists(args.source):
+        raise QakitError(f"Your own environment needs a file of tasks: qakit run tasks.csv --env {args.source}")
+    env = import_environment(args.env) if args.env else None
+    tasks = load_tasks(args.source, split=args.split, n=args.n, seed=args.seed, env=env, **file_options(args))
+    if tasks.is_empty():
+        raise QakitError("There are no tasks to run. Check -n and --split.")
+    return tasks
+
+
+def _grader(args: argparse.Namespace, env: Environment) -> Any:
+    """Look for a named judge beside the model. The default one is OpenAI's, which that server would not know."""
+    name = args.judge or default_model()
+    price = args.judge_price
+    if price is None and name == args.model:
+        price = args.price
+    is_openai_default = not args.judge and name == DEFAULT_MODEL
+    is_embedded = Model(name).base_url is None
+    if args.judge_base_url or is_openai_default or is_embedded:
+        return chosen_grader(env, args.judge, base_url=args.judge_base_url, price=price)
+    return chosen_grader(env, args.judge, base_url=args.base_url, api=args.api, price=price)
+
+
+def _check_judges(env: Environment, grader: Any, budget_usd: float | None) -> None:
+    judges = [backend for each in graders_for(env, grader) for backend in each.backends]
+    for judge in judges:
+        judge.require_key("judge")
+    require_prices(unpriced(*judges), Execution(budget_usd=budget_usd))
+
+
+def _default_path(args: argparse.Namespace) -> str:
+    """Name a file after the flags, so that the same command replaces its file and another never does."""
+    flags = {name: value for name, value in vars(args).items() if name != "action"}
+    for name in _NAMED_ONLY_IF_GIVEN:
+        if not flags[name]:
+            del flags[name]
+    label = re.sub(r"[^\w.-]+", "-", f"{Path(args.source).stem}-{args.name or args.model}")
+    return f"runs/{label[:80]}-{digest(flags, 6)}.parquet"
