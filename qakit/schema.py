@@ -330,7 +330,3 @@ def _source_name(name: str, used: Collection[str]) -> str:
 def nested(name: str, cells: Iterable[object], dtype: pl.DataType) -> pl.Series:
     """Make a column of lists or structs. polars builds one many times faster from JSON than from Python objects."""
     return pl.Series(name, [json.dumps(cell) for cell in cells], pl.String).str.json_decode(dtype)
-
-
-def message(role: str, content: pl.Expr) -> pl.Expr:
-    return pl.struct(role=pl.lit(role), content=content).cast(MESSAGE, strict=False)
