@@ -1,12 +1,16 @@
 """Exceptions and warnings."""
 
+import contextlib
 import importlib
 import os
 import sys
 import warnings
+from collections.abc import Iterator
+from contextvars import ContextVar
 from types import ModuleType
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
+_quiet = ContextVar("quiet", default=False)
 
 
 class QakitError(Exception):
@@ -19,10 +23,24 @@ class QakitWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Warn, pointing at the user's own line instead of qakit's."""
-    frame, level = sys._getframe(), 1
+    if _quiet.get():
+        return
+    frame = sys._getframe()
+    level = 1
     while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level += 1
     warnings.warn(message, QakitWarning, stacklevel=level)
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """Silence `warn` for this thread's work alone. A warnings filter would silence the whole process."""
+    token = _quiet.set(True)
+    try:
+        yield
+    finally:
+        _quiet.reset(token)
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

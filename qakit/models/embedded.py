@@ -160,8 +160,9 @@ def _mistralrs() -> ModuleType:
 def _download(source: str, revision: str | None) -> str:
     if Path(source).expanduser().is_dir():
         return str(Path(source).expanduser())
-    hub = import_extra("huggingface_hub", "local")
-    fetch = functools.partial(hub.snapshot_download, source, revision=revision, allow_patterns=_FILES)
+    import huggingface_hub
+
+    fetch = functools.partial(huggingface_hub.snapshot_download, source, revision=revision, allow_patterns=_FILES)
     with contextlib.suppress(Exception):  # a whole copy from before needs no connection
         folder = Path(fetch(local_files_only=True))
         if (folder / "model.safetensors").exists() and (folder / "tokenizer.json").exists():
