@@ -1,4 +1,4 @@
-"""Text cleaning, and the parts of a model's reply."""
+"""Cleaning, comparing, shortening and hashing text."""
 
 import hashlib
 import json
@@ -11,7 +11,8 @@ from typing import Any
 HYPHENS = "-\u2010\u2011\u2012\u2013\u2014\u2015\u2212"
 INVISIBLE = "\u00ad\u200b\u200c\u200d\u2060\ufeff"
 _PLAIN = dict.fromkeys(HYPHENS, "-") | dict.fromkeys(INVISIBLE, "") | dict(zip("‘’“”", "''\"\"", strict=True))
-_BRACES = re.compile(r"\\boxed\s*\{|[{}]")
+_KEY_VARIABLES = ("OPENAI_API_KEY", "TAVILY_API_KEY", "OPENREWARD_API_KEY")
+_KEY = re.compile(r"\b(sk|tvly)-[\w*-]{6,}")  # "sk-proj-abc123", also where a server has starred a part out
 
 
 def clean(value: Any) -> Any:
@@ -46,10 +47,10 @@ def shorten(text: str, limit: int = 300) -> str:
 
 def redact(text: str, secrets: Iterable[str | None] = ()) -> str:
     """Hide keys, which servers like to quote in their errors. A very short one is a placeholder, not a secret."""
-    for secret in (*secrets, *(os.environ.get(f"{service}_API_KEY") for service in ("OPENAI", "TAVILY", "OPENREWARD"))):
+    for secret in (*secrets, *map(os.environ.get, _KEY_VARIABLES)):
         if secret and len(secret) > 5:
             text = text.replace(secret, "[hidden]")
-    return re.sub(r"\b(sk|tvly)-[\w*-]{6,}", "[hidden]", text)
+    return _KEY.sub("[hidden]", text)
 
 
 def explain(error: BaseException, secrets: Iterable[str | None] = ()) -> str:
@@ -60,24 +61,3 @@ def explain(error: BaseException, secrets: Iterable[str | None] = ()) -> str:
 def digest(value: Any, length: int = 64) -> str:
     """Hash JSON data. Ids and cache keys are made of this, so it can never change."""
     return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()[:length]
-
-
-def after_thinking(reply: str) -> str:
-    """Give the text after the last `</think>`; nothing if a `<think>` never closes."""
-    tail = reply.rpartition("</think>")[2]
-    return "" if "<think>" in tail else tail
-
-
-def last_box(text: str) -> str | None:
-    r"""Give the content of the last complete `\boxed{}`."""
-    start = text.find("\\boxed")
-    if start < 0:
-        return None
-    found = None
-    opened: list[int | None] = []
-    for match in _BRACES.finditer(text, start):
-        if match[0] != "}":
-            opened.append(None if match[0] == "{" else match.end())
-        elif opened and (begin := opened.pop()) is not None:
-            found = slice(begin, match.start())
-    return text[found] if found else None

@@ -148,14 +148,14 @@ def test_a_library_takes_an_encoding(tmp_path):
 def test_a_cut_off_reply_reads_the_same_live_loaded_and_played_elsewhere(env, reply, answer, stop):
     tasks = qa.load_tasks(env, split="starter", n=1)
     live = run(tasks, lambda messages: {"message": {"content": reply}, "finish_reason": "length"})
-    rows = [{"task_id": tasks["task_id"][0], "response": reply, "finish_reason": "length"}]
+    rows = [{"task_id": tasks["task_id"][0], "response": reply, "stop": "length"}]
     loaded = qa.load_runs(rows, tasks=tasks).row(0, named=True)
     played = outcome(environment(env).answer_format, read_messages(reply, "assistant"), cut_off=True)
     assert [(row["answer"], row["stop"]) for row in (live, loaded, played)] == [(answer, stop)] * 3
 
 
 def test_an_environment_brings_its_tools_reader_and_turns():
-    env = qa.Environment("sums", tools=[python], read_answer=lambda text: int(text.split()[-1]), max_turns=2)
+    env = qa.Environment("sums", tools=[python], read_answer=lambda text: text.split()[-1], max_turns=2)
     tasks = qa.load_tasks(QUESTIONS, env=env)
     row = run(tasks, lambda messages: "<think>8?</think>It is 7" if len(messages) > 2 else call("python", code="3+4"))
     assert (results(row), row["answer"]) == (["3+4"], "7")

@@ -17,13 +17,10 @@ from qakit.engine.progress import Progress
 from qakit.envs import Environment, environment
 from qakit.errors import QakitError, check_count, warn
 from qakit.messages import Json, message
-from qakit.models.backend import AnyModel, Backend, unpriced
-from qakit.models.backend import as_backend as as_model_backend
+from qakit.models.backend import AnyModel, Backend, as_backend, unpriced
 from qakit.replies import THINKING
 from qakit.schema import FAILED_STOPS, RUN, Columns, drop_from, require
 from qakit.search.backend import as_search_backend
-from qakit.search.library import Library
-from qakit.search.tavily import Tavily
 from qakit.text import clean
 
 _TURNS_WITH_TOOLS = 10
@@ -131,7 +128,7 @@ def run_agent(
         max_turns = int(max_turns)
     if not isinstance(system, str | None) or not isinstance(name, str | None):
         raise QakitError("system and name must be text.")
-    backend = as_model_backend(model)
+    backend = as_backend(model)
     if backend.max_concurrency and dask is None:
         concurrency = backend.max_concurrency
     execution = Execution(concurrency, cache, cache_dir, budget_usd, out, dask, progress)
@@ -226,7 +223,7 @@ def agent_for(
     browser = browser_for(env, search, split, find, blocked)
     if browser:
         browser = browser.with_key(search_key)
-    backend = None if model is None else as_model_backend(model)
+    backend = None if model is None else as_backend(model)
     return Setup(backend, env, system, browser, tools, max_turns).agent()
 
 
@@ -259,13 +256,4 @@ def browser_for(
     if blocked is None:
         blocked = env.blocked
     sites = (blocked,) if isinstance(blocked, str) else tuple(blocked or ())
-    return Browser(as_search_backend(search), find, sites, getattr(env, "blocked_advice", "Read the review itself."))
-
-
-def as_backend(search: Any) -> Any:
-    """Read a search back end, also as the command line spells it."""
-    if not isinstance(search, str | os.PathLike):
-        return search
-    if search in ("tavily", "keyless"):
-        return Tavily(keyless=search == "keyless")
-    return False if search == "none" else Library(search)
+    return Browser(as_search_backend(search), find, sites, env.blocked_advice)
