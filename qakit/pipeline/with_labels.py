@@ -41,7 +41,14 @@ def with_labels(
         task_columns = ["task_id"]
     else:
         labels, task_columns = _read_labels_table(read_table(source, encoding=encoding), columns)
-    values, notes = _attach(frame, labels, task_columns)
+    return join_labels(frame, labels, task_columns)
+
+
+def join_labels(
+    frame: pl.DataFrame, labels: Labels, task_columns: Sequence[str], report_unmatched: bool = True
+) -> pl.DataFrame:
+    """Add `with_labels`' columns. The labels' tasks are looked for in `task_columns`."""
+    values, notes = _attach(frame, labels, task_columns, report_unmatched)
     return keep_own_labels(frame).with_columns(label=values, label_note=notes, fold=_folds(frame))
 
 
@@ -60,7 +67,9 @@ def _folds(frame: pl.DataFrame) -> pl.Series:
     return pl.Series([folds[task] for task in tasks], dtype=pl.String)
 
 
-def _attach(frame: pl.DataFrame, labels: Labels, task_columns: Sequence[str]) -> tuple[pl.Series, pl.Series]:
+def _attach(
+    frame: pl.DataFrame, labels: Labels, task_columns: Sequence[str], report_unmatched: bool
+) -> tuple[pl.Series, pl.Series]:
     """Give each row's label and note."""
     answers = frame["answer"].cast(pl.String)
     values: list[bool | None] = [None] * frame.height
@@ -84,7 +93,7 @@ def _attach(frame: pl.DataFrame, labels: Labels, task_columns: Sequence[str]) ->
                 values[at] = label
             notes[at] = note
     unmatched = [key for key, (label, _) in labels.items() if label is not None and key not in matched]
-    if unmatched:
+    if unmatched and report_unmatched:
         task, answer = unmatched[0]
         warn(
             f"{len(unmatched)} of {len(labels)} labels match no row's task and answer, "
