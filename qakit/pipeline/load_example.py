@@ -30,7 +30,8 @@ def _judged_by(judge: str) -> list[dict[str, str]]:
 
 
 def _nq301() -> pl.DataFrame:
-    people, judges = _judged_by("human"), {name: _judged_by(name) for name in ("gpt-4", "BEM")}
+    people = _judged_by("human")
+    judges = {name: _judged_by(name) for name in ("gpt-4", "BEM")}
     right = {row["Question"]: row["Gold answers"].split(" | ") for row in judges["BEM"]}
     said = {"Yes": True, "No": False}
     # The files number their rows differently, and each judge has no verdict on a few answers.

@@ -19,8 +19,10 @@ class Unavailable(QakitError):
 
 @functools.cache
 def _pinned() -> dict[str, tuple[str, str]]:
-    lines = Path(__file__).with_suffix(".tsv").read_text().splitlines()[1:]
-    return {name: (url, checksum) for name, url, checksum in (line.split("\t") for line in lines)}
+    """Map each pinned file's name to its address and checksum."""
+    _header, *lines = Path(__file__).with_suffix(".tsv").read_text("utf-8").splitlines()
+    rows = [line.split("\t") for line in lines]
+    return {name: (url, checksum) for name, url, checksum in rows}
 
 
 def local_copy(name: str) -> Path | None:

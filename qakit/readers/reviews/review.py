@@ -8,7 +8,9 @@ from urllib.parse import unquote
 from qakit.errors import QakitError
 from qakit.text import digest, fold
 
+# 10.1002/14651858.CD000001, anywhere in a text, or at its start with or without "doi:".
 _DOI = re.compile(r"\b10\.\d{4,9}/[^\s\]\"]+")
+_BARE_DOI = re.compile(r"(doi:\s*)?10\.\d{4,9}/\S", re.IGNORECASE)
 
 
 class NotAReview(QakitError):
@@ -40,8 +42,8 @@ class Review:
         """Give the review's address, or one made from its content, so that moving its file changes nothing."""
         if self.address:
             return self.address
-        names = [self.id, self.title, self.objective]
-        return "library://reviews/" + digest([fold(each) for each in names + [row.study for row in self.excluded]], 12)
+        content = [self.id, self.title, self.objective, *(row.study for row in self.excluded)]
+        return "library://reviews/" + digest([fold(text) for text in content], 12)
 
 
 def one_line(text: str | None) -> str:
@@ -50,18 +52,25 @@ def one_line(text: str | None) -> str:
 
 def find_doi(text: str) -> str:
     found = _DOI.search(text)
+    if not found:
+        return ""
     # Publishers typeset the hyphens of a DOI, which then leads nowhere.
-    doi = unquote(found[0]).replace("\u2010", "-").rstrip(".,;") if found else ""
-    return doi.removesuffix(")") if doi.count(")") > doi.count("(") else doi
+    doi = unquote(found[0]).replace("\u2010", "-").rstrip(".,;")
+    if doi.count(")") > doi.count("("):  # the DOI stood in brackets
+        return doi.removesuffix(")")
+    return doi
 
 
 def address_of(text: str) -> str:
     """Give an address as it is, and a bare DOI as its address."""
-    return f"https://doi.org/{find_doi(text)}" if re.match(r"(?i)(doi:\s*)?10\.\d{4,9}/\S", text) else text
+    return f"https://doi.org/{find_doi(text)}" if _BARE_DOI.match(text) else text
 
 
 def compose(title: str, parts: list[str], excluded: list[Exclusion]) -> str:
     """Lay out a review that has no page of its own."""
-    rows = [f"{row.study} | {row.reason}" for row in excluded]
-    table = ["## Characteristics of excluded studies", "Study | Reason for exclusion", *rows] if rows else []
-    return "\n\n".join(filter(None, [title and f"# {title}", *parts, *table]))
+    blocks = [f"# {title}"] if title else []
+    blocks += [part for part in parts if part]
+    if excluded:
+        blocks += ["## Characteristics of excluded studies", "Study | Reason for exclusion"]
+        blocks += [f"{row.study} | {row.reason}" for row in excluded]
+    return "\n\n".join(blocks)

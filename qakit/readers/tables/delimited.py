@@ -1,105 +1,57 @@
-"""Finding the table in rows of cells, and reading such rows from delimited text."""
+"""The rows of CSV, TSV and other delimited text."""
 
 import csv
 import io
 import itertools
 import re
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 from qakit.errors import QakitError, warn
 from qakit.readers import files
-from qakit.readers.tables.typed_values import as_text
-from qakit.text import fold, shorten
+from qakit.readers.tables.headers import SAMPLED_ROWS, Cells, Grid, count_usual_names, find_header, last_filled
 
-# The rows that are not empty, each after its number. An empty cell is None.
-Grid = list[tuple[int, list[Any]]]
-
-_USUAL = re.compile(
-    "(task|source|review|excluded|model|gold)?(id|url|question|prompt|input|answer|reference|target|gold|domain|"
-    "category|subject|response|prediction|candidate|label|run|sample|study|reason|title|objective)|reasons?forexclusion"
+_SEPARATORS = ",\t;|"
+# Excel's first line `sep=;`, which it quotes and pads when it saves the file again.
+_DECLARED_SEPARATOR = re.compile(r'"?sep=(.)"?[,;\t]*\n', re.IGNORECASE)
+_QUOTED_CELL = re.compile(
+    r"""
+      ( " (?: [^"]++ | "" )*+ " ) [ ]* (?= [,;|\t\n] | \Z )   # "Paris"  , with padding, which is left out
+    | ( " (?: [^"]++ | "" )*+ "? )                            # any other, so that its inside is passed over
+    """,
+    re.VERBOSE,
 )
-_HEADER_WITHIN = 30
-
-
-def key(name: object) -> str:
-    """Give the form in which column names are compared: no case, spaces, hyphens or underscores."""
-    return re.sub(r"[\s_.:-]", "", fold(str(name)))
-
-
-def usual_names(cells: list[Any]) -> int:
-    return len(
-        {key(cell) for cell in cells if isinstance(cell, str) and len(cell) < 40 and _USUAL.fullmatch(key(cell))}
-    )
-
-
-def _filled(cells: list[Any]) -> int:
-    return len(cells) - cells.count(None)
-
-
-def _reach(cells: list[Any]) -> int:
-    return max(at for at, cell in enumerate(cells) if cell is not None)
-
-
-def find_header(grid: Grid) -> int:
-    """Give the index of the header: the first row as wide as the table, unless one below is plainly a header."""
-    top = [cells for _, cells in grid[:_HEADER_WITHIN]]
-    body = [cells for _, cells in grid[:200]][::-1]
-    filled, reach = (Counter(map(measure, body)).most_common(1)[0][0] for measure in (_filled, _reach))
-    wide = (at for at, cells in enumerate(top) if _reach(cells) >= reach and _filled(cells) >= min(filled, 2))
-    first = next(wide, 0)
-    names = [usual_names(cells) for cells in top]
-    best = max(range(len(top)), key=lambda at: (names[at], _filled(top[at]) > 1))
-    whole = names[best] == _filled(top[best]) == filled and not names[first]
-    return best if names[best] > 1 or (names[best] and best < first) or whole else first
-
-
-def columns_of(grid: Grid, name: str, unit: str) -> tuple[dict[str, list[Any]], list[str]]:
-    """Give a grid's columns by name, and the place of each row."""
-    if not grid:
-        raise QakitError(f"{name} is empty. It needs a header and at least one row.")
-    at = find_header(grid)
-    number, header = grid[at]
-    if any(_filled(cells) > 1 for _, cells in grid[:at]):
-        warn(f"{name}: {unit} {number} was taken as the header, and what is above it was not read.")
-    body = [row for row in grid[at + 1 :] if row[1] != header]
-    if len(body) < len(grid) - at - 1:
-        warn(f"{name} repeats its header further down. The repeats were not read as rows.")
-    columns: dict[str, list[Any]] = {}
-    for index, (title, *values) in enumerate(itertools.zip_longest(header, *(cells for _, cells in body)), 1):
-        if title is None and not _filled(values):
-            continue
-        title = " ".join((as_text(title) or f"column_{index}").replace("\ufeff", "").split())
-        if title in columns:
-            raise QakitError(f"{name}, {unit} {number} has two columns named {shorten(title, 60)!r}. Rename one.")
-        columns[title] = values
-    return columns, [f"{unit} {number}" for number, _ in body]
 
 
 def read_delimited(text: str, name: str, usual: str) -> Grid:
     """Split text at the separator that fits it best; `usual` is the one its extension suggests."""
     # The limit is the process's own, so it is only ever raised.
     csv.field_size_limit(max(csv.field_size_limit(), files.MAX_CELL))
-    if declared := re.match(r'"?sep=(.)"?[,;\t]*\n', text, re.IGNORECASE):
-        separator, text = declared[1], text[declared.end() - 1 :]
+    if declared := _DECLARED_SEPARATOR.match(text):
+        separator = declared[1]
+        text = text[declared.end() - 1 :]  # the line end stays, and with it the line numbers
     else:
-        separator = max(dict.fromkeys(usual + ",\t;|"), key=lambda each: _fit(text[:200_000], each))
-    try:
-        grid = list(_rows(text, name, separator, strict=True))
-    except QakitError:
-        if separator == "\t" and len({line.count("\t") for line in text.split("\n") if "\t" in line}) == 1:
-            # Many programs write tab-separated text with no quoting, so a quote there is only a character.
-            grid = list(_rows(text, name, separator, quoting=csv.QUOTE_NONE))
-        else:
-            unpadded = re.sub(r'("(?:[^"]++|"")*+") *(?=[,;|\t\n]|\Z)|("(?:[^"]++|"")*+"?)', r"\1\2", text)
-            grid = list(_rows(unpadded, name, separator, strict=True))
+        candidates = dict.fromkeys(usual + _SEPARATORS)
+        separator = max(candidates, key=lambda candidate: _rate_separator(text[:200_000], candidate))
+    grid = _split(text, name, separator)
     if grid:
-        _check_widths(grid[find_header(grid) :], name, separator, text.endswith("\n"))
+        _check_widths(grid[find_header(grid) :], name, separator, ended=text.endswith("\n"))
     return grid
 
 
-def _rows(text: str, name: str, separator: str, **dialect: Any) -> Iterator[tuple[int, list[Any]]]:
+def _split(text: str, name: str, separator: str) -> Grid:
+    try:
+        return list(_rows(text, name, separator, strict=True))
+    except QakitError:
+        tabs_per_line = {line.count("\t") for line in text.split("\n") if "\t" in line}
+        if separator == "\t" and len(tabs_per_line) == 1:
+            # Many programs write tab-separated text with no quoting, so a quote there is only a character.
+            return list(_rows(text, name, separator, quoting=csv.QUOTE_NONE))
+        unpadded = _QUOTED_CELL.sub(r"\1\2", text)
+        return list(_rows(unpadded, name, separator, strict=True))
+
+
+def _rows(text: str, name: str, separator: str, **dialect: Any) -> Iterator[tuple[int, Cells]]:
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, **dialect)
     line = 1
     try:
@@ -117,29 +69,30 @@ def _rows(text: str, name: str, separator: str, **dialect: Any) -> Iterator[tupl
         ) from None
 
 
-def _fit(text: str, separator: str) -> tuple[int, int, int]:
+def _rate_separator(text: str, separator: str) -> tuple[int, int, int]:
     """Rate a separator by the usual names in the header it gives, then by the rows that are as wide as that."""
-    grid = list(itertools.islice(_rows(text, "", separator), 200))
+    grid = list(itertools.islice(_rows(text, "", separator), SAMPLED_ROWS))
     if not grid:
         return 0, 0, 0
     header = grid[find_header(grid)][1]
     even = sum(len(cells) == len(header) for _, cells in grid) if len(header) > 1 else 0
-    return usual_names(header), even, len(header)
+    return count_usual_names(header), even, len(header)
 
 
 def _check_widths(grid: Grid, name: str, separator: str, ended: bool) -> None:
-    header = grid[0][1]
+    header_line, header = grid[0]
+    last_line, last_cells = grid[-1]
     for line, cells in grid:
         if any(cells[len(header) :]):
             raise QakitError(
-                f"{name}, line {line} has {len(cells)} cells, but the header (line {grid[0][0]}) has {len(header)}. "
+                f"{name}, line {line} has {len(cells)} cells, but the header (line {header_line}) has {len(header)}. "
                 f"Put quotes around any text that holds {separator!r}."
             )
-    width = _reach(header) + 1
+    width = last_filled(header) + 1
     short = [line for line, cells in grid if len(cells) < width]
-    if short == [grid[-1][0]] and not ended:
+    if short == [last_line] and not ended:
         raise QakitError(
-            f"{name}, line {short[0]} is cut off: it has {len(grid[-1][1])} of {width} cells. Complete or remove it."
+            f"{name}, line {last_line} is cut off: it has {len(last_cells)} of {width} cells. Complete or remove it."
         )
     if short:
         warn(

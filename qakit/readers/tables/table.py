@@ -1,6 +1,5 @@
 """The one reader of users' tables: files, frames, datasets and lists of records."""
 
-import io
 import json
 import os
 from collections.abc import Mapping, Sequence
@@ -12,19 +11,21 @@ import polars as pl
 
 from qakit.errors import QakitError
 from qakit.readers import files
-from qakit.readers.tables.delimited import Grid, columns_of, key, read_delimited
+from qakit.readers.tables import parquet
+from qakit.readers.tables.delimited import read_delimited
+from qakit.readers.tables.headers import Grid, columns_of, name_key
 from qakit.readers.tables.json_records import check_limits, json_rows, parse_json
-from qakit.readers.tables.typed_values import as_text, native, to_series
+from qakit.readers.tables.typed_values import as_text, as_texts, native, to_series
 from qakit.readers.tables.workbooks import read_workbook
 from qakit.schema import nested
 from qakit.text import shorten
 
-# Parquet is read straight into columns, with none of the copies that text needs, and saved runs can be large.
-MAX_PARQUET_BYTES = 8 * files.MAX_BYTES
-MAX_PARQUET_ROWS = 50_000_000
 MAX_COLUMNS = 5_000
 _JSON_LINES = (".jsonl", ".ndjson")
 _FORMATS = "CSV, TSV, JSON, JSONL, Parquet or xlsx"
+_ZIP_MARK = b"PK\x03\x04"
+_OLD_OFFICE_MARK = b"\xd0\xcf\x11\xe0"
+_PDF_MARK = b"%PDF"
 
 
 @dataclass(frozen=True)
@@ -38,13 +39,35 @@ class Table:
     cells: Mapping[str, Sequence[Any]] = field(default_factory=dict)
 
     def where(self, row: int) -> str:
-        return f"{self.name}, {self.places[row] if self.places else f'row {row + 1}'}"
+        place = self.places[row] if self.places else f"row {row + 1}"
+        return f"{self.name}, {place}"
 
     def pick(self, wanted: Mapping[str, Sequence[str]], columns: Mapping[str, str] | None = None) -> dict[str, str]:
-        """Map each of qakit's names to the column that holds it, leaving out those that none does."""
+        """Map each of qakit's names to the column that holds it, leaving out those that none does.
+
+        `wanted` gives each name's usual other names, and `columns` is the user's own choice.
+        """
+        chosen = self._chosen(wanted, columns)
+        picked = {}
+        for ours, usual in wanted.items():
+            if ours in chosen:
+                picked[ours] = chosen[ours]
+                continue
+            found = [name for name in self._named([ours, *usual]) if name not in chosen.values()]
+            if len(found) > 1:
+                raise QakitError(
+                    f"{self.name} has {len(found)} columns that could be the {ours}: {', '.join(found)}. "
+                    f"Say which, as in columns={json.dumps({ours: found[0]}, ensure_ascii=False)}."
+                )
+            if found:
+                picked[ours] = found[0]
+        return picked
+
+    def _chosen(self, wanted: Mapping[str, Sequence[str]], columns: Mapping[str, str] | None) -> dict[str, str]:
+        """Check the user's `columns`, and spell its values as the table does."""
         if not isinstance(columns, Mapping | None):
             raise QakitError('columns= maps qakit\'s names to yours, as in columns={"reference": "gold"}.')
-        given = {}
+        chosen = {}
         for ours, theirs in (columns or {}).items():
             if ours not in wanted:
                 raise QakitError(
@@ -55,23 +78,12 @@ class Table:
             if len(found) != 1:
                 listed = shorten(", ".join(self.frame.columns))
                 raise QakitError(f"{self.name} has no column {theirs!r} (found: {listed}). Correct it in columns=.")
-            given[ours] = found[0]
-        picked = {}
-        for ours, usual in wanted.items():
-            free = [name for name in self._named([ours, *usual]) if name not in given.values()]
-            found = [given[ours]] if ours in given else free
-            if len(found) > 1:
-                raise QakitError(
-                    f"{self.name} has {len(found)} columns that could be the {ours}: {', '.join(found)}. "
-                    f"Say which, as in columns={json.dumps({ours: found[0]}, ensure_ascii=False)}."
-                )
-            if found:
-                picked[ours] = found[0]
-        return picked
+            chosen[ours] = found[0]
+        return chosen
 
     def _named(self, names: Sequence[str]) -> list[str]:
-        keys = set(map(key, names))
-        return [name for name in self.frame.columns if key(name) in keys]
+        keys = set(map(name_key, names))
+        return [name for name in self.frame.columns if name_key(name) in keys]
 
     def text(self, column: str, *, strip: bool = True) -> pl.Series:
         """Give a column as it was typed, without the white space around it unless `strip` is off. Blank is null."""
@@ -88,17 +100,17 @@ class Table:
         if column not in self.cells and not self.frame[column].dtype.is_nested():
             lists = pl.concat_list(pl.first()).list.drop_nulls()
             return self.text(column).to_frame().select(lists).to_series()
-        cells = (value if isinstance(value, list) else [value] for value in self.values(column))
-        rows = [[text for item in cell if (text := (as_text(item) or "").strip())] for cell in cells]
-        return nested(column, rows, pl.List(pl.String))
+        return nested(column, map(as_texts, self.values(column)), pl.List(pl.String))
 
     def values(self, column: str) -> Sequence[Any]:
         """Give a column as Python values, as they were parsed."""
         if column in self.cells:
             return self.cells[column]
         series = self.frame[column]
-        # Widened directly, a 32-bit 0.1 would be spelt 0.10000000149011612.
-        return (series.cast(pl.String).cast(pl.Float64) if series.dtype == pl.Float32 else series).to_list()
+        if series.dtype == pl.Float32:
+            # Widened directly, a 32-bit 0.1 would be spelt 0.10000000149011612.
+            series = series.cast(pl.String).cast(pl.Float64)
+        return series.to_list()
 
 
 def read_table(source: Any, encoding: str | None = None) -> Table:
@@ -110,7 +122,7 @@ def read_table(source: Any, encoding: str | None = None) -> Table:
         return _from_frame(source.lazy().collect(), "the frame")
     if isinstance(source, list | tuple):
         check_limits(source, "the list")
-        return from_rows([(f"item {number}", native(row)) for number, row in enumerate(source, 1)], "the list")
+        return _from_rows([(f"item {number}", native(row)) for number, row in enumerate(source, 1)], "the list")
     # Told by name, so that neither library is imported for a user who does not use it.
     kinds = {f"{kind.__module__.partition('.')[0]}.{kind.__name__}" for kind in type(source).__mro__}
     if "pandas.DataFrame" in kinds:
@@ -126,56 +138,34 @@ def read_table(source: Any, encoding: str | None = None) -> Table:
 
 
 def _read_file(path: Path, encoding: str | None) -> Table:
-    name, kind = path.name, files.kind_of(path)
-    if files.read_bytes(path, 4) == b"PAR1" or kind == ".parquet":
-        with path.open("rb") as file:
-            return _read_parquet(file if file.read(4) == b"PAR1" else io.BytesIO(files.read_bytes(path)), name)
+    name = path.name
+    kind = files.kind_of(path)
+    if files.read_bytes(path, len(parquet.MARK)) == parquet.MARK or kind == ".parquet":
+        return _from_frame(parquet.read_parquet(path), name)
     data = files.read_bytes(path)
-    if data.startswith(b"PK\x03\x04"):
-        name, grid = read_workbook(data, name)
-        return _from_grid(grid, name, "row")
-    if data.startswith((b"\xd0\xcf\x11\xe0", b"%PDF")):
+    if data.startswith(_ZIP_MARK):
+        sheet_name, grid = read_workbook(data, name)
+        return _from_grid(grid, sheet_name, "row")
+    if data.startswith((_OLD_OFFICE_MARK, _PDF_MARK)):
         raise QakitError(f"{name} is a PDF, or an old or password-protected Office file. Save it as {_FORMATS}.")
     text = files.decode(data, name, encoding)
-    if kind in (".json", *_JSON_LINES) or (kind not in (".csv", ".tsv") and text.lstrip().startswith(("{", "["))):
-        return from_rows(json_rows(parse_json(text, name), name, kind in _JSON_LINES), name)
-    return _from_grid(read_delimited(text, name, "\t" if kind == ".tsv" else ","), name, "line")
+    if _is_json(kind, text):
+        values = parse_json(text, name)
+        return _from_rows(json_rows(values, name, lines=kind in _JSON_LINES), name)
+    grid = read_delimited(text, name, usual="\t" if kind == ".tsv" else ",")
+    return _from_grid(grid, name, "line")
 
 
-def _read_parquet(file: Any, name: str) -> Table:
-    from pyarrow import ArrowException, parquet
-
-    try:
-        about = parquet.read_metadata(file)
-        if sum(about.row_group(at).total_byte_size for at in range(about.num_row_groups)) > MAX_PARQUET_BYTES:
-            raise files.too_large(name, MAX_PARQUET_BYTES)
-        if about.num_rows > MAX_PARQUET_ROWS:
-            raise QakitError(f"{name} has more than {MAX_PARQUET_ROWS:,} rows, which is qakit's limit. Split it.")
-        # Parquet counts up to two levels for each list.
-        if any(about.schema.column(at).max_definition_level > 2 * files.MAX_DEPTH for at in range(about.num_columns)):
-            raise files.too_deep(name)
-        file.seek(0)
-        frame = pl.read_parquet(file)
-    except (ArrowException, OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        raise QakitError(f"{name} is not a readable Parquet file ({shorten(str(error))}). Write it again.") from None
-    # `datasets` saves a ClassLabel as numbers, and its names in the file's metadata.
-    features = json.loads((about.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
-    labels = {column: each.get("names") for column, each in features.items() if isinstance(each, dict)}
-    return _from_frame(_name_labels(frame, labels), name)
+def _is_json(kind: str, text: str) -> bool:
+    if kind in (".csv", ".tsv"):
+        return False
+    return kind in (".json", *_JSON_LINES) or text.lstrip().startswith(("{", "["))
 
 
 def _from_dataset(dataset: Any) -> Table:
     frame = pl.DataFrame(dataset.with_format("arrow")[:])
     labels = {column: getattr(feature, "names", None) for column, feature in dataset.features.items()}
-    return _from_frame(_name_labels(frame, labels), "the dataset")
-
-
-def _name_labels(frame: pl.DataFrame, labels: Mapping[str, Any]) -> pl.DataFrame:
-    return frame.with_columns(
-        frame[column].replace_strict(dict(enumerate(names)), default=None, return_dtype=pl.String)
-        for column, names in labels.items()
-        if names and column in frame.columns and frame[column].dtype.is_integer()
-    )
+    return _from_frame(parquet.with_label_names(frame, labels), "the dataset")
 
 
 def _from_pandas(frame: Any) -> Table:
@@ -184,9 +174,11 @@ def _from_pandas(frame: Any) -> Table:
     names = [str(name) for name in frame.columns]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise QakitError(f"The frame has two columns named {repeated[0]!r}. Rename one.")
-    columns, cells = [], {}
+    columns = []
+    cells = {}
     for name, (_, series) in zip(names, frame.items(), strict=True):
-        if series.dtype.kind in "biufMm" or series.dtype == "str":
+        has_one_type = series.dtype.kind in "biufMm" or series.dtype == "str"  # numpy's booleans, numbers and times
+        if has_one_type:
             columns.append(pl.Series(name, series))
         else:
             values = series.astype(object).where(series.notna(), None).tolist()
@@ -198,14 +190,16 @@ def _from_pandas(frame: Any) -> Table:
 
 def _from_frame(frame: pl.DataFrame, name: str) -> Table:
     cells = {column: native(frame[column].to_list()) for column, dtype in frame.schema.items() if dtype == pl.Object}
-    return _checked(Table(frame.with_columns(to_series(*each) for each in cells.items()), name, (), cells))
+    frame = frame.with_columns(to_series(column, values) for column, values in cells.items())
+    return _checked(Table(frame, name, (), cells))
 
 
 def _from_grid(grid: Grid, name: str, unit: str) -> Table:
-    return _from_columns(*columns_of(grid, name, unit), name)
+    columns, places = columns_of(grid, name, unit)
+    return _from_columns(columns, places, name)
 
 
-def from_rows(rows: Sequence[tuple[str, Any]], name: str) -> Table:
+def _from_rows(rows: Sequence[tuple[str, Any]], name: str) -> Table:
     """Make a table of records, each given after its place."""
     if not rows:
         raise QakitError(f"{name} is empty. It needs at least one record.")
@@ -223,20 +217,23 @@ def from_rows(rows: Sequence[tuple[str, Any]], name: str) -> Table:
 
 
 def _from_columns(columns: Mapping[str, list[Any]], places: Sequence[str], name: str) -> Table:
-    only_text = {column for column, values in columns.items() if set(map(type, values)) <= {str, type(None)}}
-    frame = pl.DataFrame(
-        {
-            column: pl.Series(values, dtype=pl.String) if column in only_text else to_series(column, values)
-            for column, values in columns.items()
-        }
-    )
-    return _checked(Table(frame, name, places, {column: columns[column] for column in columns.keys() - only_text}))
+    series = {}
+    cells = {}
+    for column, values in columns.items():
+        if set(map(type, values)) <= {str, type(None)}:
+            series[column] = pl.Series(values, dtype=pl.String)
+        else:
+            series[column] = to_series(column, values)
+            cells[column] = values
+    return _checked(Table(pl.DataFrame(series), name, places, cells))
 
 
 def _checked(table: Table) -> Table:
     for series in table.frame.iter_columns():
-        if series.dtype == pl.String and len(rows := (series.str.len_bytes() > files.MAX_CELL).arg_true()):
-            for row in rows:
-                if len(series[row]) > files.MAX_CELL:
-                    raise files.cell_too_long(f"{table.where(row)}, column {series.name}")
+        if series.dtype != pl.String:
+            continue
+        # Bytes are quick to count, and no text has more characters than bytes.
+        for row in (series.str.len_bytes() > files.MAX_CELL).arg_true():
+            if len(series[row]) > files.MAX_CELL:
+                raise files.cell_too_long(f"{table.where(row)}, column {series.name}")
     return table

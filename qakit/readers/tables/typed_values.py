@@ -4,15 +4,27 @@ import datetime
 import json
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import polars as pl
 
-from qakit.readers.tables.json_records import Number
 from qakit.text import clean
 
 # Past these, a value is kept as JSON text: such objects are maps, and as structs they would be mostly padding.
-_MOST_FIELDS, _MOST_LEVELS = 200, 12
+_MOST_FIELDS = 200
+_MOST_LEVELS = 12
+
+
+class Number(float):
+    """A float with its spelling, so that the answer 1.10 does not become 1.1."""
+
+    __slots__ = ("text",)
+    text: str
+
+    def __new__(cls, text: str, value: float | None = None) -> Self:
+        number = super().__new__(cls, text if value is None else value)
+        number.text = text
+        return number
 
 
 class Truth(str):
@@ -42,6 +54,12 @@ def as_text(value: Any) -> str | None:
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
+def as_texts(value: Any) -> list[str]:
+    """Give a list's items, or a single value, as texts without the white space around them. Blanks are left out."""
+    items = value if isinstance(value, list) else [value]
+    return [text for item in items if (text := (as_text(item) or "").strip())]
+
+
 def _plain(value: Any) -> Any:
     if isinstance(value, dict):
         return {str(key): _plain(item) for key, item in value.items()}
@@ -67,14 +85,20 @@ def to_series(name: str, values: Sequence[Any]) -> pl.Series:
     return pl.Series(name, [_fit(value, dtype) for value in values], dtype)
 
 
+def _is_gap(value: Any) -> bool:
+    """NaN is how pandas and Python's json write a gap, in columns of any type."""
+    return value is None or (type(value) is float and math.isnan(value))
+
+
 def _dtype(values: Sequence[Any], level: int) -> pl.DataType:
-    # NaN is how pandas and Python's json write a gap, in columns of any type.
-    present = [value for value in values if value is not None and not (type(value) is float and math.isnan(value))]
+    present = [value for value in values if not _is_gap(value)]
     kinds = set(map(type, present))
     if kinds and kinds <= {int, float, Number}:
         largest = max((abs(value) for value in present if type(value) is int), default=0)
-        if largest < (2**63 if kinds == {int} else 2**53):
-            return pl.Int64() if kinds == {int} else pl.Float64()
+        if kinds == {int} and largest < 2**63:
+            return pl.Int64()
+        if largest < 2**53:  # a float holds these integers exactly
+            return pl.Float64()
     elif kinds == {list} and level < _MOST_LEVELS:
         return pl.List(_dtype([item for value in present for item in value], level + 1))
     elif kinds == {dict} and level < _MOST_LEVELS:
@@ -87,7 +111,7 @@ def _dtype(values: Sequence[Any], level: int) -> pl.DataType:
 
 
 def _fit(value: Any, dtype: Any) -> Any:
-    if value is None or (type(value) is float and math.isnan(value)):
+    if _is_gap(value):
         return None
     kind = type(dtype)
     if kind is pl.String:

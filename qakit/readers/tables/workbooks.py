@@ -9,13 +9,24 @@ from typing import Any
 
 from qakit.errors import QakitError, warn
 from qakit.readers import files
-from qakit.readers.tables.delimited import Grid, find_header, usual_names
-from qakit.readers.tables.json_records import Number
-from qakit.readers.tables.typed_values import Truth
+from qakit.readers.tables.headers import Cells, Grid, count_usual_names, find_header
+from qakit.readers.tables.typed_values import Number, Truth
 
-_UNCOMPUTED = re.compile(rb'<c r="([A-Z]+\d+)"(?![^>]*t="str")[^>]*><f\b[^>]*>[^<]*</f>(?:<v\s*/>|<v></v>)?</c>')
-_MERGED = re.compile(rb'<mergeCell ref="([A-Z]+)(\d+):[A-Z]+(\d+)"')
-_PLAIN_FORMAT = re.compile(r"(0+)(?:\.(0+))?(%?)")
+# <c r="C2"><f>1+1</f><v/></c>, as a library writes it. A spreadsheet program would have filled in <v>.
+_FORMULA_WITHOUT_VALUE = re.compile(
+    rb"""
+    <c [ ] r="([A-Z]+\d+)"
+    (?! [^>]* t="str" ) [^>]* >       # a formula that gives text may well give none
+    <f\b [^>]* > [^<]* </f>
+    (?: <v\s*/> | <v></v> )?
+    </c>
+    """,
+    re.VERBOSE,
+)
+# <mergeCell ref="A2:A5": the column, the top row and the bottom row.
+_MERGED_CELLS = re.compile(rb'<mergeCell ref="([A-Z]+)(\d+):[A-Z]+(\d+)"')
+# The number formats 000, 0.00 and 0%.
+_PLAIN_FORMAT = re.compile(r"(?P<digits>0+)(?:\.(?P<decimals>0+))?(?P<percent>%?)")
 
 
 def read_workbook(data: bytes, name: str) -> tuple[str, Grid]:
@@ -34,12 +45,19 @@ def read_workbook(data: bytes, name: str) -> tuple[str, Grid]:
         raise QakitError(f"{name} is not a readable xlsx workbook ({error}). Save it again as xlsx or CSV.") from None
     if len(sheets) < 2:
         return name, next(iter(sheets.values()), [])
-    rates = {title: usual_names(grid[find_header(grid)][1]) for title, grid in sheets.items()}
-    best = max(sheets, key=lambda title: (rates[title], 0 if rates[title] else len(sheets[title])))
+    best = max(sheets, key=lambda title: _rate_sheet(sheets[title]))
     others = [title for title, grid in sheets.items() if title != best and any(len(row) > 1 for _, row in grid)]
     if others:
         warn(f"{name}: only the sheet {best!r} was read, not {others}. To read another, save it as a file of its own.")
     return f"{name}, sheet {best!r}", sheets[best]
+
+
+def _rate_sheet(grid: Grid) -> tuple[int, int]:
+    """Rate a sheet by the usual names in its header or, if it has none, by its length."""
+    _, header = grid[find_header(grid)]
+    if names := count_usual_names(header):
+        return names, 0
+    return 0, len(grid)
 
 
 def _sheets(data: bytes, archive: zipfile.ZipFile, name: str) -> dict[str, Grid]:
@@ -51,23 +69,37 @@ def _sheets(data: bytes, archive: zipfile.ZipFile, name: str) -> dict[str, Grid]
             continue
         # Streaming hides formulas and merges, so those two are looked up in the sheet's own XML.
         xml = archive.read(sheet._worksheet_path)
-        if formula := _UNCOMPUTED.search(xml):
+        if formula := _FORMULA_WITHOUT_VALUE.search(xml):
             raise QakitError(
                 f"{name}, sheet {sheet.title!r}, cell {formula[1].decode()} is a formula with no saved value. "
                 "Open and save the file in a spreadsheet program, or store the cell as text."
             )
         sheet.reset_dimensions()  # some programs write a wrong size
-        shown = ((number, [_shown(cell) for cell in row]) for number, row in enumerate(sheet.iter_rows(), 1))
-        rows = {number: row for number, row in shown if row.count(None) < len(row)}
-        for letters, top, bottom in _MERGED.findall(xml):
-            column, first = openpyxl.utils.column_index_from_string(letters.decode()), rows.get(int(top), [])
-            for number in range(int(top) + 1, min(int(bottom), next(reversed(rows), 0)) + 1):
-                if number in rows and len(first) >= column:
-                    rows[number] += [None] * (column - len(rows[number]))
-                    rows[number][column - 1] = first[column - 1]
+        rows = {}
+        for number, row in enumerate(sheet.iter_rows(), 1):
+            cells = [_shown(cell) for cell in row]
+            if cells.count(None) < len(cells):
+                rows[number] = cells
         if rows:
+            _fill_merged(rows, xml)
             sheets[sheet.title] = list(rows.items())
     return sheets
+
+
+def _fill_merged(rows: dict[int, Cells], xml: bytes) -> None:
+    """Copy each cell that is merged down a column into the rows that it covers."""
+    from openpyxl.utils import column_index_from_string
+
+    last_row = next(reversed(rows))
+    for letters, top, bottom in _MERGED_CELLS.findall(xml):
+        column = column_index_from_string(letters.decode())
+        top_cells = rows.get(int(top), [])
+        if len(top_cells) < column:
+            continue
+        for number in range(int(top) + 1, min(int(bottom), last_row) + 1):
+            if number in rows:
+                rows[number] += [None] * (column - len(rows[number]))
+                rows[number][column - 1] = top_cells[column - 1]
 
 
 def _shown(cell: Any) -> Any:
@@ -80,12 +112,23 @@ def _shown(cell: Any) -> Any:
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
         return value.date()
     if isinstance(value, int | float):
-        if match := _PLAIN_FORMAT.fullmatch(cell.number_format or ""):
-            # 007, 1.10 and 50% are numbers with a format. One that hides digits is not followed.
-            scaled, places = value * (100 if match[3] else 1), len(match[2] or "")
-            text = f"{scaled:0{len(match[1]) + places + bool(places)}.{places}f}"
-            text = (text if abs(float(text) - scaled) < 1e-12 * abs(scaled) else f"{scaled:.15g}") + match[3]
+        if style := _PLAIN_FORMAT.fullmatch(cell.number_format or ""):
+            text = _formatted(value, style)
             return value if text == str(value) else Number(text, value)
         if isinstance(value, float):
             return Number(f"{value:.15g}", value)
     return value
+
+
+def _formatted(value: float, style: re.Match[str]) -> str:
+    """Spell a number as 007, 1.10 or 50%. A format that hides digits is not followed."""
+    scaled = value * 100 if style["percent"] else value
+    places = len(style["decimals"] or "")
+    width = len(style["digits"])
+    if places:
+        width += len(".") + places
+    text = f"{scaled:0{width}.{places}f}"
+    is_exact = abs(float(text) - scaled) < 1e-12 * abs(scaled)
+    if not is_exact:
+        text = f"{scaled:.15g}"
+    return text + style["percent"]

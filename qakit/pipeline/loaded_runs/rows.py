@@ -1,0 +1,80 @@
+"""What a table and a log have in common: finding each row's task, and filling in `run_agent`'s columns."""
+
+from collections.abc import Callable, Sequence
+
+import polars as pl
+
+from qakit.agent.ending import read_ending
+from qakit.envs import environment
+from qakit.errors import QakitError
+from qakit.messages import message
+from qakit.replies import THINKING, read_label
+from qakit.schema import ROW_KEY, RUN, TASK, drop_from, require
+
+Where = Callable[[int], str]  # from a row's index to its place in the source, for a message
+
+_READABLE_STOPS = (None, "answered", "max_tokens")
+
+
+def tasks_of_rows(tasks: pl.DataFrame, ids: Sequence[str | None], where: Where) -> pl.DataFrame:
+    """Give the task of each id, which is a `task_id` or a `source_id`."""
+    require(tasks, TASK, "load_runs")
+    tasks = drop_from(tasks, "run_agent").unique("task_id", keep="first", maintain_order=True)
+    places: dict[str | None, int | None] = {}  # None where several tasks share the id
+    for place, source_id in enumerate(tasks["source_id"]):
+        if source_id is not None:
+            places[source_id] = None if source_id in places else place
+    places |= {task_id: place for place, task_id in enumerate(tasks["task_id"])}
+    if unmatched := [row for row, each in enumerate(ids) if places.get(each) is None]:
+        row = unmatched[0]
+        if ids[row] in places:
+            raise QakitError(f"{where(row)}: several tasks have the id {ids[row]!r}. Pass one source's tasks.")
+        raise QakitError(
+            f"{where(row)}: the id {ids[row]!r} matches no task ({len(unmatched)} of {len(ids)} rows do not). "
+            "Pass the tasks that were answered (check split= and n=), or remove those rows."
+        )
+    return tasks[pl.Series([places[each] for each in ids], dtype=pl.UInt32)]
+
+
+def with_answers(runs: pl.DataFrame) -> pl.DataFrame:
+    """Read missing answers from the replies as a live run does, and spell fixed labels in one way."""
+    has_lettered_options = isinstance(runs.schema.get("options"), pl.Struct)
+    options = runs["options"].to_list() if has_lettered_options else [None] * runs.height
+    answers = []
+    stops = []
+    rows = runs["env", "answer", "response", "stop"].iter_rows()
+    for (name, answer, response, stop), lettered in zip(rows, options, strict=True):
+        env = environment(name)
+        if answer is None and response and stop in _READABLE_STOPS:
+            answer, stop = read_ending(env.answer_format, response, cut_off=stop == "max_tokens")
+        elif answer is not None and env.labels:
+            said = str((lettered or {}).get(answer) or answer)
+            answer = read_label(said, env.labels) or answer
+        answers.append(answer)
+        stops.append(stop)
+    return runs.with_columns(answer=pl.Series(answers, dtype=pl.String), stop=pl.Series(stops, dtype=pl.String))
+
+
+def complete_runs(runs: pl.DataFrame, name: str | None, default_name: str, where: Where) -> pl.DataFrame:
+    """Fill in those of `run_agent`'s columns that the source lacks."""
+    missing = [pl.lit(None, kind).alias(column) for column, kind in RUN.items() if column not in runs.columns]
+    unanswered = pl.col("answer").is_null()
+    failed = pl.when(pl.col("error").is_not_null() & unanswered).then(pl.lit("error"))
+    runs = runs.with_columns(missing).with_columns(pl.col("stop").fill_null(failed))
+    runs = with_answers(runs).with_columns(
+        run=pl.lit(name) if name else pl.coalesce("run", "model", pl.lit(default_name)),
+        thinking=THINKING,
+    )
+    ended = pl.when(unanswered).then(pl.lit("no_answer")).otherwise(pl.lit("answered"))
+    exchange = pl.concat_list(message("user", pl.col("prompt")), message("assistant", pl.col("response")))
+    runs = runs.with_columns(
+        pl.col("model").fill_null(pl.col("run")),
+        pl.col("config").fill_null("{}"),
+        pl.col("sample").fill_null(pl.int_range(pl.len()).over("run", "task_id")),
+        pl.col("stop").fill_null(ended),
+        messages=pl.coalesce("messages", pl.when(pl.col("response").is_not_null()).then(exchange)),
+    )
+    repeats = runs.select(~pl.struct(ROW_KEY).is_first_distinct()).to_series().arg_true()
+    if len(repeats):
+        raise QakitError(f"{where(repeats[0])} repeats an earlier row's run, task and sample. Renumber `sample`.")
+    return runs.select(pl.exclude(*RUN), *RUN)

@@ -1,0 +1,97 @@
+"""Finding the header in rows of cells, and the columns below it."""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+from qakit.errors import QakitError, warn
+from qakit.readers.tables.typed_values import as_text
+from qakit.text import fold, shorten
+
+Cells = list[Any]  # an empty cell is None
+Grid = list[tuple[int, Cells]]  # the rows that are not empty, each after its number
+
+# Matched against `name_key`, so "Gold answer" and "task_id" are usual, and "Term 1" is not.
+_USUAL_NAME = re.compile(
+    r"""
+    (task | source | review | excluded | model | gold)?
+    ( id | url | question | prompt | input | answer | reference | target | gold | domain | category | subject
+    | response | prediction | candidate | label | run | sample | study | reason | title | objective )
+    | reasons?forexclusion
+    """,
+    re.VERBOSE,
+)
+_HEADER_WITHIN = 30  # rows from the top
+SAMPLED_ROWS = 200  # enough to tell a table's shape
+
+
+def name_key(name: object) -> str:
+    """Give the form in which column names are compared: no case, spaces, hyphens or underscores."""
+    return re.sub(r"[\s_.:-]", "", fold(str(name)))
+
+
+def count_usual_names(cells: Cells) -> int:
+    keys = {name_key(cell) for cell in cells if isinstance(cell, str) and len(cell) < 40}
+    return sum(1 for key in keys if _USUAL_NAME.fullmatch(key))
+
+
+def count_filled(cells: Cells) -> int:
+    return len(cells) - cells.count(None)
+
+
+def last_filled(cells: Cells) -> int:
+    return max(at for at, cell in enumerate(cells) if cell is not None)
+
+
+def find_header(grid: Grid) -> int:
+    """Give the index of the header: the first row as wide as the table, unless another is plainly a header."""
+    top = [cells for _, cells in grid[:_HEADER_WITHIN]]
+    # From the bottom up, so that a tie goes to the data and not to a title.
+    sample = [cells for _, cells in reversed(grid[:SAMPLED_ROWS])]
+    usual_filled = _commonest(map(count_filled, sample))
+    usual_last = _commonest(map(last_filled, sample))
+
+    def is_wide(cells: Cells) -> bool:
+        return last_filled(cells) >= usual_last and count_filled(cells) >= min(usual_filled, 2)
+
+    first_wide = next((at for at, cells in enumerate(top) if is_wide(cells)), 0)
+    names = [count_usual_names(cells) for cells in top]
+    best_named = max(range(len(top)), key=lambda at: (names[at], count_filled(top[at]) > 1))
+
+    has_several_names = names[best_named] > 1
+    is_named_and_higher = names[best_named] > 0 and best_named < first_wide
+    is_only_names = names[best_named] == count_filled(top[best_named]) == usual_filled
+    if has_several_names or is_named_and_higher or (is_only_names and not names[first_wide]):
+        return best_named
+    return first_wide
+
+
+def _commonest(values: Iterable[int]) -> int:
+    return Counter(values).most_common(1)[0][0]
+
+
+def columns_of(grid: Grid, name: str, unit: str) -> tuple[dict[str, Cells], list[str]]:
+    """Give a grid's columns by name, and the place of each row. `unit` is "line" or "row"."""
+    if not grid:
+        raise QakitError(f"{name} is empty. It needs a header and at least one row.")
+    at = find_header(grid)
+    number, header = grid[at]
+    if any(count_filled(cells) > 1 for _, cells in grid[:at]):
+        warn(f"{name}: {unit} {number} was taken as the header, and what is above it was not read.")
+    below = grid[at + 1 :]
+    body = [(number, cells) for number, cells in below if cells != header]
+    if len(body) < len(below):
+        warn(f"{name} repeats its header further down. The repeats were not read as rows.")
+    columns: dict[str, Cells] = {}
+    by_column = itertools.zip_longest(header, *(cells for _, cells in body))
+    for position, (title, *values) in enumerate(by_column, 1):
+        if title is None and not count_filled(values):
+            continue
+        title = as_text(title) or f"column_{position}"
+        title = " ".join(title.replace("\ufeff", "").split())
+        if title in columns:
+            raise QakitError(f"{name}, {unit} {number} has two columns named {shorten(title, 60)!r}. Rename one.")
+        columns[title] = values
+    return columns, [f"{unit} {number}" for number, _ in body]
