@@ -50,7 +50,7 @@ def test_stored_failures_give_their_kind(server):
             [
                 qa.run_agent(sums(1), "gpt-6-luna", budget_usd=0),
                 qa.run_agent(sums(1), "gpt-6-luna", cache="only"),
-                qa.run_agent(sums(2), "gpt-6-luna"),
+                qa.run_agent(sums(2), "m"),
                 qa.run_agent(sums(1), lambda messages: "42"),
             ]
         )

@@ -188,7 +188,3 @@ def _without_collecting() -> Iterator[None]:
     finally:
         if enabled:
             gc.enable()
-
-
-def require_key(model: Model, kind: str) -> None:  # TEMP
-    Hosted(model, None, model._credentials).require_key(kind)  # TEMP

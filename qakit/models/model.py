@@ -9,7 +9,6 @@ from typing import Any, Literal
 
 from qakit.errors import QakitError
 from qakit.models.credentials import OPENAI_URL, Credentials, check_address, is_openai
-from qakit.models.credentials import find_key as find_key  # TEMP
 from qakit.models.prices import FREE, find_price
 
 _RESERVED = ("messages", "input", "tools", "stream", "model", "n")
@@ -54,7 +53,6 @@ class Model:
         self.constrain = constrain
 
         embedded = not base_url and (name == "local" or name.startswith("local:"))
-        self._embedded = embedded  # TEMP
         self.base_url: str | None = None
         self.api: str | None = None
         url = ""
@@ -82,9 +80,6 @@ class Model:
             settings["constrain"] = False
         keywords = [f"{key}={value!r}" for key, value in settings.items() if value is not None]
         return f"Model({', '.join([repr(self.name), *keywords])})"
-
-    def _with_key(self, api_key: str | None) -> "Model":  # TEMP
-        return with_key(self, api_key) if api_key else self  # TEMP
 
 
 def with_key(model: Model, api_key: str) -> Model:

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from qakit.engine.calls import Json
-from qakit.messages import text_of as text_of  # TEMP
-from qakit.messages import with_thinking as with_thinking  # TEMP
 
 
 class Turn(NamedTuple):
