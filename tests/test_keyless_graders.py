@@ -12,7 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import qakit as qa
-from qakit.graders.maths import checker as symbolic
+from qakit.graders import overlap, rules
+from qakit.graders.maths import checker
 from qakit.graders.quantities import Match
 
 CASES = [
@@ -24,7 +25,7 @@ TOWER = "9^{9^{9^{9}}}"
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    monkeypatch.setattr(symbolic, "SECONDS", 3.0)
+    monkeypatch.setattr(checker, "SECONDS", 3.0)
 
 
 def verdicts(grader, pairs, question="What is it?"):
@@ -263,7 +264,7 @@ TEXTS = st.one_of(st.text(max_size=30), st.lists(st.sampled_from(PIECES), max_si
 @given(TEXTS, TEXTS, TEXTS)
 def test_any_text_is_graded_and_overlap_never_contradicts_rules(question, reference, answer):
     row = {"question": question, "reference": reference, "answer": answer}
-    certain, always = qa.Rules()._decide(row), qa.Overlap()._decide(row)
+    certain, always = rules.decide(row), overlap.decide(row)
     assert always.verdict in ("correct", "incorrect")
     assert certain is None or certain.verdict == always.verdict
 
@@ -271,7 +272,7 @@ def test_any_text_is_graded_and_overlap_never_contradicts_rules(question, refere
 @given(st.integers(-(10**9), 10**9).filter(bool), st.integers(-30, 30))
 def test_numbers_are_compared_relative_to_their_size(digits, power):
     def verdict(answer):
-        return qa.Rules()._decide({"reference": f"{digits}e{power}", "answer": answer}).verdict
+        return rules.decide({"reference": f"{digits}e{power}", "answer": answer}).verdict
 
     assert verdict(f"{digits:,} \\times 10^{{{power}}}") == "correct"
     assert verdict(f"{2 * digits}e{power}") == verdict(f"{-digits}e{power}") == "incorrect"
@@ -284,7 +285,7 @@ def test_no_text_is_run_as_code(tmp_path):
         verdicts(qa.Rules(), [(reference, answer) for reference in ("x+1", "1 m") for answer in answers]) == [None] * 12
     )
     # The child holds even for text that the parent would never send.
-    assert all(symbolic.compare_maths("x+1", answer, 0) < Match.LIKELY for answer in answers)
+    assert all(checker.compare_maths("x+1", answer, 0) < Match.LIKELY for answer in answers)
     assert not (tmp_path / "ran").exists()
 
 
@@ -294,17 +295,17 @@ def test_grading_goes_on_after_an_answer_that_never_finishes():
 
 SCRIPT = """
 import multiprocessing, os, sys, threading
-from qakit import Rules
-from qakit.graders.maths import checker as symbolic
+from qakit.graders import rules
+from qakit.graders.maths import checker
 
 def verdict(answer):
-    return Rules()._decide({"reference": "2x", "answer": answer}).verdict
+    return rules.decide({"reference": "2x", "answer": answer}).verdict
 
-print(verdict("x+x"), symbolic._child.process.pid, flush=True)
+print(verdict("x+x"), checker._child.process.pid, flush=True)
 worker = multiprocessing.get_context("fork").Process(target=lambda: print(verdict("3x"), flush=True), daemon=True)
 worker.start()
 worker.join()
-symbolic.SECONDS = 2
+checker.SECONDS = 2
 threading.Timer(0.5, os._exit, [0]).start()
 verdict(sys.argv[1])
 """

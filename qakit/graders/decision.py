@@ -1,16 +1,18 @@
-"""What a grader returns."""
+"""What a grader is given, and what it returns."""
 
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
 Row = Mapping[str, Any]
+Verdict = Literal["correct", "incorrect", "unsure"]
 
 
 class Decision(NamedTuple):
-    verdict: Literal["correct", "incorrect", "unsure"]
+    verdict: Verdict
     rationale: str
 
 
 def references(row: Row) -> list[str]:
     """List every answer that counts as right for a row."""
-    return [text for text in (row["reference"], *(row.get("aliases") or ())) if text]
+    aliases = row.get("aliases") or ()
+    return [text for text in (row["reference"], *aliases) if text]

@@ -1,24 +1,24 @@
 """`Judge`: a model decides."""
 
+import functools
 import json
 import os
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import cast, get_args
 
-from qakit.engine.calls import Calls, Json, RowUsage
+from qakit.engine.calls import Calls, RowUsage
+from qakit.engine.failures import RowFailed
 from qakit.engine.loop import together
-from qakit.engine.retry import RowFailed
 from qakit.errors import QakitError, check_count
-from qakit.graders.decision import Decision, Row, references
-from qakit.graders.verdicts import read_verdict
-from qakit.models.ask import AnyModel, as_model, ask, name_of
-from qakit.models.turn import Turn
+from qakit.graders.decision import Decision, Row, Verdict, references
+from qakit.graders.structured import ask_for_object, object_schema
+from qakit.graders.verdicts import Vote, read_verdict
+from qakit.models.backend import AnyModel, Backend, as_backend
 from qakit.text import digest, shorten
 
 DEFAULT_MODEL = "gpt-6.1-terra"
-_VERDICTS = ("correct", "incorrect", "unsure")
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 # Written by the model under test, so they are fenced off.
 _UNTRUSTED = ("answer", "response", "thinking", "messages")
@@ -43,24 +43,22 @@ class Judge:
         check_count("votes", votes)
         if prompt is not None and not (isinstance(prompt, str) and prompt.strip()):
             raise QakitError("A judge's prompt must be text. Leave it out for the environment's own.")
-        self.model = as_model(model or default_model())
-        self.prompt, self.votes = prompt, votes
+        self.model = as_backend(model or default_model()).model
+        self.prompt = prompt
+        self.votes = votes
 
     def __repr__(self) -> str:
         prompt = f", prompt={shorten(self.prompt, 60)!r}" if self.prompt else ""
-        return f"Judge({name_of(self.model)!r}{prompt}, votes={self.votes})"
+        return f"Judge({as_backend(self.model).name!r}{prompt}, votes={self.votes})"
 
-    def _name(self, default_prompt: str) -> str:
-        votes = f" x{self.votes}" if self.votes > 1 else ""
-        return f"judge {name_of(self.model)} #{digest(self.prompt or default_prompt, 8)}{votes}"
 
-    async def _judge(self, row: Row, default_prompt: str, calls: Calls, usage: RowUsage) -> Decision:
-        prompt = fill_columns(_completed(self.prompt or default_prompt, row), row)
-        verdict, rationale = await choose(self, prompt, _VERDICTS, calls, usage)
-        return Decision(verdict or "unsure", rationale)  # type: ignore[arg-type]
+def as_judge(judge: Judge | str | AnyModel | None) -> Judge:
+    """Read the `judge=` of a function that also takes a model in its place."""
+    return judge if isinstance(judge, Judge) else Judge(judge)
 
 
 def placeholders(prompt: str, columns: Collection[str]) -> list[str]:
+    """List the columns that a prompt names in braces."""
     return [name for name in _PLACEHOLDER.findall(prompt) if name in columns]
 
 
@@ -70,32 +68,49 @@ def fence(text: str) -> str:
     return f"<{tag}>\n{text}\n</{tag}>"
 
 
-def _completed(prompt: str, row: Row) -> str:
-    """Add what is left out if the judge would have nothing to grade, or nothing to grade it against."""
-    used = placeholders(prompt, row)
-    if any(name in _UNTRUSTED for name in used) and any(name not in _UNTRUSTED for name in used):
-        return prompt
-    return prompt + "".join(f"\n\n{heading}:\n{{{name}}}" for name, heading in _HEADINGS.items() if name not in used)
-
-
 def fill_columns(prompt: str, row: Row) -> str:
     """Fill in columns in one pass, so that braces inside the values stay as they are."""
 
-    def value(match: re.Match[str]) -> str:
-        name = match[1]
+    def value(placeholder: re.Match[str]) -> str:
+        name = placeholder[1]
         if name not in row:
-            return match[0]
+            return placeholder[0]
         if name == "reference" and "{aliases}" not in prompt:
             return "\nAlso right: ".join(references(row))
-        cell: Any = "" if row[name] is None else row[name]
-        text = json.dumps(cell, ensure_ascii=False, default=str) if isinstance(cell, list | dict) else str(cell)
+        text = _cell_text(row[name])
         return fence(text) if name in _UNTRUSTED else text
 
     return _PLACEHOLDER.sub(value, prompt)
 
 
+def _cell_text(cell: object) -> str:
+    if isinstance(cell, list | dict):
+        return json.dumps(cell, ensure_ascii=False, default=str)
+    return "" if cell is None else str(cell)
+
+
+def _with_missing_sections(prompt: str, row: Row) -> str:
+    """Add what is left out if the judge would have nothing to grade, or nothing to grade it against."""
+    used = placeholders(prompt, row)
+    shows_work = any(name in _UNTRUSTED for name in used)
+    shows_task = any(name not in _UNTRUSTED for name in used)
+    if shows_work and shows_task:
+        return prompt
+    sections = [f"{heading}:\n{{{name}}}" for name, heading in _HEADINGS.items() if name not in used]
+    return "\n\n".join([prompt, *sections])
+
+
+async def ask_verdict(
+    backend: Backend, prompt: str, row: Row, calls: Calls, usage: RowUsage, *, votes: int
+) -> Decision:
+    """Have a model grade one row. Votes without a majority are "unsure"."""
+    filled = fill_columns(_with_missing_sections(prompt, row), row)
+    verdict, rationale = await choose(backend, filled, get_args(Verdict), calls, usage, votes=votes)
+    return Decision(cast(Verdict, verdict or "unsure"), rationale)
+
+
 async def choose(
-    judge: Judge, prompt: str, choices: Sequence[str], calls: Calls, usage: RowUsage
+    backend: Backend, prompt: str, choices: Sequence[str], calls: Calls, usage: RowUsage, *, votes: int
 ) -> tuple[str | None, str]:
     """Give the choice of the majority, or None without one, and the reasoning."""
     options = ", ".join(json.dumps(choice, ensure_ascii=False) for choice in choices)
@@ -105,38 +120,31 @@ async def choose(
         'Reply with one JSON object and nothing else: {"reasoning": "...", "verdict": "..."}. '
         f"Give brief reasoning first. The verdict is one of: {options}."
     )
-    schema = {
-        "type": "object",
-        "properties": {"reasoning": {"type": "string"}, "verdict": {"type": "string", "enum": list(choices)}},
-        "required": ["reasoning", "verdict"],
-        "additionalProperties": False,
-    }
-    turn = Turn([{"role": "system", "content": system}, {"role": "user", "content": prompt}], json_schema=schema)
+    schema = object_schema(reasoning={"type": "string"}, verdict={"type": "string", "enum": list(choices)})
+    read = functools.partial(read_verdict, choices=choices)
 
-    def read(reply: Json) -> tuple[str, str] | None:
-        return read_verdict(reply["content"], choices) if reply["finish"] == "stop" else None
-
-    async def vote(number: int) -> tuple[str, str] | RowFailed:
+    async def vote(number: int) -> Vote | RowFailed:
         try:
-            for _ in range(2):
-                reply = await ask(
-                    judge.model, turn, calls, usage, kind="judge", number=number, keep=lambda r: bool(read(r))
-                )
-                if found := read(reply):
-                    return found
+            return await ask_for_object(
+                backend, system=system, prompt=prompt, schema=schema, read=read, calls=calls, usage=usage, number=number
+            )
         except RowFailed as failure:  # returned, so that the other votes still land in the cache
             return failure
-        why = {"max_tokens": "ran out of tokens", "refused": "was a refusal"}.get(reply["finish"], "was unreadable")
-        return RowFailed(f"The judge's reply {why}, twice: {shorten(reply['content'], 200)!r}")
 
-    votes = []
-    for outcome in await together([vote(number) for number in range(judge.votes)]):
+    counted = []
+    for outcome in await together([vote(number) for number in range(votes)]):
         if isinstance(outcome, RowFailed):
             raise outcome
-        votes.append(outcome)
+        counted.append(outcome)
+    return _majority(counted)
+
+
+def _majority(votes: Sequence[Vote]) -> tuple[str | None, str]:
     if len(votes) == 1:
         return votes[0]
-    split = Counter(choice for choice, _ in votes).most_common()
-    leader, count = split[0]
-    shown = ", ".join(f"{n} {choice}" for choice, n in split)
-    return (leader if count * 2 > len(votes) else None), f"Votes: {shown}. {dict(reversed(votes))[leader]}"
+    counts = Counter(vote.choice for vote in votes).most_common()
+    leader, leader_count = counts[0]
+    tally = ", ".join(f"{count} {choice}" for choice, count in counts)
+    reasoning = next(vote.reasoning for vote in votes if vote.choice == leader)
+    winner = leader if leader_count > len(votes) / 2 else None
+    return winner, f"Votes: {tally}. {reasoning}"

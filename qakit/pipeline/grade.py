@@ -1,7 +1,7 @@
-"""`grade`."""
+"""`grade`, for a frame or for one row."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,102 +9,29 @@ import polars as pl
 
 from qakit.engine.batch import Execution, execute, require_prices
 from qakit.engine.calls import CacheMode, Calls, Json, RowUsage
+from qakit.engine.failures import RowFailed
 from qakit.engine.progress import Progress
-from qakit.engine.retry import RowFailed
 from qakit.engine.saved_runs import POSITION
-from qakit.envs import environment
+from qakit.envs import Environment, environment
 from qakit.errors import QakitError
-from qakit.graders.decision import Decision, Row
-from qakit.graders.judge import Judge, placeholders
-from qakit.graders.overlap import Overlap
-from qakit.graders.rules import Rules
-from qakit.models.ask import describe, name_of, unpriced
+from qakit.graders.judge import Judge
+from qakit.graders.protocol import Grader, GraderArgument, as_graders, needs_judge_prompt
+from qakit.models.backend import unpriced
 from qakit.schema import FAILED_STOPS, GRADE, ROW_KEY, drop_from, require
-from qakit.text import explain, shorten
-
-Grader = Judge | Rules | Overlap | Callable[[Row], Any]
-Graders = Grader | Sequence[Grader] | None
 
 _NEEDED = ("env", "question", "reference", "answer", "stop")
+_READ_IF_THERE = ("aliases", "answer_type")
+
+_NO_RESULT = "The run has no result (stop: {})."
 _NO_REFERENCE = "The task has no reference."
+_NO_ANSWER = "No answer was given."
+_COMPARED = "Answered {}; the reference is {}."
 _UNDECIDED = "No grader decided. End the list with one that always does, such as Judge() or Overlap()."
-
-
-@dataclass
-class _Grading:
-    graders: Mapping[str, Sequence[Grader]]  # by environment
-    reads: Sequence[str]
-    stage = "grade"
-    adds = GRADE
-    error_column = "grade_error"
-
-    def failed(self) -> pl.Expr:
-        return pl.col("verdict").is_null()
-
-    async def __call__(self, row: Json, calls: Calls, usage: RowUsage) -> Json:
-        row = {name: value for name, value in row.items() if name != POSITION}
-        prompt = environment(row["env"]).judge_prompt
-        for grader in self.graders[row["env"]]:
-            name = _name(grader, prompt)
-            decision: Decision | None
-            try:
-                if isinstance(grader, Judge):
-                    decision = await grader._judge(row, prompt, calls, usage)
-                else:
-                    decision = await _decide(grader, row, calls)
-            except RowFailed as failure:  # not passed on: the next grader would hide the failure
-                return {"grader": name, "grade_cost_usd": usage.usd, "grade_error": str(failure)}
-            if decision:
-                correct = decision.verdict == "correct"
-                return {"grader": name, **decision._asdict(), "correct": correct, "grade_cost_usd": usage.usd}
-        return {"grade_cost_usd": usage.usd, "grade_error": _UNDECIDED}
-
-
-def _name(grader: Grader, default_prompt: str) -> str:
-    if isinstance(grader, Judge):
-        return grader._name(default_prompt)
-    return name_of(grader).lower() if isinstance(grader, Rules | Overlap) else name_of(grader)
-
-
-def _settings(grader: Grader, env: str) -> list[Any]:
-    name = _name(grader, environment(env).judge_prompt)
-    if isinstance(grader, Judge):
-        return [name, describe(grader.model)]
-    return [name, repr(grader)] if isinstance(grader, Rules | Overlap) else [name]
-
-
-async def _decide(grader: Any, row: Json, calls: Calls) -> Decision | None:
-    try:
-        said = await calls.python(grader._decide if isinstance(grader, Rules | Overlap) else grader, row)
-    except QakitError:
-        raise
-    except Exception as error:
-        raise RowFailed(f"{name_of(grader)} raised {explain(error)}") from None
-    if said is None or isinstance(said, Decision):
-        return said
-    if hasattr(said, "__len__") or said not in (True, False):
-        raise RowFailed(f"{name_of(grader)} returned {shorten(repr(said), 80)}. Return True, False or None.")
-    return Decision("correct" if said else "incorrect", f"{name_of(grader)} returned {bool(said)}.")
-
-
-def graders_for(env: str, grader: Graders | Mapping[str, Graders]) -> list[Grader]:
-    """List the graders for one environment; none stands for an exact match of labels."""
-    chosen = grader.get(env) if isinstance(grader, Mapping) else grader
-    if chosen is None:
-        return [] if environment(env).labels else [Judge()]
-    listed: list[Any] = list(chosen) if isinstance(chosen, list | tuple) else [chosen]
-    odd = [g for g in listed if isinstance(g, type) or not (callable(g) or isinstance(g, Judge | Rules | Overlap))]
-    if odd or not listed:
-        raise QakitError(
-            f"{(odd or [listed])[0]!r} is not a grader. Use Judge(model), Rules(), Overlap(), a function of a row, "
-            "or a list of these."
-        )
-    return listed
 
 
 def grade(
     runs: pl.DataFrame,
-    grader: Graders | Mapping[str, Graders] = None,
+    grader: GraderArgument | Mapping[Any, GraderArgument] = None,
     *,
     concurrency: int = 32,
     cache: CacheMode = True,
@@ -120,70 +47,157 @@ def grade(
     `grade_cost_usd` and `grade_error`.
 
     `grader` is `Judge()`, `Rules()`, `Overlap()` or a function from a row to True, False or None; or a list, tried in
-    order until one decides; or a dict of those by environment. The default is an exact match for pubmedqa and `Judge()`
-    elsewhere. The other arguments are as in `run_agent`.
+    order until one decides; or a dict of those by environment or its name. The default is the environment's own
+    `grader`; without one, an exact match where it has `labels`, as pubmedqa does, and `Judge()` elsewhere. The other
+    arguments are as in `run_agent`.
 
     >>> qa.grade(runs, [qa.Rules(), qa.Judge()])
     """
     require(runs, [*_NEEDED, *ROW_KEY], "grade")
-    runs, execution = (
-        drop_from(runs, "grade"),
-        Execution(concurrency, cache, cache_dir, budget_usd, out, dask, progress),
-    )
-    for env in grader if isinstance(grader, Mapping) else ():
-        environment(env)
-    graders = {env: graders_for(env, grader) for env in runs["env"].unique(maintain_order=True)}
-    everyone = [each for listed in graders.values() for each in listed]
-    judges = [each for each in everyone if isinstance(each, Judge)]
-    require_prices(unpriced(*(judge.model for judge in judges)), execution)
+    runs = drop_from(runs, "grade")
+    execution = Execution(concurrency, cache, cache_dir, budget_usd, out, dask, progress)
+    env_names = runs["env"].unique(maintain_order=True).to_list()
+    if isinstance(grader, Mapping):
+        for key in grader:
+            if key not in env_names:
+                environment(key)  # refuses a misspelt name
+    by_env = {name: graders_for(name, grader) for name in env_names}
+    graders = [each for listed in by_env.values() for each in listed]
+    require_prices([name for each in graders for name in unpriced(*each.backends)], execution)
+
     # Transcripts are slow to turn into Python objects, so a row holds only what its graders can read.
-    read = {*_NEEDED, "aliases", "answer_type"}.union(*(placeholders(j.prompt or "", runs.columns) for j in judges))
-    everything = any(not isinstance(each, Judge | Rules | Overlap) for each in everyone)
-    settings = {f"grader in {env}": [_settings(each, env) for each in listed] for env, listed in graders.items()}
+    read = _columns_read(graders, runs)
+    # A function may read any column, and some (`seconds`) differ in every run. So a resumed folder is checked only
+    # against what judges are shown.
+    shown = _columns_read([each for each in graders if each.backends], runs)
     return execute(
-        _Grading(graders, [name for name in runs.columns if everything or name in read]),
+        _Grading(by_env, [name for name in runs.columns if name in read]),
         runs,
         execution,
-        settings=settings,
-        same=sorted(read - {"stop"}),
-        ready=_settled(runs, [env for env, listed in graders.items() if not listed]),
+        settings={f"grader in {name}": [each.settings() for each in listed] for name, listed in by_env.items()},
+        same=sorted(shown - {"stop"}),
+        ready=_settle_frame(runs, exact_envs=[name for name, listed in by_env.items() if not listed]),
     )
 
 
-def _settled(runs: pl.DataFrame, exact: list[str]) -> pl.DataFrame:
-    """Grade the rows that need no grader: failed, without a reference, without an answer, or with a fixed label."""
-    stop, reference = pl.col("stop"), pl.col("reference")
+def graders_for(env: Environment | str, grader: GraderArgument | Mapping[Any, GraderArgument]) -> list[Grader]:
+    """List the graders for one environment. An empty list stands for an exact match of labels."""
+    if isinstance(grader, Mapping):
+        by_name = {_name_of(key): value for key, value in grader.items()}
+        grader = by_name.get(_name_of(env))
+    if grader is not None:
+        # Only a judge without a prompt needs the environment, which a process that opened a saved run may lack.
+        judge_prompt = environment(env).judge_prompt if needs_judge_prompt(grader) else ""
+        return as_graders(grader, judge_prompt)
+    return _own_graders(environment(env))
+
+
+def _name_of(env: Environment | str) -> str:
+    return env.name if isinstance(env, Environment) else env
+
+
+def _own_graders(env: Environment) -> list[Grader]:
+    if env.grader is None:
+        return [] if env.labels else as_graders(Judge(), env.judge_prompt)
+    try:
+        return as_graders(env.grader, env.judge_prompt)
+    except QakitError as error:
+        raise QakitError(f"Environment {env.name!r}, grader=: {error}") from None
+
+
+def _columns_read(graders: Sequence[Grader], runs: pl.DataFrame) -> set[str]:
+    return {*_NEEDED, *_READ_IF_THERE, *(name for each in graders for name in each.reads(runs.columns))}
+
+
+async def grade_row(graders: Sequence[Grader], row: Json, calls: Calls, usage: RowUsage) -> Json:
+    """Give the columns that `grade` would add to one row, with no frame. The cost is that of `usage`."""
+    row = dict.fromkeys([*_NEEDED, "aliases"]) | row
+    result = _settle_row(row, exact=not graders) or await _first_decision(graders, row, calls, usage)
+    return dict.fromkeys(GRADE) | result | {"grade_cost_usd": usage.usd}
+
+
+async def _first_decision(graders: Sequence[Grader], row: Json, calls: Calls, usage: RowUsage) -> Json:
+    for grader in graders:
+        try:
+            decision = await grader.decide(row, calls, usage)
+        except RowFailed as failure:  # not passed on: the next grader would hide the failure
+            return {"grader": grader.name, "grade_error": str(failure)}
+        if decision is not None:
+            return _decided(grader.name, decision.verdict, decision.rationale)
+    return {"grade_error": _UNDECIDED}
+
+
+def _decided(grader: str, verdict: str, rationale: str) -> Json:
+    return {"grader": grader, "verdict": verdict, "correct": verdict == "correct", "rationale": rationale}
+
+
+@dataclass
+class _Grading:
+    """The job that the engine runs on each row that needs a grader."""
+
+    graders: Mapping[str, Sequence[Grader]]  # by environment
+    reads: Sequence[str]
+    stage = "grade"
+    adds = GRADE
+    error_column = "grade_error"
+
+    def failed(self) -> pl.Expr:
+        return pl.col("verdict").is_null()
+
+    async def __call__(self, row: Json, calls: Calls, usage: RowUsage) -> Json:
+        row = {name: value for name, value in row.items() if name != POSITION}
+        result = await _first_decision(self.graders[row["env"]], row, calls, usage)
+        return result | {"grade_cost_usd": usage.usd}
+
+
+def _settle_row(row: Json, *, exact: bool) -> Json | None:
+    """Grade a row if it needs no grader: failed, without a reference, without an answer, or with a fixed label."""
+    reference = row["reference"]
+    answer = "" if row["answer"] is None else str(row["answer"]).strip()
+    if row["stop"] in FAILED_STOPS:
+        return {"grade_error": _NO_RESULT.format(row["stop"])}
+    if reference is None:
+        return {"grade_error": _NO_REFERENCE}
+    if not answer:
+        return _decided("no_answer", "no_answer", _NO_ANSWER)
+    if not exact:
+        return None
+    verdict = "correct" if answer.lower() == str(reference).lower() else "incorrect"
+    return _decided("exact", verdict, _COMPARED.format(answer, reference))
+
+
+def _settle_frame(runs: pl.DataFrame, *, exact_envs: list[str]) -> pl.DataFrame:
+    """Do what `_settle_row` does in polars, so that a million fixed labels never become Python objects."""
+    stop = pl.col("stop")
+    reference = pl.col("reference").cast(pl.String)
     answer = pl.col("answer").cast(pl.String).str.strip_chars().fill_null("")
-    why = (
+    unanswered = answer == ""
+    error = (
         pl.when(stop.is_in(FAILED_STOPS))
-        .then(pl.format("The run has no result (stop: {}).", stop))
+        .then(pl.format(_NO_RESULT, stop))
         .when(reference.is_null())
         .then(pl.lit(_NO_REFERENCE))
     )
-    same = answer.str.to_lowercase() == reference.str.to_lowercase()
     verdict = (
-        pl.when(answer == "")
+        pl.when(unanswered)
         .then(pl.lit("no_answer"))
-        .when(same)
+        .when(answer.str.to_lowercase() == reference.str.to_lowercase())
         .then(pl.lit("correct"))
         .otherwise(pl.lit("incorrect"))
     )
-    rationale = (
-        pl.when(answer == "")
-        .then(pl.lit("No answer was given."))
-        .otherwise(pl.format("Answered {}; the reference is {}.", answer, reference))
-    )
-    graded = pl.when(why.is_null())
+    grader = pl.when(unanswered).then(pl.lit("no_answer")).otherwise(pl.lit("exact"))
+    rationale = pl.when(unanswered).then(pl.lit(_NO_ANSWER)).otherwise(pl.format(_COMPARED, answer, reference))
+    if_graded = pl.when(error.is_null())
     return (
         runs.with_row_index(POSITION)
-        .filter(why.is_not_null() | (answer == "") | pl.col("env").is_in(exact))
+        .filter(error.is_not_null() | unanswered | pl.col("env").is_in(exact_envs))
         .select(
             POSITION,
-            grader=graded.then(pl.when(answer == "").then(pl.lit("no_answer")).otherwise(pl.lit("exact"))),
-            verdict=graded.then(verdict),
-            correct=graded.then(verdict == "correct"),
-            rationale=graded.then(rationale),
+            grader=if_graded.then(grader),
+            verdict=if_graded.then(verdict),
+            correct=if_graded.then(verdict == "correct"),
+            rationale=if_graded.then(rationale),
             grade_cost_usd=pl.lit(0.0),
-            grade_error=why,
+            grade_error=error,
         )
     )

@@ -1,6 +1,6 @@
 """`tag`: a judge sorts transcripts into the user's own categories."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,50 +8,16 @@ import polars as pl
 
 from qakit.engine.batch import Execution, execute, require_prices
 from qakit.engine.calls import Calls, Json, RowUsage
-from qakit.engine.retry import RowFailed
+from qakit.engine.failures import RowFailed
 from qakit.engine.saved_runs import POSITION
 from qakit.errors import QakitError
-from qakit.graders.judge import Judge, choose, fence, fill_columns, placeholders
-from qakit.models.ask import AnyModel, describe, unpriced
-from qakit.schema import FAILED_STOPS, GRADE, REWARD, ROW_KEY, RUN, TASK, Columns, require
-from qakit.text import fold
+from qakit.graders.judge import Judge, as_judge, choose, fence, fill_columns, placeholders
+from qakit.messages import as_text
+from qakit.models.backend import AnyModel, Backend, as_backend, unpriced
+from qakit.schema import FAILED_STOPS, RESERVED, ROW_KEY, Columns, make_room, require, tag_columns
+from qakit.text import fold, shorten
 
-_LONGEST_RESULT = 12_000  # a page and its heading
-
-
-@dataclass
-class _Tagging:
-    judge: Judge
-    question: str
-    choices: Sequence[str]
-    name: str
-    stage: str
-    reads: Sequence[str]
-    adds: Columns
-    error_column: str
-
-    def failed(self) -> pl.Expr:
-        return pl.col(self.name).is_null()
-
-    async def __call__(self, row: Json, calls: Calls, usage: RowUsage) -> Json:
-        prompt = f"{fill_columns(self.question, row)}\n\nThe transcript:\n{fence(_transcript(row))}"
-        try:
-            choice, rationale = await choose(self.judge, prompt, self.choices, calls, usage)
-            error = None if choice else "The votes gave no majority."
-        except RowFailed as failure:
-            choice, rationale, error = None, None, str(failure)
-        return dict(zip(self.adds, (choice, rationale, usage.usd, error), strict=True))
-
-
-def _transcript(row: Json) -> str:
-    if not row["messages"]:
-        return f"[user]\n{row['question']}\n\n[assistant]\n{row['response'] or row['answer'] or ''}"
-    parts = []
-    for message in row["messages"]:
-        text = (message["content"] or "")[: _LONGEST_RESULT if message["role"] == "tool" else None]
-        called = [f"{call['name']}({call['arguments']})" for call in message["tool_calls"] or ()]
-        parts.append("\n".join(filter(None, [f"[{message['role']}]", text, *called])))
-    return "\n\n".join(parts)
+_NEEDED = ("question", "messages", "response", "answer", "stop")
 
 
 def tag(
@@ -71,31 +37,97 @@ def tag(
 
     >>> qa.tag(runs, "Does the reasoning support the answer?", ["sound", "flawed"], name="logic")
     """
-    needed = ["question", "messages", "response", "answer", "stop"]
-    require(runs, [*needed, *ROW_KEY], "tag")
-    listed = [] if isinstance(choices, str) else list(choices)
-    if not all(isinstance(c, str) and c.strip() for c in listed) or not 2 <= len(set(map(fold, listed))) == len(listed):
-        raise QakitError('choices must be two or more different texts, such as ["sound", "flawed"].')
-    if name in {*TASK, *RUN, *GRADE, *REWARD}:
-        raise QakitError(f"{name!r} is one of qakit's own columns. Pass another name=.")
+    require(runs, [*_NEEDED, *ROW_KEY], "tag")
+    if not isinstance(question, str):
+        raise QakitError(
+            f'question must be text, such as "Is the reasoning sound?", not {shorten(repr(question), 80)}.'
+        )
+    listed = _checked_choices(choices)
+    _check_name(name)
     if isinstance(choices, Mapping):
-        question += "\n" + "".join(f"\n- {choice}: {meaning}" for choice, meaning in choices.items())
-    judge, how = judge if isinstance(judge, Judge) else Judge(judge), Execution(**execution)
-    require_prices(unpriced(judge.model), how)
-    error = f"{name}_error"
-    adds = {name: pl.String(), f"{name}_rationale": pl.String(), f"{name}_cost_usd": pl.Float64(), error: pl.String()}
-    runs = runs.drop(*adds, strict=False)
-    reads = list(dict.fromkeys([*needed, *placeholders(question, runs.columns)]))
-    failed = runs.with_row_index(POSITION).filter(pl.col("stop").is_in(FAILED_STOPS)).select(POSITION)
-    ready = failed.with_columns(
-        pl.lit(value, kind).alias(column)
-        for (column, kind), value in zip(adds.items(), (None, None, 0.0, "The run has no result."), strict=True)
+        meanings = [f"- {choice}: {meaning}" for choice, meaning in choices.items()]
+        question = "\n".join([question, "", *meanings])
+    judge = as_judge(judge)
+    backend = as_backend(judge.model)
+    how = Execution(**execution)
+    require_prices(unpriced(backend), how)
+
+    runs = make_room(runs, tag_columns(name))
+    reads = list(dict.fromkeys([*_NEEDED, *placeholders(question, runs.columns)]))
+    job = _Tagging(
+        backend=backend,
+        votes=judge.votes,
+        question=question,
+        choices=listed,
+        name=name,
+        stage=f"tag {name}",
+        reads=reads,
+        adds=tag_columns(name).columns,
+        error_column=f"{name}_error",
     )
     return execute(
-        _Tagging(judge, question, listed, name, f"tag {name}", reads, adds, error),
+        job,
         runs,
         how,
-        settings={"question": question, "choices": listed, "judge": describe(judge.model), "votes": judge.votes},
+        settings={"question": question, "choices": listed, "judge": backend.describe(), "votes": judge.votes},
         same=["response", "answer"],
-        ready=ready,
+        ready=job.failed_runs(runs),
     )
+
+
+def _checked_choices(choices: object) -> list[str]:
+    listed = list(choices) if isinstance(choices, Iterable) and not isinstance(choices, str) else []
+    are_texts = all(isinstance(choice, str) and choice.strip() for choice in listed)
+    if len(listed) < 2 or not are_texts or len(set(map(fold, listed))) < len(listed):
+        raise QakitError(
+            'choices must be two or more different texts, such as ["sound", "flawed"], '
+            f"not {shorten(repr(choices), 80)}."
+        )
+    # A set's order changes from process to process, and the cache key would change with it.
+    return sorted(listed) if isinstance(choices, set | frozenset) else listed
+
+
+def _check_name(name: object) -> None:
+    if not isinstance(name, str) or not name.strip():
+        raise QakitError(f'name must be a name for the new column, such as "logic", not {name!r}.')
+    for column in tag_columns(name).columns:
+        if column in RESERVED:
+            raise QakitError(f"{column!r} is one of qakit's own columns. Pass another name=.")
+
+
+@dataclass
+class _Tagging:
+    """The job that the engine runs on each row."""
+
+    backend: Backend
+    votes: int
+    question: str
+    choices: Sequence[str]
+    name: str
+    stage: str
+    reads: Sequence[str]
+    adds: Columns
+    error_column: str
+
+    def failed(self) -> pl.Expr:
+        return pl.col(self.name).is_null()
+
+    async def __call__(self, row: Json, calls: Calls, usage: RowUsage) -> Json:
+        prompt = f"{fill_columns(self.question, row)}\n\nThe transcript:\n{fence(as_text(row))}"
+        try:
+            choice, rationale = await choose(self.backend, prompt, self.choices, calls, usage, votes=self.votes)
+        except RowFailed as failure:
+            return self._result(usd=usage.usd, error=str(failure))
+        error = None if choice else "The votes gave no majority."
+        return self._result(choice, rationale, usd=usage.usd, error=error)
+
+    def failed_runs(self, runs: pl.DataFrame) -> pl.DataFrame:
+        """Give the results of the rows that have no transcript to read."""
+        result = self._result(usd=0.0, error="The run has no result.")
+        failed = runs.with_row_index(POSITION).filter(pl.col("stop").is_in(FAILED_STOPS)).select(POSITION)
+        return failed.with_columns(pl.lit(result[column], dtype).alias(column) for column, dtype in self.adds.items())
+
+    def _result(
+        self, choice: str | None = None, rationale: str | None = None, *, usd: float | None, error: str | None
+    ) -> Json:
+        return dict(zip(self.adds, (choice, rationale, usd, error), strict=True))

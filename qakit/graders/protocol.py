@@ -1,0 +1,147 @@
+"""The one protocol that graders follow, and how a user's argument becomes a list of them."""
+
+import functools
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+from qakit.engine.calls import Calls, RowUsage
+from qakit.engine.failures import RowFailed
+from qakit.errors import QakitError
+from qakit.graders import overlap, rules
+from qakit.graders.decision import Decision, Row
+from qakit.graders.judge import Judge, ask_verdict, placeholders
+from qakit.graders.overlap import Overlap
+from qakit.graders.rules import Rules
+from qakit.models.backend import Backend, as_backend, name_of
+from qakit.text import digest, explain, shorten
+
+OneGrader = Judge | Rules | Overlap | Callable[[Row], Any]
+GraderArgument = OneGrader | Sequence[OneGrader] | None
+
+
+class Grader(Protocol):
+    """What `grade` and the adapters know of a grader. It pickles, so that it can go to a Dask worker."""
+
+    @property
+    def name(self) -> str:
+        """The value of the `grader` column."""
+
+    @property
+    def backends(self) -> Sequence[Backend]:
+        """The models that it asks."""
+
+    def settings(self) -> list[Any]:
+        """Give what a saved run records of it. Folders are resumed by this, so it can never change."""
+
+    def reads(self, columns: Collection[str]) -> list[str]:
+        """List which of these columns it needs, beyond the question, the references and the answer."""
+
+    def with_key(self, key: str | None) -> "Grader":
+        """Give a copy whose models use this API key."""
+
+    async def decide(self, row: Row, calls: Calls, usage: RowUsage) -> Decision | None:
+        """Give a decision, or None to pass the row to the next grader. A failure raises RowFailed."""
+
+
+@dataclass(frozen=True)
+class _ModelGrader:
+    """A `Judge`, with its prompt settled."""
+
+    backend: Backend
+    prompt: str
+    votes: int
+
+    @functools.cached_property
+    def name(self) -> str:
+        name = f"judge {self.backend.name} #{digest(self.prompt, 8)}"
+        return f"{name} x{self.votes}" if self.votes > 1 else name
+
+    @property
+    def backends(self) -> Sequence[Backend]:
+        return [self.backend]
+
+    def settings(self) -> list[Any]:
+        return [self.name, self.backend.describe()]
+
+    def reads(self, columns: Collection[str]) -> list[str]:
+        return placeholders(self.prompt, columns)
+
+    def with_key(self, key: str | None) -> Grader:
+        return replace(self, backend=self.backend.with_key(key))
+
+    async def decide(self, row: Row, calls: Calls, usage: RowUsage) -> Decision | None:
+        return await ask_verdict(self.backend, self.prompt, row, calls, usage, votes=self.votes)
+
+
+@dataclass(frozen=True)
+class _CodeGrader:
+    """`Rules`, `Overlap` or a user's function."""
+
+    name: str
+    function: Callable[[Row], Any]
+    description: str | None = None  # of qakit's own graders, which read no column beyond the usual ones
+
+    @property
+    def backends(self) -> Sequence[Backend]:
+        return []
+
+    def settings(self) -> list[Any]:
+        return [self.name, self.description] if self.description else [self.name]
+
+    def reads(self, columns: Collection[str]) -> list[str]:
+        return [] if self.description else list(columns)
+
+    def with_key(self, key: str | None) -> Grader:
+        return self
+
+    async def decide(self, row: Row, calls: Calls, usage: RowUsage) -> Decision | None:
+        try:
+            returned = await calls.python(self.function, row)
+        except QakitError:
+            raise
+        except Exception as error:
+            raise RowFailed(f"{self.name} raised {explain(error)}") from None
+        if returned is None or isinstance(returned, Decision):
+            return returned
+        # The length is asked for first, since an array cannot be compared with True.
+        if hasattr(returned, "__len__") or returned not in (True, False):
+            raise RowFailed(f"{self.name} returned {shorten(repr(returned), 80)}. Return True, False or None.")
+        return Decision("correct" if returned else "incorrect", f"{self.name} returned {bool(returned)}.")
+
+
+def as_graders(argument: object, judge_prompt: str) -> list[Grader]:
+    """Resolve a grader or a list of them. `judge_prompt` is for a `Judge` that has no prompt of its own."""
+    given = _as_list(argument)
+    if not given:
+        raise _not_a_grader(given)
+    return [_as_grader(each, judge_prompt) for each in given]
+
+
+def needs_judge_prompt(argument: object) -> bool:
+    """Tell whether an argument holds a `Judge` that has no prompt of its own."""
+    return any(isinstance(each, Judge) and not each.prompt for each in _as_list(argument))
+
+
+def _as_list(argument: object) -> list[object]:
+    return list(argument) if isinstance(argument, list | tuple) else [argument]
+
+
+def _as_grader(given: object, judge_prompt: str) -> Grader:
+    if isinstance(given, Judge):
+        return _ModelGrader(as_backend(given.model), given.prompt or judge_prompt, given.votes)
+    if isinstance(given, Rules):
+        decide = functools.partial(rules.decide, tolerance=given.tolerance)
+        return _CodeGrader(name_of(given).lower(), decide, repr(given))
+    if isinstance(given, Overlap):
+        return _CodeGrader(name_of(given).lower(), overlap.decide, repr(given))
+    if callable(given) and not isinstance(given, type):  # `Rules` without its brackets is callable too
+        return _CodeGrader(name_of(given), given)
+    raise _not_a_grader(given)
+
+
+def _not_a_grader(given: object) -> QakitError:
+    return QakitError(
+        f"{shorten(repr(given), 80)} is not a grader. "
+        "Use Judge(model), Rules(), Overlap(), a function of a row, or a list of these."
+    )

@@ -1,0 +1,16 @@
+"""Tables of substitutions, which bring the many spellings of an answer to one."""
+
+import re
+from collections.abc import Callable
+
+
+def rewriter(*substitutions: tuple[str, str]) -> Callable[[str], str]:
+    """Give a function that applies each (pattern, replacement) in order."""
+    compiled = [(re.compile(pattern), replacement) for pattern, replacement in substitutions]
+
+    def rewrite(text: str) -> str:
+        for pattern, replacement in compiled:
+            text = pattern.sub(replacement, text)
+        return text
+
+    return rewrite

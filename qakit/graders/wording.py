@@ -1,0 +1,92 @@
+"""An answer without its presentation, and whether two answers are the same text."""
+
+import re
+
+from qakit.graders.quantities import Match
+from qakit.graders.rewriting import rewriter
+from qakit.replies import last_box
+from qakit.text import fold, plain
+
+_without_markup = rewriter(
+    # \text{kg}, \mathrm{kg}
+    (r"\\(?:text(?:bf|it|rm|normal)?|math(?:rm|bf|it)|mbox|operatorname) ?\{([^{}]*)\}", r" \1 "),
+    (r"\{/?eq\}|(?<!\\)\\[()\[\]]|(?<!\\)\\!", ""),  # {eq}x{/eq}, \(x\), \[x\], \!
+    (r"\{,\}", ","),  # 1{,}000
+    (r"(?<!\\)\\[,;: ]|\\q?quad|(?<=\S)~", " "),  # LaTeX's spaces
+    (r"\$\$?([^$]+)(?<!\\)\$\$?(?!\d)", r"\1"),  # $x$, but not "$5 or $6"
+    (r"(?<![\w)}])\*\*([^*]+)\*\*(?![\w(])", r"\1"),  # **bold**, but not 2**3**4
+)
+# "So, the final answer is: "
+_LEAD_IN = re.compile(
+    r"""
+    (?: (?:so|thus|therefore) ,?[ ] )?
+    (?: the[ ] | my[ ] )?
+    (?: final[ ] | correct[ ] )?
+    answer (?: [ ]is:? | : ) [ ]?
+    """,
+    re.I | re.VERBOSE,
+)
+# "Paris" in quotes, or *Paris*, with no such mark inside
+_WRAPPED = re.compile(r"""(?P<mark>\*\*|["'`*_])(?P<inside>(?:(?!(?P=mark)).)+)(?P=mark)""")
+_MOST_LAYERS = 3  # The answer is **\boxed{5}**.
+
+_ARTICLE = re.compile(r"^(?:the|an?) (?=[^\W\d]{3})")
+_PUNCTUATION = re.compile(
+    r"""
+    (?<=[^\W\d]{2}) - (?=[^\W\d]{2})     # well-known, but not x-y
+    | (?<=[^\W\d]{2}) [,.:!] (?=[ ]|$)   # St. Louis, Missouri
+    | (?<=\d) , (?=[ ]\d{4}$)            # May 8, 1945
+    """,
+    re.VERBOSE,
+)
+_THREE_LETTERS = re.compile(r"[^\W\d_]{3}")
+# A formula or a genotype, such as CoCl2 or AaBb.
+_SYMBOL = re.compile(
+    r"""
+    \b (?! \w*[a-z]{3} )                          # no word, such as McDonald
+    \w* (?: [a-z][A-Z] | [A-Z]{2}[a-z] ) \w*      # the case changes inside it
+    """,
+    re.VERBOSE,
+)
+
+
+def bare(text: str) -> str:
+    """Take off what only presents an answer: markup, a box, quotes, "The answer is" and the full stop."""
+    text = _without_markup(plain(text))
+    for _ in range(_MOST_LAYERS):
+        text = plain(text).removesuffix(".").strip()
+        if lead_in := _LEAD_IN.match(text):
+            text = text[lead_in.end() :] or text
+        if wrapped := _WRAPPED.fullmatch(text):
+            text = wrapped["inside"]
+        text = _unboxed(text)
+    return text.strip()
+
+
+def _unboxed(text: str) -> str:
+    """Give the content of a text that is one box and nothing else; any other text as it is."""
+    box = last_box(text)
+    if box is not None and text.replace(" ", "") == f"\\boxed{{{box}}}".replace(" ", ""):
+        return box
+    return text
+
+
+def wording(text: str) -> str:
+    """Give a text without case, a leading article, or the punctuation between words."""
+    text = _ARTICLE.sub("", fold(text))
+    return " ".join(_PUNCTUATION.sub(" ", text).split())
+
+
+def compare_wording(reference: str, answer: str) -> Match:
+    """Compare two texts as they are written. Other words are never DIFFERENT, since they may mean the same."""
+    if reference == answer:
+        return Match.SAME
+    if wording(reference) != wording(answer):
+        return Match.UNKNOWN
+    # Case carries meaning in symbols and formulas (Co and CO, r and R), and 2³ folds to 23.
+    is_words = _THREE_LETTERS.search(reference) and "\\" not in reference
+    if is_words and _SYMBOL.findall(reference) == _SYMBOL.findall(answer):
+        return Match.SAME
+    if not is_words and reference.lower() != answer.lower():
+        return Match.UNKNOWN
+    return Match.LIKELY if reference.islower() or answer.islower() else Match.UNLIKELY
