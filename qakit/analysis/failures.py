@@ -56,9 +56,6 @@ def mode_order(env_names: Iterable[str | None] = ()) -> list[str]:
     return list(dict.fromkeys([*general, *(mode for env in envs for mode in env.mode_names), OTHER_MODE]))
 
 
-MODES = mode_order()  # TRANSITION
-
-
 def _general_mode() -> pl.Expr:
     stop, verdict = pl.col("stop"), pl.col("verdict")
     tests = {

@@ -7,7 +7,6 @@ from qakit.envs.registry import BUILT_IN, environment, find_environment
 __all__ = ["BUILT_IN", "Environment", "default_environment", "environment", "find_environment"]
 
 BUILT_IN.update((env.name, env) for env in (pubmedqa.ENV, general_reasoner.ENV, source_quality.ENV))
-ENVIRONMENTS = BUILT_IN
 
 
 def default_environment() -> Environment:

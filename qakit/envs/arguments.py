@@ -9,6 +9,7 @@ from typing import Any
 from qakit.agent.tools import from_function
 from qakit.envs.row_values import RowValue, is_row_value
 from qakit.errors import QakitError
+from qakit.graders.protocol import as_graders
 from qakit.text import fold, shorten
 
 Rubric = Mapping[str, tuple[float, RowValue]]  # component: (weight, value)
@@ -92,7 +93,7 @@ def _is_named(given: Any) -> bool:
 def grader(given: Any, judge_prompt: str) -> Any:
     if given is not None:
         try:
-            pass  # TRANSITION
+            as_graders(given, judge_prompt)
         except QakitError as error:
             raise QakitError(f"grader: {error}") from None
     return given

@@ -25,9 +25,6 @@ class BuiltIn(Environment):
     def _answer_format(self, read_answer: Callable[[str], Any] | None) -> AnswerFormat:
         return AnswerFormat(super()._answer_format(read_answer).read, self.answer_tool, self.reply_pattern)
 
-    searches = property(lambda self: self.search)  # TRANSITION
-    read_answer = property(lambda self: self.answer_format.read)  # TRANSITION
-
     def __reduce__(self) -> tuple[Any, ...]:
         return environment, (self.name,)
 

@@ -19,7 +19,6 @@ from qakit.readers.tables.table import Table, read_table
 from qakit.schema import RESERVED, TASK, drop_from, set_aside
 from qakit.text import digest, shorten
 
-DEFAULT_ENV = default_environment().name  # TRANSITION
 USUAL_NAMES = {
     "source_id": ("id", "task_id", "question_id", "qid", "uid"),
     "question": ("prompt", "input", "query", "problem"),
