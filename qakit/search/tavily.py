@@ -116,10 +116,11 @@ class TavilyBackend:
             options = {"urls": [text], "extract_depth": "advanced", "format": "text"}  # tables need advanced
         send = functools.partial(self._send, action, options)
         service = f"Tavily at {self.base_url}"
-        return Request(action, "tavily", service, [self.cache_key, options], send, cost=self._cost, final=is_final)
+        cost = None if self.keyless or not self.price else self._cost  # a free call is made whatever the budget
+        return Request(action, "tavily", service, [self.cache_key, options], send, cost=cost, final=is_final)
 
     def _cost(self, reply: Json) -> float:
-        return 0.0 if self.keyless else float(reply.get("credits", 0)) * self.price
+        return float(reply.get("credits", 0)) * self.price
 
     def _key(self) -> str | None:
         key = find_key(self.api_key, "TAVILY_API_KEY")
