@@ -73,13 +73,15 @@ SAVED = {
     "bom.csv": delimited().encode("utf-8-sig"),
     "unicode.txt": delimited(separator="\t").encode("utf-16"),
     "no-mark.csv": delimited().encode("utf-16-be"),
-    "windows.CSV": delimited().replace("\n", "\r\n").encode("cp1252"),
+    "windows.CSV": delimited().replace("\n", "\r\n"),
     "title.csv": "Questions\n\n" + delimited(separator=";"),
     "padded-title.csv": "Term one,,\n,,\n" + delimited() + ",,\n\n",
     "spaces.csv": delimited([[" ID", "Question ", " ANSWER "], *ROWS]),
     "padded.csv": delimited(quoting=csv.QUOTE_ALL).replace('","', '" , "'),
     "names.csv": delimited([["id", "Input", "Gold"], *ROWS]),
     "packed.csv.gz": gzip.compress(delimited().encode()),
+    "fenced.csv": f"```csv\n{delimited()}```\n",
+    "fenced.jsonl": f"```\n{JSONL}```",
     "lines.jsonl": JSONL,
     "lines.json": JSONL,
     "packed.jsonl.gz": gzip.compress(JSONL.encode("utf-16")),
@@ -187,13 +189,41 @@ def test_what_is_left_out_is_named(name, content, message):
     ("encoding", "question"),
     [
         ("cp1251", "Какой город является столицей Франции и стоит на реке Сене?"),
-        ("cp932", "東京"),
+        ("cp1252", "Sodium’s symbol in a café"),
+        ("cp932", "日本の首都はどこですか"),
         ("gb18030", "谢谢，学习"),  # partly valid as UTF-8
     ],
 )
 def test_another_code_page_is_never_a_silent_guess(encoding, question):
     with pytest.warns(QakitWarning, match=f"read as {encoding}"):
         assert loaded(save("t.csv", f"id,question,answer\n1,{question},a\n".encode(encoding)))[0][1] == question
+
+
+@pytest.mark.parametrize(("encoding", "question"), [("cp932", "東京"), ("cp1252", "£5"), ("utf-8", "£5 東京")])
+def test_a_named_encoding_is_used_without_a_warning(encoding, question):
+    mark = "\ufeff" if encoding == "utf-8" else ""
+    save("t.csv", f"{mark}question,reference,prediction\n{question},a,b\n".encode(encoding))
+    assert qa.load_tasks("t.csv", encoding=encoding)["question"][0] == question
+    assert qa.load_runs("t.csv", encoding=encoding)["question"][0] == question
+
+
+@pytest.mark.parametrize(
+    ("encoding", "message"),
+    [("utf-8", "t.csv, line 2 has bytes that are not utf-8"), ("hex", "not a text encoding"), (8, "not a text enc")],
+)
+def test_a_wrong_encoding_is_refused(encoding, message):
+    with pytest.raises(qa.QakitError, match=message):
+        qa.load_tasks(save("t.csv", "question,answer\nCafé?,a\n".encode("cp1252")), encoding=encoding)
+
+
+def test_mixed_encodings_are_shown_in_the_warning():
+    with pytest.warns(QakitWarning, match="Ã©"):
+        loaded(save("t.csv", "question,answer\né,é\n".encode() + b"\xe9,b\n"))
+
+
+@pytest.mark.parametrize("question", ["\x1b[1mBold\x1b[0m é", "a\x7f\x01", '<meta charset="windows-1252"> é'])
+def test_utf8_with_odd_content_stays_utf8(question):
+    assert loaded(save("t.csv", delimited([HEADER, ["1", question, "a"]])))[0][1] == question
 
 
 def test_turkish_is_not_silently_read_as_icelandic():
@@ -207,7 +237,7 @@ BROKEN = [
     ("t.csv", 'question,answer\n"a\nb",c\nOne, two?,d\n', "t.csv, line 4 has 3 cells.*quotes"),
     ("t.csv", 'question,answer\na,b\n"torn', "t.csv, line 3 has a quote that is not closed"),
     ("t.csv", "question,answer\na,b\ntorn", "t.csv, line 3 is cut off"),
-    ("t.csv", "question,answer\né,é\n".encode() + b"\xe9,b\n", "line 3 has bytes that are not utf-8"),
+    ("t.csv", "question,answer\né,é\nb,東".encode()[:-1], "line 3 has bytes that are not utf-8"),
     ("t.csv", "\n\n", "t.csv is empty"),
     ("t.csv", bytes(range(256)) * 4, "not text"),
     ("t.jsonl", JSONL[:-9], "t.jsonl, line 3 is cut off"),

@@ -54,7 +54,7 @@ TABLE += f"{TITLE};;{';'.join(PAIRS[1])}\n"
 FILES = {
     "r.jsonl": json.dumps(RECORD),
     "r.json": json.dumps(RECORD, indent=1),
-    "r.csv": TABLE.encode("cp1252"),
+    "r.csv": TABLE.encode("utf-8-sig"),
     "r.html": PAGE,
     "wide.html": PAGE.encode("utf-16"),
     "r.nxml": JATS,
@@ -213,9 +213,20 @@ def test_a_real_question_finds_its_review(data):
 @pytest.fixture
 def library():
     save("docs/tea.md", '---\nurl: https://example.org/tea\ntitle: "Tea: a note"\n---\nTea is steeped, not boiled.')
-    save("docs/deep/my notes.txt", ("Filler words. " * 500 + "Ménière’s dis\u00adease and cafés.").encode("cp1252"))
+    save("docs/deep/my notes.txt", ("Filler words. " * 500 + "Ménière’s dis\u00adease and cafés.").encode("utf-16"))
     save("docs/page.html", "<title>Owls</title><script>hidden()</script><p>Owls hunt<br>at night. 猫头鹰在夜间捕食")
     return qa.Library("docs")
+
+
+def test_the_encoding_of_reviews_and_documents():
+    page = '<meta charset="iso-8859-2"><p>Łódź leży nad Łódką.'
+    assert "Łódź leży" in qa.Library(save("page.html", page.encode("iso-8859-2"))).search("nad")[0]["snippet"]
+    notes = save("notes.txt", "Tea costs £5.".encode("cp1252"))
+    assert "£5" in qa.Library(notes, encoding="cp1252").search("tea")[0]["snippet"]
+    table = save("r.csv", TABLE.encode("cp1252"))
+    with pytest.warns(QakitWarning, match="read as cp1252"):
+        guessed = qa.exclusion_tasks(table)
+    assert qa.exclusion_tasks(table, encoding="cp1252").equals(guessed)
 
 
 def test_text_markdown_and_html(library):

@@ -111,7 +111,7 @@ def _trace(trace: Json, episode: Json) -> Rollout:
 def _last_branch(nodes: list[Json]) -> list[Any]:
     """The nodes form a tree. Give the messages from its root to the last node, which ends the episode."""
     branch: list[Any] = []
-    at = len(nodes) - 1
+    at: int | None = len(nodes) - 1
     while at is not None and len(branch) < len(nodes):  # the count also ends a damaged file's cycle
         branch.append(nodes[at]["message"])
         at = nodes[at].get("parent")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -26,6 +27,7 @@ _FORMATS = "CSV, TSV, JSON, JSONL, Parquet or xlsx"
 _ZIP_MARK = b"PK\x03\x04"
 _OLD_OFFICE_MARK = b"\xd0\xcf\x11\xe0"
 _PDF_MARK = b"%PDF"
+_OPENING_FENCE = re.compile(r"```\w*(?=\n)")  # ```csv
 
 
 @dataclass(frozen=True)
@@ -148,12 +150,20 @@ def _read_file(path: Path, encoding: str | None) -> Table:
         return _from_grid(grid, sheet_name, "row")
     if data.startswith((_OLD_OFFICE_MARK, _PDF_MARK)):
         raise QakitError(f"{name} is a PDF, or an old or password-protected Office file. Save it as {_FORMATS}.")
-    text = files.decode(data, name, encoding)
+    text = _without_fence(files.decode(data, name, encoding))
     if _is_json(kind, text):
         values = parse_json(text, name)
         return _from_rows(json_rows(values, name, lines=kind in _JSON_LINES), name)
     grid = read_delimited(text, name, usual="\t" if kind == ".tsv" else ",")
     return _from_grid(grid, name, "line")
+
+
+def _without_fence(text: str) -> str:
+    """Take off the code fence around a table that was copied from a chat. Line numbers stay."""
+    opening = _OPENING_FENCE.match(text)
+    if opening and text.rstrip().endswith("\n```"):
+        return text.rstrip()[opening.end() :].removesuffix("```")
+    return text
 
 
 def _is_json(kind: str, text: str) -> bool:
