@@ -93,7 +93,7 @@ class Scorer:
 
     def _frame(self, episodes: Sequence[Json]) -> pl.DataFrame:
         """Type only the columns that the graders and the rubric read. A transcript alone costs more than a rubric."""
-        given = (name for episode in episodes for name in episode)
+        given = (name for episode in episodes for name in episode if name not in GRADE)
         names = list(dict.fromkeys([*_DECLARED, *given]))
         read = self._columns_read(names)
         fixed = {"env": self.env.name, "run": "training"}
@@ -119,17 +119,16 @@ class Scorer:
     def _rewards(self, frame: pl.DataFrame, grades: list[Json]) -> list[Score]:
         if errors := [grade["grade_error"] for grade in grades if grade["grade_error"]]:
             warn(f"grade has no result for {len(errors)} of {len(grades)} episodes. The first: {errors[0]}")
-        graded = frame.with_columns(
-            pl.Series(name, [grade[name] for grade in grades], dtype) for name, dtype in GRADE.items()
-        )
-        scored = self._scoring.apply(graded)
+        read = [name for name in GRADE if self._rubric_reads is None or name in self._rubric_reads]
+        graded = [pl.Series(name, [grade[name] for grade in grades], GRADE[name]) for name in read]
+        scored = self._scoring.apply(frame.hstack(graded))
         scores = []
-        for row in scored.iter_rows(named=True):
+        for row, grade in zip(scored.iter_rows(named=True), grades, strict=True):
             components = {name: row[f"r_{name}"] for name in self.weights}
             failure = None
             if row["reward"] is None:
-                failure = row["grade_error"] or "A component with a weight has no value."
-            scores.append(Score(row["reward"], components, row["verdict"], failure))
+                failure = grade["grade_error"] or "A component with a weight has no value."
+            scores.append(Score(row["reward"], components, grade["verdict"], failure))
         return scores
 
 
