@@ -105,7 +105,11 @@ class Scoring:
 
     def apply(self, graded: pl.DataFrame) -> pl.DataFrame:
         """Add `r_<component>` and `reward` to rows of this environment."""
-        scored = _with_components(graded.with_columns(self.rubric_parts(graded)), self._components)
+        parts = self.rubric_parts(graded)
+        if taken := [part.name for part in parts if part.name in graded.columns]:
+            graded = graded.drop(taken)
+        # A trainer scores one row at a time, and there planning a with_columns costs far more than hstack.
+        scored = _with_components(graded.hstack(parts), self._components)
         return scored.with_columns(reward=self._reward)
 
     def rubric_parts(self, graded: pl.DataFrame) -> list[pl.Series]:

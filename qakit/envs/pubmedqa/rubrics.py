@@ -20,10 +20,10 @@ _CUES = [
 
 def _steps(value: pl.Expr, scores: dict[int, float]) -> pl.Expr:
     """Score a count by the highest threshold it reaches."""
-    table = {0: 0.0}
+    table = [0.0]
     for count in range(1, max(scores) + 1):
-        table[count] = scores.get(count, table[count - 1])
-    return value.clip(0, max(scores)).replace_strict(table, return_dtype=pl.Float64)
+        table.append(scores.get(count, table[-1]))
+    return pl.lit(pl.Series(table)).gather(value.clip(0, max(scores)))
 
 
 def _of_text(value: pl.Expr) -> pl.Expr:
