@@ -8,8 +8,8 @@ import polars as pl
 
 from qakit.analysis import failures
 from qakit.analysis.intervals import GROUP, By, grouped, key_columns, rates, table
-from qakit.analysis.scores import comparable, fixed_labels, require_graded, score_columns
-from qakit.envs.source_quality.funnel import STEPS, missed_steps
+from qakit.analysis.scores import comparable, comparable_labels, require_graded, score_columns
+from qakit.envs import BUILT_IN
 from qakit.errors import QakitError
 from qakit.plots import canvas
 from qakit.plots.canvas import BLUE, GREEN, GREY, INDIGO, OLIVE, ORANGE, PALE, PINK, RED, SKY, TEXT, WINE
@@ -18,16 +18,19 @@ from qakit.schema import require
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_WITH_FUNNEL = next(env for env in BUILT_IN.values() if env.search_steps)
+_STEPS = _WITH_FUNNEL.search_steps
 # A mode keeps its colour from figure to figure. Those that share one come from different environments.
 _COLOURS = {
     **dict(zip(("overconfident", "hedged", "opposite"), (ORANGE, SKY, RED), strict=True)),
     **dict(zip(("near_miss", "wrong_sign", "wrong_scale", "wrong_unit"), (SKY, ORANGE, BLUE, GREEN), strict=True)),
-    **dict(zip(STEPS, (GREEN, BLUE, SKY, ORANGE, RED), strict=True)),
+    **dict(zip(_STEPS, (GREEN, BLUE, SKY, ORANGE, RED), strict=True)),
     **{"wrong_choice": RED, "wrong_answer": WINE, "no_answer": PINK, "unsure": OLIVE, "truncated": INDIGO},
     **{"max_turns": INDIGO, "error": GREY, "ungraded": GREY, "correct": PALE, "guessed": PALE},
 }
 _STAGES = ("Searched", "Found the review", "Opened it", "Reached the reason", "Answered rightly")
 _GUESSED = "Right, but guessed"
+_NO_MISTAKE = ("error", "ungraded", "correct", "guessed")
 _MOST_LABELS = 12
 
 
@@ -43,13 +46,13 @@ def confusion(frame: pl.DataFrame, ax: Axes | None = None) -> Axes:
     rows = score_columns(frame, [], ["env", "reference", "answer"]).drop_nulls(["correct", "reference"])
     if rows.is_empty():
         return canvas.blank(ax, title, "No graded rows")
-    fixed = [label for env in rows["env"].unique().sort() for label in fixed_labels(env)]
+    fixed = [label for env in rows["env"].unique().sort() for label in comparable_labels(env)]
     rows = rows.select(true=comparable("reference"), said=comparable("answer").fill_null(""))
     labels = list(dict.fromkeys([*fixed, *rows["true"].unique().sort()]))
     if len(labels) > _MOST_LABELS:
         raise QakitError(
             f"plots.confusion needs a few fixed labels, and these tasks have {len(labels):,} different references. "
-            'Filter the frame, as in frame.filter(pl.col("env") == "pubmedqa"), or call plots.failure_modes.'
+            "Filter the frame, as in frame.filter(env=...), or call plots.failure_modes."
         )
     said = pl.col("said")
     other = pl.when(said == "").then(pl.lit("(none)")).otherwise(pl.lit("(other)"))
@@ -87,8 +90,11 @@ def failure_modes(
     present = rows["_kind"].unique().sort().to_list()
     canvas.check_size(len(present))
     # Failures start at the axis, where their lengths can be compared.
-    order = [*failures.MODES[4:], *failures.MODES[2:4], "correct", "guessed"] if modes else []
-    kinds = [kind for kind in dict.fromkeys([*order, *present]) if kind in present]
+    envs = frame["env"].drop_nulls().unique(maintain_order=True) if "env" in frame.columns else []
+    last = _NO_MISTAKE if modes else ()
+    order = [*failures.mode_order(envs), *present] if modes else present
+    order = [*(kind for kind in order if kind not in last), *last]
+    kinds = [kind for kind in dict.fromkeys(order) if kind in present]
     means = {f"_{number}": (pl.col("_kind") == kind).mean() for number, kind in enumerate(kinds)}
     shares = table(groups, rows.group_by(GROUP).agg(_n=pl.len(), **means))
     ax = canvas.lines(ax, title, canvas.names(shares, keys), [f"n = {n:,}" for n in shares["_n"]], kinds)
@@ -108,13 +114,13 @@ def search_funnel(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "run"
     caller = "plots.search_funnel"
     require_graded(frame, caller, "env", "reference")
     keys = key_columns(frame, by, caller)
-    frame = frame.filter(pl.col("env") == "source_quality")
+    frame = frame.filter(pl.col("env") == _WITH_FUNNEL.name)
     several = bool(keys) and frame.select(keys).n_unique() > 1
     title = canvas.titled("Search funnel", keys if several or keys != ["run"] else [], frame, pooled=True)
-    steps = missed_steps(frame) if frame.height else pl.Series(dtype=pl.String)
+    steps = _WITH_FUNNEL.missed_steps(frame) if frame.height else pl.Series(dtype=pl.String)
     if not steps.count():
-        return canvas.blank(ax, title, "No source_quality transcripts")
-    passed = steps.replace_strict(list(STEPS), list(range(len(STEPS))), return_dtype=pl.Int64)
+        return canvas.blank(ax, title, f"No {_WITH_FUNNEL.name} transcripts")
+    passed = steps.replace_strict(list(_STEPS), list(range(len(_STEPS))), return_dtype=pl.Int64)
     groups, rows = grouped(score_columns(frame, keys).with_columns(_passed=passed), keys)
     got, right = pl.col("_passed"), pl.col("correct")
     tests = [*(got > step for step in range(4)), right & (got == 4), right & (got < 4)]

@@ -12,6 +12,7 @@ from qakit.analysis.intervals import By
 from qakit.errors import QakitError
 from qakit.plots import canvas
 from qakit.plots.canvas import GREY, TEXT, holds, is_table
+from qakit.schema import require_frame
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -64,6 +65,7 @@ def probes(frame: pl.DataFrame, ax: Axes | None = None) -> Axes:
     """
     caller = "plots.probes"
     title = "Grader probes"
+    require_frame(frame, caller)
     if not holds(frame, "probe", "should", "accepted"):
         raise QakitError(f"{caller} needs the table that probe_grader returns. Call probe_grader(tasks, grader) first.")
     if frame.is_empty():
@@ -94,6 +96,7 @@ def flips(frame: pl.DataFrame, ax: Axes | None = None) -> Axes:
 
     >>> qa.plots.flips(qa.flips(before, after))
     """
+    require_frame(frame, "plots.flips")
     if not holds(frame, "verdict_before", "verdict_after"):
         raise QakitError("plots.flips needs the rows that flips returns. Call flips(before, after) first.")
     if frame.is_empty():

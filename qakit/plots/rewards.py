@@ -14,7 +14,7 @@ from qakit.analysis.intervals import GROUP, By, grouped, key_columns, table
 from qakit.analysis.scores import require_graded
 from qakit.plots import canvas
 from qakit.plots.canvas import BLUE, GREEN, ORANGE, PALE, PINK, SKY, TEXT, holds, is_table, titled
-from qakit.schema import components_of, require, weights_of
+from qakit.schema import ADVANTAGES, components_of, require, weights_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -88,7 +88,7 @@ def advantages(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "run") -
     >>> qa.plots.advantages(scored, by="domain")
     """
     caller = "plots.advantages"
-    if not holds(frame, "advantage", "signal", "outranks"):
+    if not (holds(frame) and ADVANTAGES.is_in(frame)):
         require_graded(frame, caller, "reward")
         frame = with_advantages(frame)
     keys = key_columns(frame, by, caller)

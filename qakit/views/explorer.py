@@ -9,9 +9,11 @@ import polars as pl
 
 from qakit.analysis.failures import failure_modes
 from qakit.analysis.labels import read_labels
+from qakit.analysis.scores import fixed_labels
 from qakit.errors import QakitError, warn
 from qakit.pipeline.label_store import save_label, store_path
-from qakit.schema import FAILED_STOPS, MESSAGE, require
+from qakit.pipeline.with_labels import keep_own_labels
+from qakit.schema import FAILED_STOPS, FAILURE_MODES, MESSAGE, require
 from qakit.text import HYPHENS, plain, shorten
 from qakit.views.html import row_html, table_html
 from qakit.views.widgets import (
@@ -90,14 +92,14 @@ class Explorer(Panel):
     def __init__(self, frame: pl.DataFrame, labels: str | os.PathLike[str] | None) -> None:
         super().__init__(self._summary)
         self._store, self._store_size = store_path(labels).absolute(), -1
-        self._frame = frame = _own_labels_aside(frame)
+        self._frame = frame = keep_own_labels(_own_labels_aside(frame))
         # Labels are always joined to what was given, so that clearing one brings back a data set's own.
         self._given = frame.select(name for name in ("task_id", "answer", "label", "label_note") if name in frame)
         self._read_labels()
         self._build()
         with self._reporting():
             self._filter()
-            quick = (frame["env"] == "pubmedqa").sum() if "env" in frame else 0
+            quick = _rows_with_fixed_labels(frame)
             if self._lacks_modes and frame.height - quick <= _MODES_AT_ONCE:
                 self._find_modes()
 
@@ -114,7 +116,7 @@ class Explorer(Panel):
 
     @property
     def _lacks_modes(self) -> bool:
-        return {"correct", "answer"} <= set(self._frame.columns) and "failure_mode" not in self._frame
+        return {"correct", "answer"} <= set(self._frame.columns) and not FAILURE_MODES.is_in(self._frame)
 
     def _build(self) -> None:
         frame = self._frame
@@ -243,6 +245,12 @@ class Explorer(Panel):
         counts = self._frame.select(by)[self._found].group_by(by).len("rows").sort(by) if by else None
         table = "" if counts is None else table_html(counts, 12)
         return heading(self._tally()) + table + heading(f"Row {self._place.value:,}") + row_html(row)
+
+
+def _rows_with_fixed_labels(frame: pl.DataFrame) -> int:
+    if "env" not in frame:
+        return 0
+    return sum(count for env, count in frame["env"].value_counts().rows() if fixed_labels(env))
 
 
 def _own_labels_aside(frame: pl.DataFrame) -> pl.DataFrame:

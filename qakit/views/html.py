@@ -9,7 +9,8 @@ from typing import Any
 
 import polars as pl
 
-from qakit.text import after_thinking, clean, shorten
+from qakit.replies import split_thinking
+from qakit.text import clean, shorten
 
 # Text takes the page's own colour and backgrounds are translucent, so one sheet serves light and dark themes.
 STYLE = """
@@ -155,8 +156,7 @@ def _transcript(row: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
             if place not in shown and content and content != row.get("question"):
                 yield {"system": "System", "tool": "Result"}.get(role, "Prompt"), _preview(content)
             continue
-        reply = after_thinking(content)
-        thinking = content.removesuffix(reply).strip().removeprefix("<think>").removesuffix("</think>").strip()
+        thinking, reply = split_thinking(content)
         if thinking:
             yield "Thinking", _preview(thinking)
         if reply.strip():

@@ -8,7 +8,7 @@ import polars as pl
 
 from qakit.analysis.audit import HONEST, audit_reward
 from qakit.analysis.reward_breakdown import Component, weighted_sum
-from qakit.envs import environment
+from qakit.envs import find_environment
 from qakit.schema import require
 from qakit.views.html import escape, table_html
 from qakit.views.widgets import Panel, controls, counted, heading, line, menu, note, problem, shown, tiles, ui, write
@@ -52,7 +52,11 @@ class _Mix:
 
     def run_audit(self) -> None:
         """Score the policies' components. Their rewards are weighted sums of these, so once is enough."""
-        if self.rubric not in environment(self.env).rubrics:
+        env = find_environment(self.env)
+        if env is None:
+            self.caveats = [f"The audit needs the environment {self.env}. Define it with Environment first."]
+            return
+        if self.rubric not in env.rubrics:
             self.caveats = ["These scores are another tool's, so no know-nothing policy can be scored by them."]
             return
         firsts = (self.rows["task_id"].is_first_distinct() & self.rows["reference"].is_not_null()).arg_true()
@@ -60,9 +64,8 @@ class _Mix:
             self.caveats.append(f"The audit uses {_AUDITED_TASKS:,} of the {len(firsts):,} tasks, drawn at random.")
             firsts = firsts.sample(_AUDITED_TASKS, seed=0)
         audit = audit_reward(self.rows[firsts], self.rubric, self.own)
-        if unknown := [
-            n for n in self.start if n not in self.own and n not in environment(self.env).rubrics[self.rubric]
-        ]:
+        unknown = [name for name in self.start if name not in self.own and name not in env.rubrics[self.rubric]]
+        if unknown:
             self.caveats.append(f"The audit counts {', '.join(unknown)} as 0. Pass components= to mix_rewards.")
         self.audit = audit.with_columns(**{f"r_{name}": 0.0 for name in unknown}, correct=True)
 

@@ -19,6 +19,7 @@ from qakit.analysis.failures import failure_modes
 from qakit.analysis.grading import agreement
 from qakit.analysis.reward_breakdown import reward_breakdown
 from qakit.analysis.scores import fixed_labels, pass_at_k, require_graded, summarize
+from qakit.envs import find_environment
 from qakit.errors import QakitError, QakitWarning
 from qakit.plots.canvas import pyplot
 from qakit.schema import components_of, weights_of
@@ -175,7 +176,7 @@ def _failures(rows: pl.DataFrame) -> Iterator[str]:
     )
     if fixed_labels(rows["env"][0]):
         yield _figure(plots.confusion, rows)
-    if rows["env"][0] == "source_quality":
+    if (env := find_environment(rows["env"][0])) and env.search_steps:
         yield _figure(plots.search_funnel, rows)
 
 

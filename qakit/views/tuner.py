@@ -3,24 +3,23 @@
 import contextlib
 import os
 import threading
-import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import polars as pl
 
-from qakit.engine.calls import NOT_CACHED
+from qakit.engine.failures import Kind, kind_of
 from qakit.engine.folders import cache_folder
 from qakit.engine.progress import Tally
-from qakit.envs import environment
-from qakit.errors import QakitError, QakitWarning, check_count
+from qakit.envs import default_environment, environment
+from qakit.errors import QakitError, check_count, quietly
 from qakit.graders.judge import Judge, placeholders
-from qakit.models.ask import name_of
-from qakit.models.model import Model
-from qakit.pipeline.grade import Grader, grade, graders_for
+from qakit.graders.protocol import OneGrader
+from qakit.graders.protocol import OneGrader
+from qakit.models.backend import as_backend, name_of
+from qakit.pipeline.grade import grade, graders_for
 from qakit.pipeline.label_store import store_path
-from qakit.pipeline.load_tasks import DEFAULT_ENV
 from qakit.pipeline.probe_grader import probe_grader
 from qakit.schema import GRADE, require, require_unique_rows
 from qakit.text import digest
@@ -37,7 +36,7 @@ class _Stopped(Exception):
 
 def tune(
     frame: pl.DataFrame,
-    judge: Judge | Sequence[Grader] | None = None,
+    judge: Judge | Sequence[OneGrader] | None = None,
     *,
     probes: int = 20,
     labels: str | os.PathLike[str] | None = None,
@@ -70,19 +69,17 @@ class Tuner(Panel):
         listed = judge if isinstance(judge, list | tuple) else [judge]
         if not (judges := [each for each in listed if isinstance(each, Judge)]):
             raise QakitError(f"tune edits a judge's prompt, and {judge!r} has none. Pass Judge(), or a list with one.")
-        graders_for(DEFAULT_ENV, judge)
+        graders_for(default_environment(), judge)
         # A judge always decides, so in a list only the first is ever asked.
         self._given, self._first, self._execution = judge, judges[0], execution
         self._frame, self._store = frame, store_path(labels).absolute()
         self._rows = with_saved_labels(frame, self._store)
         self._probed = _some_tasks(frame, probes)
-        envs = frame["env"].value_counts().sort("count", "env", descending=True)["env"].to_list() or [DEFAULT_ENV]
+        envs = frame["env"].value_counts().sort("count", "env", descending=True)["env"].to_list()
+        envs = envs or [default_environment().name]
         prompt = self._first.prompt or environment(envs[0]).judge_prompt
         self._versions = [Version(prompt, self._rows if set(GRADE) <= set(frame.columns) else None)]
         self._stop_counting, self._stop_grading = threading.Event(), threading.Event()
-        # The widget says which rows have no verdict. catch_warnings is not for threads, so this filter picks out the
-        # warnings of a thread that runs none of the user's code.
-        warnings.filterwarnings("ignore", "grade (has no result|skipped)", QakitWarning, "threading$")
         self._build(prompt, envs)
         with self._reporting():
             self._list(0)
@@ -141,7 +138,8 @@ class Tuner(Panel):
 
     def _in_background(self, job: Callable[[], None]) -> None:
         def work() -> None:
-            with self._reporting(), contextlib.suppress(_Stopped):
+            # The widget itself says which rows have no verdict.
+            with self._reporting(), contextlib.suppress(_Stopped), quietly():
                 job()
 
         threading.Thread(target=work, name="qakit-tuner", daemon=True).start()
@@ -163,10 +161,10 @@ class Tuner(Panel):
         check()
         graders = self._graders(prompt)
         dry = {"cache": "only", "cache_dir": self._execution["cache_dir"], "progress": check}
-        missing = grade(self._frame, graders, **dry).filter(pl.col("grade_error") == NOT_CACHED)
+        missing = grade(self._frame, graders, **dry).filter(kind_of("grade_error") == Kind.NOT_CACHED.value)
         # Equal requests are sent once, but only through the cache, which a Python function never uses.
         read = {"env", "question", "reference", "aliases", "answer", *placeholders(prompt, missing.columns)}
-        cached = isinstance(self._first.model, Model)
+        cached = as_backend(self._first.model).is_cached
         rows = missing.select(read & set(missing.columns)).n_unique() if cached and len(missing) else len(missing)
         probes = int(probe_grader(self._probed, graders, **dry)["ungraded"].sum()) if len(self._probed) else 0
         rows, probes = rows * self._first.votes, probes * self._first.votes

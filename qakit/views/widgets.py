@@ -3,19 +3,19 @@
 import contextlib
 import os
 import threading
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import ipywidgets as ui
 import polars as pl
 
-from qakit.errors import QakitError, QakitWarning
-from qakit.pipeline.with_labels import with_labels
+from qakit.errors import QakitError
+from qakit.pipeline.label_store import saved_labels
+from qakit.pipeline.with_labels import join_labels
 from qakit.text import clean, shorten
 from qakit.views.html import STYLE, escape, scoped
 
-# As in markup.STYLE, colours are the page's own or translucent, so that one sheet serves light and dark themes.
+# As in html.STYLE, colours are the page's own or translucent, so that one sheet serves light and dark themes.
 _PARTS = """
 .qk .qk-heading { font-weight: 600; margin: 1em 0 0.3em; }
 .qk .qk-error { padding: 0.4em 0.7em; margin: 0.3em 0; background: #d55e0028; border-left: 3px solid #d55e00;
@@ -145,7 +145,4 @@ def counted(number: int, thing: str) -> str:
 
 def with_saved_labels(frame: pl.DataFrame, store: os.PathLike[str]) -> pl.DataFrame:
     """Join the saved labels, if any. The store serves the whole project, so labels of other rows are no surprise."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", r".* labels match no row|.* has no labels", QakitWarning)
-        nothing = pl.DataFrame(schema=dict.fromkeys(["task_id", "answer", "label"], pl.String))
-        return with_labels(frame, store if os.path.exists(store) and os.path.getsize(store) else nothing)
+    return join_labels(frame, saved_labels(store), ["task_id"], report_unmatched=False)
