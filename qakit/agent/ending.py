@@ -91,7 +91,7 @@ def outcome(
     tools = _answer_tools(answer_format, also)
     replies = [message for message in messages if message["role"] == "assistant"]
     calls = [call for reply in replies for call in reply["tool_calls"] or ()]
-    last = replies[-1] if replies else {"content": "", "tool_calls": None}
+    last: Json = replies[-1] if replies else {"content": "", "tool_calls": None}
     # A live run stops at the first submission, so whatever another harness played after it does not count.
     ending = _submission(tools, calls)
     if ending is None:

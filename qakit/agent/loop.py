@@ -99,8 +99,8 @@ async def _play(agent: Agent, episode: _Episode, sample: int, calls: Calls, usag
         if ending != OUT_OF_TURNS:
             return ending
         if not is_last:  # nobody would read the results of the last turn's calls
-            running = [run_tool_call(agent.tools, call, calls, usage) for call in reply["tool_calls"]]
-            episode.messages += await together(running)
+            called = reply["tool_calls"]
+            episode.messages += await together([run_tool_call(agent.tools, call, calls, usage) for call in called])
     return OUT_OF_TURNS
 
 
