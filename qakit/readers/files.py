@@ -15,7 +15,8 @@ MAX_DEPTH = 100
 # The encodings that a file is tried in when it is not told which. A short list makes the guess surer on short files.
 _UNICODE = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 _WINDOWS = ["cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp932", "cp949"]
-_ENCODINGS = [*_UNICODE, *_WINDOWS, "euc_jp", "gb18030", "big5", "mac_roman"]
+# Mac Roman is left out: in a short file it passes for the far commoner Windows-1252, and turns ’ into í.
+_ENCODINGS = [*_UNICODE, *_WINDOWS, "euc_jp", "gb18030", "big5"]
 _GZIP_MARK = b"\x1f\x8b"
 
 
