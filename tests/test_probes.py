@@ -65,3 +65,20 @@ def test_tasks_without_a_reference_are_reported():
         assert probe(some, qa.Overlap())["reference"]["n"] == 5
     with pytest.raises(qa.QakitError, match="tasks with a reference"):
         probe(some.head(0), qa.Overlap())
+
+
+def test_probes_are_read_like_replies():
+    found = probe(qa.load_tasks("pubmedqa", split="starter"), None)
+    assert found["reformatted"]["accepted"] == found["reference"]["accepted"] == 1
+    assert all(row["accepted"] == 0 for row in found.values() if row["should"] == "fail")
+    seen = []
+    probe(tasks({f"Q{i}?": f"City {i}" for i in range(12)}), lambda row: seen.append(row) or True)
+    boxed = [row for row in seen if "\\boxed" in row["response"]]
+    assert boxed and all(row["answer"] == row["reference"] for row in boxed)
+
+
+def test_probes_reach_the_grader_of_an_environment_with_its_own_answer_format():
+    env = qa.Environment("tagged", read_answer=lambda text: text.partition("FINAL:")[2].strip() or None)
+    frame = qa.load_tasks([{"question": question, "answer": answer} for question, answer in FACTS.items()], env=env)
+    found = probe(frame, lambda row: row["reference"] in row["answer"])
+    assert {name for name, row in found.items() if row["error_rate"]} == {"negated", "guesses"}

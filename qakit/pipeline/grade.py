@@ -1,7 +1,7 @@
 """`grade`, for a frame or for one row."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -66,10 +66,10 @@ def grade(
     require_prices([name for each in graders for name in unpriced(*each.backends)], execution)
 
     # Transcripts are slow to turn into Python objects, so a row holds only what its graders can read.
-    read = _columns_read(graders, runs)
+    read = columns_read(graders, runs.columns)
     # A function may read any column, and some (`seconds`) differ in every run. So a resumed folder is checked only
     # against what judges are shown.
-    shown = _columns_read([each for each in graders if each.backends], runs)
+    shown = columns_read([each for each in graders if each.backends], runs.columns)
     return execute(
         _Grading(by_env, [name for name in runs.columns if name in read]),
         runs,
@@ -105,8 +105,9 @@ def _own_graders(env: Environment) -> list[Grader]:
         raise QakitError(f"Environment {env.name!r}, grader=: {error}") from None
 
 
-def _columns_read(graders: Sequence[Grader], runs: pl.DataFrame) -> set[str]:
-    return {*_NEEDED, *_READ_IF_THERE, *(name for each in graders for name in each.reads(runs.columns))}
+def columns_read(graders: Sequence[Grader], columns: Collection[str]) -> set[str]:
+    """Give the columns that grading reads: the usual ones, and those of `columns` that these graders ask for."""
+    return {*_NEEDED, *_READ_IF_THERE, *(name for each in graders for name in each.reads(columns))}
 
 
 async def grade_row(graders: Sequence[Grader], row: Json, calls: Calls, usage: RowUsage) -> Json:

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from qakit.errors import QakitError
 from qakit.graders.quantities import Match, with_carets
+from qakit.graders.rewriting import rewriter
 
 SECONDS = 5.0
 _FUNCTIONS = "arcsin arccos arctan sinh cosh tanh sin cos tan cot sec csc exp log ln min max"
@@ -28,64 +29,90 @@ _COMMANDS = {*_FUNCTIONS.split(), *_GREEK.split(), *_OTHERS.split()}
 _SIGNS = {"≤": "le", "⩽": "le", "≥": "ge", "⩾": "ge", "≠": "ne", "∞": "infty", "∪": "cup", "∩": "cap", "∈": "in"}
 _SIGNS |= {"×": "times", "·": "cdot", "⋅": "cdot", "÷": "div", "±": "pm", "∅": "emptyset", "π": "pi", "θ": "theta"}
 _SIGNS |= {"α": "alpha", "β": "beta", "λ": "lambda", "μ": "mu", "σ": "sigma", "ω": "omega", "√": "sqrt"}
-_SPELLINGS = [
-    (re.compile(pattern), replacement)
-    for pattern, replacement in [
-        (r"\\(?:left|right|[bB]igg?[lr]?|displaystyle)(?![a-zA-Z])|\$", ""),
-        (r"\\[dtc](frac|binom)", r"\\\1"),
-        (r"\\([lg]e)q(?:slant)?(?![a-z])", r"\\\1"),
-        (r"\\neq", r"\\ne"),
-        (r"\\lt(?![a-z])", "<"),
-        (r"\\gt(?![a-z])", ">"),
-        (r"^<([^<>]*,[^<>]*)>$", r"\\langle \1\\rangle"),
-        (r"<=", r"\\le "),
-        (r">=", r"\\ge "),
-        (r"\\varnothing", r"\\emptyset"),
-        (r"\*\*", "^"),
-        (r"°|\^\s*\{\s*\\circ\s*\}", r"^\\circ "),
-        (r"\\%", "%"),
-        (r"\+\s*\\infty", r"\\infty"),
-        (rf"(?<![\\a-zA-Z])({'|'.join(_FUNCTIONS.split())}|sqrt|pi|theta)(?![a-zA-Z])", r"\\\1"),
-        *[(r"(\\sqrt|\^)\s*\(((?:[^()]|\([^()]*\))*)\)", r"\1{\2}")] * 2,  # twice, for one inside another
-        (r"(\\sqrt)\s*(\d+|[a-z])", r"\1{\2}"),
-        (r"\^(-?\d+(?:\.\d+)?)", r"^{\1}"),
-        (r"(\\frac|\\binom)\s*(\w)", r"\1{\2}"),
-        (r"((?:\\frac|\\binom)\s*\{[^{}]*\})\s*(\w)", r"\1{\2}"),
-        (r"(?<![\w.])(\d+(?:\.\d+)?)[eE]([-+]?\d+)", r"(\1 \\cdot 10^{\2})"),
-        (r"(?<![\w.^/])(\d+) (\d+)/(\d+)", r"(\1+\2/\3)"),
-        (r",?\s*\b(?:and|or)\b|;", ","),
-    ]
-]
-_MATRIX = r"\\(?:begin|end)\{[pb]?matrix\}|\\\\"
-# Text that would parse as maths and is not: words, H2O, 1939-45, 7/4/1776, 1.2.3, 007, 1,000 within a list, the 60s,
-# Roman numerals, a 2x3 size, a base as in 101_2, and an accountant's (500).
-_NOT_MATHS = re.compile(
-    r"[a-zA-Z]{4}|[A-Z]{3}|[a-zA-Z]\d|^[\d .%/]+(?:-[\d .%/]+)+$|\d/\d+/\d|\.(?!\d)|\.\d+\.|(?<![\d.])0\d|\d +\d"
-    r"|^(?:\d+0s|ii+|\d+ ?[x&] ?\d+|\([\d.]+\))$|\d_"
-    r"|\b(?i:in|is|it|of|on|to|so|if|no|the|not|for|was|are)\b|[^-+*/^_=<>()\[\]{}|!%.,&\\ 0-9a-zA-Z]"
+_BARE_NAME = rf"(?<![\\a-zA-Z])({'|'.join(_FUNCTIONS.split())}|sqrt|pi|theta)(?![a-zA-Z])"
+_ROUND_ARGUMENT = r"(\\sqrt|\^)\s*\(((?:[^()]|\([^()]*\))*)\)"  # \sqrt(x + 1), 2^(n - 1)
+_in_one_spelling = rewriter(
+    # Commands that only change the look
+    (r"\\(?:left|right|[bB]igg?[lr]?|displaystyle)(?![a-zA-Z])|\$", ""),
+    (r"\\[dtc](frac|binom)", r"\\\1"),
+    # Signs
+    (r"\\([lg]e)q(?:slant)?(?![a-z])", r"\\\1"),
+    (r"\\neq", r"\\ne"),
+    (r"\\lt(?![a-z])", "<"),
+    (r"\\gt(?![a-z])", ">"),
+    (r"^<([^<>]*,[^<>]*)>$", r"\\langle \1\\rangle"),  # the vector <1, 2>
+    (r"<=", r"\\le "),
+    (r">=", r"\\ge "),
+    (r"\\varnothing", r"\\emptyset"),
+    (r"\*\*", "^"),
+    (r"°|\^\s*\{\s*\\circ\s*\}", r"^\\circ "),
+    (r"\\%", "%"),
+    (r"\+\s*\\infty", r"\\infty"),
+    (_BARE_NAME, r"\\\1"),  # sin x, 2 pi
+    # Arguments go in braces
+    (_ROUND_ARGUMENT, r"\1{\2}"),
+    (_ROUND_ARGUMENT, r"\1{\2}"),  # again, for one inside another
+    (r"(\\sqrt)\s*(\d+|[a-z])", r"\1{\2}"),  # \sqrt 2
+    (r"\^(-?\d+(?:\.\d+)?)", r"^{\1}"),  # x^10
+    (r"(\\frac|\\binom)\s*(\w)", r"\1{\2}"),  # \frac12, its top
+    (r"((?:\\frac|\\binom)\s*\{[^{}]*\})\s*(\w)", r"\1{\2}"),  # and its bottom
+    # Numbers and lists
+    (r"(?<![\w.])(\d+(?:\.\d+)?)[eE]([-+]?\d+)", r"(\1 \\cdot 10^{\2})"),  # 1.5e3
+    (r"(?<![\w.^/])(\d+) (\d+)/(\d+)", r"(\1+\2/\3)"),  # 2 1/2
+    (r",?\s*\b(?:and|or)\b|;", ","),
 )
+_MATRIX_MARKUP = re.compile(r"\\(?:begin|end)\{[pb]?matrix\}|\\\\")
+_COMMAND = re.compile(r"\\([a-zA-Z]+)")
+# Text that would parse as maths and is not.
+_NOT_MATHS = re.compile(
+    r"""
+    [a-zA-Z]{4} | [A-Z]{3}                          # words, USA
+    | \b (?i: in|is|it|of|on|to|so|if|no|the|not|for|was|are ) \b
+    | [a-zA-Z]\d                                    # H2O
+    | ^ [\d .%/]+ (?: -[\d .%/]+ )+ $               # 1939-45
+    | \d/\d+/\d                                     # 7/4/1776
+    | \.(?!\d) | \.\d+\.                            # a full stop, 1.2.3
+    | (?<![\d.]) 0\d | \d[ ]+\d                     # 007, 1,000 within a list, 1 000
+    | ^ (?: \d+0s | ii+ ) $                         # the 60s, Roman numerals
+    | ^ \d+ [ ]?[x&][ ]? \d+ $                      # a 2x3 size
+    | ^ \( [\d.]+ \) $                              # an accountant's (500)
+    | \d_                                           # a base, as in 101_2
+    | [^-+*/^_=<>()\[\]{}|!%.,&\\ 0-9a-zA-Z]        # any other character
+    """,
+    re.VERBOSE,
+)
+_SHORT_WORD = re.compile("[a-zA-Z]{3}|[a-zA-Z]{2} ")
+_OPERATOR = re.compile(r"[+^=&]")
+_LONGEST = 1000  # characters
 
 
 def as_maths(text: str) -> str | None:
     """Give a text in one spelling of LaTeX if it is pure maths."""
-    if len(text) > 1000:
+    if len(text) > _LONGEST:
         return None
     text = "".join(f"\\{_SIGNS[char]} " if char in _SIGNS else char for char in with_carets(text))
-    for pattern, replacement in _SPELLINGS:
-        text = pattern.sub(replacement, text)
-    text = " ".join(text.split())
-    rest = re.sub(_MATRIX, "&", text)
-    if not set(re.findall(r"\\([a-zA-Z]+)", rest)) <= _COMMANDS:
-        return None
-    rest = re.sub(r"\\[a-zA-Z]+", "&", rest)
+    text = " ".join(_in_one_spelling(text).split())
+    return text if text and _is_pure_maths(text) else None
+
+
+def _is_pure_maths(latex: str) -> bool:
+    opened = sum(latex.count(bracket) for bracket in "([{")
+    closed = sum(latex.count(bracket) for bracket in ")]}")
+    if opened != closed:
+        return False
+    # "&" stands for each command, so that its name is not taken for a word.
+    skeleton = _MATRIX_MARKUP.sub("&", latex)
+    if not _COMMANDS.issuperset(_COMMAND.findall(skeleton)):
+        return False
+    skeleton = _COMMAND.sub("&", skeleton)
     # Three letters are a product only beside an operator: "xyz + 1", but not "3 men".
-    word = re.search("[a-zA-Z]{3}|[a-zA-Z]{2} ", rest) and not re.search(r"[+^=&]", rest)
-    unbalanced = sum(map(text.count, "([{")) != sum(map(text.count, ")]}"))
-    return None if word or unbalanced or not text or _NOT_MATHS.search(rest) else text
+    if _SHORT_WORD.search(skeleton) and not _OPERATOR.search(skeleton):
+        return False
+    return not _NOT_MATHS.search(skeleton)
 
 
 class _Child:
-    """The process that runs `algebra`. It ends itself when a comparison takes too long or its input closes."""
+    """The process that runs `worker`. It ends itself when a comparison takes too long or its input closes."""
 
     def __init__(self) -> None:
         self.forget()
@@ -95,7 +122,8 @@ class _Child:
         self.process: subprocess.Popen[str] | None = None
 
     def stop(self) -> None:
-        process, self.process = self.process, None
+        process = self.process
+        self.process = None
         if process:
             with contextlib.suppress(OSError), process:
                 process.kill()
@@ -104,7 +132,7 @@ class _Child:
         self.stop()
         # Not multiprocessing, which runs an unguarded script again and is refused in a daemon worker.
         path = os.pathsep.join([*filter(None, sys.path), str(Path(__file__).parents[3])])
-        self.process = process = subprocess.Popen(
+        process = subprocess.Popen(
             [sys.executable, "-P", "-m", "qakit.graders.maths.worker"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -113,8 +141,10 @@ class _Child:
             env={**os.environ, "PYTHONPATH": path},
             start_new_session=True,  # an interrupt is for the parent to handle
         )
+        self.process = process
         assert process.stdout
-        if (greeting := process.stdout.readline().strip()) != "ready":
+        greeting = process.stdout.readline().strip()
+        if greeting != "ready":
             raise QakitError(f"The maths checker did not start ({greeting or 'no reply'}). Reinstall math-verify.")
         return process
 
@@ -122,7 +152,9 @@ class _Child:
         with self.lock:
             reply = ""
             try:
-                process = self.process if self.process and self.process.poll() is None else self.start()
+                process = self.process
+                if process is None or process.poll() is not None:
+                    process = self.start()
                 assert process.stdin and process.stdout
                 print(json.dumps(request), file=process.stdin, flush=True)
                 reply = process.stdout.readline()

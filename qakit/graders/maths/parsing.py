@@ -1,0 +1,123 @@
+"""From LaTeX to sympy's values, and to the lists and assignments that hold them. Only `worker` imports this."""
+
+import re
+from typing import Any, NamedTuple
+
+import sympy
+from latex2sympy2_extended.latex2sympy2 import ConversionConfig, latex2sympy
+
+from qakit.graders.rewriting import rewriter
+
+_NAME = r"(?:[a-zA-Z]|\\[a-zA-Z]+)(?:_\{?\w+\}?)?"  # x, \alpha, x_{1}
+_ASSIGNMENT = re.compile(
+    rf"""
+    (?P<name> {_NAME} (?: \([a-z, ]+\) )?     # x, f(x)
+            | \( (?: {_NAME} ,?[ ]? )+ \)     # (x, y)
+    )
+    [ ]? (?: = | \\in(?![a-z]) )
+    (?P<value> [^=<>]+ )
+    """,
+    re.VERBOSE,
+)
+_RELATION = re.compile(r"[=<>]|\\(?:le|ge|ne)(?![a-z])")
+_BRACKETED = re.compile(r"(?P<opening>\\\{|\\langle|[(\[])(?P<inside>.*)(?P<closing>\\\}|\\rangle|[)\]])")
+_OPENING = ("(", "[", "{", "\\langle")
+_CLOSING = (")", "]", "}", "\\rangle")
+_PLUS_MINUS = re.compile(r"\\pm|\\mp")
+
+_FUNCTION_BEFORE_OPERATOR = r"""(?x)
+    ( \\ (?: (?:arc)? (?:sin|cos|tan|cot|sec|csc) h? | ln | log ) (?: \^\{\d\} )? )   # \sin^{2}
+    [ ] (\d*[a-z]) [ ]?                                                               # 2x
+    (?= \\cdot | \\times | [*/] )
+"""
+# latex2sympy would misread each of these.
+_spelt_out = rewriter(
+    (r"(?<![a-zA-Z])I|I(?![a-z])", r"\\iota "),  # I^2 as i squared
+    (r"\\gamma", r"\\upsilon "),  # as the gamma function
+    (r"\^\{?T(?:\}|(?<!\{T))", "^{(T)}"),  # as a transpose
+    (_FUNCTION_BEFORE_OPERATOR, r"\1(\2)"),  # \sin x / x as sin(x / x)
+    # It takes any whole number before a fraction for a mixed number, which makes 2(3) five.
+    (r"(?<![\w.^])(\d+) ?(\\frac\{\d+\}\{\d+\})", r"(\1+\2)"),
+    (r"((?<![\w.^])\d+|\)) ?(?=\((?:[\d/ {}]|\\frac)+\)|\\binom)", r"\1\\cdot "),
+    (r"(?<=\)) ?(?=\d|\\frac)", r"\\cdot "),
+)
+
+
+class Group(NamedTuple):
+    """A tuple or an interval ("()", "[)"), a set ("{}"), a "matrix", or with no brackets a bare list."""
+
+    brackets: str
+    parts: list[Any]
+
+
+class Named(NamedTuple):
+    """An assignment, such as `f(x) = 2x`."""
+
+    name: str
+    value: Any
+    text: str
+
+
+def parse(text: str) -> Any:
+    """Read a whole answer, which may be a bare list."""
+    items = []
+    for part in _split(text) or [text]:
+        holds_a_set = "\\{" in part  # which takes both signs in itself
+        items += [part] if holds_a_set else _both_signs(part)
+    if len(items) == 1:
+        return _parse_item(items[0])
+    return Group("", [_parse_item(item) for item in items])
+
+
+def parse_latex(text: str) -> Any:
+    """Read one expression, relation or matrix."""
+    config = ConversionConfig(lowercase_symbols=False)
+    value = latex2sympy(_spelt_out(text), normalization_config=None, conversion_config=config)
+    if not isinstance(value, sympy.MatrixBase):
+        return value
+    is_vector = 1 in value.shape
+    if is_vector:
+        return Group("matrix", list(value))
+    return Group("matrix", [Group("()", row) for row in value.tolist()])
+
+
+def _parse_item(text: str) -> Any:
+    assignment = _ASSIGNMENT.fullmatch(text)
+    if assignment and not _RELATION.search(assignment["value"]):
+        name = re.sub("[ {}]", "", assignment["name"])
+        return Named(name, _parse_item(assignment["value"].strip()), text)
+    bracketed = _BRACKETED.fullmatch(text)
+    if bracketed and (parts := _split(bracketed["inside"])):
+        opening = bracketed["opening"]
+        if opening == "\\{":
+            return Group("{}", [_parse_item(signed) for part in parts for signed in _both_signs(part)])
+        if len(parts) > 1:
+            brackets = "matrix" if opening == "\\langle" else opening + bracketed["closing"]
+            return Group(brackets, [_parse_item(part) for part in parts])
+    return parse_latex(text)
+
+
+def _split(text: str) -> list[str] | None:
+    """Split at the commas outside brackets; None if a bracket closes that was not opened."""
+    parts = [""]
+    depth = 0
+    for token in re.findall(r"\\[lr]angle|.", text):
+        if token in _OPENING:
+            depth += 1
+        elif token in _CLOSING:
+            depth -= 1
+        if depth < 0:
+            return None
+        if token == "," and depth == 0:
+            parts.append("")
+        else:
+            parts[-1] += token
+    return [part.strip() for part in parts if part.strip()]
+
+
+def _both_signs(text: str) -> list[str]:
+    r"""Give 1 + x and 1 - x for 1 \pm x."""
+    count = len(_PLUS_MINUS.findall(text))
+    if count > 1:
+        raise ValueError("the signs may or may not go together")
+    return [_PLUS_MINUS.sub(sign, text) for sign in "+-"] if count else [text]
