@@ -16,7 +16,7 @@ from qakit.engine.engine import Engine
 from qakit.engine.loop import together
 from qakit.envs import Environment
 from qakit.errors import warn
-from qakit.pipeline.grade import grade_row, graders_for
+from qakit.pipeline.grade import columns_read, grade_row, graders_for
 from qakit.replies import THINKING
 from qakit.schema import GRADE, RUN, TASK
 from qakit.text import clean
@@ -24,7 +24,6 @@ from qakit.text import clean
 __all__: list[str] = []
 
 _DECLARED = {**TASK, **RUN}
-_GRADERS_READ = {"env", "question", "reference", "aliases", "answer_type", "answer", "stop"}
 
 
 class Score(NamedTuple):
@@ -106,9 +105,7 @@ class Scorer:
     def _columns_read(self, names: Sequence[str]) -> set[str]:
         if self._rubric_reads is None:
             return set(names)
-        read = _GRADERS_READ | self._rubric_reads
-        for grader in self._graders:
-            read.update(grader.reads(names))
+        read = columns_read(self._graders, names) | self._rubric_reads
         if "thinking" in read:
             read.add("response")
         return read
