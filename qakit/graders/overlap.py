@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from qakit.graders.choices import options
 from qakit.graders.coverage import coverage
-from qakit.graders.decision import Decision, Row, references
+from qakit.graders.decision import Decision, KeylessGrader, Row, references
 from qakit.graders.maths.checker import as_maths
 from qakit.graders.quantities import Match, Quantity, read_quantity, with_digits
 from qakit.graders.rules import LABELS, TOLERANCE, match
@@ -64,7 +64,7 @@ _WORDS_AROUND_MATHS = re.compile(
 
 
 @dataclass(frozen=True)
-class Overlap:
+class Overlap(KeylessGrader):
     """A grader that always decides, with no model, from the words an answer shares with the reference.
 
     Reads `question`, `reference`, `aliases` and `answer`. Accepts about half of the reference's words, unless they are
@@ -73,6 +73,9 @@ class Overlap:
 
     >>> qa.grade(runs, [qa.Rules(), qa.Overlap()])
     """
+
+    def _decision(self, row: Row) -> Decision:
+        return decide(row)
 
 
 def decide(row: Row) -> Decision:

@@ -8,15 +8,12 @@ from typing import Any, Protocol
 from qakit.engine.calls import Calls, RowUsage
 from qakit.engine.failures import RowFailed
 from qakit.errors import QakitError
-from qakit.graders import overlap, rules
-from qakit.graders.decision import Decision, Row
+from qakit.graders.decision import Decision, KeylessGrader, Row
 from qakit.graders.judge import Judge, ask_verdict, placeholders
-from qakit.graders.overlap import Overlap
-from qakit.graders.rules import Rules
 from qakit.models.backend import Backend, as_backend, name_of
 from qakit.text import digest, explain, shorten
 
-OneGrader = Judge | Rules | Overlap | Callable[[Row], Any]
+OneGrader = Judge | KeylessGrader | Callable[[Row], Any]
 GraderArgument = OneGrader | Sequence[OneGrader] | None
 
 
@@ -130,11 +127,8 @@ def _as_list(argument: object) -> list[object]:
 def _as_grader(given: object, judge_prompt: str) -> Grader:
     if isinstance(given, Judge):
         return _ModelGrader(as_backend(given.model), given.prompt or judge_prompt, given.votes)
-    if isinstance(given, Rules):
-        decide = functools.partial(rules.decide, tolerance=given.tolerance)
-        return _CodeGrader(name_of(given).lower(), decide, repr(given))
-    if isinstance(given, Overlap):
-        return _CodeGrader(name_of(given).lower(), overlap.decide, repr(given))
+    if isinstance(given, KeylessGrader):
+        return _CodeGrader(name_of(given).lower(), given._decision, repr(given))
     if callable(given) and not isinstance(given, type):  # `Rules` without its brackets is callable too
         return _CodeGrader(name_of(given), given)
     raise _not_a_grader(given)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from qakit.errors import QakitError
 from qakit.graders.choices import compare_choices
-from qakit.graders.decision import Decision, Row, references
+from qakit.graders.decision import Decision, KeylessGrader, Row, references
 from qakit.graders.maths.checker import as_maths, compare_maths
 from qakit.graders.quantities import Match, Quantity, read_quantity
 from qakit.graders.units import compare_quantities
@@ -47,7 +47,7 @@ _TRAILING_ZERO = re.compile(r"\.\d+0\b")
 
 
 @dataclass(frozen=True)
-class Rules:
+class Rules(KeylessGrader):
     """A grader that decides what is certain, with no model, and passes the rest to the next grader.
 
     Reads `question`, `reference`, `aliases` and `answer`. Decides equal text, yes and no, multiple-choice letters,
@@ -62,6 +62,9 @@ class Rules:
     def __post_init__(self) -> None:
         if not isinstance(self.tolerance, int | float) or not 0 <= self.tolerance < 1:
             raise QakitError(f"tolerance must be at least 0 and below 1, such as 0.01 for 1%, not {self.tolerance!r}.")
+
+    def _decision(self, row: Row) -> Decision | None:
+        return decide(row, self.tolerance)
 
 
 class Comparison(NamedTuple):

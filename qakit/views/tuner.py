@@ -16,7 +16,6 @@ from qakit.envs import default_environment, environment
 from qakit.errors import QakitError, check_count, quietly
 from qakit.graders.judge import Judge, placeholders
 from qakit.graders.protocol import OneGrader
-from qakit.graders.protocol import OneGrader
 from qakit.models.backend import as_backend, name_of
 from qakit.pipeline.grade import grade, graders_for
 from qakit.pipeline.label_store import store_path

@@ -6,7 +6,6 @@ import polars as pl
 
 from qakit.agent.tools import Tool, parameters
 from qakit.envs.built_in import STARTER, BuiltIn, starter_tasks
-from qakit.envs.general_reasoner.slips import SLIPS, slip
 from qakit.readers.downloads import from_hub
 from qakit.readers.tables.table import Table
 
@@ -21,7 +20,7 @@ SYSTEM = (
 class GeneralReasoner(BuiltIn):
     splits = ("test", "train", STARTER)
     answer_tool = Tool("answer", "Give your final answer. This ends the task.", parameters({"answer": "The result."}))
-    mode_names = SLIPS
+    mode_names = ("near_miss", "wrong_sign", "wrong_scale", "wrong_unit", "wrong_choice")
 
     def load(self, split: str) -> Table:
         if split == STARTER:
@@ -34,6 +33,8 @@ class GeneralReasoner(BuiltIn):
         return tasks.with_columns(prompt="question")
 
     def find_modes(self, rows: pl.DataFrame, modes: pl.Series) -> pl.Series:
+        from qakit.envs.general_reasoner.slips import slip  # the graders' patterns would slow every import
+
         unexplained = modes.is_null().arg_true()
         question = pl.col("question") if "question" in rows.columns else pl.lit("")
         cases = rows.select("reference", "answer", question=question)[unexplained].cast(pl.String).fill_null("")

@@ -9,7 +9,6 @@ from qakit.graders.quantities import Match, Quantity, read_quantity
 from qakit.graders.units import compare_quantities
 from qakit.graders.wording import bare
 
-SLIPS = ("near_miss", "wrong_sign", "wrong_scale", "wrong_unit", "wrong_choice")
 _NEAR, _SAME = 0.05, 0.01  # relative tolerances
 # "B", "(b)", "option B" or "B) Paris".
 _LETTER = re.compile(

@@ -10,7 +10,6 @@ from qakit.envs.built_in import STARTER, BuiltIn, starter_tasks
 from qakit.envs.source_quality import funnel
 from qakit.envs.source_quality import tasks as published
 from qakit.readers.tables.table import Table
-from qakit.search.library import Library
 
 SYSTEM = (
     "You find out why a study was excluded from a systematic review. If you have search tools, find the review (most "
@@ -69,6 +68,8 @@ class SourceQuality(BuiltIn):
 
     def default_search(self, split: str | None) -> Any:
         # The starter tasks' reviews are invented, so the web does not have them.
+        from qakit.search.library import Library  # the readers of reviews would slow every import
+
         return Library(published.LIBRARY) if split == STARTER else super().default_search(split)
 
     def missed_steps(self, rows: pl.DataFrame) -> pl.Series:

@@ -17,7 +17,6 @@ from qakit.readers.tables.delimited import read_delimited
 from qakit.readers.tables.headers import Grid, columns_of, name_key
 from qakit.readers.tables.json_records import check_limits, json_rows, parse_json
 from qakit.readers.tables.typed_values import as_text, as_texts, native, to_series
-from qakit.readers.tables.workbooks import read_workbook
 from qakit.schema import nested
 from qakit.text import shorten
 
@@ -146,6 +145,8 @@ def _read_file(path: Path, encoding: str | None) -> Table:
         return _from_frame(parquet.read_parquet(path), name)
     data = files.read_bytes(path)
     if data.startswith(_ZIP_MARK):
+        from qakit.readers.tables.workbooks import read_workbook
+
         sheet_name, grid = read_workbook(data, name)
         return _from_grid(grid, sheet_name, "row")
     if data.startswith((_OLD_OFFICE_MARK, _PDF_MARK)):
