@@ -140,7 +140,9 @@ ADVANTAGES = ColumnSet(
     },
     telltales=("scaled_advantage", "outranks", "no_signal_share", "shaping_only_share", "inverted_pairs"),
 )
-_COLUMN_SETS = [_RUN, _GRADE, _REWARD, FAILURE_MODES, FLIPS, FLIP_GAINS, ADVANTAGES]
+# What a trainer recorded about a rollout. Grading or scoring it again changes neither.
+TRAINING = ColumnSet("load_runs", "run_agent", {"step": _COUNT, "paid_reward": _NUMBER}, ("step", "paid_reward"))
+_COLUMN_SETS = [_RUN, TRAINING, _GRADE, _REWARD, FAILURE_MODES, FLIPS, FLIP_GAINS, ADVANTAGES]
 
 # A label is about an answer, so it goes with run_agent. `fold` depends on the task alone, and never goes stale.
 LABELS: Columns = {"label": _FLAG, "label_note": _TEXT}
