@@ -5,7 +5,9 @@ import polars as pl
 from qakit.envs.arguments import Rubric
 from qakit.envs.definition import ACCURACY
 from qakit.envs.pubmedqa.labels import LABELS
-from qakit.replies import BOX, CLOSED, RESPONSE, TAIL, THINKING, THINKS_ONCE
+from qakit.replies import THINK_CLOSE, THINK_OPEN, THINKING, last_box, read_each, with_think_tags
+
+RESPONSE = pl.col("response")
 
 # An ASCII word boundary keeps the regex engine on its fast path when a reply holds other characters.
 _EDGE = r"(?-u:\b)"
@@ -30,16 +32,31 @@ def _of_text(value: pl.Expr) -> pl.Expr:
     return pl.when(RESPONSE.is_not_null()).then(value.cast(pl.Float64))
 
 
-_READ = pl.col("answer").is_not_null()
-_BOXED = _READ & TAIL.str.contains(BOX)
-_FORMAT_WITH_BOX = pl.when(CLOSED).then(1.0).otherwise(0.75)
-_FORMAT_WITHOUT_BOX = pl.when(CLOSED).then(0.5).when(_READ).then(0.25).otherwise(0.0)
-_FORMAT = pl.when(_BOXED).then(_FORMAT_WITH_BOX).otherwise(_FORMAT_WITHOUT_BOX)
+def _layout(reply: str) -> int:
+    """Give a reply's place in the two tables of format scores."""
+    _, closed, tail = with_think_tags(reply).rpartition(THINK_CLOSE)
+    return 2 * bool(closed) + (last_box(tail) is not None)
+
+
+def _has_one_think_block(reply: str) -> bool:
+    """The reply opens with its thinking, has one pair of tags, and goes on after them."""
+    reply = with_think_tags(reply)
+    one_pair = reply.count(THINK_OPEN) == 1 and reply.count(THINK_CLOSE) == 1
+    return one_pair and reply.lstrip().startswith(THINK_OPEN) and not reply.endswith(THINK_CLOSE)
+
+
+# For a reply with neither thinking nor a box, with a box, with thinking, and with both.
+_FORMAT_IF_UNREAD = [0.0, 0.0, 0.5, 0.5]
+_FORMAT_IF_READ = [0.25, 0.75, 0.5, 1.0]
+_TABLE_START = pl.col("answer").is_not_null().cast(pl.Int64) * len(_FORMAT_IF_UNREAD)
+_FORMAT = pl.lit(pl.Series(_FORMAT_IF_UNREAD + _FORMAT_IF_READ)).gather(
+    _TABLE_START + read_each("response", _layout, pl.Int64()).fill_null(0)
+)
 _PARTIAL = pl.when("correct").then(1.0).when(pl.col("answer").is_in(LABELS)).then(0.2).otherwise(0.0)
 _LENGTH = _steps(THINKING.str.len_chars().fill_null(0), {1: 0.2, 50: 0.4, 100: 0.7, 200: 1.0})
 # Lowering the text is quicker than a pattern that ignores case, which cannot skip ahead to its literals.
 _FAMILIES = pl.sum_horizontal(RESPONSE.str.to_lowercase().str.contains(f"{_EDGE}(?:{cue})") for cue in _CUES)
-_ONE_THINK_BLOCK = THINKS_ONCE & (TAIL != "")
+_ONE_THINK_BLOCK = read_each("response", _has_one_think_block, pl.Boolean())
 
 RUBRICS: dict[str, Rubric] = {
     "shaped": {

@@ -1,0 +1,35 @@
+"""Reading a model's reply: its thinking, its boxes and the answer it states. See docs/replies.md."""
+
+from qakit.replies.boxes import last_box
+from qakit.replies.columns import FINAL_ANSWER, THINKING, read_each
+from qakit.replies.labels import as_label, read_label
+from qakit.replies.statements import Statement, final_answer, read_free_text, same_answer, sole_answer, stated_answers
+from qakit.replies.thinking import (
+    THINK_CLOSE,
+    THINK_OPEN,
+    after_opening_thinking,
+    after_thinking,
+    split_thinking,
+    with_think_tags,
+)
+
+__all__ = [
+    "FINAL_ANSWER",
+    "THINKING",
+    "THINK_CLOSE",
+    "THINK_OPEN",
+    "Statement",
+    "after_opening_thinking",
+    "after_thinking",
+    "as_label",
+    "final_answer",
+    "last_box",
+    "read_each",
+    "read_free_text",
+    "read_label",
+    "same_answer",
+    "sole_answer",
+    "split_thinking",
+    "stated_answers",
+    "with_think_tags",
+]

@@ -1,0 +1,80 @@
+"""Reading one of an environment's fixed labels."""
+
+import functools
+import re
+
+from qakit.replies.statements import stated_answers, without_run_on
+from qakit.replies.thinking import after_thinking
+
+# What surrounds a label without changing it, as in `\text{**Yes**}`.
+_DECORATION = re.compile(
+    r"""
+      \\(?:text|math)[a-z]*                          # \textbf, \mathrm
+    | \\(?:boxed|operatorname|mbox|emph|bf|rm|it)
+    | \\[ ,;!]                                       # LaTeX's spaces
+    | [{}$*_`"'\s]
+    """,
+    re.VERBOSE,
+)
+
+
+def read_label(reply: str, labels: tuple[str, ...]) -> str | None:
+    """Read the label that a reply states last. A box that holds no label is no answer, unless a label follows it."""
+    text = after_thinking(reply).strip()
+    statements = stated_answers(text)
+    text = without_run_on(text, statements)
+    marked = [each for each in statements if each.kind in ("box", "tag")]
+    if marked:
+        later = _statement(labels).findall(text, marked[-1].end)
+        return as_label(later[-1] if later else marked[-1].text, labels)
+    if label := read_plain_label(text, labels):
+        return label
+    return as_label(statements[-1].text, labels) if statements else None
+
+
+def read_plain_label(text: str, labels: tuple[str, ...]) -> str | None:
+    """Read a last line that is just a label, or else the last "the answer is" that names one."""
+    last_line = text.rpartition("\n")[2]
+    if "\\boxed" not in last_line and (label := as_label(last_line, labels)):
+        return label
+    stated = _statement(labels).findall(text)
+    return as_label(stated[-1], labels) if stated else None
+
+
+def as_label(text: str, labels: tuple[str, ...]) -> str | None:
+    """Give the label that a text spells, whatever its case and markup."""
+    if text.strip() in labels:
+        return text.strip()
+    return _by_bare_spelling(labels).get(_bare(text))
+
+
+def _bare(text: str) -> str:
+    return _DECORATION.sub("", text).lower().removesuffix(".")
+
+
+@functools.cache
+def _by_bare_spelling(labels: tuple[str, ...]) -> dict[str, str]:
+    """Leave out labels that only their case or markup tells apart, such as "C" and "C*"."""
+    spellings = [_bare(label) for label in labels]
+    return {bare: label for bare, label in zip(spellings, labels, strict=True) if bare and spellings.count(bare) == 1}
+
+
+@functools.cache
+def _statement(labels: tuple[str, ...]) -> re.Pattern[str]:
+    """Match "The answer is **yes**." or "Decision: no".
+
+    The label must end its clause: "the answer is no longer clear" and "Answer: yes or no" state nothing.
+    """
+    any_label = "|".join(re.escape(label) for label in sorted(labels, key=len, reverse=True))
+    return re.compile(
+        rf"""
+        \b(?:answer|decision) [*_ ]*+ (?: is[ *_]*+:? | : )
+        [\s*_`"'$]*+ ({any_label}) [*_`"'$]*+ [ \t]*+
+        (?: $
+          | [!;(—–]
+          | \. (?! (?<=\d\.) \d )                      # a full stop, not the point in "1.5"
+          | [,-] (?! \s* (?:{any_label}|or) \b ) \s    # a comma that starts no list of labels
+        )
+        """,
+        re.VERBOSE | re.IGNORECASE | re.MULTILINE,
+    )

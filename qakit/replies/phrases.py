@@ -1,0 +1,241 @@
+"""Answers stated in words: "the answer is (B)", "Final answer: 36", "答案是1889", or a closing sentence.
+
+Cue words are found with `str.find`, and patterns look only at a bounded window beside each, so the time is linear.
+"""
+
+import re
+from collections.abc import Iterator
+
+Found = tuple[str, int, int]  # the answer, and where its statement starts and ends
+
+_WINDOW = 400  # characters in which a stated answer must end
+_LONGEST_BARE_LINE = 40
+_PROSE_WORDS = 7
+
+# What follows the word "answer": " is", "**:", " to the question is", or the end of a heading.
+_LINK = re.compile(
+    r"""
+    s? [*_ ]{0,4}+
+    (?: (?: (?:to|for|in|from|among|here|choice|option) \b [^.:\n]{0,80}? [ ] | ,[ ]\w{1,12},[ ] )?
+        (?: is | are | (?:would|should|must|will|seems[ ]to|appears[ ]to)[ ]be ) \b
+        (?: ,?[ ](?:therefore|thus|then|indeed|simply) \b ,? )? [*_ ]{0,4}+ :?
+      | ["}]? [:：=]
+      | (?P<heading> (?=\r?\n) )
+    )
+    """,
+    re.VERBOSE,
+)
+_IS = re.compile(r"s?[*_ ]{0,4}+(?:is|are|would be)\b[*_ ]{0,4}+:?")
+_QUALIFIED = ("correct ", "best ", "right ", "closest ", "final ", "appropriate ", "accurate ")
+# "Antwort lautet", "réponse finale est", "respuesta correcta es", "ответ:"
+_EUROPEAN_LINK = re.compile(
+    r"""
+    (?: [ ] (?:final|corre|giust)\w{0,4} )? [*_ ]{0,4}+
+    (?: (?:ist|lautet|est|es|é|è|is|adalah) \b [*_ ]{0,4}+ :? | [:：—] )
+    """,
+    re.VERBOSE,
+)
+# "答案是", "答案应该为：", "答えは", "정답은"
+_ASIAN_LINK = re.compile(r"[* ]{0,4}+(?:(?:应该|應該|应|就)?(?:[是为為选は은는]|คือ|है|هي)[* ]{0,4}+[:：、]?|[:：])")
+_NO_LINK = re.compile(r"择?[:：]?")
+_LATIN_CUES = ("antwort", "antwoord", "respuesta", "resposta", "risposta", "jawaban")
+_ASIAN_CUES = ("答案", "答え", "正解", "정답", "คำตอบ", "उत्तर", "الإجابة")
+_NON_ASCII_CUES = {
+    **dict.fromkeys(("réponse", "ответ"), _EUROPEAN_LINK),
+    **dict.fromkeys(_ASIAN_CUES, _ASIAN_LINK),
+    **dict.fromkeys(("故选", "我选"), _NO_LINK),
+}
+
+# "If the answer is 5, ...", "To answer: ..."
+_SUPPOSED = re.compile(
+    r"""
+    \b (?: (?:if|whether|suppose|assume|assuming|unless|check|verify|ensure|sure) (?:[ ]that)? [ ](?:the|our|my|this)
+         | to | your | wrong | incorrect | previous | initial | whose | each )
+    [ ] (?:final[ ]|correct[ ])? \Z
+    """,
+    re.VERBOSE,
+)
+_HEADING = re.compile(r"(?:\A|\n)[#* ]*+(?:final |correct )?\Z")
+# "The answer is to wait", "the answer is consistent with", "Answer: Let's think".
+_REMARK = re.compile(
+    r"""
+    (?: to | not | (?:in)?correct | right (?![ ]\w) | wrong | consistent | reasonable | valid | based | given | expressed
+      | rounded | obtained | found | verified | confirmed | unique | supported | independent | in[ ](?:the[ ]form|terms)
+      | already | also | still | the[ ]same | let['’]?s | let[ ](?:me|us) | step[ ]\d | we[ ](?:need|refer|first) ) \b
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+_LEAD = re.compile(r"(?:[\s:]|\*++(?=[\s:])|\.\.\.|as follows|the following(?=:))*+")
+_DISPLAY = re.compile(r"\$\$(.+?)\$\$|\\\[(.+?)\\\]|```\w*+\n(.+?)```", re.DOTALL)
+_LIST_ITEM = re.compile(r"(?:[-*•]|\d{1,2}[.)]|\(?[a-z]\))[ ][^\n]*+\n\s*+(?:[-*•]|\d{1,2}[.)]|\(?[a-z]\))[ ]")
+_END = re.compile(
+    r"""
+      \n | [。।] | </
+    | \. (?=[*"”]{0,3}(?:\s|\Z))                       # a full stop, but not in "3.5", "J. Doe" or "St. Louis"
+      (?<!\b[A-Z]\.) (?<!\b(?:St|Dr|Mr|Ms|Mt|Jr|vs)\.) (?<!\bMrs\.) (?<!\bapprox\.) (?<!\b[a-z]\.[a-z]\.)
+    | ,?[ ](?:because|since)[ ] | ,[ ](?:as|which)[ ]
+    """,
+    re.VERBOSE,
+)
+# In "B. This follows from ..." the letter ends a sentence; in "B. Helium" and "J. K. Rowling" it does not.
+_LETTER_THEN_SENTENCE = re.compile(
+    r"\**+([A-Z])\**+\.\**+ ++(?:This|That|It|Here|I|We|However|Note|Wait|Because|Explanation|The answer)\b"
+)
+_BOLD = re.compile(r"(?<![\w)*])\*\*(?![\s*])([^*\n]{1,120})\*\*(?![\w(])")
+_WRAPPERS = (("**", "**"), ("`", "`"), ('"', '"'), ("“", "”"), ("$", "$"), ("\\(", "\\)"))
+_POLITE_ENDING = re.compile(r"(?:です|입니다|이다| है)\Z")
+_WORD = re.compile(r"(?<!\S)[^\W\d_]{2,}")
+
+# "Therefore, x = 10", "..., so the area is 6", "所以 x = 10"
+_CONCLUSION = re.compile(
+    r"""
+    (?: (?: \A | [.!?:][ ] | \n | (?P<within>[,;][ ]) ) [*# ]{0,6}+ (?:and[ ])?
+        (?: therefore | thus | hence | so (?![ ](?:that|far)) | consequently | in[ ](?:conclusion|summary)
+          | conclusion | daher | donc | por[ ]lo[ ]tanto | portanto | quindi | следовательно ) \b
+      | 所以 | 因此 | 综上(?:所述)? | したがって | 따라서 | ∴ | \\therefore
+    ) [,，、: ]*+
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+_SIGN_OFF = re.compile(r"(?:I hope|Hope th|Let me know|Please let|Feel free|If you (?:have|need))[^\n]{0,160}\Z")
+_LABELLED_LINE = re.compile(r"[#* ]*+(?:solution|result|decision|verdict)[* ]*+:(.+)", re.IGNORECASE)
+_BARE_VALUE = re.compile(r"\(?[A-Z]\)?|[-−$]?\d[\d.,/]*+ ?%?|(?i:yes|no|true|false)")
+_DIGIT = re.compile(r"\d")
+
+
+def phrases(text: str) -> Iterator[Found]:
+    """Find the answers that follow a cue such as "the answer is", in no particular order."""
+    lowered = text.replace("İ", "I").lower()  # the one letter whose lower case is longer
+    for start, end in _cues(lowered):
+        if found := _value_at(text, end):
+            yield found[0], start, found[1]
+
+
+def _cues(lowered: str) -> Iterator[tuple[int, int]]:
+    for link, start in _linked(lowered, "answer", _LINK):
+        if _SUPPOSED.search(lowered, max(start - 32, 0), start):
+            continue
+        if link["heading"] is None or _HEADING.search(lowered, max(start - 20, 0), start):
+            yield start, link.end()
+    for word in ("option", "choice"):
+        for link, start in _linked(lowered, word, _IS):
+            if lowered.endswith(_QUALIFIED, 0, start) and not lowered.endswith("incorrect ", 0, start):
+                yield start, link.end()
+    for word in _LATIN_CUES:
+        yield from ((start, link.end()) for link, start in _linked(lowered, word, _EUROPEAN_LINK))
+    if not lowered.isascii():
+        for word, pattern in _NON_ASCII_CUES.items():
+            yield from ((start, link.end()) for link, start in _linked(lowered, word, pattern))
+
+
+def _linked(lowered: str, word: str, pattern: re.Pattern[str]) -> list[tuple[re.Match[str], int]]:
+    found = []
+    start = lowered.find(word)
+    while start >= 0:
+        if link := pattern.match(lowered, start + len(word)):
+            found.append((link, start))
+        start = lowered.find(word, start + 1)
+    return found
+
+
+def _value_at(text: str, at: int) -> tuple[str, int] | None:
+    """Read the answer that starts here, perhaps on the next line, and give where it ends."""
+    lead = _LEAD.match(text, at, at + _WINDOW)
+    start = lead.end() if lead else at
+    window = text[start : start + _WINDOW]
+    if _REMARK.match(window.lstrip("*")):
+        return None
+    value, length = _first_value(window)
+    end = start + length
+    is_cut = length == _WINDOW and end < len(text)
+    # "Answer:" may head the whole working, whose first sentence is no answer.
+    heads_working = len(text) - end > _WINDOW // 2 and _is_prose(value) and ":" in text[at - 1 : start]
+    value = without_markup(value)
+    if not value or is_cut or heads_working or value.endswith(("?", "？")):
+        return None
+    return value, end
+
+
+def _first_value(window: str) -> tuple[str, int]:
+    if display := _DISPLAY.match(window):
+        return display[display.lastindex or 0], display.end()
+    if letter := _LETTER_THEN_SENTENCE.match(window):
+        return letter[1], letter.end(1)
+    if _LIST_ITEM.match(window):
+        return window, len(window)
+    stop = _END.search(window)
+    value = window[: stop.start()] if stop else window
+    if value.rstrip("* ").endswith((":", " is", "=")):  # "the roots are:" goes on below
+        value = window
+    return value, len(value)
+
+
+def _is_prose(value: str) -> bool:
+    return len(_WORD.findall(value)) >= _PROSE_WORDS and not _BARE_VALUE.fullmatch(value.split()[0].strip("*.:"))
+
+
+def without_markup(value: str) -> str:
+    """Take off the emphasis, the maths delimiters and the full stop around an answer."""
+    value = _BOLD.sub(r"\1", value).strip().rstrip(".。,;").strip()
+    if value.startswith("**") or value.endswith("**"):  # emphasis that began before the cue, or ends after the stop
+        value = value.strip("* ").rstrip(".")
+    for opening, closing in _WRAPPERS:
+        inner = value[len(opening) : -len(closing)]
+        if inner and value.startswith(opening) and value.endswith(closing) and closing not in inner:
+            value = inner.strip()
+    return value if value.isascii() else _POLITE_ENDING.sub("", value).strip()
+
+
+def closing_sentence(text: str) -> Found | None:
+    """Find the conclusion with which a text ends, for one that states its answer in no other way."""
+    offset = max(len(text.rstrip()) - _WINDOW, 0)
+    tail = _SIGN_OFF.sub("", text[offset:].rstrip()).rstrip()
+    end = offset + len(tail)
+    earlier, _, line = tail.rpartition("\n")
+    if earlier.strip() and (value := _value_alone(line, after_blank=earlier.endswith("\n"))):
+        return value, end - len(line), end
+    conclusions = list(_CONCLUSION.finditer(tail))
+    if conclusions and (value := _concluded(tail, conclusions[-1])):
+        return value, offset + conclusions[-1].end(), end
+    return _end_of_calculation(text, tail, end)
+
+
+def _value_alone(line: str, after_blank: bool) -> str | None:
+    """Read a last line that is just a value, or "Result: 5"."""
+    if labelled := _LABELLED_LINE.fullmatch(line):
+        return without_markup(labelled[1])
+    if len(line) > _LONGEST_BARE_LINE or not (after_blank or line.startswith("**")):
+        return None
+    value = without_markup(line)
+    return value if _BARE_VALUE.fullmatch(value) or _BOLD.fullmatch(line.rstrip(".")) else None
+
+
+def _concluded(tail: str, conclusion: re.Match[str]) -> str | None:
+    rest = tail[conclusion.end() :].lstrip("*: \n")
+    sentence, length = _first_value(rest)
+    after = rest[length:]
+    if not tail[: conclusion.start()].strip() or "=" in after or sentence.endswith("?") or _REMARK.match(sentence):
+        return None
+    if after.startswith((" ", ",")):  # "so we take B, which is 5"
+        sentence = rest
+    bold = _BOLD.findall(sentence)
+    if len(bold) == 1 and " not " not in sentence and " or " not in sentence:
+        return without_markup(bold[0])
+    # In plain prose, "so" and "thus" also bring in an aside.
+    is_aside = conclusion["within"] or len(after) > _LONGEST_BARE_LINE
+    if is_aside and not ("=" in tail and _DIGIT.search(sentence)):
+        return None
+    return without_markup(sentence)
+
+
+def _end_of_calculation(text: str, tail: str, end: int) -> Found | None:
+    """After some working with equations, the last sentence is the result if it holds a number."""
+    body = tail.rstrip(".$\\] \n")
+    start = max(body.rfind("\n") + 1, body.rfind(". ") + 1)
+    sentence = body[start:]
+    begins = end - len(tail) + start
+    if not start or text.find("=", 0, begins) < 0 or not _DIGIT.search(sentence):
+        return None
+    display = _DISPLAY.fullmatch(tail[start:].strip())
+    value = display[display.lastindex or 0] if display else tail[start:].partition("\n")[0]
+    return without_markup(value), begins, end

@@ -1,0 +1,198 @@
+"""The answers that a text states, and which of them counts."""
+
+import contextlib
+import re
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+from typing import Literal, NamedTuple
+
+from qakit.replies.boxes import boxes, last_box
+from qakit.replies.phrases import closing_sentence, phrases, without_markup
+from qakit.replies.thinking import after_thinking
+
+_SHORT = 200  # characters of a text that is its own final answer
+_MOST_WORDS_AFTER_A_BOX = 6
+
+_TAG = re.compile(r"<(/?)(?:final[_ ])?answer>", re.IGNORECASE)
+_HASHES = re.compile(r"####(?<!#####)[ \t]*+([^#\n][^\n]{0,80}+)(?![^\n])")
+_NUMBER = re.compile(r"[-−]?\$?\d[\d,./]*+%?")
+# A model that was shown examples may go on to invent the next one.
+_NEXT_QUESTION = re.compile(r"\n(?:Q|Question|Problem|Human|User|问题)[:：]")
+# What stands between boxes that are given together: "$ or $x = ", ", ", "\text{ and }".
+_JOINT = re.compile(
+    r"""
+    (?: [ $*{}] | \\(?:text|q?quad|[()\[\] ,;]) )*+
+    (?: ,?[ ]?(?P<word>or|and|或|和) | , )
+    (?: [ $*{}] | \\(?:q?quad|[()\[\] ,;]) )*+ (?: \w{1,3}[ ]?=[ $]*+ )?
+    """,
+    re.VERBOSE,
+)
+_LETTER = re.compile(r"\(?[A-Z](?![\w'’]| [a-z])")
+_FRACTION = re.compile(r"\\[dt]?frac\{(-?\d++)\}\{(\d++)\}")
+_TOKEN = re.compile(r"-?\d[\d./]*+|[^\W\d_]++")
+_MARKUP = re.compile(r"\\(?:text[a-z]*+|math[a-z]*+|left|right|[dt]?frac)|(?<=\d),(?=\d{3})")
+_PLAIN_NUMBER = re.compile(r"-?[\d./]{1,30}")
+
+
+class Statement(NamedTuple):
+    text: str
+    start: int
+    end: int
+    kind: Literal["box", "tag", "hashes", "phrase", "closing"]
+
+
+def stated_answers(text: str) -> list[Statement]:
+    """Give every statement of an answer, in order. A closing sentence counts only where there is no other."""
+    found = [*_boxed(text), *_tagged(text), *_after_hashes(text)]
+    found += [Statement(*each, "phrase") for each in phrases(text)]
+    if len(found) > 1:
+        found = _innermost(found)
+    if found:
+        end = len(without_run_on(text, found))
+        return [each for each in found if each.start < end]
+    closing = closing_sentence(text)
+    return [Statement(*closing, "closing")] if closing and closing[0] else []
+
+
+def final_answer(text: str | None) -> str | None:
+    """Give the last answer that a text states. A short text is its own; a long one that states none has none."""
+    if not text:
+        return None
+    text = after_thinking(text)
+    if statement := _last(stated_answers(text)):
+        return statement.text or None
+    text = text.strip()
+    return text if 0 < len(text) <= _SHORT else None
+
+
+def read_free_text(reply: str) -> str | None:
+    """Read a reply that called no tool: its text after any thinking or, if that has a box, its last statement."""
+    text = after_thinking(reply)
+    statements = stated_answers(text) if "\\boxed" in text else []
+    if any(each.kind == "box" for each in statements) and (statement := _last(statements)):
+        return statement.text or None
+    return text.strip() or None
+
+
+def sole_answer(text: str) -> str | None:
+    """Give a text's only statement of an answer, if it is a box or ends the text."""
+    statements = stated_answers(text)
+    if len(statements) != 1 or statements[0].kind == "closing":
+        return None
+    only = statements[0]
+    return only.text if only.kind == "box" or not text[only.end :].strip(".* \n") else None
+
+
+def without_run_on(text: str, statements: Sequence[Statement]) -> str:
+    """Cut off a next question that the model made up after it had answered."""
+    invented = _NEXT_QUESTION.search(text, statements[0].end) if statements else None
+    return text[: invented.start()] if invented else text
+
+
+def _last(statements: Sequence[Statement]) -> Statement | None:
+    """A box or a tag is the cleaner reading, so it stands where the words after it only repeat or discuss it."""
+    marked = None
+    for each in reversed(statements):
+        if each.kind == "box" or each.kind == "tag":
+            marked = each
+            break
+    if marked is None:
+        return statements[-1] if statements else None
+    later = statements[-1]
+    return later if later is not marked and _replaces(later.text, marked.text) else marked
+
+
+def _replaces(later: str, marked: str) -> bool:
+    if len(marked) == 1 and marked.isupper() and not _LETTER.match(later):  # an option's letter, then its text
+        return False
+    is_remark = len(later.split()) > _MOST_WORDS_AFTER_A_BOX and not _LETTER.match(later)
+    if is_remark or same_answer(later, marked):
+        return False
+    said, wanted = _tokens(later), _tokens(marked)
+    repeats = bool(wanted) and f" {' '.join(wanted)} " in f" {' '.join(said)} "  # "5 apples" after "5"
+    return not repeats or "or" in said
+
+
+def same_answer(one: str, other: str) -> bool:
+    """Tell whether two answers differ only in markup, or in how a plain number is written."""
+    first, second = _spelling(one), _spelling(other)
+    if first == second:
+        return True
+    if _PLAIN_NUMBER.fullmatch(first) and _PLAIN_NUMBER.fullmatch(second):
+        with contextlib.suppress(ValueError, ZeroDivisionError):
+            return Fraction(first) == Fraction(second)
+    return False
+
+
+def _plain(answer: str) -> str:
+    return _MARKUP.sub("", _FRACTION.sub(r"\1/\2", answer)).lower()
+
+
+def _spelling(answer: str) -> str:
+    return re.sub(r"[\s{}$()]", "", _plain(answer)).rstrip(".")
+
+
+def _tokens(answer: str) -> list[str]:
+    return _TOKEN.findall(_plain(answer))
+
+
+def _boxed(text: str) -> Iterator[Statement]:
+    r"""Boxes that are given together, as in `\boxed{2} or \boxed{3}`, are one statement: "2 or 3"."""
+    parts: list[str] = []
+    start = end = 0
+    for box in boxes(text):
+        content = text[box.content].strip()
+        joint = _JOINT.fullmatch(text, end, box.start) if parts else None
+        if joint and not same_answer(parts[-1], content):
+            parts.append(" or " if joint["word"] in ("or", "或") else ", ")
+        elif joint:
+            parts.pop()
+        else:
+            if parts:
+                yield Statement("".join(parts), start, end, "box")
+            parts = []
+            start = box.start
+        parts.append(content)
+        end = box.end
+    if parts:
+        yield Statement("".join(parts), start, end, "box")
+
+
+def _tagged(text: str) -> Iterator[Statement]:
+    opening = None
+    for tag in _TAG.finditer(text):
+        if not tag[1]:
+            opening = tag
+        elif opening:
+            yield Statement(text[opening.end() : tag.start()].strip(), opening.start(), tag.end(), "tag")
+            opening = None
+    # A server that is told to stop at the closing tag leaves it out.
+    if opening and (rest := text[opening.end() :].strip()) and len(rest) <= _SHORT and "\n" not in rest:
+        yield Statement(rest, opening.start(), len(text), "tag")
+
+
+def _after_hashes(text: str) -> Iterator[Statement]:
+    """Read "#### 36". Markdown's headings look the same, so anything but a number must end the text."""
+    if "####" not in text:
+        return
+    end = len(text.rstrip())
+    for line in _HASHES.finditer(text):
+        value = without_markup(line[1])
+        if value and (line.end() >= end or _NUMBER.fullmatch(value)):
+            yield Statement(value, line.start(), line.end(), "hashes")
+
+
+def _innermost(found: list[Statement]) -> list[Statement]:
+    r"""Count overlapping statements once: "Final answer: the answer is \boxed{5}" states 5."""
+    kept: list[Statement] = []
+    for each in sorted(found, key=lambda statement: statement.start):
+        if not kept or each.start >= kept[-1].end:
+            kept.append(each)
+        elif kept[-1].kind == "box" or (kept[-1].kind == "tag" and each.kind == "hashes"):
+            continue
+        elif kept[-1].kind == "tag" and each.kind == "phrase":
+            if "\\boxed" not in each.text:
+                kept[-1] = kept[-1]._replace(text=each.text)
+        else:
+            kept[-1] = each
+    return [each for each in kept if each.kind == "box" or "\\boxed" not in each.text or last_box(each.text)]
