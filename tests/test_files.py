@@ -12,7 +12,7 @@ import openpyxl
 import pandas as pd
 import polars as pl
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import qakit as qa
@@ -293,6 +293,8 @@ JSON = st.recursive(
     st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
 )
 def test_delimited_text_comes_back_as_written(rows, separator, encoding):
+    # Such a cell may spell whole rows of an unquoted TSV, and is then read as them, with a warning.
+    assume(separator != "\t" or not any("\t" in cell and "\n" in cell for row in rows for cell in row))
     content = delimited([("question", "answer"), *rows], separator).encode(encoding)
     assert read_table(save("t.csv", content)).frame.rows() == rows
 

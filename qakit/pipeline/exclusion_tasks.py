@@ -38,5 +38,12 @@ def exclusion_tasks(
         check_count("per_review", per_review)
     if objective is not None and not (isinstance(objective, str) and objective.strip()):
         raise QakitError(f"objective must be the review's research question as text, not {objective!r}.")
-    rows = exclusion_rows(read_reviews(reviews, columns, encoding), per_review, seed, objective)
-    return load_tasks(rows, env=source_quality.ENV)
+    read = read_reviews(reviews, columns, encoding)
+    tasks = load_tasks(exclusion_rows(read, per_review, seed, objective), env=source_quality.ENV)
+    formulas = {whole: bare for review in read for whole, bare in review.formulas.items()}
+    if not formulas:
+        return tasks
+    return tasks.with_columns(
+        pl.col("question", "reference", "prompt", "research_question").str.replace_many(formulas),
+        pl.col("aliases").list.eval(pl.element().str.replace_many(formulas)),
+    )

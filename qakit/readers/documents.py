@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from qakit.readers.files import kind_of, read_text
 from qakit.readers.reviews import sources as reviews
-from qakit.readers.reviews.review import Review
+from qakit.readers.reviews.review import Review, with_bare_formulas
 
 _TEXTS = (".txt", ".text", ".md", ".markdown", ".rst", "")
 KINDS = (*_TEXTS, *reviews.KINDS)
@@ -32,7 +32,8 @@ class Document(NamedTuple):
 
 
 def of_review(review: Review) -> Document:
-    return Document(review.url, review.title or review.id or "Untitled review", review.text)
+    title = with_bare_formulas(review.title, review.formulas)
+    return Document(review.url, title or review.id or "Untitled review", review.text)
 
 
 def read_documents(

@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import re
 import zlib
 from pathlib import Path
 
@@ -17,12 +18,21 @@ _UNICODE = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "
 _WINDOWS = ["cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp932", "cp949"]
 # Mac Roman is left out: in a short file it passes for the far commoner Windows-1252, and turns ’ into í.
 _ENCODINGS = [*_UNICODE, *_WINDOWS, "euc_jp", "gb18030", "big5"]
+# Fewer bytes beyond ASCII cannot tell £5 from Ł5, so only the commonest code page is offered.
+_FEWEST_TELLING_BYTES = 4
+_ASCII = bytes(range(128))
+_EXTENSIONS = re.compile(r"(\.[a-z]+)?(\.gz)?$", re.IGNORECASE)
 _GZIP_MARK = b"\x1f\x8b"
 
 
 def kind_of(path: Path) -> str:
     """Give a file's extension in lower case, looking through `.gz`."""
     return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def stem_of(path: Path) -> str:
+    """Give a file's name without its extension: `gpt-4.1` for gpt-4.1.csv, gpt-4.1.csv.gz and gpt-4.1."""
+    return _EXTENSIONS.sub("", path.name) or path.name
 
 
 def too_large(name: str, limit: int) -> QakitError:
@@ -113,7 +123,9 @@ def is_encoding(name: str) -> bool:
 def _detect(data: bytes) -> str | None:
     import chardet
 
-    found = chardet.detect(data, max_bytes=len(data) or 1, include_encodings=_ENCODINGS, compat_names=False)
+    is_telling = len(data.translate(None, _ASCII)) >= _FEWEST_TELLING_BYTES
+    encodings = _ENCODINGS if is_telling else [*_UNICODE, "cp1252"]
+    found = chardet.detect(data, max_bytes=len(data) or 1, include_encodings=encodings, compat_names=False)
     return found["encoding"]
 
 

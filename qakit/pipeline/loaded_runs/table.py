@@ -1,16 +1,20 @@
 """A user's table of answers as runs."""
 
 import dataclasses
+import re
 from collections.abc import Mapping
 
 import polars as pl
 
-from qakit.envs import Environment
-from qakit.errors import QakitError
+from qakit.envs import Environment, environment
+from qakit.errors import QakitError, warn
 from qakit.pipeline.load_tasks import USUAL_NAMES, as_tasks
 from qakit.pipeline.loaded_runs.rows import complete_runs, tasks_of_rows, with_answers
+from qakit.pipeline.loaded_runs.run_columns import run_columns
+from qakit.readers.tables.headers import name_key
+from qakit.readers.tables.nested_fields import steps_of
 from qakit.readers.tables.table import Table
-from qakit.schema import RESERVED, RUN, STOPS, set_aside
+from qakit.schema import RESERVED, RUN, TASK, require, set_aside
 from qakit.text import shorten
 
 _RUN_NAMES: dict[str, tuple[str, ...]] = {
@@ -24,8 +28,15 @@ _TASK_NAMES = {
     for name, usual in USUAL_NAMES.items()
     if name != "source_id"  # an id in a file of answers numbers its rows, not its tasks
 }
-_NO_ERROR = ["false", "0", "0.0", "none", "null", "nan", "no", "{}", "[]"]
-_STOPS = {**{stop: stop for stop in STOPS}, "length": "max_tokens", "content_filter": "refused"}
+# Names that are too loose to be taken for the reply, but that put a column called `answer` in doubt.
+_REPLY_LIKE = re.compile(
+    r"""
+    (filtered | raw | model | llm)? (resps? | responses | outputs | completions | generations | predictions | preds)
+    | (filtered | raw | llm) (response | output | completion | answer)
+    | generated (text | answer) | extractedanswer
+    """,
+    re.VERBOSE,
+)
 _SUSPICIOUSLY_MANY = 20  # rows that are all exactly right
 
 
@@ -40,13 +51,20 @@ def from_table(
 ) -> pl.DataFrame:
     """Give a table's rows as runs, on `tasks` or else on the questions and references that it brings."""
     picked = _pick(table, columns, joins=tasks is not None)
+    if _only_reply_is_chosen(picked, columns, joins=tasks is not None):
+        del picked["answer"]
     # In most files, a column called `answer` is the reference.
     answer_is_unclear = "answer" not in (columns or {}) and picked.get("answer", "").strip().lower() == "answer"
     if answer_is_unclear and _may_stand_for_reference(picked, joins=tasks is not None):
         raise _whose_answer(table, f"has `answer` beside `{picked['response']}`")
-    given = _run_columns(table, picked)
+    if answer_is_unclear and "response" not in picked and (replies := _reply_like(table, picked)):
+        raise _whose_answer(table, f"has `answer` beside `{replies[0]}`")
+    if tasks is not None:
+        require(tasks, TASK, "load_runs")
+        env = environment(tasks["env"][0]) if tasks.height else env
+    given, replaced = run_columns(table, picked, env)
     about_tasks = {ours: theirs for ours, theirs in picked.items() if ours not in RUN}
-    rest = dataclasses.replace(table, frame=table.frame.drop(picked[ours] for ours in given))
+    rest = dataclasses.replace(table, frame=table.frame.drop(replaced))
     if tasks is None:
         rows = _own_tasks(rest, about_tasks, env)
     else:
@@ -54,7 +72,18 @@ def from_table(
     runs = complete_runs(rows.with_columns(**given), name, default_name, table.where)
     if answer_is_unclear and _answers_are_references(runs):
         raise _whose_answer(table, "has an `answer` that equals the reference in every row")
+    if answer_is_unclear and _letters_are_not_the_replies(given["answer"], given["response"]):
+        raise _whose_answer(table, "has an `answer` that is often another letter than the reply gives")
+    if tasks is not None:
+        warn_of_unanswered(tasks, runs, table.name)
     return runs
+
+
+def warn_of_unanswered(tasks: pl.DataFrame, runs: pl.DataFrame, name: str) -> None:
+    answered = runs["task_id"].n_unique()
+    asked = tasks["task_id"].n_unique()
+    if answered < asked:
+        warn(f"{name} has answers to {answered:,} of the {asked:,} tasks. Every figure leaves the others out.")
 
 
 def _pick(table: Table, columns: Mapping[str, str] | None, joins: bool) -> dict[str, str]:
@@ -69,6 +98,15 @@ def _pick(table: Table, columns: Mapping[str, str] | None, joins: bool) -> dict[
             'Pass columns={"answer": ...}, or {"response": ...} for whole replies.'
         )
     return picked
+
+
+def _only_reply_is_chosen(picked: Mapping[str, str], columns: Mapping[str, str] | None, joins: bool) -> bool:
+    """Tell whether the user, with the reference settled, named a column such as `resps` over one called `answer`."""
+    chosen = columns or {}
+    if "response" not in chosen or "answer" in chosen or name_key(picked.get("answer")) != "answer":
+        return False
+    is_reply_like = _REPLY_LIKE.fullmatch(name_key(steps_of(chosen["response"])[0]))
+    return bool(is_reply_like) and (joins or "reference" in picked)
 
 
 def _own_tasks(table: Table, picked: Mapping[str, str], env: Environment) -> pl.DataFrame:
@@ -94,6 +132,22 @@ def _may_stand_for_reference(picked: Mapping[str, str], joins: bool) -> bool:
     return not has_qakits_names
 
 
+def _reply_like(table: Table, picked: Mapping[str, str]) -> list[str]:
+    free = [name for name in table.frame.columns if name not in picked.values()]
+    return [name for name in free if _REPLY_LIKE.fullmatch(name_key(name))]
+
+
+def _letters_are_not_the_replies(answers: pl.Series, responses: pl.Series) -> bool:
+    """Tell whether the answers are all letters, and a fifth of the replies name other letters only."""
+    if not answers.str.contains("^[A-J]$").all():
+        return False
+    letters = responses.str.extract_all(r"\b[A-J]\b")
+    # "A" and "I" are words too, so they alone show no choice.
+    has_chosen = responses.str.contains(r"\b[B-HJ]\b|^\W*A\W*$|\(A\)")
+    differs = pl.select(pl.lit(has_chosen) & ~pl.lit(letters).list.contains(pl.lit(answers))).to_series()
+    return differs.filter(answers.is_not_null()).sum() > len(answers) / 5
+
+
 def _answers_are_references(runs: pl.DataFrame) -> bool:
     """Tell whether every answer is its reference, in many rows or against what a reply says."""
     answer = pl.col("answer")
@@ -110,39 +164,6 @@ def _answers_are_references(runs: pl.DataFrame) -> bool:
 def _whose_answer(table: Table, finding: str) -> QakitError:
     return QakitError(
         f"{table.name} {finding}. In qakit `answer` is the model's. If it is here too, pass "
-        'columns={"answer": "answer"}. If it is the reference, pass columns={"reference": "answer"}, or with tasks= '
+        'columns={"answer": "answer"}. If it is the reference, pass columns={"reference": "answer"}, or '
         'name the model\'s column, as in columns={"response": ...}.'
     )
-
-
-def _run_columns(table: Table, picked: Mapping[str, str]) -> dict[str, pl.Series]:
-    """Take those of `run_agent`'s columns that the table has. One that means something else stays the user's own."""
-    read = {ours: _run_column(table, ours, theirs) for ours, theirs in picked.items() if ours in RUN}
-    given = {ours: series for ours, series in read.items() if series is not None}
-    if "answer" not in given:
-        given["response"] = given["response"].fill_null("")  # the model said nothing
-    return given
-
-
-def _run_column(table: Table, ours: str, theirs: str) -> pl.Series | None:
-    if ours == "answer":
-        return table.text(theirs)
-    if ours == "response":
-        return table.text(theirs, strip=False)
-    if ours == "stop":
-        return table.text(theirs).replace_strict(_STOPS, default=None, return_dtype=pl.String)
-    if ours == "error":
-        return _errors(table.text(theirs))
-    series = table.frame[theirs]
-    if series.dtype.is_nested() or RUN[ours].is_nested():
-        return series if series.dtype == RUN[ours] else None
-    text = table.text(theirs)
-    typed = text.cast(RUN[ours], strict=False)
-    return typed if typed.count() == text.count() else None
-
-
-def _errors(said: pl.Series) -> pl.Series | None:
-    means_no_error = said.str.to_lowercase().is_in(_NO_ERROR).fill_null(False)
-    errors = said.set(means_no_error, None)
-    has_fractions = (errors.cast(pl.Float64, strict=False) % 1).sum()
-    return None if has_fractions else errors  # fractions are a measure, not a failure

@@ -4,7 +4,16 @@ import re
 from pathlib import Path
 
 from qakit.readers.html_text import Element, Paragraph, as_document, line_of, paragraphs, parse
-from qakit.readers.reviews.review import Exclusion, NotAReview, Review, address_of, compose, find_doi, one_line
+from qakit.readers.reviews.review import (
+    Exclusion,
+    NotAReview,
+    Review,
+    address_of,
+    compose,
+    find_doi,
+    one_line,
+    with_bare_formulas,
+)
 from qakit.readers.reviews.sections import find_exclusions, find_objective
 
 _REVMAN_PARTS = {
@@ -17,6 +26,7 @@ _REVMAN_PARTS = {
     "Discussion": "main_text/body/discussion",
     "Conclusions": "main_text/body/conclusions",
 }
+_LATEX_BODY = re.compile(r"\\begin\{document\}(.*)\\end\{document\}")  # $$x^2$$, out of a whole LaTeX file
 
 
 def read_page(path: Path, encoding: str | None = None) -> Review:
@@ -87,13 +97,25 @@ def _jats(article: Element, where: str) -> Review:
         if part.tag == "abstract":
             found.append(Paragraph(2, "Abstract"))
         found += paragraphs(part)
+    formulas = _formulas(article)
     return Review(
         where=where,
         title=title,
         objective=find_objective(found),
         address=f"https://pmc.ncbi.nlm.nih.gov/articles/PMC{number}/" if number else address_of(ids.get("doi", "")),
-        text=compose(title, [as_document(found)], []),
+        text=with_bare_formulas(compose(title, [as_document(found)], []), formulas),
         excluded=find_exclusions(article),
         terms=[line_of(each) for each in article.iterfind("front//kwd")],
         license=line_of(article.find("front//license")),
+        formulas=formulas,
     )
+
+
+def _formulas(article: Element) -> dict[str, str]:
+    """Map the text of each formula that has a LaTeX preamble, and perhaps a copy in MathML, to the formula alone."""
+    formulas = {}
+    for tex in article.iter("tex-math"):
+        if body := _LATEX_BODY.search(line_of(tex)):
+            whole = tex.getparent() if tex.getparent().tag == "alternatives" else tex
+            formulas[line_of(whole)] = body[1].strip()
+    return formulas

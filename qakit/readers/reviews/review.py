@@ -1,6 +1,7 @@
 """A systematic review, whatever file it came from."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -36,6 +37,8 @@ class Review:
     terms: list[str] = field(default_factory=list)
     domain: str = ""
     license: str = ""
+    # Formulas as they stand in the fields above, each with its bare form. Ids are made from the former.
+    formulas: dict[str, str] = field(default_factory=dict)
 
     @property
     def url(self) -> str:
@@ -48,6 +51,12 @@ class Review:
 
 def one_line(text: str | None) -> str:
     return " ".join((text or "").split())
+
+
+def with_bare_formulas(text: str, formulas: Mapping[str, str]) -> str:
+    for whole in sorted(formulas, key=len, reverse=True):  # one may be a part of another
+        text = text.replace(whole, formulas[whole])
+    return text
 
 
 def find_doi(text: str) -> str:

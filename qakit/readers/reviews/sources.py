@@ -48,7 +48,7 @@ def read_file(path: Path, columns: Mapping[str, str] | None, encoding: str | Non
     if kind in _XML:
         return read_xml(path, encoding)
     if kind in _TABLES:
-        return table_reviews(read_table(path, encoding), columns)
+        return table_reviews(read_table(path, encoding, columns), columns)
     raise NotAReview(f"{path.name} is not of a kind that reviews are read from ({' '.join(KINDS)}).")
 
 
@@ -57,7 +57,7 @@ def read_reviews(source: Any, columns: Mapping[str, str] | None, encoding: str |
     if isinstance(source, list | tuple) and source and all(isinstance(each, str | os.PathLike) for each in source):
         return [review for each in source for review in read_reviews(each, columns, encoding)]
     if not isinstance(source, str | os.PathLike):
-        return table_reviews(read_table(source), columns)
+        return table_reviews(read_table(source, columns=columns), columns)
     root = Path(source).expanduser()
     reviews = []
     passed_over = []

@@ -4,12 +4,21 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from qakit.errors import QakitError, warn
 from qakit.readers import files
-from qakit.readers.tables.headers import SAMPLED_ROWS, Cells, Grid, count_usual_names, find_header, last_filled
+from qakit.readers.tables.headers import (
+    SAMPLED_ROWS,
+    Cells,
+    Grid,
+    count_named,
+    count_usual_names,
+    find_header,
+    is_total,
+    last_filled,
+)
 
 _SEPARATORS = ",\t;|"
 # Excel's first line `sep=;`, which it quotes and pads when it saves the file again.
@@ -23,20 +32,49 @@ _QUOTED_CELL = re.compile(
 )
 
 
-def read_delimited(text: str, name: str, usual: str) -> Grid:
+def read_delimited(text: str, name: str, usual: str, named: Sequence[str] = ()) -> Grid:
     """Split text at the separator that fits it best; `usual` is the one its extension suggests."""
     # The limit is the process's own, so it is only ever raised.
     csv.field_size_limit(max(csv.field_size_limit(), files.MAX_CELL))
+    text = text.replace("\n\ufeff", "\n")  # each of several joined files starts with a byte-order mark
     if declared := _DECLARED_SEPARATOR.match(text):
         separator = declared[1]
         text = text[declared.end() - 1 :]  # the line end stays, and with it the line numbers
+        text = text.replace(f"\n{declared[0]}", "\n\n")
     else:
         candidates = dict.fromkeys(usual + _SEPARATORS)
-        separator = max(candidates, key=lambda candidate: _rate_separator(text[:200_000], candidate))
+        separator = max(candidates, key=lambda candidate: _rate_separator(text[:200_000], candidate, named))
     grid = _split(text, name, separator)
-    if grid:
-        _check_widths(grid[find_header(grid) :], name, separator, ended=text.endswith("\n"))
+    if not grid:
+        return grid
+    if separator == "\t":
+        grid = _with_swallowed_rows(grid, text, name, width=len(grid[find_header(grid, named)][1]))
+    _check_widths(grid[find_header(grid, named) :], name, separator, ended=text.endswith("\n"))
     return grid
+
+
+def _with_swallowed_rows(grid: Grid, text: str, name: str, width: int) -> Grid:
+    """Give back the rows of an unquoted TSV that lie between a cell that starts with " and one that ends with it."""
+    lines: list[str] = []
+    mended: Grid = []
+    for first, cells in grid:
+        spanned = []
+        if any(cell and "\n" in cell and "\t" in cell for cell in cells):
+            lines = lines or text.split("\n")
+            spanned = lines[first - 1 : first + sum(cell.count("\n") for cell in cells if cell)]
+        are_whole_rows = all(line.count("\t") == width - 1 for line in spanned if line)
+        # Indented code and doubled quotes are signs of a cell that was quoted on purpose.
+        is_quoted = any(line.startswith("\t") for line in spanned[1:]) or any('""' in line for line in spanned)
+        if not spanned or not are_whole_rows or is_quoted:
+            mended.append((first, cells))
+            continue
+        warn(
+            f"{name}, line {first} opens a quote that ends on line {first + len(spanned) - 1}. Each of those lines is "
+            "a whole row, and was read as one. If they are one cell, save the file as CSV or JSONL."
+        )
+        rows = _rows("\n".join(spanned), name, "\t", quoting=csv.QUOTE_NONE)
+        mended += [(first + line - 1, row) for line, row in rows]
+    return mended
 
 
 def _split(text: str, name: str, separator: str) -> Grid:
@@ -69,14 +107,14 @@ def _rows(text: str, name: str, separator: str, **dialect: Any) -> Iterator[tupl
         ) from None
 
 
-def _rate_separator(text: str, separator: str) -> tuple[int, int, int]:
-    """Rate a separator by the usual names in the header it gives, then by the rows that are as wide as that."""
+def _rate_separator(text: str, separator: str, named: Sequence[str]) -> tuple[int, int, int, int]:
+    """Rate a separator by the names in the header it gives, then by the rows that are as wide as that."""
     grid = list(itertools.islice(_rows(text, "", separator), SAMPLED_ROWS))
     if not grid:
-        return 0, 0, 0
-    header = grid[find_header(grid)][1]
+        return 0, 0, 0, 0
+    header = grid[find_header(grid, named)][1]
     even = sum(len(cells) == len(header) for _, cells in grid) if len(header) > 1 else 0
-    return count_usual_names(header), even, len(header)
+    return count_named(header, named) if even else 0, count_usual_names(header), even, len(header)
 
 
 def _check_widths(grid: Grid, name: str, separator: str, ended: bool) -> None:
@@ -89,7 +127,7 @@ def _check_widths(grid: Grid, name: str, separator: str, ended: bool) -> None:
                 f"Put quotes around any text that holds {separator!r}."
             )
     width = last_filled(header) + 1
-    short = [line for line, cells in grid if len(cells) < width]
+    short = [line for line, cells in grid if len(cells) < width and not is_total(cells)]
     if short == [last_line] and not ended:
         raise QakitError(
             f"{name}, line {last_line} is cut off: it has {len(last_cells)} of {width} cells. Complete or remove it."

@@ -3,7 +3,8 @@
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from string import ascii_uppercase
 from typing import Any
 
 from qakit.errors import QakitError, warn
@@ -23,6 +24,14 @@ _USUAL_NAME = re.compile(
     """,
     re.VERBOSE,
 )
+_TOTAL = re.compile(
+    r"""
+    (grand[ ]|sub-?)? (totals? | totale | totaal | sum | summe | gesamt | average | итого | 合计 | 合計 | 总计)
+    [\s:]* (\d+ ([ ](questions|rows|items|tasks))?)?     # Total, Grand total:, Total: 25 questions
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+_FIGURE = re.compile(r"[\d\s.,%$€£/-]+")  # 1,250.5 or 80%
 _HEADER_WITHIN = 30  # rows from the top
 SAMPLED_ROWS = 200  # enough to tell a table's shape
 
@@ -37,6 +46,20 @@ def count_usual_names(cells: Cells) -> int:
     return sum(1 for key in keys if _USUAL_NAME.fullmatch(key))
 
 
+def count_named(cells: Cells, named: Sequence[str]) -> int:
+    """Count those of the user's column names that a row holds. `meta.topic` is held by `meta` too."""
+    if not named:
+        return 0
+    keys = {name_key(as_text(cell)) for cell in cells if cell is not None}
+    return sum(name_key(name) in keys or name_key(re.split(r"[.\[]", name)[0]) in keys for name in named)
+
+
+def is_total(cells: Cells) -> bool:
+    """Tell whether a row is a word such as Total, followed by nothing but figures."""
+    first, *others = (as_text(cell) or "" for cell in cells if cell is not None)
+    return bool(_TOTAL.fullmatch(first.strip())) and all(map(_FIGURE.fullmatch, others))
+
+
 def count_filled(cells: Cells) -> int:
     return len(cells) - cells.count(None)
 
@@ -45,8 +68,17 @@ def last_filled(cells: Cells) -> int:
     return max(at for at, cell in enumerate(cells) if cell is not None)
 
 
-def find_header(grid: Grid) -> int:
-    """Give the index of the header: the first row as wide as the table, unless another is plainly a header."""
+def find_header(grid: Grid, named: Sequence[str] = ()) -> int:
+    """Give the index of the header. `named` are the names in the user's `columns=`, which decide where they can."""
+    likeliest = _likeliest_header(grid)
+    top = [cells for _, cells in grid[:_HEADER_WITHIN]]
+    return max(
+        range(len(top)), key=lambda at: (count_named(top[at], named), at == likeliest, count_filled(top[at]) > 1)
+    )
+
+
+def _likeliest_header(grid: Grid) -> int:
+    """Give the index of the first row as wide as the table, unless another is plainly a header."""
     top = [cells for _, cells in grid[:_HEADER_WITHIN]]
     # From the bottom up, so that a tie goes to the data and not to a title.
     sample = [cells for _, cells in reversed(grid[:SAMPLED_ROWS])]
@@ -72,18 +104,25 @@ def _commonest(values: Iterable[int]) -> int:
     return Counter(values).most_common(1)[0][0]
 
 
-def columns_of(grid: Grid, name: str, unit: str) -> tuple[dict[str, Cells], list[str]]:
+def columns_of(grid: Grid, name: str, unit: str, named: Sequence[str] = ()) -> tuple[dict[str, Cells], list[str]]:
     """Give a grid's columns by name, and the place of each row. `unit` is "line" or "row"."""
     if not grid:
         raise QakitError(f"{name} is empty. It needs a header and at least one row.")
-    at = find_header(grid)
+    if _is_headerless_quiz(grid, named):
+        options = ascii_uppercase[: len(grid[0][1]) - 2]
+        grid = [(0, ["question", *options, "answer"]), *grid]
+    at = find_header(grid, named)
     number, header = grid[at]
     if any(count_filled(cells) > 1 for _, cells in grid[:at]):
         warn(f"{name}: {unit} {number} was taken as the header, and what is above it was not read.")
-    below = grid[at + 1 :]
-    body = [(number, cells) for number, cells in below if cells != header]
-    if len(body) < len(below):
+    parts = list(_joined_parts(grid[at + 1 :], header, titles=[cells for _, cells in grid[:at]]))
+    if len(parts) > 1:
         warn(f"{name} repeats its header further down. The repeats were not read as rows.")
+    body: Grid = []
+    for part in parts:
+        if len(part) > 1 and is_total(part[-1][1]):
+            warn(f"{name}, {unit} {part.pop()[0]} looks like a total, and was not read as a row.")
+        body += part
     columns: dict[str, Cells] = {}
     by_column = itertools.zip_longest(header, *(cells for _, cells in body))
     for position, (title, *values) in enumerate(by_column, 1):
@@ -95,3 +134,38 @@ def columns_of(grid: Grid, name: str, unit: str) -> tuple[dict[str, Cells], list
             raise QakitError(f"{name}, {unit} {number} has two columns named {shorten(title, 60)!r}. Rename one.")
         columns[title] = values
     return columns, [f"{unit} {number}" for number, _ in body]
+
+
+def _is_headerless_quiz(grid: Grid, named: Sequence[str]) -> bool:
+    """Tell whether every row, the first too, is a question, its options and the right letter, as in MMLU's files."""
+    first = grid[0][1]
+    if not 4 <= len(first) <= 12 or count_usual_names(first[:1]) or count_named(first, named):
+        return False
+    letters = list(ascii_uppercase[: len(first) - 2])
+    return all(len(cells) == len(first) and cells[-1] in letters for _, cells in grid)
+
+
+def _joined_parts(below: Grid, header: Cells, titles: list[Cells]) -> Iterator[Grid]:
+    """Split the rows of files that were joined at each later header, and put their cells in the first one's order."""
+    names = _spellings(header)
+    known = set(names)
+    order: list[int] | None = None
+    part: Grid = []
+    for number, cells in below:
+        might_be_header = _spellings(cells[:1])[0] in known  # spares most rows the whole comparison
+        if might_be_header and set(again := _spellings(cells)) | {""} == known | {""}:
+            while part and part[-1][1] in titles:
+                part.pop()
+            yield part
+            part = []
+            is_shuffled = again != names and sorted(again) == sorted(known)
+            order = [again.index(name) for name in names] if is_shuffled else None
+        elif order:
+            part.append((number, [cells[at] if at < len(cells) else None for at in order]))
+        else:
+            part.append((number, cells))
+    yield part
+
+
+def _spellings(cells: Cells) -> list[str]:
+    return [(as_text(cell) or "").strip('\ufeff" ').casefold() for cell in cells]

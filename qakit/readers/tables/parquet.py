@@ -35,6 +35,9 @@ def _read(file: BinaryIO, name: str) -> pl.DataFrame:
         frame = pl.read_parquet(file)
     except (ArrowException, OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         raise QakitError(f"{name} is not a readable Parquet file ({shorten(str(error))}). Write it again.") from None
+    # A text that many rows repeat is stored and read once, so only now can it be counted in full.
+    if frame.estimated_size() > MAX_BYTES:
+        raise files.too_large(name, MAX_BYTES)
     # `datasets` saves a ClassLabel as numbers, and its names in the file's metadata.
     noted = json.loads((about.metadata or {}).get(b"huggingface", "{}"))
     features = noted.get("info", {}).get("features", {})
@@ -43,7 +46,10 @@ def _read(file: BinaryIO, name: str) -> pl.DataFrame:
 
 
 def _check_limits(about: Any, name: str) -> None:
-    size = sum(about.row_group(at).total_byte_size for at in range(about.num_row_groups))
+    groups = map(about.row_group, range(about.num_row_groups))
+    chunks = (group.column(at) for group in groups for at in range(group.num_columns))
+    # A run of equal values takes a few bytes in the file, but each has its own place in memory.
+    size = sum(max(chunk.total_uncompressed_size, chunk.num_values * _width(chunk)) for chunk in chunks)
     if size > MAX_BYTES:
         raise files.too_large(name, MAX_BYTES)
     if about.num_rows > MAX_ROWS:
@@ -51,6 +57,10 @@ def _check_limits(about: Any, name: str) -> None:
     depth = max((about.schema.column(at).max_definition_level for at in range(about.num_columns)), default=0)
     if depth > 2 * files.MAX_DEPTH:  # Parquet counts up to two levels for each list
         raise files.too_deep(name)
+
+
+def _width(chunk: Any) -> int:
+    return {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8}.get(chunk.physical_type, 16)
 
 
 def with_label_names(frame: pl.DataFrame, labels: Mapping[str, Any]) -> pl.DataFrame:

@@ -3,8 +3,8 @@
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,8 @@ from qakit.readers.tables import parquet
 from qakit.readers.tables.delimited import read_delimited
 from qakit.readers.tables.headers import Grid, columns_of, name_key
 from qakit.readers.tables.json_records import check_limits, json_rows, parse_json
-from qakit.readers.tables.typed_values import as_text, as_texts, native, to_series
+from qakit.readers.tables.nested_fields import MISSING, field_names, reach, split_at_key, steps_of
+from qakit.readers.tables.typed_values import ErrorValue, as_text, as_texts, native, to_series
 from qakit.schema import nested
 from qakit.text import shorten
 
@@ -38,10 +39,28 @@ class Table:
     places: Sequence[str] = ()
     # The values as parsed, for the columns whose type in `frame` loses their spelling.
     cells: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    # For each column that `with_fields` added, the column that it was taken from.
+    roots: Mapping[str, str] = field(default_factory=dict)
 
     def where(self, row: int) -> str:
         place = self.places[row] if self.places else f"row {row + 1}"
         return f"{self.name}, {place}"
+
+    def with_fields(self, names: Iterable[str]) -> "Table":
+        """Add a column for each dotted name, such as `answers.text.0`, that is no column yet and that some row has."""
+        table = self
+        for name in names:
+            root, steps = split_at_key(self.frame.columns, steps_of(name))
+            if root is None or table.named([name]):
+                continue
+            found = [reach(value, steps) for value in self.values(root)]
+            if any(value is not MISSING for value in found):
+                values = [None if value is MISSING else _storable(value) for value in found]
+                frame = table.frame.with_columns(to_series(name, values))
+                table = replace(
+                    table, frame=frame, cells={**table.cells, name: values}, roots={**table.roots, name: root}
+                )
+        return table
 
     def pick(self, wanted: Mapping[str, Sequence[str]], columns: Mapping[str, str] | None = None) -> dict[str, str]:
         """Map each of qakit's names to the column that holds it, leaving out those that none does.
@@ -49,12 +68,13 @@ class Table:
         `wanted` gives each name's usual other names, and `columns` is the user's own choice.
         """
         chosen = self._chosen(wanted, columns)
+        taken = {*chosen.values(), *(self.roots.get(name) for name in chosen.values())}
         picked = {}
         for ours, usual in wanted.items():
             if ours in chosen:
                 picked[ours] = chosen[ours]
                 continue
-            found = [name for name in self._named([ours, *usual]) if name not in chosen.values()]
+            found = [name for name in self.named([ours, *usual]) if name not in taken]
             if len(found) > 1:
                 raise QakitError(
                     f"{self.name} has {len(found)} columns that could be the {ours}: {', '.join(found)}. "
@@ -75,14 +95,22 @@ class Table:
                     f"columns= has the key {ours!r}. Its keys are qakit's names ({', '.join(wanted)}) "
                     "and its values are yours."
                 )
-            found = [theirs] if theirs in self.frame.columns else self._named([theirs])
+            found = [theirs] if theirs in self.frame.columns else self.named([theirs])
             if len(found) != 1:
-                listed = shorten(", ".join(self.frame.columns))
+                listed = shorten(", ".join(self._names_near(str(theirs))))
                 raise QakitError(f"{self.name} has no column {theirs!r} (found: {listed}). Correct it in columns=.")
             chosen[ours] = found[0]
         return chosen
 
-    def _named(self, names: Sequence[str]) -> list[str]:
+    def _names_near(self, name: str) -> list[str]:
+        """List the columns or, for a dotted name, the fields of the column that it starts with."""
+        root, _ = split_at_key(self.frame.columns, steps_of(name))
+        if root is None:
+            return self.frame.columns
+        return field_names(root, next(filter(None, self.values(root)), None))
+
+    def named(self, names: Sequence[str]) -> list[str]:
+        """List the columns that have one of these names, in any spelling."""
         keys = set(map(name_key, names))
         return [name for name in self.frame.columns if name_key(name) in keys]
 
@@ -103,6 +131,12 @@ class Table:
             return self.text(column).to_frame().select(lists).to_series()
         return nested(column, map(as_texts, self.values(column)), pl.List(pl.String))
 
+    def error_values(self, column: str) -> pl.Series:
+        """Mark the cells in which a workbook holds an error, such as #N/A. `text` spells them as the sheet does."""
+        if column not in self.cells:
+            return pl.repeat(False, self.frame.height, eager=True)
+        return pl.Series([isinstance(value, ErrorValue) for value in self.cells[column]], dtype=pl.Boolean)
+
     def values(self, column: str) -> Sequence[Any]:
         """Give a column as Python values, as they were parsed."""
         if column in self.cells:
@@ -114,11 +148,26 @@ class Table:
         return series.to_list()
 
 
-def read_table(source: Any, encoding: str | None = None) -> Table:
-    """Read a file, a polars or pandas frame, a `datasets.Dataset` or a list of dicts. `encoding` is a text file's."""
+def _storable(value: Any) -> Any:
+    """JSON that was text in a cell has not been through the checks on a file."""
+    check_limits(value, "A cell")
+    return native(value)
+
+
+def read_table(source: Any, encoding: str | None = None, columns: Mapping[str, Any] | None = None) -> Table:
+    """Read a file, a polars or pandas frame, a `datasets.Dataset` or a list of dicts. `encoding` is a text file's.
+
+    The names in the user's `columns` tell which row is the header, and the dotted ones become columns.
+    """
     files.check_encoding(encoding)
+    given = columns.values() if isinstance(columns, Mapping) else []  # `pick` refuses anything else
+    named = [name for value in given for name in as_texts(native(value))]
+    return _read(source, encoding, named).with_fields(named)
+
+
+def _read(source: Any, encoding: str | None, named: Sequence[str]) -> Table:
     if isinstance(source, str | os.PathLike):
-        return _read_file(Path(source).expanduser(), encoding)
+        return _read_file(Path(source).expanduser(), encoding, named)
     if isinstance(source, pl.DataFrame | pl.LazyFrame):
         return _from_frame(source.lazy().collect(), "the frame")
     if isinstance(source, list | tuple):
@@ -138,7 +187,7 @@ def read_table(source: Any, encoding: str | None = None) -> Table:
     )
 
 
-def _read_file(path: Path, encoding: str | None) -> Table:
+def _read_file(path: Path, encoding: str | None, named: Sequence[str]) -> Table:
     name = path.name
     kind = files.kind_of(path)
     if files.read_bytes(path, len(parquet.MARK)) == parquet.MARK or kind == ".parquet":
@@ -147,16 +196,16 @@ def _read_file(path: Path, encoding: str | None) -> Table:
     if data.startswith(_ZIP_MARK):
         from qakit.readers.tables.workbooks import read_workbook
 
-        sheet_name, grid = read_workbook(data, name)
-        return _from_grid(grid, sheet_name, "row")
+        sheet_name, grid = read_workbook(data, name, named)
+        return _from_grid(grid, sheet_name, "row", named)
     if data.startswith((_OLD_OFFICE_MARK, _PDF_MARK)):
         raise QakitError(f"{name} is a PDF, or an old or password-protected Office file. Save it as {_FORMATS}.")
     text = _without_fence(files.decode(data, name, encoding))
     if _is_json(kind, text):
         values = parse_json(text, name)
         return _from_rows(json_rows(values, name, lines=kind in _JSON_LINES), name)
-    grid = read_delimited(text, name, usual="\t" if kind == ".tsv" else ",")
-    return _from_grid(grid, name, "line")
+    grid = read_delimited(text, name, usual="\t" if kind == ".tsv" else ",", named=named)
+    return _from_grid(grid, name, "line", named)
 
 
 def _without_fence(text: str) -> str:
@@ -205,8 +254,8 @@ def _from_frame(frame: pl.DataFrame, name: str) -> Table:
     return _checked(Table(frame, name, (), cells))
 
 
-def _from_grid(grid: Grid, name: str, unit: str) -> Table:
-    columns, places = columns_of(grid, name, unit)
+def _from_grid(grid: Grid, name: str, unit: str, named: Sequence[str]) -> Table:
+    columns, places = columns_of(grid, name, unit, named)
     return _from_columns(columns, places, name)
 
 

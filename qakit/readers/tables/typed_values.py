@@ -31,6 +31,10 @@ class Truth(str):
     """A workbook's TRUE or FALSE: that text as an answer, a boolean in a column of its own."""
 
 
+class ErrorValue(str):
+    """A workbook's #N/A or #DIV/0!, as against a cell that holds those characters as text."""
+
+
 _SIMPLE: dict[type, pl.DataType] = {
     bool: pl.Boolean(),
     Truth: pl.Boolean(),

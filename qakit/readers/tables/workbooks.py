@@ -5,12 +5,13 @@ import io
 import re
 import warnings
 import zipfile
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from qakit.errors import QakitError, warn
 from qakit.readers import files
-from qakit.readers.tables.headers import Cells, Grid, count_usual_names, find_header
-from qakit.readers.tables.typed_values import Number, Truth
+from qakit.readers.tables.headers import Cells, Grid, count_named, count_usual_names, find_header
+from qakit.readers.tables.typed_values import ErrorValue, Number, Truth
 
 # <c r="C2"><f>1+1</f><v/></c>, as a library writes it. A spreadsheet program would have filled in <v>.
 _FORMULA_WITHOUT_VALUE = re.compile(
@@ -29,7 +30,7 @@ _MERGED_CELLS = re.compile(rb'<mergeCell ref="([A-Z]+)(\d+):[A-Z]+(\d+)"')
 _PLAIN_FORMAT = re.compile(r"(?P<digits>0+)(?:\.(?P<decimals>0+))?(?P<percent>%?)")
 
 
-def read_workbook(data: bytes, name: str) -> tuple[str, Grid]:
+def read_workbook(data: bytes, name: str, named: Sequence[str] = ()) -> tuple[str, Grid]:
     """Give the visible sheet that looks most like qakit's tables, and what to call it."""
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
@@ -45,19 +46,18 @@ def read_workbook(data: bytes, name: str) -> tuple[str, Grid]:
         raise QakitError(f"{name} is not a readable xlsx workbook ({error}). Save it again as xlsx or CSV.") from None
     if len(sheets) < 2:
         return name, next(iter(sheets.values()), [])
-    best = max(sheets, key=lambda title: _rate_sheet(sheets[title]))
+    best = max(sheets, key=lambda title: _rate_sheet(sheets[title], named))
     others = [title for title, grid in sheets.items() if title != best and any(len(row) > 1 for _, row in grid)]
     if others:
         warn(f"{name}: only the sheet {best!r} was read, not {others}. To read another, save it as a file of its own.")
     return f"{name}, sheet {best!r}", sheets[best]
 
 
-def _rate_sheet(grid: Grid) -> tuple[int, int]:
-    """Rate a sheet by the usual names in its header or, if it has none, by its length."""
-    _, header = grid[find_header(grid)]
-    if names := count_usual_names(header):
-        return names, 0
-    return 0, len(grid)
+def _rate_sheet(grid: Grid, named: Sequence[str]) -> tuple[int, int, int]:
+    """Rate a sheet by the user's names in its header, then by the usual ones or, if it has none, by its length."""
+    _, header = grid[find_header(grid, named)]
+    usual = count_usual_names(header)
+    return count_named(header, named), usual, 0 if usual else len(grid)
 
 
 def _sheets(data: bytes, archive: zipfile.ZipFile, name: str) -> dict[str, Grid]:
@@ -74,16 +74,30 @@ def _sheets(data: bytes, archive: zipfile.ZipFile, name: str) -> dict[str, Grid]
                 f"{name}, sheet {sheet.title!r}, cell {formula[1].decode()} is a formula with no saved value. "
                 "Open and save the file in a spreadsheet program, or store the cell as text."
             )
-        sheet.reset_dimensions()  # some programs write a wrong size
-        rows = {}
-        for number, row in enumerate(sheet.iter_rows(), 1):
-            cells = [_shown(cell) for cell in row]
-            if cells.count(None) < len(cells):
-                rows[number] = cells
-        if rows:
+        if rows := dict(_filled_rows(sheet, xml)):
             _fill_merged(rows, xml)
             sheets[sheet.title] = list(rows.items())
     return sheets
+
+
+def _filled_rows(sheet: Any, xml: bytes) -> Iterator[tuple[int, Cells]]:
+    """Give each row up to its last value. `iter_rows` would pad it to its last formatted cell, perhaps the 16,384th."""
+    from openpyxl.cell.read_only import ReadOnlyCell
+    from openpyxl.worksheet._reader import WorkSheetParser
+
+    book = sheet.parent
+    parser = WorkSheetParser(
+        io.BytesIO(xml),
+        sheet._shared_strings,
+        data_only=True,
+        epoch=book.epoch,
+        date_formats=book._date_formats,
+        timedelta_formats=book._timedelta_formats,
+    )
+    for number, row in parser.parse():
+        shown = {cell["column"]: _shown(ReadOnlyCell(sheet, **cell)) for cell in row if cell["value"] is not None}
+        if filled := [column for column, value in shown.items() if value is not None]:
+            yield number, [shown.get(column) for column in range(1, max(filled) + 1)]
 
 
 def _fill_merged(rows: dict[int, Cells], xml: bytes) -> None:
@@ -104,6 +118,8 @@ def _fill_merged(rows: dict[int, Cells], xml: bytes) -> None:
 
 def _shown(cell: Any) -> Any:
     value = cell.value
+    if cell.data_type == "e":
+        return ErrorValue(value)
     if isinstance(value, str):
         # Excel stores a carriage return as _x000D_.
         return value.replace("_x000D_", "").replace("\r\n", "\n") if value.strip() else None
