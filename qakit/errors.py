@@ -9,12 +9,17 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from types import ModuleType
 
+from qakit.text import printable
+
 _PACKAGE = os.path.dirname(__file__) + os.sep
 _quiet = ContextVar("quiet", default=False)
 
 
 class QakitError(Exception):
     """Something qakit cannot go on from. The message says what happened and what to do."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())  # it may quote a file or a server
 
 
 class QakitWarning(UserWarning):
@@ -30,7 +35,7 @@ def warn(message: str) -> None:
     while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
         frame = frame.f_back
         level += 1
-    warnings.warn(message, QakitWarning, stacklevel=level)
+    warnings.warn(printable(message), QakitWarning, stacklevel=level)
 
 
 @contextlib.contextmanager

@@ -13,6 +13,8 @@ INVISIBLE = "\u00ad\u200b\u200c\u200d\u2060\ufeff"
 _PLAIN = dict.fromkeys(HYPHENS, "-") | dict.fromkeys(INVISIBLE, "") | dict(zip("‘’“”", "''\"\"", strict=True))
 _KEY_VARIABLES = ("OPENAI_API_KEY", "TAVILY_API_KEY", "OPENREWARD_API_KEY")
 _KEY = re.compile(r"\b(sk|tvly)-[\w*-]{6,}")  # "sk-proj-abc123", also where a server has starred a part out
+# What a terminal obeys instead of showing: control codes but tab and line feed, and overrides of the text's direction.
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def clean(value: Any) -> Any:
@@ -43,6 +45,11 @@ def shorten(text: str, limit: int = 300) -> str:
     """Give one line of at most `limit` characters."""
     line = " ".join(text.split())
     return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def printable(text: str) -> str:
+    """Spell out control codes, as in \\x1b[2J, so that a terminal shows them as text."""
+    return _CONTROL.sub(lambda code: code[0].encode("unicode_escape").decode(), text)
 
 
 def redact(text: str, secrets: Iterable[str | None] = ()) -> str:

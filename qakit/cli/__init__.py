@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 from qakit.cli import cache, demo, report, run, scaffold, serve
 from qakit.errors import QakitError
+from qakit.text import printable
 
 _COMMANDS = [
     (run.run, run.add_flags),
@@ -23,7 +24,7 @@ _COMMANDS = [
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: {message}. See `{self.prog} --help`.\n")
+        self.exit(2, f"{self.prog}: {printable(message)}. See `{self.prog} --help`.\n")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -38,7 +39,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _show_warning(message: Warning | str, *where: Any, **more: Any) -> None:
-    print(f"warning: {message}", file=sys.stderr)
+    print(printable(f"warning: {message}"), file=sys.stderr)
 
 
 def _one_line(error: Exception) -> str:
@@ -46,7 +47,7 @@ def _one_line(error: Exception) -> str:
         text = str(error)
     else:
         text = f"{type(error).__name__}: {error} (QAKIT_DEBUG=1 shows the traceback)"
-    return " ".join(text.split())
+    return printable(" ".join(text.split()))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

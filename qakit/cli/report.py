@@ -12,6 +12,7 @@ from qakit.errors import QakitError
 from qakit.pipeline.grade import grade
 from qakit.pipeline.load_runs import load_runs
 from qakit.schema import ROW_KEY
+from qakit.text import printable
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -39,7 +40,7 @@ def report(args: argparse.Namespace) -> None:
             frame = frame.with_columns(pl.col("run") + f" ({source})")
         frames.append(frame)
     write_report(pl.concat(frames, how="diagonal_relaxed"), args.out)
-    print(f"Wrote {args.out}")
+    print(printable(f"Wrote {args.out}"))
 
 
 def _graded(runs: pl.DataFrame, source: str, judge: str | None) -> pl.DataFrame:

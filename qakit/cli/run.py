@@ -14,8 +14,8 @@ from qakit.analysis.reward_breakdown import choose_rubrics, reward_breakdown
 from qakit.cli.environments import ENVIRONMENT_HELP, environment_flag, import_environment, is_reference
 from qakit.cli.flags import JUDGE_HELP, SEARCH_HELP, add_file_flags, chosen_grader, file_options, pair
 from qakit.engine.batch import Execution, require_prices
+from qakit.engine.destination import Destination
 from qakit.engine.progress import Ledger
-from qakit.engine.saved_runs import Destination
 from qakit.envs import BUILT_IN, Environment, environment
 from qakit.errors import QakitError
 from qakit.graders.judge import DEFAULT_MODEL, default_model

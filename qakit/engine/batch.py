@@ -1,7 +1,8 @@
 """One stage of a run: resume from saved parts, do the rest here or on Dask, save and report."""
 
+import contextlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,11 +10,12 @@ import polars as pl
 
 from qakit.engine.calls import CacheMode, Json, Settings
 from qakit.engine.cluster import run_on_cluster
+from qakit.engine.destination import Destination
 from qakit.engine.failures import OVER_BUDGET, RESUME, Kind
 from qakit.engine.folders import cache_folder
 from qakit.engine.progress import Progress, Tally, showing
 from qakit.engine.retry import OPEN_BREAKER_AFTER
-from qakit.engine.saved_runs import POSITION, Destination, read_parts
+from qakit.engine.saved_runs import PART, POSITION, differing, latest_rows
 from qakit.engine.workers import FAILURE, Deliver, Job, result_columns, run_here
 from qakit.errors import QakitError, warn
 from qakit.schema import ROW_KEY, require_unique_rows
@@ -44,30 +46,39 @@ def execute(
     execution: Execution,
     *,
     settings: Json,
+    uses: Mapping[str, Any] | None = None,
     same: Sequence[str] = (),
     ready: pl.DataFrame | None = None,
     finish: Callable[[pl.DataFrame], pl.DataFrame] = lambda frame: frame,
 ) -> pl.DataFrame:
     """Return `frame` with the job's columns.
 
-    `ready` holds results, by POSITION, that need no work. `finish` completes each batch in polars. A folder `out`
-    is resumed if it was made with these `settings`, from its rows whose columns `same` have not changed.
+    `ready` holds results, by POSITION, that need no work. `finish` completes each batch in polars.
+
+    A folder `out` is refused if it was made with other `settings`, or with other values in the columns `same`. Its
+    rows are made again where another column that the job reads has changed, or a function within `uses`, which names
+    the job's models, graders and tools, as in {"judge": backend}.
     """
     limits = execution.settings()
-    out = None if execution.out is None else Destination(execution.out, job.stage, settings)
+    results = _Results(job, frame.with_row_index(POSITION), finish)
+    out = None
+    if execution.out is not None:
+        reads = [name for name in job.reads if name in results.columns]
+        out = Destination(execution.out, job.stage, settings, uses=uses, reads=reads, adds=results.added)
     folder = out if out and out.is_folder else None
     if folder:
         require_unique_rows(frame, f"{job.stage} with a folder as `out`")
-    results = _Results(job, frame.with_row_index(POSITION), finish, folder)
+        results.folder = folder
 
-    resumed = 0
-    if folder and folder.earlier and execution.cache != "refresh":
-        resumed = results.resume(folder, same)
-    if ready is not None:
-        results.add(results.missing(ready))
-    rows = results.missing(results.frame.select(POSITION, *job.reads))
-    if rows.height:
-        _run(job, rows, execution, limits, Tally(rows.height, resumed=resumed), results.add_from_job)
+    with folder.claimed(frame) if folder else contextlib.nullcontext():
+        resumed = 0
+        if folder and folder.earlier and execution.cache != "refresh":
+            resumed = results.resume(folder, same)
+        if ready is not None:
+            results.add(results.missing(ready))
+        rows = results.missing(results.frame.select(POSITION, *job.reads))
+        if rows.height:
+            _run(job, rows, execution, limits, Tally(rows.height, resumed=resumed), results.add_from_job)
 
     result = results.whole()
     if out and not folder:
@@ -79,18 +90,16 @@ def execute(
 class _Results:
     """The rows of a stage as they finish, in any order. Each batch is saved at once if there is a folder."""
 
-    def __init__(
-        self, job: Job, frame: pl.DataFrame, finish: Callable[[pl.DataFrame], pl.DataFrame], folder: Destination | None
-    ) -> None:
+    def __init__(self, job: Job, frame: pl.DataFrame, finish: Callable[[pl.DataFrame], pl.DataFrame]) -> None:
         self.frame = frame
+        self.folder: Destination | None = None
         self._job = job
         self._finish = finish
-        self._folder = folder
         empty = pl.DataFrame(schema=result_columns(job))
         layout = self._complete(empty.drop(FAILURE))
-        self._columns = layout.columns
-        self._added = [name for name in layout.columns if name not in frame.columns]
-        self._batches = [layout.select(POSITION, *self._added)]
+        self.columns = layout.columns
+        self.added = [name for name in layout.columns if name not in frame.columns]
+        self._batches = [layout.select(POSITION, *self.added)]
         self._failures = [empty.select(POSITION, FAILURE)]
 
     def _complete(self, batch: pl.DataFrame) -> pl.DataFrame:
@@ -99,9 +108,9 @@ class _Results:
 
     def add(self, batch: pl.DataFrame) -> None:
         part = self._complete(batch)
-        self._batches.append(part.select(POSITION, *self._added))
-        if self._folder and part.height:
-            self._folder.write(part)
+        self._batches.append(part.select(POSITION, *self.added))
+        if self.folder and part.height:
+            self.folder.write(part)
 
     def add_from_job(self, batch: pl.DataFrame) -> None:
         self._failures.append(batch.select(POSITION, FAILURE).drop_nulls())
@@ -109,17 +118,34 @@ class _Results:
 
     def resume(self, folder: Destination, same: Sequence[str]) -> int:
         """Take over the saved rows that need no other try, and give their number."""
-        saved = read_parts(folder.earlier).filter(~self._job.failed())
-        saved = saved.join(folder.overridden(), on=ROW_KEY, how="anti")
-        same = [name for name in same if name not in ROW_KEY and name in saved.columns]
-        now = self.frame.select(POSITION, *ROW_KEY, *same)
-        then = saved.select(*ROW_KEY, *same, *self._added)
-        matched = now.join(then, on=ROW_KEY, suffix="_then")
-        changed = [name for name in same if matched[name].ne_missing(matched[f"{name}_then"]).any()]
-        if changed:
+        saved = latest_rows(folder.earlier).filter(~self._job.failed()).drop(POSITION, PART)
+        pairs = self.frame.select(POSITION, *ROW_KEY).join(saved.select(ROW_KEY).with_row_index(PART), on=ROW_KEY)
+        now = self.frame[pairs[POSITION]]
+        then = saved[pairs[PART]]
+        overridden = pairs.join(folder.overridden(), on=ROW_KEY, how="semi")
+        is_overridden = pairs[POSITION].is_in(overridden[POSITION].implode())
+
+        in_both = [name for name in same if name in now.columns and name in then.columns]
+        if changed := [name for name in in_both if (differing(now, then, [name]) & ~is_overridden).any()]:
             raise folder.refusal("some rows' " + " and ".join(changed))
-        self._batches.append(matched.select(POSITION, *self._added))
-        return matched.height
+
+        inputs = [name for name in self.columns if name != POSITION and name not in self.added]
+        if all(part.format == 1 for part in folder.earlier):  # tasks and runs have gained columns since
+            inputs = [name for name in inputs if name in then.columns]
+        read_then = [name for part in folder.earlier for name in part.reads or ()]
+        reads = {*read_then, *(name for name in inputs if name in self._job.reads)}
+        is_valid = ~differing(now, then, reads)
+
+        lacking = [name for name in self.added if name not in then.columns]
+        then = then.with_columns(pl.lit(None, self._batches[0][name].dtype).alias(name) for name in lacking)
+        taken = then.select(now[POSITION], *self.added)
+        self._batches.append(taken.filter(is_valid))
+
+        # These results hold, but the folder shows them beside columns that have changed, or not at all.
+        is_outdated = is_valid & (is_overridden | differing(now, then, inputs))
+        if is_outdated.any():
+            folder.write(now.hstack(taken.drop(POSITION)).filter(is_outdated).select(self.columns))
+        return int(is_valid.sum())
 
     def missing(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Keep the rows that have no result yet."""
@@ -128,7 +154,7 @@ class _Results:
 
     def whole(self) -> pl.DataFrame:
         in_order = pl.concat(self._batches, rechunk=False).sort(POSITION)
-        return self.frame.hstack(in_order.drop(POSITION)).select(self._columns).drop(POSITION)
+        return self.frame.hstack(in_order.drop(POSITION)).select(self.columns).drop(POSITION)
 
     def failures(self) -> pl.DataFrame:
         """Give the POSITION and FAILURE of the rows that failed in this call, in order."""
@@ -136,7 +162,7 @@ class _Results:
 
 
 def _run(job: Job, rows: pl.DataFrame, execution: Execution, limits: Settings, tally: Tally, deliver: Deliver) -> None:
-    with showing(tally, job.stage, execution.progress) as tick:
+    with showing(tally, job.stage, execution.progress, limits.concurrency) as tick:
         if execution.dask is None:
             run_here(job, rows, limits, tally, tick, deliver)
         else:

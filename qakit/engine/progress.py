@@ -5,6 +5,10 @@ import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from qakit.text import printable
+
+_LEAST_FOR_A_PACE = 4  # rows
+
 
 @dataclass
 class Tally:
@@ -35,8 +39,19 @@ class Ledger:
 Progress = bool | Ledger | Callable[[Tally], None]
 
 
+def seconds_left(tally: Tally, elapsed: float, concurrency: int) -> float | None:
+    """Estimate the time to go from the pace of the rows that made calls, or give None while that would be a guess.
+
+    The first rows to finish are the quickest of those that started together, so two rounds of them must be in.
+    """
+    worked = tally.done - tally.cached - tally.failed
+    if worked < max(_LEAST_FOR_A_PACE, 2 * concurrency) or tally.total - tally.done < concurrency:
+        return None  # the last round takes as long as its slowest row
+    return elapsed / worked * (tally.total - tally.done)
+
+
 @contextlib.contextmanager
-def showing(tally: Tally, title: str, progress: Progress) -> Iterator[Callable[[], None]]:
+def showing(tally: Tally, title: str, progress: Progress, concurrency: int) -> Iterator[Callable[[], None]]:
     """Give a function that shows the tally as it stands."""
     if isinstance(progress, Ledger):
         progress.tally = tally
@@ -51,11 +66,13 @@ def showing(tally: Tally, title: str, progress: Progress) -> Iterator[Callable[[
 
     live = "ipykernel" in sys.modules or sys.stderr.isatty()
     interval = 0.2 if live else 15  # a log file gets a line now and then
-    layout = "{desc} {bar} {n_fmt}/{total_fmt} done{postfix} [{elapsed}<{remaining}]"
-    with tqdm(total=tally.total, desc=title, bar_format=layout, mininterval=interval, miniters=0) as bar:
+    layout = "{desc} {bar} {n_fmt}/{total_fmt} done{postfix} [{elapsed}]"
+    with tqdm(total=tally.total, desc=printable(title), bar_format=layout, mininterval=interval, miniters=0) as bar:
 
         def tick() -> None:
-            bar.set_postfix_str(str(tally), refresh=False)
+            left = seconds_left(tally, bar.format_dict["elapsed"], concurrency)
+            estimate = "" if left is None else f", about {tqdm.format_interval(max(left, 1))} left"
+            bar.set_postfix_str(f"{tally}{estimate}", refresh=False)
             bar.update(tally.done - bar.n)
 
         try:

@@ -1,130 +1,156 @@
-"""Saved runs: one Parquet file, or a folder of parts that is written while a run goes."""
+"""Reading a folder of saved runs.
 
-import contextlib
-import json
-import os
+Each call on a folder first writes a plan, which lists the rows that it means to save, and then parts, which hold
+whole rows. Both carry the stage's notes. Format 1 had parts alone, with no checksum and only `stage` and `settings`.
+"""
+
 import re
-import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from qakit.errors import QakitError
-from qakit.schema import ROW_KEY
+from qakit.engine.saved_files import about_file, read_file
+from qakit.errors import QakitError, warn
+from qakit.schema import GRADE, REWARD, ROW_KEY, STAGES, components_of, tag_columns
 
-FORMAT = 1
+__all__ = ["about_file"]
+
 POSITION = "_qakit_position"  # a row's place in the frame of its run. Parts hold it, since rows finish in any order
-_PART = re.compile(r"part-(\d+)-[0-9a-f]+\.parquet")  # part-000012-9f3c01ab.parquet
+PART = "_qakit_part"  # the place, among those being read, of the part that a row came from
+_PART_NAME = re.compile(r"part-(\d+)-[0-9a-f]+\.parquet")  # part-000012-9f3c01ab.parquet
 
 
-@contextlib.contextmanager
-def _writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, pl.exceptions.ComputeError) as error:
-        raise QakitError(f"Cannot write {path} ({error}). Free space, or choose another `out`.") from None
+@dataclass(frozen=True)
+class Saved:
+    """A part or a plan, with its notes."""
 
+    path: Path
+    stage: str
+    settings: dict[str, Any]
+    format: int = 1
+    reads: Sequence[str] | None = None  # the columns that the stage's results depend on; None for all
+    adds: Sequence[str] | None = None
+    code: dict[str, str] | None = None  # the fingerprints of the user's functions
+    state: Sequence[str] = ()  # those of them that changed while the stage ran
+    edition: int = 0  # counts how often the stage has started afresh with other code
 
-def write_file(frame: pl.DataFrame, path: Path, **about: Any) -> None:
-    """Write a frame whole or not at all."""
-    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
-    with _writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with draft.open("wb") as file:
-                frame.write_parquet(file, metadata={"qakit": json.dumps({"format": FORMAT, **about})})
-                os.fsync(file.fileno())
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+    @classmethod
+    def open(cls, path: Path) -> "Saved":
+        about = about_file(path)
+        if "stage" not in about or "settings" not in about:
+            raise QakitError(f"{path} is damaged, or was not saved by qakit. Restore it, or move it away.")
+        return cls(path, **{name: about[name] for name in cls.__annotations__ if name in about})
 
-
-def about_file(path: Path) -> dict[str, Any]:
-    """Read what qakit noted in a Parquet file; nothing, for another's file."""
-    try:
-        with path.open("rb") as file:
-            about: dict[str, Any] = json.loads(pl.read_parquet_metadata(file).get("qakit", "{}"))
-    except (OSError, ValueError, pl.exceptions.PolarsError) as error:
-        raise QakitError(f"{path} is not a readable Parquet file ({error}). Restore it, or move it away.") from None
-    if about.get("format", FORMAT) > FORMAT:
-        raise QakitError(f"{path} was saved by a newer qakit (format {about['format']}). Upgrade qakit to open it.")
-    return about
+    def rows(self, columns: Sequence[str] | None = None) -> pl.DataFrame:
+        rows = read_file(self.path, columns)
+        if not set(ROW_KEY) <= set(rows.columns):
+            raise QakitError(f"{self.path} is damaged: it lacks its rows' names. Restore it, or move it away.")
+        return rows
 
 
 def list_parts(folder: Path) -> list[Path]:
     """List a folder's parts, oldest first."""
-    return sorted(path for path in folder.glob("part-*.parquet") if _PART.fullmatch(path.name))
+    return sorted(path for path in folder.glob("part-*.parquet") if _PART_NAME.fullmatch(path.name))
 
 
-def read_parts(parts: list[Path]) -> pl.DataFrame:
-    """Join parts. A row that was written again, after a failure or by a later stage, counts as last written."""
-    for part in parts:
-        about_file(part)
-    frame = pl.concat([pl.read_parquet(part, glob=False) for part in parts], how="diagonal_relaxed", rechunk=False)
-    latest = frame.select(pl.struct(ROW_KEY).is_last_distinct()).to_series()
-    return frame.filter(latest).sort(POSITION, maintain_order=True).drop(POSITION)
+def list_plans(folder: Path) -> list[Path]:
+    """List a folder's plans. They are Parquet too, under a suffix that keeps them out of `*.parquet`."""
+    return sorted(folder.glob("plan-*.keys"))
 
 
-class Destination:
-    """Where one stage saves its rows. A folder takes only rows made with the settings it started with."""
+def latest_rows(parts: Sequence[Saved], columns: Sequence[str] | None = None) -> pl.DataFrame:
+    """Join parts, with each row as it was last written and the PART that it is from."""
+    frames = [part.rows(columns).with_columns(pl.lit(place).alias(PART)) for place, part in enumerate(parts)]
+    rows = pl.concat(frames, how="diagonal_relaxed", rechunk=False)
+    return rows.filter(pl.struct(ROW_KEY).is_last_distinct())
 
-    def __init__(self, path: str | os.PathLike[str], stage: str, settings: Any) -> None:
-        self.path = Path(path).expanduser()
-        self.is_folder = self.path.suffix.lower() != ".parquet"
-        self._about = {"stage": stage, "settings": json.loads(json.dumps(settings))}
-        # Found out now, before the calls are paid for.
-        with _writing(self.path):
-            folder = self.path if self.is_folder else self.path.parent
-            folder.mkdir(parents=True, exist_ok=True)
-            if not os.access(folder, os.W_OK) or self.path.is_dir() != self.is_folder:
-                raise OSError("it is read-only, or a folder with a file's name")
-        parts = list_parts(self.path) if self.is_folder else []
-        self.earlier = [part for part in parts if self._is_mine(about_file(part))]
 
-    def _is_mine(self, about: dict[str, Any]) -> bool:
-        if about.get("stage") != self._about["stage"]:
-            return False
-        then = about["settings"]
-        changed = [name for name, now in self._about["settings"].items() if name in then and then[name] != now]
-        if changed:
-            raise self.refusal(", ".join(changed))
-        return True
+def keys_in(files: Iterable[Saved]) -> pl.DataFrame:
+    keys = [file.rows(ROW_KEY) for file in files]
+    return pl.concat(keys, how="vertical_relaxed").unique()
 
-    def refusal(self, changed: str) -> QakitError:
-        return QakitError(
-            f"{self.path} was made with other settings (what differs: {changed}). "
-            "Choose another `out`, or repeat the first call to resume it."
+
+def read_parts(paths: list[Path]) -> pl.DataFrame:
+    """Give a folder's rows with the results of all its stages, and warn if some are missing or out of date."""
+    parts = [Saved.open(path) for path in paths]
+    plans = [Saved.open(path) for path in list_plans(paths[0].parent)]
+    rows = latest_rows(parts)
+    stages = sorted(dict.fromkeys(file.stage for file in [*parts, *plans]), key=_order)
+    for stage in stages:
+        if stage != "run_agent":
+            rows = _with_results_of(stage, parts, rows)
+        _warn_if_incomplete(stage, parts, plans)
+    return rows.sort(POSITION, maintain_order=True).drop(POSITION, PART)
+
+
+def _order(stage: str) -> int:
+    """Put a stage after those whose columns it may read."""
+    return STAGES.index(stage) if stage in STAGES else len(STAGES)
+
+
+def _with_results_of(stage: str, parts: Sequence[Saved], rows: pl.DataFrame) -> pl.DataFrame:
+    """Give a stage's results back to the rows that another stage wrote later without them, if they still hold."""
+    own = [part for part in parts if part.stage == stage]
+    others = [place for place, part in enumerate(parts) if part.stage != stage]
+    if not own or not rows[PART].is_in(others).any():
+        return rows
+    saved = latest_rows(own).drop(POSITION, PART)
+    adds = [name for name in own[-1].adds or _added_in_format_1(stage, saved) if name in saved.columns]
+    if not adds:
+        return rows
+    then = rows.select(ROW_KEY).join(saved, on=ROW_KEY, how="left", maintain_order="left")
+    reads = [name for name in own[-1].reads or saved.columns if name in rows.columns and name not in adds]
+    if "answer" in rows.columns:
+        reads.append("answer")
+    rows = rows.with_columns(pl.lit(None, then[name].dtype).alias(name) for name in adds if name not in rows.columns)
+    lacks_them = pl.all_horizontal(pl.col(name).is_null() for name in adds)
+    restored = rows.select(lacks_them & ~differing(rows, then, reads)).to_series()
+    return rows.with_columns(pl.when(restored).then(then[name]).otherwise(rows[name]).alias(name) for name in adds)
+
+
+def _added_in_format_1(stage: str, saved: pl.DataFrame) -> list[str]:
+    if stage == "grade":
+        return list(GRADE)
+    if stage == "reward_breakdown":
+        return [*(f"r_{name}" for name in components_of(saved)), *REWARD]
+    return list(tag_columns(stage.removeprefix("tag ")).columns)
+
+
+def differing(now: pl.DataFrame, then: pl.DataFrame, columns: Iterable[str]) -> pl.Series:
+    """Mark the rows in which two aligned frames differ in any of these columns. An absent column counts as null."""
+    differs = pl.repeat(False, now.height, eager=True)
+    for name in columns:
+        cells = [frame[name] for frame in (now, then) if name in frame.columns]
+        if len(cells) == 2 and cells[0].dtype == cells[1].dtype:
+            differs |= cells[0].ne_missing(cells[1])
+            continue
+        for column in cells:
+            differs |= column.is_not_null()
+    return differs
+
+
+def _warn_if_incomplete(stage: str, parts: Sequence[Saved], plans: Sequence[Saved]) -> None:
+    folder = parts[0].path.parent
+    parts = [part for part in parts if part.stage == stage]
+    plans = [plan for plan in plans if plan.stage == stage]
+    if not plans:
+        return
+    total = keys_in([*parts, *plans]).height
+    saved = keys_in(parts).height if parts else 0
+    if saved < total:
+        warn(
+            f"{folder} is missing {total - saved} of the {total} rows of {stage}: the call is still running, or was "
+            "stopped, or a part was removed. Quick rows finish first, so a score of the others can be far off. "
+            "Repeat the call to finish it."
         )
-
-    def write(self, frame: pl.DataFrame) -> None:
-        if not self.is_folder:
-            write_file(frame, self.path, **self._about)
-            return
-        numbers = [int(part.name.split("-")[1]) for part in list_parts(self.path)]
-        number = max(numbers, default=0) + 1
-        name = f"part-{number:06}-{uuid.uuid4().hex[:8]}.parquet"
-        write_file(frame, self.path / name, **self._about)
-
-    def replace(self, frame: pl.DataFrame) -> None:
-        """Write a stage that is done in one go, and remove its earlier parts that this makes redundant."""
-        self.write(frame.with_row_index(POSITION) if self.is_folder else frame)
-        for part in self.earlier:
-            if _keys([part]).join(frame.select(ROW_KEY), on=ROW_KEY, how="anti").is_empty():
-                part.unlink()
-
-    def overridden(self) -> pl.DataFrame:
-        """Give the keys of rows that `run_agent` has written again since this stage saved them."""
-        stages = {part: about_file(part)["stage"] for part in list_parts(self.path)}
-        parts = [part for part, stage in stages.items() if stage in ("run_agent", self._about["stage"])]
-        latest = _keys(parts).unique(ROW_KEY, keep="last")
-        return latest.filter(~pl.col("part").is_in([part.name for part in self.earlier])).select(ROW_KEY)
-
-
-def _keys(parts: list[Path]) -> pl.DataFrame:
-    """Give the row keys in some parts, each with the name of its `part`."""
-    keys = []
-    for part in parts:
-        keys.append(pl.read_parquet(part, columns=ROW_KEY, glob=False).with_columns(part=pl.lit(part.name)))
-    return pl.concat(keys)
+    edition = max(file.edition for file in [*parts, *plans])
+    current = [part for part in parts if part.edition == edition]
+    outdated = saved - (keys_in(current).height if current else 0)
+    if outdated:
+        warn(
+            f"In {folder}, {outdated} of the {total} rows of {stage} were made by an earlier version of your "
+            "function. Repeat the call on all rows to make them again."
+        )

@@ -70,6 +70,7 @@ def tag(
         runs,
         how,
         settings={"question": question, "choices": listed, "judge": backend.describe(), "votes": judge.votes},
+        uses={"judge": backend},
         same=["response", "answer"],
         ready=job.failed_runs(runs),
     )

@@ -3,9 +3,15 @@
 import polars as pl
 
 from qakit.analysis.scores import summarize
+from qakit.text import printable, shorten
+
+
+def _as_cell(text: str) -> str:
+    return shorten(printable(text))
 
 
 def show_table(frame: pl.DataFrame) -> None:
+    frame = frame.with_columns(pl.col(pl.String).map_elements(_as_cell, pl.String))
     with pl.Config(
         tbl_formatting="NOTHING",
         tbl_hide_column_data_types=True,
@@ -43,5 +49,5 @@ def show_scores(scored: pl.DataFrame) -> None:
             for key in ("macro_f1", "precision", "coverage")
             if overall.get(key) is not None
         ]
-        print(f"\n{env}, {overall['run']}: {', '.join([*more, cost])}")
+        print("\n" + _as_cell(f"{env}, {overall['run']}") + f": {', '.join([*more, cost])}")
         show_table(pl.DataFrame(lines))

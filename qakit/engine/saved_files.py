@@ -1,0 +1,114 @@
+"""One saved Parquet file: written whole or not at all, with qakit's notes and a checksum in its metadata."""
+
+import contextlib
+import json
+import mmap
+import os
+import re
+import uuid
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from qakit.errors import QakitError
+from qakit.text import shorten
+
+FORMAT = 2
+# The seal is the CRC-32 of the whole file, taken while the seal is blank, and then the file's size.
+_SEAL_KEY = b'"seal": "'
+_BLANK_SEAL = "0" * 24
+_SEAL = re.compile(rb"([0-9a-f]{8})([0-9a-f]{16})")  # 83dcefb7 0000000000002f1a, without the space
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, pl.exceptions.ComputeError) as error:
+        raise QakitError(f"Cannot write {path} ({error}). Free space, or choose another `out`.") from None
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        reason = shorten(str(error), 120)
+        raise QakitError(f"{path} is not a readable Parquet file ({reason}). Restore it, or move it away.") from None
+
+
+def write_file(frame: pl.DataFrame, path: Path, **about: Any) -> None:
+    """Write a frame, with `about` as its notes."""
+    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    notes = json.dumps({"format": FORMAT, **about, "seal": _BLANK_SEAL})
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("w+b") as file:
+                frame.write_parquet(file, metadata={"qakit": notes})
+                file.flush()
+                with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+                    start = content.rfind(_SEAL_KEY) + len(_SEAL_KEY)
+                    seal = b"%08x%016x" % (_checksum(content, start), len(content))
+                file.seek(start)
+                file.write(seal)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def _checksum(content: mmap.mmap, seal_start: int) -> int:
+    with memoryview(content) as view:
+        checksum = zlib.crc32(view[:seal_start])
+        checksum = zlib.crc32(_BLANK_SEAL.encode(), checksum)
+        return zlib.crc32(view[seal_start + len(_BLANK_SEAL) :], checksum)
+
+
+def check_seal(path: Path) -> bool:
+    """Refuse a file that has changed since qakit wrote it, before a parser sees it. Tell whether it has a seal."""
+    with _reading(path), path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        key = content.rfind(_SEAL_KEY)
+        start = key + len(_SEAL_KEY)
+        seal = _SEAL.fullmatch(content[start : start + len(_BLANK_SEAL)])
+        if key < 0 or seal is None:
+            return False
+        same_bytes = int(seal[1], 16) == _checksum(content, start)
+        same_size = int(seal[2], 16) == len(content)
+    # If both differ, a tool that keeps metadata, such as pyarrow, has written the file anew.
+    if same_bytes != same_size:
+        raise _damaged(path)
+    return True
+
+
+def _damaged(path: Path) -> QakitError:
+    return QakitError(
+        f"{path} is damaged: it fails its checksum. Restore it, or move it away and repeat the call that saved it."
+    )
+
+
+def about_file(path: Path) -> dict[str, Any]:
+    """Check a Parquet file, and read what qakit noted in it; nothing, for another's file."""
+    is_sealed = check_seal(path)
+    with _reading(path), path.open("rb") as file:
+        about: dict[str, Any] = json.loads(pl.read_parquet_metadata(file).get("qakit", "{}"))
+    version = about.get("format", 1)
+    if version > FORMAT:
+        raise QakitError(f"{path} was saved by a newer qakit (format {version}). Upgrade qakit to open it.")
+    if version > 1 and not is_sealed:
+        raise _damaged(path)
+    return about
+
+
+def read_file(path: Path, columns: Sequence[str] | None = None) -> pl.DataFrame:
+    """Read a file that `about_file` has checked; with `columns`, those of them that it has."""
+    with _reading(path):
+        rows = pl.scan_parquet(path, glob=False)
+        if columns is not None:
+            present = rows.collect_schema()
+            rows = rows.select(name for name in columns if name in present)
+        return rows.collect()
