@@ -10,11 +10,15 @@ import polars as pl
 from qakit.engine.saved_runs import about_file, list_parts, read_parts
 from qakit.envs import Environment, default_environment, environment
 from qakit.errors import QakitError
-from qakit.pipeline.loaded_runs.log import from_log
+from qakit.pipeline.loaded_runs.log import from_logs
 from qakit.pipeline.loaded_runs.saved import from_saved, is_saved_run
 from qakit.pipeline.loaded_runs.table import from_table
-from qakit.readers.logs.formats import find_logs, read_log
+from qakit.readers.files import stem_of
+from qakit.readers.logs.formats import read_folder, read_log
 from qakit.readers.tables.table import read_table
+
+# With any other `columns`, the user reads a log as a plain table.
+_SUITS_A_LOG: tuple[Mapping[str, str] | None, ...] = (None, {}, {"task_id": "custom_id"})
 
 
 def load_runs(
@@ -28,44 +32,41 @@ def load_runs(
 ) -> pl.DataFrame:
     """Load answers that were saved earlier or made elsewhere, as `run_agent` would give them.
 
-    `source` is a file or folder saved by qakit, vf-eval's output, an Inspect log, or any table. With `tasks`, a table's
-    rows are joined on `task_id` (or the source's id) and need only `response` or `answer`. Without, they bring
-    `question`, `reference` and `answer`, and `env` says whose way of reading replies to use. Here `answer` is always
-    the model's. `columns` maps qakit's names to yours, and `encoding` names a text file's.
+    `source` is a file or folder saved by qakit, any table, OpenAI Batch output, or what vf-eval, Inspect, lm-eval or
+    promptfoo wrote. With `tasks`, a table's rows are joined on `task_id` (or the source's id) and need only `response`
+    or `answer`. Without, they bring `question`, `reference` and `answer`, and `env` says whose way of reading replies
+    to use. Here `answer` is always the model's. `columns` maps qakit's names to yours, and `encoding` names a text
+    file's.
 
     >>> qa.load_runs("answers.csv", tasks=tasks, columns={"task_id": "pmid", "answer": "prediction"})
     """
     path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
     if path and path.is_dir():
         if parts := list_parts(path):
-            return from_saved(read_parts(parts), name, str(path))
-        path = _only_log(path)
-    if path and not columns and (log := read_log(path, encoding)):
-        return from_log(log, path.name, tasks=tasks, env=_named_environment(env, tasks), name=name)
-    table = read_table(path or source, encoding)
+            return from_saved(read_parts(parts), name, str(path), tasks=tasks, env=env)
+        logs = read_folder(path, encoding)
+        if columns in _SUITS_A_LOG:
+            return from_logs(logs, path.name, tasks=tasks, env=_named_environment(env, tasks), name=name)
+        if len(logs) > 1:
+            raise QakitError(f"columns= is for a table, and {path} holds several logs. Leave it out.")
+        path = next(iter(logs))
+    if path and columns in _SUITS_A_LOG and (log := read_log(path, encoding)):
+        return from_logs({path: log}, path.name, tasks=tasks, env=_named_environment(env, tasks), name=name)
+    table = read_table(path or source, encoding, columns)
     if is_saved_run(table.frame) and not columns:
         if path and path.suffix == ".parquet":
             about_file(path)  # refuses a file of a later format
-        return from_saved(table.frame, name, table.name)
+        return from_saved(table.frame, name, table.name, tasks=tasks, env=env)
     return from_table(
         table,
         tasks=tasks,
         env=_named_environment(env, tasks) or default_environment(),
         columns=columns,
         name=name,
-        default_name=path.name.split(".")[0] if path else "loaded",
+        default_name=stem_of(path) if path else "loaded",
     )
 
 
 def _named_environment(env: str | Environment | None, tasks: pl.DataFrame | None) -> Environment | None:
     """`tasks` name their own environment, so `env` counts only without them."""
     return environment(env) if env and tasks is None else None
-
-
-def _only_log(folder: Path) -> Path:
-    logs = find_logs(folder)
-    if not logs:
-        raise QakitError(f"{folder} holds no saved rows. Pass a folder given as out=, a vf-eval run, or a file.")
-    if len(logs) > 1:
-        raise QakitError(f"{folder} holds {len(logs)} runs. Pass one of them, such as {logs[-1]}.")
-    return logs[0]

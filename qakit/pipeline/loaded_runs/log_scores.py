@@ -32,10 +32,14 @@ def with_scores(runs: pl.DataFrame, log: Log, env: Environment) -> pl.DataFrame:
         warn(f"{log.tool} stored no weights, and these rows do not reveal them. `r_total` carries the whole reward.")
         weights = {**dict.fromkeys(scores, 0.0), "total": 1.0}
         scores["total"] = reward
-    deciding = _deciding_score(scores, weights)
+    deciding = _deciding_score(scores, weights, log.headline)
     if deciding is None and reward.count():
         warn(f"None of {log.tool}'s scores says plainly right or wrong, so the rows are ungraded. Call grade on them.")
-    correct = pl.lit(scores[deciding] == 1 if deciding else None, pl.Boolean)
+    decided = scores[deciding] if deciding else pl.Series([None] * runs.height, dtype=pl.Float64)
+    is_partial = ~decided.is_in([0.0, 1.0]).fill_null(True) & decided.is_not_null()
+    if is_partial.any():
+        warn(f"{log.tool} gave partial credit to {is_partial.sum()} of {runs.height} rows, which are ungraded.")
+    correct = pl.lit((decided == 1).set(is_partial, None))
     graded = pl.when(correct.is_not_null())
     wrong = pl.when(pl.col("answer").is_null()).then(pl.lit("no_answer")).otherwise(pl.lit("incorrect"))
     return runs.with_columns(
@@ -52,8 +56,18 @@ def with_scores(runs: pl.DataFrame, log: Log, env: Environment) -> pl.DataFrame:
     )
 
 
-def _deciding_score(scores: Scores, weights: Weights) -> str | None:
-    """Name the score that says right or wrong: the weightiest that is always 0 or 1, and is named so or weighs most."""
+def _deciding_score(scores: Scores, weights: Weights, headline: str | None) -> str | None:
+    """Name the score that says right or wrong. The tool's headline may do so with some partial credit."""
+    values = scores[headline].drop_nulls() if headline in scores else pl.Series(dtype=pl.Float64)
+    plain = values.is_in([0.0, 1.0]).sum()
+    if plain and values.is_in([0.0, 0.5, 1.0]).all():
+        return headline
+    is_mostly_plain = plain > len(values) / 2 and values.is_between(0, 1).all()
+    return _binary_score(scores, weights) or (headline if is_mostly_plain else None)
+
+
+def _binary_score(scores: Scores, weights: Weights) -> str | None:
+    """Name the weightiest score that is always 0 or 1, and is named for correctness or weighs most."""
     ranks = {}
     for name, values in scores.items():
         is_binary = values.count() and values.drop_nulls().is_in([0.0, 1.0]).all()

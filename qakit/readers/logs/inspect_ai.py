@@ -1,5 +1,6 @@
 """Inspect's logs: a `.eval` archive, or one JSON document."""
 
+import math
 import re
 import sys
 from pathlib import Path
@@ -7,8 +8,10 @@ from typing import Any
 
 from qakit.errors import QakitError, warn
 from qakit.messages import Json, read_messages
+from qakit.options import LETTERS
 from qakit.readers import files
 from qakit.readers.logs.log import Log, LogReader, Rollout
+from qakit.readers.logs.opening import opening
 from qakit.readers.logs.values import as_number, error_text, total_tokens
 from qakit.readers.tables.json_records import parse_json, read_json
 from qakit.readers.tables.typed_values import as_text, as_texts
@@ -23,12 +26,15 @@ _JSON_OPENING = re.compile(
     re.VERBOSE,
 )
 _LETTER_SCORES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}  # correct, partial, incorrect, no answer
+_WORD_SCORES = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
+
+ScoreNames = dict[tuple[str, str], str]  # from a scorer and one of its scores to the name that qakit gives it
 
 
 def _is_log(path: Path) -> bool:
     kind = files.kind_of(path)
     if kind == ".json":
-        return bool(_JSON_OPENING.match(files.read_bytes(path, 200)))
+        return bool(_JSON_OPENING.match(opening(path, 800)))
     return kind == ".eval"
 
 
@@ -37,7 +43,11 @@ def _read(path: Path, encoding: str | None) -> Log:
     samples = sorted(log.get("samples") or (), key=lambda sample: sample["epoch"])
     if log.get("status") != "success":
         warn(f"{path.name} is of a run that did not finish. It holds {len(samples)} samples.")
-    return Log("Inspect", log["eval"]["task"], log["eval"]["model"], [_rollout(sample) for sample in samples])
+    model = log["eval"]["model"]
+    names = _score_names(samples)
+    headline = _headline(log, names)
+    rollouts = [_rollout(sample, model, names, headline) for sample in samples]
+    return Log("Inspect", log["eval"]["task"], model, rollouts, headline)
 
 
 def _unzipped(path: Path) -> Json:
@@ -67,10 +77,10 @@ def _unzipped(path: Path) -> Json:
     return {**header, "samples": samples}
 
 
-def _rollout(sample: Json) -> Rollout:
-    scores = _scores(sample)
-    headline = next(iter(scores), None)  # Inspect has no total, so its first scorer is the reward
-    usages = list((sample.get("model_usage") or {}).values())[:1]  # a grading model's comes later
+def _rollout(sample: Json, model: str, names: ScoreNames, headline: str | None) -> Rollout:
+    scores = {names[source]: _as_score(value) for source, value in _score_values(sample).items()}
+    usages = [_own_usage(sample, model)]
+    options = [as_text(option) or "" for option in sample.get("choices") or ()]
     choices = (sample.get("output") or {}).get("choices") or [{}]
     return Rollout(
         messages=_messages(sample),
@@ -78,9 +88,10 @@ def _rollout(sample: Json) -> Rollout:
         scores=scores,
         info=sample.get("metadata") or {},
         source_id=as_text(sample["id"]),
-        reward=scores[headline] if headline else None,
+        reward=scores.get(headline) if headline else None,  # Inspect has no total
         weights={headline: 1.0} if headline else {},
         answer=_chosen_option(sample),
+        options=options if 0 < len(options) <= len(LETTERS) else None,
         error=error_text(sample.get("error")),
         truncated=choices[0].get("stop_reason") in ("max_tokens", "model_length"),
         input_tokens=total_tokens(usages, "input_tokens", "input_tokens_cache_read", "input_tokens_cache_write"),
@@ -89,14 +100,54 @@ def _rollout(sample: Json) -> Rollout:
     )
 
 
-def _scores(sample: Json) -> dict[str, float | None]:
-    """A scorer gives one value, or several by name. Each is a number or a letter."""
-    scores = {}
+def _own_usage(sample: Json, model: str) -> Any:
+    """Leave out the tokens of graders and other helper models."""
+    usages = sample.get("model_usage") or {}
+    return usages.get(model) if len(usages) > 1 else next(iter(usages.values()), None)
+
+
+def _score_values(sample: Json) -> dict[tuple[str, str], Any]:
+    """A scorer gives one value, or several by name."""
+    values = {}
     for scorer, score in (sample.get("scores") or {}).items():
-        values = score["value"] if isinstance(score["value"], dict) else {scorer: score["value"]}
-        for name, value in values.items():
-            scores[name] = _LETTER_SCORES.get(value) if isinstance(value, str) else as_number(value)
-    return scores
+        named = score["value"] if isinstance(score["value"], dict) else {scorer: score["value"]}
+        values |= {(scorer, name): value for name, value in named.items()}
+    return values
+
+
+def _score_names(samples: list[Json]) -> ScoreNames:
+    names: ScoreNames = {}
+    for scorer, name in dict.fromkeys(source for sample in samples for source in _score_values(sample)):
+        names[scorer, name] = f"{scorer}_{name}" if name in names.values() else name
+    return names
+
+
+def _headline(log: Json, names: ScoreNames) -> str | None:
+    """Name the score that the task declares as its result. Failing that, Inspect reports the first."""
+    results = log.get("results") or {}
+    declared = results.get("headline") or log["eval"].get("headline_metric") or {}
+    if isinstance(declared, str):
+        declared = {"scorer": declared}
+    metrics = {(each.get("scorer"), each["name"]): each.get("metrics") or {} for each in results.get("scores") or ()}
+    for (scorer, score), name in names.items():
+        is_named = declared.get("scorer") in (None, scorer) and declared.get("score") in (None, score)
+        has_metric = (scorer, score) not in metrics or declared.get("metric") in (None, *metrics[scorer, score])
+        if is_named and has_metric:
+            return name
+    return next(iter(names.values()), None)
+
+
+def _as_score(value: Any) -> float | None:
+    """Read a value as Inspect does, except that one it cannot read is no score, where Inspect counts 0."""
+    if not isinstance(value, str):
+        return as_number(value)
+    if value in _LETTER_SCORES:
+        return _LETTER_SCORES[value]
+    try:
+        number = float(value)
+    except ValueError:
+        return _WORD_SCORES.get(value.lower())
+    return number if math.isfinite(number) else None
 
 
 def _messages(sample: Json) -> list[Json]:

@@ -35,15 +35,23 @@ class Rollout:
     reward: float | None = None
     weights: dict[str, float] | None = None  # None if the format does not store them
     answer: str | None = None  # only where the tool's reading of the reply is better than qakit's
+    options: list[str] | None = None  # with these, `references` and `answer` are letters
+    shots: int = 0  # how many of the first messages come before the question, as worked examples
+    run: str | None = None  # only where a log holds several
+    model: str | None = None  # the same
+    config: str | None = None
     error: str | None = None
     truncated: bool = False
+    refused: bool = False
     input_tokens: int | None = None
     output_tokens: int | None = None
+    cost_usd: float | None = None
     seconds: float | None = None
 
     @property
     def prompt(self) -> str | None:
-        return next((message["content"] for message in self.messages if message["role"] == "user"), None)
+        asked = self.messages[self.shots :]
+        return next((message["content"] for message in asked if message["role"] == "user"), None)
 
 
 @dataclass
@@ -52,6 +60,8 @@ class Log:
     task: str  # the tool's name for what was run
     model: str | None
     rollouts: list[Rollout]
+    headline: str | None = None  # the score by which the tool reports its result
+    replies_only: bool = False  # it has neither tasks nor scores
 
     def task_frame(self) -> pl.DataFrame:
         """Give each rollout's task, with `reference` as a list of all accepted answers, then its metadata."""
@@ -67,10 +77,11 @@ class Log:
         """Give those of `run_agent`'s columns that need no environment."""
         recorded = [
             pl.Series(name, [getattr(rollout, name) for rollout in self.rollouts], RUN[name])
-            for name in ("error", "input_tokens", "output_tokens", "seconds")
+            for name in ("run", "model", "config", "error", "input_tokens", "output_tokens", "cost_usd", "seconds")
         ]
         messages = nested("messages", [rollout.messages for rollout in self.rollouts], RUN["messages"])
-        return pl.DataFrame([*recorded, messages]).with_columns(model=pl.lit(self.model or None, pl.String))
+        model = pl.col("model").fill_null(pl.lit(self.model or None, pl.String))
+        return pl.DataFrame([*recorded, messages]).with_columns(model)
 
 
 @dataclass(frozen=True)
@@ -78,8 +89,8 @@ class LogReader:
     """One format of log. `read` may let a KeyError or a TypeError through, which is reported as an unknown version."""
 
     patterns: Sequence[str]  # of file names, to find its logs in a folder
-    recognises: Callable[[Path], bool]  # from the file's start; it must say no to a user's own table
-    read: Callable[[Path, str | None], Log]  # from a path and the user's `encoding`
+    recognises: Callable[[Path], bool]  # from the file's start
+    read: Callable[[Path, str | None], Log | None]  # from a path and `encoding`; None if it is a user's table after all
 
 
 def _task(rollout: Rollout) -> dict[str, str | None]:

@@ -15,6 +15,7 @@ from qakit.readers.tables.typed_values import as_text, as_texts
 _TOOL = "vf-eval"
 # verifiers counts turns and each tool's calls, such as `search_calls`, beside the rewards.
 _COUNTER = re.compile(r"num_turns|\w+_calls")
+_TIMINGS = ("generation_ms", "scoring_ms", "total_ms")
 
 
 def _first_record(path: Path) -> Json:
@@ -58,15 +59,22 @@ def _result(row: Json) -> Rollout:
         truncated=bool(row.get("is_truncated")),
         input_tokens=total_tokens(usages, "input_tokens"),
         output_tokens=total_tokens(usages, "output_tokens"),
-        seconds=as_number((row.get("timing") or {}).get("total")),
+        seconds=_seconds(row),
     )
+
+
+def _seconds(row: Json) -> float | None:
+    milliseconds = as_number(row.get("total_ms"))
+    if milliseconds is not None:
+        return milliseconds / 1000
+    return as_number((row.get("timing") or {}).get("total"))
 
 
 def _result_scores(row: Json) -> dict[str, float | None]:
     scores = row.get("metrics")
     if not scores:  # early versions give each reward function a field of the row
         floats = {name: value for name, value in row.items() if isinstance(value, float)}
-        scores = {name: value for name, value in floats.items() if name not in ("reward", "answer")}
+        scores = {name: value for name, value in floats.items() if name not in ("reward", "answer", *_TIMINGS)}
     return {name: as_number(value) for name, value in scores.items() if not _COUNTER.fullmatch(name)}
 
 
