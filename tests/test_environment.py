@@ -88,8 +88,8 @@ def test_the_default_system_message_fits_the_reader():
     ("options", "shown"),
     [
         (["red", "blue"], "A. red\nB. blue"),
-        ({"x": "red", "y": "blue"}, "x. red\ny. blue"),
-        ("red / blue", "red / blue"),
+        ({"x": "red", "y": "blue"}, "A. red\nB. blue"),
+        ("red / blue", "A. red\nB. blue"),
     ],
 )
 def test_the_default_prompt_shows_the_options(options, shown):

@@ -42,6 +42,7 @@ class Environment:
     """
 
     built_in = False
+    any_layout = True  # its tasks may have options, worked solutions and a passage
     splits: Sequence[str] = ()  # of its published tasks; the first is the default
     usual_names: Mapping[str, Sequence[str]] = {}  # of the source's columns, beyond those of every environment
     content: Sequence[str] = (SHOWN,)  # columns that make a task what it is, beside its question and reference
@@ -131,11 +132,10 @@ class Environment:
 
         Tasks that are `answered` already may lack what the prompt reads. Their prompt is then the question.
         """
-        tasks = self._with_labelled_references(tasks, source)
         # The prompt may call a column by qakit's name or by the source's.
         rows = tasks.drop("task_id", "prompt")
         rows = rows.with_columns(source.frame.drop(rows.columns, strict=False))
-        prompt = prompts.question_with_options if self.prompt is None else self.prompt
+        prompt = prompts.default_prompt if self.prompt is None else self.prompt
         try:
             texts, shown = prompts.make_prompts(self.about("prompt"), prompt, rows, source)
         except QakitError:
@@ -144,7 +144,8 @@ class Environment:
             return tasks.with_columns(pl.lit("{}").alias(SHOWN), prompt="question")
         return tasks.with_columns(shown.alias(SHOWN), prompt=texts)
 
-    def _with_labelled_references(self, tasks: pl.DataFrame, source: Table) -> pl.DataFrame:
+    def with_labelled_references(self, tasks: pl.DataFrame, source: Table) -> pl.DataFrame:
+        """Spell each reference as `labels` does, and refuse one that is not among them."""
         if not self.labels:
             return tasks
         references = tasks["reference"]

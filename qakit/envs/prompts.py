@@ -1,7 +1,6 @@
 """What the model and the judge are told where an environment says nothing, and a user's own `prompt`."""
 
 import json
-import string
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,9 +8,8 @@ import polars as pl
 
 from qakit.envs.row_values import Row, RowValue, blaming, columns_read, evaluate
 from qakit.errors import QakitError, warn
+from qakit.options import question_with_options
 from qakit.readers.tables.table import Table
-
-OPTION_COLUMNS = ("options", "choices")
 
 JUDGE_PROMPT = """\
 Decide whether the answer means the same as the reference answer. Take the reference as true; do not solve the \
@@ -45,20 +43,8 @@ def default_system(labels: Sequence[str], own_reader: bool, search: bool) -> str
     return " ".join(sentences)
 
 
-def question_with_options(row: dict[str, Any]) -> str:
-    """The default prompt. Options in a list are lettered, those in a record keep their keys, and text stays."""
-    question: str = row["question"]
-    options = next((row[name] for name in row if name.lower() in OPTION_COLUMNS and row[name]), None)
-    if options is None:
-        return question
-    if isinstance(options, dict) and isinstance(options.get("text"), list):  # the hub's {"text": [], "label": []}
-        options = dict(zip(options.get("label") or string.ascii_uppercase, options["text"], strict=False))
-    if isinstance(options, list):
-        keys = string.ascii_uppercase if len(options) <= 26 else range(1, len(options) + 1)
-        options = dict(zip(keys, options, strict=False))
-    if isinstance(options, dict):
-        options = "\n".join(f"{key}. {text}" for key, text in options.items() if text is not None)
-    return f"{question}\n\n{options}"
+def default_prompt(row: dict[str, Any]) -> str:
+    return question_with_options(row["question"], row.get("options"))
 
 
 def make_prompts(what: str, prompt: RowValue, rows: pl.DataFrame, source: Table) -> tuple[pl.Series, pl.Series]:

@@ -2,7 +2,6 @@
 
 import hashlib
 import inspect
-import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,23 +10,18 @@ from typing import Any
 import polars as pl
 
 from qakit.envs import BUILT_IN, Environment, default_environment, environment, find_environment
-from qakit.envs.definition import SHOWN
-from qakit.envs.prompts import OPTION_COLUMNS
 from qakit.envs.registry import remember
 from qakit.errors import QakitError, check_count, warn
+from qakit.pipeline.task_files import checks
+from qakit.pipeline.task_files.answer_keys import FINDERS
+from qakit.pipeline.task_files.cells import read_lists
+from qakit.pipeline.task_files.columns import USUAL_NAMES, pick_columns, usual_names
+from qakit.pipeline.task_files.tasks import AS_THEY_ARE, TEXTS, Reading, as_tasks
 from qakit.readers.tables.table import Table, read_table
-from qakit.schema import RESERVED, TASK, drop_from, set_aside
-from qakit.text import digest, shorten
+from qakit.schema import TASK, drop_from, nested, set_aside
+from qakit.text import shorten
 
-USUAL_NAMES = {
-    "source_id": ("id", "task_id", "question_id", "qid", "uid"),
-    "question": ("prompt", "input", "query", "problem"),
-    "reference": ("answer", "answers", "references", "target", "gold", "gold_answer", "gold_answers", "ground_truth"),
-    "aliases": (),
-    "domain": ("category", "subject"),
-    "cluster": (),
-    "split": (),
-}
+__all__ = ["USUAL_NAMES", "as_tasks", "load_tasks"]
 
 
 def load_tasks(
@@ -37,8 +31,10 @@ def load_tasks(
     n: int | None = None,
     seed: int = 0,
     env: str | Environment | None = None,
-    columns: Mapping[str, str] | None = None,
+    columns: Mapping[str, str | None] | None = None,
     encoding: str | None = None,
+    reference_is: str | None = None,
+    worked_solutions: bool = True,
     **options: Any,
 ) -> pl.DataFrame:
     """Load tasks from "pubmedqa", "general_reasoner", "source_quality", a file, a frame or a `datasets.Dataset`.
@@ -48,11 +44,17 @@ def load_tasks(
     part of a larger one. For your own tasks, `env` is your `Environment` or a built-in one to borrow, `columns` maps
     qakit's names to yours, and `encoding` names a text file's. pubmedqa also takes `config_name` and `holdout`.
 
+    Multiple-choice tasks also get `options`, lettered in the prompt. `reference_is` says how a file names the right
+    one where that cannot be told: "letter", "text", "index_from_0" or "index_from_1". Of a worked solution the final
+    answer is taken, unless `worked_solutions=False`. What the file had is then kept in `source_reference`.
+
     >>> qa.load_tasks("pubmedqa", split="test", n=100)
     >>> qa.load_tasks("quiz.csv", columns={"question": "Frage", "reference": "Lösung"})
     """
     if n is not None:
         check_count("n", n, 0)
+    if reference_is not in (None, *FINDERS):
+        raise QakitError(f"reference_is must be one of {', '.join(map(repr, FINDERS))}, not {reference_is!r}.")
     if isinstance(source, Environment):
         source = source.name
     if isinstance(source, str) and source in BUILT_IN:
@@ -65,8 +67,11 @@ def load_tasks(
     else:
         _check_source(source, options)
         chosen = None if env is None else environment(env)
-        table = read_table(source, encoding)
-        tasks = _of_split(_own(table, chosen, columns), split, table.name)
+        table = read_table(source, encoding, columns)
+        reading = Reading(not _is_left_out("options", columns), worked_solutions, reference_is)
+        tasks = _own(table, chosen, columns, reading)
+        checks.warn_of_shared_questions(tasks, table, split)
+        tasks = _of_split(tasks, split, table.name)
     if n is None or n >= tasks.height:
         return tasks
     draws = pl.Series([hashlib.sha256(f"{seed} {task}".encode()).digest() for task in tasks["task_id"]])
@@ -95,34 +100,48 @@ def _published(env: Environment, split: str | None, options: Mapping[str, Any]) 
     if "question" in table.frame.columns and (blank := table.text("question").is_null()).any():
         warn(f"{table.name} has {blank.sum()} rows without a question, which are left out.")
         table = Table(table.frame.filter(~blank), table.name)
-    tasks = as_tasks(table, env, table.pick(usual_names(env)))
+    tasks = as_tasks(table, env, table.pick(usual_names(env)), reading=AS_THEY_ARE)
     return _numbered(tasks).with_columns(split=pl.lit(split))
 
 
-def _own(table: Table, env: Environment | None, columns: Mapping[str, str] | None) -> pl.DataFrame:
+def _is_left_out(name: str, columns: Mapping[str, str | None] | None) -> bool:
+    return isinstance(columns, Mapping) and name in columns and columns[name] is None
+
+
+def _own(
+    table: Table, env: Environment | None, columns: Mapping[str, str | None] | None, reading: Reading
+) -> pl.DataFrame:
     if set(TASK) <= set(table.frame.columns) and not columns:
         return _loaded_before(table, env)
     env = env or default_environment()
-    tasks = as_tasks(table, env, _pick_columns(table, env, columns))
-    _check_own(tasks, table, env)
+    if not reading.options:
+        table = Table(set_aside(table.frame, ["options"]), table.name, table.places, table.cells, table.roots)
+    picked = pick_columns(table, env, columns)
+    tasks = as_tasks(table, env, picked, reading=reading)
+    checks.check_rows(tasks, table)
+    if env.prompt is None:
+        if reading.options and not (env.any_layout and tasks.schema.get("options") == TEXTS):
+            checks.warn_of_unshown_options(tasks, table)
+        if "context" not in {*(columns or ()), *env.content}:
+            checks.warn_of_unshown_passage(tasks, table)
     return _numbered(tasks)
 
 
-def _pick_columns(table: Table, env: Environment, columns: Mapping[str, str] | None) -> dict[str, str]:
-    usual = usual_names(env)
-    if env.prompt is not None:
-        # The prompt may well read both `question` and `input`, so several candidates are no reason to ask.
-        present = [name for name in ("question", *usual["question"]) if table.pick({name: ()})]
-        usual["question"] = tuple(present[:1])
-    picked = table.pick(usual, columns)
-    if env.labels and not env.built_in and "reference" not in picked:
-        return table.pick({**usual, "reference": ("label",)}, columns)
-    return picked
+def _with_task_types(table: Table) -> pl.DataFrame:
+    """Give tasks their types back. In CSV a list is text, and pandas reads the id 7 as a number."""
+    frame = table.frame
+    texts = [table.text(name) for name, kind in TASK.items() if kind == pl.String and frame.schema[name] != kind]
+    frame = frame.with_columns(texts)
+    if frame.schema["aliases"] != TEXTS:
+        frame = frame.with_columns(nested("aliases", read_lists(table, "aliases"), TEXTS))
+    if frame.schema.get("options") == pl.String and frame["options"].str.starts_with("[").all():
+        frame = frame.with_columns(nested("options", (each or None for each in read_lists(table, "options")), TEXTS))
+    return frame
 
 
 def _loaded_before(table: Table, env: Environment | None) -> pl.DataFrame:
     """Take tasks that `load_tasks` made, and that may have been run since. They can move to a user's environment."""
-    tasks = drop_from(table.frame, "run_agent").cast(pl.Schema(TASK))
+    tasks = drop_from(_with_task_types(table), "run_agent")
     tasks = tasks.unique("task_id", keep="first", maintain_order=True)
     if env is None:
         return tasks
@@ -135,7 +154,9 @@ def _loaded_before(table: Table, env: Environment | None) -> pl.DataFrame:
         return tasks
     shared_cluster = pl.when(pl.col("cluster") != pl.col("task_id")).then("cluster")
     rows = tasks.with_columns(cluster=shared_cluster).drop("task_id", "env", "prompt")
-    moved = as_tasks(Table(rows, table.name), env, {name: name for name in USUAL_NAMES})
+    moved = as_tasks(
+        Table(rows, table.name), env, {name: name for name in USUAL_NAMES if name in TASK}, reading=AS_THEY_ARE
+    )
     if env.prompt is None:  # the earlier prompt may hold more than the question, such as an abstract
         moved = moved.with_columns(tasks["prompt"])
     return _numbered(moved)
@@ -150,98 +171,12 @@ def _of_split(tasks: pl.DataFrame, split: str | None, name: str) -> pl.DataFrame
     return tasks.filter(split=split)
 
 
-def _check_own(tasks: pl.DataFrame, table: Table, env: Environment) -> None:
-    ids = tasks["source_id"]
-    if len(again := (ids.is_not_null() & ~ids.is_first_distinct()).arg_true()):
-        first = table.where(ids.index_of(ids[again[0]]) or 0)
-        raise QakitError(f"{table.where(again[0])} repeats the id {ids[again[0]]!r} of {first}. Give each its own.")
-    if len(again := (~tasks["task_id"].is_first_distinct()).arg_true()):
-        warn(f"{len(again)} tasks repeat an earlier one (first: {table.where(again[0])}). All are kept.")
-    choices = [name for name in tasks.columns if name.lower() in OPTION_COLUMNS]
-    if choices and env.built_in:
-        warn(f"The model sees only the question, not {table.name}'s `{choices[0]}`. If it needs them, add them to it.")
-    if len(blank := tasks["reference"].is_null().arg_true()):
-        warn(f"{len(blank)} tasks have no answer (first: {table.where(blank[0])}). They will run, and stay ungraded.")
-
-
 def _numbered(tasks: pl.DataFrame) -> pl.DataFrame:
-    """Tell identical tasks apart. They stay one cluster."""
+    """Tell apart tasks with one question and reference. They stay one cluster, unless options or a passage differ."""
+    if not tasks["task_id"].is_duplicated().any():
+        return tasks
     copy = pl.int_range(1, pl.len() + 1).over("task_id")
-    return tasks.with_columns(task_id=pl.when(copy > 1).then(pl.format("{}-{}", "task_id", copy)).otherwise("task_id"))
-
-
-def usual_names(env: Environment) -> dict[str, tuple[str, ...]]:
-    return {name: (*usual, *env.usual_names.get(name, ())) for name, usual in USUAL_NAMES.items()}
-
-
-def _unnested(table: Table, picked: Mapping[str, str]) -> Table:
-    """Read a question that is a chat of one user message, and an answer like {"text": [...]}. Refuse other objects."""
-    frame, cells = table.frame, dict(table.cells)
-    for name in ("question", "reference"):
-        column = picked.get(name)
-        if column is None or (column not in cells and not frame[column].dtype.is_nested()):
-            continue
-        values = list(table.values(column))
-        for row, value in enumerate(values):
-            if name == "question" and isinstance(value, list):
-                asked = [m.get("content") for m in value if isinstance(m, dict) and m.get("role") != "system"]
-                value = asked[0] if len(asked) == 1 and isinstance(asked[0], str) else {}
-            elif isinstance(value, dict):
-                value = value.get("text", value)
-            if isinstance(value, dict):
-                raise QakitError(f"{table.where(row)}: {column} is nested. Put the {name} in a column of plain text.")
-            values[row] = value
-        cells[column] = values
-    return Table(frame, table.name, table.places, cells)
-
-
-def as_tasks(table: Table, env: Environment, picked: Mapping[str, str], answered: bool = False) -> pl.DataFrame:
-    """Give a table's rows as tasks, in order. `picked` maps qakit's names to its columns.
-
-    Tasks that are `answered` already can do without the rest of their prompt.
-    """
-    remember(env)
-    _require_columns(table, picked, ["question", "reference"] if env.prompt is None else ["reference"])
-    table = _unnested(table, picked)
-    given = {
-        name: table.text(picked[name])
-        for name in USUAL_NAMES
-        if name in picked and name not in ("reference", "aliases")
-    }
-    if env.prompt is None and len(blank := given["question"].is_null().arg_true()):
-        raise QakitError(f"{table.where(blank[0])} has no question. Fill it in, or remove the row.")
-    answers = pl.concat_list(table.texts(picked[name]) for name in ("reference", "aliases") if name in picked)
-    tasks = pl.select(reference=answers.list.first(), aliases=answers.list.slice(1))
-    tasks = tasks.with_columns(**given, env=pl.lit(env.name))
-    tasks = tasks.with_columns(pl.lit(None, kind).alias(name) for name, kind in TASK.items() if name not in tasks)
-    tasks = tasks.with_columns(set_aside(table.frame.drop(set(picked.values())), RESERVED))
-    # Without a question, only the environment's prompt can say what was asked.
-    tasks = env.shape(tasks, table, answered and not tasks["question"].has_nulls())
-    tasks = tasks.with_columns(_task_ids(tasks, env)).drop(SHOWN, strict=False)
-    return tasks.with_columns(
-        pl.col("question").fill_null(pl.col("prompt")),
-        pl.col("domain").fill_null("Other"),
-        pl.col("cluster").fill_null(pl.col("task_id")),
-    ).select(*TASK, pl.exclude(*TASK))
-
-
-def _require_columns(table: Table, picked: Mapping[str, str], needed: list[str]) -> None:
-    missing = [name for name in needed if name not in picked]
-    if not missing:
-        return
-    free = [name for name in table.frame.columns if name not in picked.values()]
-    guesses = free if len(free) == len(missing) else ["..."] * len(missing)
-    example = json.dumps(dict(zip(missing, guesses, strict=True)), ensure_ascii=False)
-    lacking = "answer" if "reference" in missing else "question"
-    found = shorten(", ".join(table.frame.columns))
-    raise QakitError(f"{table.name} has no {lacking} column (found: {found}). Pass columns={example}.")
-
-
-def _task_ids(tasks: pl.DataFrame, env: Environment) -> pl.Series:
-    """Give `env:source_id:hash of the content`. Saved runs and labels hang on this, so it can never change."""
-    ids = []
-    for source_id, *content in tasks.select("source_id", "question", "reference", *env.content).iter_rows():
-        texts = [" ".join((part or "").split()) for part in content]
-        parts = [env.name, source_id, digest(texts, 12)]
-        ids.append(":".join(part for part in parts if part))
-    return pl.Series("task_id", ids, pl.String)
+    numbered = pl.when(copy > 1).then(pl.format("{}-{}", "task_id", copy)).otherwise("task_id")
+    first_alike = pl.col("_numbered").first().over("task_id", checks.ASKED)
+    cluster = pl.when(pl.col("cluster") == pl.col("task_id")).then(first_alike).otherwise("cluster")
+    return tasks.with_columns(_numbered=numbered).with_columns(cluster=cluster, task_id="_numbered").drop("_numbered")

@@ -6,6 +6,7 @@ import polars as pl
 
 from qakit.agent.tools import Tool, parameters
 from qakit.envs.built_in import STARTER, BuiltIn, starter_tasks
+from qakit.options import question_with_options
 from qakit.readers.downloads import from_hub
 from qakit.readers.tables.table import Table
 
@@ -25,12 +26,16 @@ class GeneralReasoner(BuiltIn):
     def load(self, split: str) -> Table:
         if split == STARTER:
             return starter_tasks(Path(__file__).parent)
-        return Table(from_hub(_REPOSITORY, None, split, "webinstruct", f"data/{split}*.parquet"), _REPOSITORY)
+        files = f"data/{split}[-.]*parquet"  # train-00000-of-00001.parquet, but not train_legacy-*
+        return Table(from_hub(_REPOSITORY, None, split, "webinstruct", files), _REPOSITORY)
 
     def shape(self, tasks: pl.DataFrame, source: Table, answered: bool = False) -> pl.DataFrame:
         if "answer_type" in tasks.columns and "category" not in tasks.columns:
             tasks = tasks.with_columns(category="domain")
-        return tasks.with_columns(prompt="question")
+        if "options" not in tasks.columns:
+            return tasks.with_columns(prompt="question")
+        prompts = [question_with_options(*row) for row in tasks["question", "options"].iter_rows()]
+        return tasks.with_columns(prompt=pl.Series(prompts, dtype=pl.String))
 
     def find_modes(self, rows: pl.DataFrame, modes: pl.Series) -> pl.Series:
         from qakit.envs.general_reasoner.slips import slip  # the graders' patterns would slow every import

@@ -23,6 +23,7 @@ incorrect if it commits to another label, to several, or to none. Do not answer 
 class PubMedQA(BuiltIn):
     splits = (*published.SPLITS, STARTER)
     usual_names = {"source_id": ("pubid", "pmid"), "reference": ("final_decision",)}  # noqa: RUF012
+    any_layout = False
     content = ("context",)
     # The thinking may end at any sentence, and the bound keeps an item to seconds on a CPU.
     reply_pattern = r"<think>[A-Z][^<>\\{}\n]{20,320}</think>\n\\boxed\{(yes|no|maybe)\}"

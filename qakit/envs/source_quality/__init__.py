@@ -49,6 +49,7 @@ BLOCKED = (
 
 class SourceQuality(BuiltIn):
     splits = ("train", STARTER)
+    any_layout = False
     usual_names = {"domain": ("exclusion_domain",)}  # noqa: RUF012
     answer_tool = Tool(
         "submit_answer",

@@ -1,0 +1,1 @@
+"""The layouts in which public benchmarks and users keep their tasks."""
