@@ -27,8 +27,13 @@ def message(role: str, content: pl.Expr) -> pl.Expr:
 def text_of(content: Any) -> str:
     """Read content that is a string, null, or a list of parts."""
     if isinstance(content, list):
-        return "".join(text_of(part.get("text") if isinstance(part, dict) else part) for part in content)
+        parts = (part for part in content if not _is_thinking(part))
+        return "".join(text_of(part.get("text") if isinstance(part, dict) else part) for part in parts)
     return "" if content is None else str(content)
+
+
+def _is_thinking(part: Any) -> bool:
+    return isinstance(part, dict) and part.get("type") in ("thinking", "reasoning")
 
 
 def with_thinking(content: str, reasoning: str) -> str:
@@ -95,15 +100,18 @@ def _as_list(raw: Any) -> Sequence[Mapping[str, Any]]:
 
 def _content(raw: Mapping[str, Any]) -> str:
     content = raw.get("content")
-    reasoning = text_of(raw.get("reasoning") or raw.get("reasoning_content"))
+    reasoning = text_of(raw.get("reasoning") or raw.get("reasoning_content") or raw.get("thinking"))
     if not reasoning and isinstance(content, list):
         reasoning = "".join(_reasoning_in(part) for part in content if isinstance(part, dict))
     return with_thinking(text_of(content) or text_of(raw.get("refusal")), reasoning)
 
 
 def _reasoning_in(part: Json) -> str:
-    """Inspect keeps reasoning among the content's parts. Where it is redacted, only its summary is text."""
-    return text_of(part.get("summary" if part.get("redacted") else "reasoning"))
+    """Inspect and some providers keep reasoning in the content's parts. If redacted, only its summary is text."""
+    if part.get("redacted"):
+        return text_of(part.get("summary"))
+    own_text = part.get("text") if _is_thinking(part) else None
+    return text_of(part.get("reasoning") or part.get("thinking") or own_text)
 
 
 def _tool_error(raw: Mapping[str, Any]) -> str | None:

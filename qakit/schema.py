@@ -58,6 +58,8 @@ RUN: Columns = {
     "seconds": _NUMBER,
     "error": _TEXT,
 }
+# Worked out from `answer`. A saved run may lack it, and a task file may have a column of this name.
+READING: Columns = {"final_answer": _TEXT}
 GRADE: Columns = {
     "grader": _TEXT,
     "verdict": _TEXT,
@@ -99,7 +101,7 @@ class ColumnSet:
         return pl.any_horizontal(pl.col(name).is_not_null() for name in self.telltales if name in frame.columns)
 
 
-_RUN = ColumnSet("run_agent", "run_agent", RUN, ("sample", "stop", "messages", "config"), reserved=True)
+_RUN = ColumnSet("run_agent", "run_agent", {**RUN, **READING}, ("sample", "stop", "messages", "config"), reserved=True)
 _GRADE = ColumnSet("grade", "grade", GRADE, ("grader", "verdict", "grade_cost_usd", "grade_error"), reserved=True)
 _REWARD = ColumnSet("reward_breakdown", "reward_breakdown", REWARD, ("rubric", "weights"), reserved=True)
 FAILURE_MODES = ColumnSet(

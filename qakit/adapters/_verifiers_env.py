@@ -8,10 +8,11 @@ import verifiers as vf
 from qakit.adapters.scorer import Score, Scorer
 from qakit.agent.ending import OUT_OF_TURNS, AnswerFormat, outcome
 from qakit.agent.loop import Agent, reminder
+from qakit.agent.text_calls import calls_in_text
 from qakit.engine.calls import Json, RowUsage
 from qakit.engine.failures import RowFailed
 from qakit.errors import QakitError
-from qakit.messages import read_messages
+from qakit.messages import read_messages, text_of, to_plain_turn
 
 __all__: list[str] = []
 
@@ -163,19 +164,31 @@ class Episodes(vf.MultiTurnEnv):
     async def episode_ended(self, state: Any) -> bool:
         if not state["trajectory"]:
             return False
-        awaits_results = _outcome(self._answer_format, state)["stop"] == OUT_OF_TURNS.stop
-        return not awaits_results
+        played = _outcome(self._answer_format, state)
+        if played["stop"] == OUT_OF_TURNS.stop:
+            return False
+        if self._answer_format.tool or played["stop"] == "max_tokens":
+            return True
+        tools = self._agent(state["info"]["split"]).tools
+        return not (tools and calls_in_text(played["response"], tools))
 
     async def env_response(self, messages: Any, state: Any, **kwargs: Any) -> list[Any]:
         agent = self._agent(state["info"]["split"])
-        called = [call.model_dump() for call in messages[-1].tool_calls]
+        called = [call.model_dump() for call in messages[-1].tool_calls or ()]
+        written = None if called else calls_in_text(text_of(messages[-1].model_dump()["content"]), agent.tools)
+        if written:
+            called = written.calls
         try:
             results = await self._scorer.run_tools(agent.tools, called, state[_USAGE])
         except (RowFailed, QakitError) as failure:
             raise NoReward(str(failure)) from None
         said = []
         for call, result in zip(called, results, strict=True):
-            said.append(vf.ToolMessage(tool_call_id=call["id"], content=result))
+            if written:  # the transcript has no call for a tool's message to answer
+                turn = to_plain_turn({"role": "tool", "name": call["name"], "content": result})
+                said.append(vf.UserMessage(content=turn["content"]))
+            else:
+                said.append(vf.ToolMessage(tool_call_id=call["id"], content=result))
         turns_left = self.max_turns - len(state["trajectory"])
         if text := reminder(self._answer_format, turns_left):
             said.append(vf.UserMessage(content=text))

@@ -17,13 +17,13 @@ from qakit.engine.loop import together
 from qakit.envs import Environment
 from qakit.errors import warn
 from qakit.pipeline.grade import columns_read, grade_row, graders_for
-from qakit.replies import THINKING
-from qakit.schema import GRADE, RUN, TASK
+from qakit.replies import FINAL_ANSWER, THINKING
+from qakit.schema import GRADE, READING, RUN, TASK
 from qakit.text import clean
 
 __all__: list[str] = []
 
-_DECLARED = {**TASK, **RUN}
+_DECLARED = {**TASK, **RUN, **READING}
 
 
 class Score(NamedTuple):
@@ -99,7 +99,9 @@ class Scorer:
         rows = [{**episode, **fixed, "sample": number} for number, episode in enumerate(episodes)]
         frame = pl.DataFrame([_column(name, rows) for name in names if name in read])
         if "thinking" in read:
-            return frame.with_columns(thinking=THINKING)
+            frame = frame.with_columns(thinking=THINKING)
+        if "final_answer" in read:
+            frame = frame.with_columns(final_answer=FINAL_ANSWER)
         return frame
 
     def _columns_read(self, names: Sequence[str]) -> set[str]:
@@ -108,6 +110,8 @@ class Scorer:
         read = columns_read(self._graders, names) | self._rubric_reads
         if "thinking" in read:
             read.add("response")
+        if "final_answer" in read:
+            read.add("answer")
         return read
 
     async def _grade(self, frame: pl.DataFrame, calls: Calls) -> list[Json]:

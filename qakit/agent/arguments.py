@@ -23,7 +23,7 @@ _LATEX = re.compile(
 _BACKSLASH_IN_LATEX = re.compile(r"""\\ ( ["\\/] | u[0-9a-fA-F]{4} )?""", re.VERBOSE)
 # A backslash, with the rest of its escape if that is a line break, a tab or one of the above. `\d` has none.
 _BACKSLASH_IN_CODE = re.compile(r"""\\ ( ["\\/nrt] | u[0-9a-fA-F]{4} )?""", re.VERBOSE)
-_TRAILING_COMMA = re.compile(r",\s*\}$")
+_TRAILING_COMMA = re.compile(r",\s*+\}$")
 
 
 def parse(text: str, *, is_answer: bool, **numbers: Any) -> Any:

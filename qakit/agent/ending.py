@@ -4,10 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from qakit.agent.text_calls import calls_in_text
 from qakit.agent.tools import Mistake, Tool, find_tool, parameters
 from qakit.errors import QakitError
 from qakit.messages import Json
-from qakit.replies import after_thinking, last_box
+from qakit.replies import after_thinking, same_answer, stated_answers
 from qakit.text import clean, explain, shorten
 
 
@@ -68,17 +69,34 @@ def read_ending(
 
     `tools` are those that the model was offered; by default, only the one that takes the answer.
     """
+    if tools is None:
+        tools = _answer_tools(answer_format)
+    if tools and not calls and (written := calls_in_text(content, tools)):
+        calls = written.calls
     if calls:
-        ending = _submission(_answer_tools(answer_format) if tools is None else tools, calls)
+        ending = _submission(tools, calls)
         if ending:
             return ending
         if not cut_off:
             return OUT_OF_TURNS
-    if cut_off and not last_box(after_thinking(content)):  # cut-off prose is not an answer, but a finished box is
+    if cut_off and not (content := _up_to_finished_answer(content)):
         return Ending(None, "max_tokens")
     if answer := answer_format.read(content):
         return Ending(answer, "answered")
     return Ending(None, "max_tokens" if cut_off else "no_answer")
+
+
+def _up_to_finished_answer(reply: str) -> str:
+    """Cut-off prose is not an answer, but a finished box or pair of tags is."""
+    text = after_thinking(reply)
+    statements = stated_answers(text)
+    boxes = [each for each in statements if each.kind == "box"]
+    tags = [each for each in statements if each.kind == "tag" and text.endswith("answer>", 0, each.end)]
+    if not any(each.text for each in boxes + tags):
+        return ""
+    last = statements[-1]
+    is_broken_off = last not in boxes + tags and not text[last.end :].strip(" ")
+    return text[: last.start] if is_broken_off else text
 
 
 def outcome(
@@ -93,7 +111,8 @@ def outcome(
     calls = [call for reply in replies for call in reply["tool_calls"] or ()]
     last: Json = replies[-1] if replies else {"content": "", "tool_calls": None}
     # A live run stops at the first submission, so whatever another harness played after it does not count.
-    ending = _submission(tools, calls)
+    submissions = (_submission(tools, reply["tool_calls"] or ()) for reply in replies)
+    ending = next(filter(None, submissions), None)
     if ending is None:
         ending = read_ending(answer_format, last["content"], last["tool_calls"] or (), cut_off=cut_off, tools=tools)
     return {
@@ -118,11 +137,14 @@ def submitted(tools: Mapping[str, Tool], call: Json) -> str | None:
 
 
 def _submission(tools: Mapping[str, Tool], calls: Sequence[Json]) -> Ending | None:
-    for call in calls:
-        answer = submitted(tools, call)
-        if answer is not None:
-            return Ending(answer, "answered") if answer else Ending(None, "no_answer")
-    return None
+    """Read one turn's calls. Two different answers at once are no answer."""
+    answers = [answer for call in calls if (answer := submitted(tools, call)) is not None]
+    if not answers:
+        return None
+    first, *others = answers
+    if first and all(same_answer(first, other) for other in others if other):
+        return Ending(first, "answered")
+    return Ending(None, "no_answer")
 
 
 def _answer_tools(answer_format: AnswerFormat, also: Sequence[str] = ()) -> dict[str, Tool]:

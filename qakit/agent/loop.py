@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from qakit.agent.ending import OUT_OF_TURNS, AnswerFormat, Ending, read_ending
+from qakit.agent.text_calls import calls_in_text
 from qakit.agent.tools import Mistake, Tool, find_tool
 from qakit.engine.calls import Calls, RowUsage
 from qakit.engine.failures import Kind, RowFailed
@@ -91,6 +92,7 @@ async def _play(agent: Agent, episode: _Episode, sample: int, calls: Calls, usag
             episode.messages.append({"role": "user", "content": text})
         turn = Turn(episode.messages, schemas, pattern=answer_format.pattern, last=is_last, submit=submit)
         reply = await agent.model.ask(turn, calls, usage, kind="model", number=sample)
+        reply = _with_written_calls(reply, agent.tools, episode.messages)
         episode.add(reply)
         if reply["finish"] == "refused":
             return Ending(None, "refused")
@@ -102,6 +104,16 @@ async def _play(agent: Agent, episode: _Episode, sample: int, calls: Calls, usag
             called = reply["tool_calls"]
             episode.messages += await together([run_tool_call(agent.tools, call, calls, usage) for call in called])
     return OUT_OF_TURNS
+
+
+def _with_written_calls(reply: Json, tools: Mapping[str, Tool], earlier: list[Json]) -> Json:
+    """Take calls that the server left in the text as calls."""
+    if not tools or reply["tool_calls"]:
+        return reply
+    written = calls_in_text(reply["content"], tools, earlier)
+    if written is None:
+        return reply
+    return {**reply, "content": written.before, "tool_calls": written.calls, "replay": None}
 
 
 def reminder(answer_format: AnswerFormat, turns_left: int) -> str | None:

@@ -15,8 +15,17 @@ from qakit.text import clean, plain, shorten
 
 # Every line of the store starts with its format's version, under this key.
 _MARK, _VERSION = "qakit_labels", 1
-# (task, answer) -> (label, note)
-Labels = dict[tuple[str, str], tuple[bool | None, str | None]]
+# Marks a label whose answer is in today's reading of replies. The first release's lines lack it.
+_READING = "reading"
+
+
+class Labels(dict[tuple[str, str], tuple[bool | None, str | None]]):
+    """(task, answer) -> (label, note)"""
+
+    def __init__(self, from_table: bool = False) -> None:
+        super().__init__()
+        self.from_table = from_table
+        self.of_first_reading: set[tuple[str, str]] = set()  # keys whose answer may now be read differently
 
 
 def label_key(task: str | None, answer: str | None) -> tuple[str, str]:
@@ -42,6 +51,7 @@ def save_label(
         _MARK: _VERSION,
         "task_id": row["task_id"],
         "answer": row["answer"],
+        _READING: 2,
         "label": label,
         "note": note,
         "saved": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -62,7 +72,7 @@ def save_label(
 def saved_labels(path: str | os.PathLike[str] | None = None) -> Labels:
     """Give the latest label and note for each `label_key`."""
     file = store_path(path)
-    labels: Labels = {}
+    labels = Labels()
     damaged = []
     lines = file.read_bytes().splitlines() if file.exists() else []
     for number, line in enumerate(lines, 1):
@@ -75,6 +85,8 @@ def saved_labels(path: str | os.PathLike[str] | None = None) -> Labels:
             key = label_key(str(record["task_id"]), record["answer"])
             removed = label is None and not note
             labels[key] = (label, None if removed else note)
+            if _READING not in record:
+                labels.of_first_reading.add(key)
         except (ValueError, KeyError, TypeError, AttributeError):
             if line.strip():
                 damaged.append(str(number))

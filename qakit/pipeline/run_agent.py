@@ -18,8 +18,8 @@ from qakit.envs import Environment, environment
 from qakit.errors import QakitError, check_count, warn
 from qakit.messages import Json, message
 from qakit.models.backend import AnyModel, Backend, as_backend, unpriced
-from qakit.replies import THINKING
-from qakit.schema import FAILED_STOPS, RUN, Columns, drop_from, require
+from qakit.replies import FINAL_ANSWER, THINKING
+from qakit.schema import FAILED_STOPS, READING, RUN, Columns, drop_from, require
 from qakit.search.backend import as_search_backend
 from qakit.text import clean
 
@@ -111,7 +111,7 @@ def run_agent(
     """Have a model answer each task `samples` times. Every call is cached, so running again is free and resumes.
 
     Reads `prompt`. Adds `run`, `model`, `config`, `sample`, `messages`, `response`, `thinking`, `answer`, `stop`,
-    `turns`, `tool_calls`, `input_tokens`, `output_tokens`, `cost_usd`, `seconds` and `error`.
+    `turns`, `tool_calls`, `input_tokens`, `output_tokens`, `cost_usd`, `seconds`, `error` and `final_answer`.
 
     `model` is a name, a `Model`, or a function from messages to text or to an assistant message. `tools` are typed
     functions, offered beside the environment's own. In an environment that searches, `search` is `Tavily()`,
@@ -200,7 +200,7 @@ def _complete(done: pl.DataFrame, model: str, configs: Mapping[str, Json]) -> pl
             response=pl.coalesce(last_reply, pl.when(stop="refused").then(pl.lit(""))),
         )
         .with_columns(thinking=THINKING)
-        .select(pl.exclude(_SETUP, *RUN), *RUN)
+        .select(pl.exclude(_SETUP, *RUN, *READING), *RUN, final_answer=FINAL_ANSWER)
     )
 
 

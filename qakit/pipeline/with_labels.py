@@ -6,10 +6,12 @@ from typing import Any
 import polars as pl
 
 from qakit.analysis.labels import read_labels
+from qakit.envs import environment
 from qakit.errors import QakitError, warn
+from qakit.pipeline import first_reading
 from qakit.pipeline.label_store import Labels, is_store, label_key, saved_labels
 from qakit.readers.tables.table import Table, read_table
-from qakit.schema import FOLDS, LABELS, keep_own, labelled_rows, require
+from qakit.schema import FOLDS, LABELS, TYPES, keep_own, labelled_rows, require
 from qakit.text import digest, shorten
 
 _FILE_COLUMNS = {
@@ -40,7 +42,7 @@ def with_labels(
         labels = saved_labels(source)
         task_columns = ["task_id"]
     else:
-        labels, task_columns = _read_labels_table(read_table(source, encoding=encoding), columns)
+        labels, task_columns = _read_labels_table(read_table(source, encoding=encoding, columns=columns), columns)
     return join_labels(frame, labels, task_columns)
 
 
@@ -71,7 +73,6 @@ def _attach(
     frame: pl.DataFrame, labels: Labels, task_columns: Sequence[str], report_unmatched: bool
 ) -> tuple[pl.Series, pl.Series]:
     """Give each row's label and note."""
-    answers = frame["answer"].cast(pl.String)
     values: list[bool | None] = [None] * frame.height
     notes: list[str | None] = [None] * frame.height
     if "label" in frame.columns:
@@ -82,8 +83,7 @@ def _attach(
     for column in task_columns:
         if column not in frame.columns:
             continue
-        for at, (task, answer) in enumerate(zip(frame[column].cast(pl.String), answers, strict=True)):
-            key = label_key(task, answer)
+        for at, key in enumerate(_keys(frame, column, labels)):
             if key not in labels:
                 continue
             matched.add(key)
@@ -102,6 +102,31 @@ def _attach(
     return pl.Series(values, dtype=pl.Boolean), pl.Series(notes, dtype=pl.String)
 
 
+def _keys(frame: pl.DataFrame, task_column: str, labels: Labels) -> list[tuple[str, str]]:
+    """Give each row's key: its answer, or else the first release's reading of its reply if a label has that."""
+    pairs = zip(frame[task_column].cast(pl.String), frame["answer"].cast(pl.String), strict=True)
+    keys = [label_key(task, answer) for task, answer in pairs]
+    # A table does not say when it was made, so there only labels that no row claims are taken for older ones.
+    older = labels.keys() - set(keys) if labels.from_table else labels.of_first_reading
+    tasks = {task for task, _ in older}
+    unlabelled = [at for at, key in enumerate(keys) if key not in labels and key[0] in tasks]
+    if not unlabelled or frame.schema.get("response") != pl.String:
+        return keys
+    read = [name for name in first_reading.COLUMNS if frame.schema.get(name) == TYPES[name]]
+    for at, row in zip(unlabelled, frame.select(read)[unlabelled].iter_rows(named=True), strict=True):
+        key = label_key(keys[at][0], first_reading.first_answer(row, _fixed_labels(row.get("env"))))
+        if key in older and key[1]:
+            keys[at] = key
+    return keys
+
+
+def _fixed_labels(env: str | None) -> tuple[str, ...]:
+    try:
+        return environment(env).labels if env else ()
+    except QakitError:  # a saved run opens without its environment
+        return ()
+
+
 def _read_labels_table(table: Table, columns: Mapping[str, str] | None) -> tuple[Labels, list[str]]:
     """Give a table's labels, and the columns of a runs frame in which to look for its tasks."""
     found = table.pick(_FILE_COLUMNS, columns)
@@ -117,7 +142,7 @@ def _read_labels_table(table: Table, columns: Mapping[str, str] | None) -> tuple
     typed = table.text(found["label"]).to_frame(found["label"])
     values = read_labels(typed, found["label"], table.where)
     notes = table.text(found["note"]) if "note" in found else [None] * len(values)
-    labels: Labels = {}
+    labels = Labels(from_table=True)
     clashes = []
     rows = zip(table.text(found[task]), table.text(found["answer"]), values, notes, strict=True)
     for at, (name, answer, label, note) in enumerate(rows):

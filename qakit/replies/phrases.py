@@ -79,7 +79,7 @@ _END = re.compile(
 )
 # In "B. This follows from ..." the letter ends a sentence; in "B. Helium" and "J. K. Rowling" it does not.
 _LETTER_THEN_SENTENCE = re.compile(
-    r"\**+([A-Z])\**+\.\**+ ++(?:This|That|It|Here|I|We|However|Note|Wait|Because|Explanation|The answer)\b"
+    r"\**+([A-Z])\**+\.\**+ ++(?:The|This|That|There|It|Here|An?|I|We|However|Note|Wait|Because|Explanation)\b"
 )
 _BOLD = re.compile(r"(?<![\w)*])\*\*(?![\s*])([^*\n]{1,120})\*\*(?![\w(])")
 _WRAPPERS = (("**", "**"), ("`", "`"), ('"', '"'), ("“", "”"), ("$", "$"), ("\\(", "\\)"))
@@ -99,6 +99,11 @@ _CONCLUSION = re.compile(
 )
 _SIGN_OFF = re.compile(r"(?:I hope|Hope th|Let me know|Please let|Feel free|If you (?:have|need))[^\n]{0,160}\Z")
 _LABELLED_LINE = re.compile(r"[#* ]*+(?:solution|result|decision|verdict)[* ]*+:(.+)", re.IGNORECASE)
+_CHOSEN = re.compile(
+    r"(?:[Oo]ption|[Cc]hoice)[ _]\(?([A-Z])\)?\** is (?:the )?(?:correct|best|right)\b[\w ]{0,12}[.*]*\Z"
+)
+_OTHER_OPTION = re.compile(r"\b(?:[Ii]f|[Nn]either|nor|or|[Ww]hether)\b")
+_OPTION_WORD = re.compile(r"\A(?:[Oo]ption|[Cc]hoice)[ _](?=\(?[A-Z]\b)")
 _BARE_VALUE = re.compile(r"\(?[A-Z]\)?|[-−$]?\d[\d.,/]*+ ?%?|(?i:yes|no|true|false)")
 _DIGIT = re.compile(r"\d")
 
@@ -109,6 +114,22 @@ def phrases(text: str) -> Iterator[Found]:
     for start, end in _cues(lowered):
         if found := _value_at(text, end):
             yield found[0], start, found[1]
+    yield from _in_last_line(text)
+
+
+def _in_last_line(text: str) -> Iterator[Found]:
+    """Read "Result: 5" or "Option B is correct". Earlier in a text, these are steps of the working."""
+    end = len(text.rstrip())
+    start = text.rfind("\n", 0, end) + 1
+    if end - start > _WINDOW:
+        return
+    line = text[start:end]
+    if labelled := _LABELLED_LINE.fullmatch(line):
+        value = without_markup(labelled[1])
+        if value and not _is_prose(value):
+            yield value, start, end
+    elif (chosen := _CHOSEN.search(line[-60:])) and not _OTHER_OPTION.search(line):
+        yield chosen[1], end - len(chosen[0]), end
 
 
 def _cues(lowered: str) -> Iterator[tuple[int, int]]:
@@ -122,7 +143,8 @@ def _cues(lowered: str) -> Iterator[tuple[int, int]]:
             if lowered.endswith(_QUALIFIED, 0, start) and not lowered.endswith("incorrect ", 0, start):
                 yield start, link.end()
     for word in _LATIN_CUES:
-        yield from ((start, link.end()) for link, start in _linked(lowered, word, _EUROPEAN_LINK))
+        for link, start in _linked(lowered, word, _EUROPEAN_LINK):
+            yield start, link.end()
     if not lowered.isascii():
         for word, pattern in _NON_ASCII_CUES.items():
             yield from ((start, link.end()) for link, start in _linked(lowered, word, pattern))
@@ -171,7 +193,7 @@ def _first_value(window: str) -> tuple[str, int]:
 
 
 def _is_prose(value: str) -> bool:
-    return len(_WORD.findall(value)) >= _PROSE_WORDS and not _BARE_VALUE.fullmatch(value.split()[0].strip("*.:"))
+    return len(_WORD.findall(value)) >= _PROSE_WORDS and not _BARE_VALUE.fullmatch(value.split()[0].strip("*.:,"))
 
 
 def without_markup(value: str) -> str:
@@ -183,6 +205,7 @@ def without_markup(value: str) -> str:
         inner = value[len(opening) : -len(closing)]
         if inner and value.startswith(opening) and value.endswith(closing) and closing not in inner:
             value = inner.strip()
+    value = _OPTION_WORD.sub("", value)
     return value if value.isascii() else _POLITE_ENDING.sub("", value).strip()
 
 
@@ -201,9 +224,7 @@ def closing_sentence(text: str) -> Found | None:
 
 
 def _value_alone(line: str, after_blank: bool) -> str | None:
-    """Read a last line that is just a value, or "Result: 5"."""
-    if labelled := _LABELLED_LINE.fullmatch(line):
-        return without_markup(labelled[1])
+    """Read a last line that is just a value."""
     if len(line) > _LONGEST_BARE_LINE or not (after_blank or line.startswith("**")):
         return None
     value = without_markup(line)
@@ -235,6 +256,8 @@ def _end_of_calculation(text: str, tail: str, end: int) -> Found | None:
     sentence = body[start:]
     begins = end - len(tail) + start
     if not start or text.find("=", 0, begins) < 0 or not _DIGIT.search(sentence):
+        return None
+    if sentence.count("{") > sentence.count("}") or sentence.count("(") > sentence.count(")"):  # it was cut off
         return None
     display = _DISPLAY.fullmatch(tail[start:].strip())
     value = display[display.lastindex or 0] if display else tail[start:].partition("\n")[0]

@@ -27,6 +27,9 @@ _JOINT = re.compile(
     """,
     re.VERBOSE,
 )
+_RETRACTION = re.compile(
+    r"I made an? (?:mistake|error)|I was wrong|[Tt]hat(?:'s| is| was) (?:wrong|not right)|Correction:"
+)
 _LETTER = re.compile(r"\(?[A-Z](?![\w'’]| [a-z])")
 _FRACTION = re.compile(r"\\[dt]?frac\{(-?\d++)\}\{(\d++)\}")
 _TOKEN = re.compile(r"-?\d[\d./]*+|[^\W\d_]++")
@@ -42,16 +45,26 @@ class Statement(NamedTuple):
 
 
 def stated_answers(text: str) -> list[Statement]:
-    """Give every statement of an answer, in order. A closing sentence counts only where there is no other."""
+    """Give every statement of an answer, in order. A closing sentence counts only where no other stands."""
     found = [*_boxed(text), *_tagged(text), *_after_hashes(text)]
     found += [Statement(*each, "phrase") for each in phrases(text)]
     if len(found) > 1:
         found = _innermost(found)
     if found:
         end = len(without_run_on(text, found))
-        return [each for each in found if each.start < end]
+        found = [each for each in found if each.start < end]
+        return found + _correction(text[:end], found[-1])
     closing = closing_sentence(text)
     return [Statement(*closing, "closing")] if closing and closing[0] else []
+
+
+def _correction(text: str, last: Statement) -> list[Statement]:
+    """Give the conclusion that follows a statement which the text takes back."""
+    retraction = _RETRACTION.search(text, last.end)
+    closing = closing_sentence(text) if retraction else None
+    if retraction and closing and closing[0] and closing[1] >= retraction.end():
+        return [Statement(*closing, "closing")]
+    return []
 
 
 def final_answer(text: str | None) -> str | None:

@@ -4,16 +4,21 @@ from collections.abc import Callable, Sequence
 
 import polars as pl
 
-from qakit.agent.ending import read_ending
-from qakit.envs import environment
+from qakit.agent.ending import OUT_OF_TURNS, read_ending
+from qakit.agent.text_calls import calls_in_text
+from qakit.envs import Environment, environment
 from qakit.errors import QakitError
 from qakit.messages import message
-from qakit.replies import THINKING, read_label
-from qakit.schema import ROW_KEY, RUN, TASK, drop_from, require
+from qakit.replies import FINAL_ANSWER, THINKING, read_label
+from qakit.schema import ROW_KEY, RUN, TASK, drop_from, keep_own, require
 
 Where = Callable[[int], str]  # from a row's index to its place in the source, for a message
 
 _READABLE_STOPS = (None, "answered", "max_tokens")
+_UNRUN_CALL = (
+    "The reply is a tool call that was left in the text and never run. "
+    "Turn on the server's parser for this model's tool calls, or use run_agent, which runs them."
+)
 
 
 def tasks_of_rows(tasks: pl.DataFrame, ids: Sequence[str | None], where: Where) -> pl.DataFrame:
@@ -42,17 +47,41 @@ def with_answers(runs: pl.DataFrame) -> pl.DataFrame:
     options = runs["options"].to_list() if has_lettered_options else [None] * runs.height
     answers = []
     stops = []
-    rows = runs["env", "answer", "response", "stop"].iter_rows()
-    for (name, answer, response, stop), lettered in zip(rows, options, strict=True):
+    errors = []
+    rows = runs["env", "answer", "response", "stop", "error", "reference"].iter_rows()
+    for (name, answer, response, stop, error, reference), lettered in zip(rows, options, strict=True):
         env = environment(name)
         if answer is None and response and stop in _READABLE_STOPS:
-            answer, stop = read_ending(env.answer_format, response, cut_off=stop == "max_tokens")
+            ending = read_ending(env.answer_format, response, cut_off=stop == "max_tokens")
+            answer, stop = (env.answer_format.read(response), None) if ending == OUT_OF_TURNS else ending
         elif answer is not None and env.labels:
             said = str((lettered or {}).get(answer) or answer)
             answer = read_label(said, env.labels) or answer
+        if stop != "max_tokens" and _is_unrun_call(env, answer or response, reference):
+            answer, stop, error = None, "error", error or _UNRUN_CALL
+        errors.append(error)
         answers.append(answer)
         stops.append(stop)
-    return runs.with_columns(answer=pl.Series(answers, dtype=pl.String), stop=pl.Series(stops, dtype=pl.String))
+    read = {"answer": answers, "stop": stops, "error": errors}
+    return runs.with_columns(pl.Series(column, values, pl.String) for column, values in read.items())
+
+
+def _is_unrun_call(env: Environment, response: str | None, reference: str | None) -> bool:
+    """Where the reference is itself a call, writing one is the task."""
+    has_tools = env.search or env.tools or env.answer_format.tool
+    names = ("web_search", "fetch_url") if env.search else ()
+    if not (has_tools and response and calls_in_text(response, names)):
+        return False
+    return not calls_in_text(reference or "", names) and not (reference or "").startswith(("{", "[{"))
+
+
+def with_final_answers(runs: pl.DataFrame) -> pl.DataFrame:
+    """Add `final_answer`. A column of that name that says something else is kept as `source_final_answer`."""
+    final = runs.select(final_answer=FINAL_ANSWER).to_series()
+    own = runs.get_column("final_answer", default=None)
+    if own is not None and own.count() and not own.equals(final):
+        runs = keep_own(runs, ["final_answer"])
+    return runs.with_columns(final)
 
 
 def complete_runs(runs: pl.DataFrame, name: str | None, default_name: str, where: Where) -> pl.DataFrame:
@@ -77,4 +106,5 @@ def complete_runs(runs: pl.DataFrame, name: str | None, default_name: str, where
     repeats = runs.select(~pl.struct(ROW_KEY).is_first_distinct()).to_series().arg_true()
     if len(repeats):
         raise QakitError(f"{where(repeats[0])} repeats an earlier row's run, task and sample. Renumber `sample`.")
-    return runs.select(pl.exclude(*RUN), *RUN)
+    runs = with_final_answers(runs)
+    return runs.select(pl.exclude(*RUN, "final_answer"), *RUN, "final_answer")
