@@ -2,6 +2,7 @@ from . import plots
 from .analysis.advantages import advantages
 from .analysis.audit import audit_reward
 from .analysis.comparison import compare
+from .analysis.estimate_cost import estimate_cost
 from .analysis.failures import failure_modes
 from .analysis.grading import agreement, corrected_accuracy, flips
 from .analysis.reward_breakdown import reward_breakdown
@@ -45,6 +46,7 @@ __all__ = [
     "clear_cache",
     "compare",
     "corrected_accuracy",
+    "estimate_cost",
     "exclusion_tasks",
     "explore",
     "export",

@@ -10,6 +10,7 @@ from typing import Any
 import polars as pl
 
 from qakit.adapters.settings import read_search
+from qakit.analysis.estimate_cost import estimate_cost
 from qakit.analysis.reward_breakdown import choose_rubrics, reward_breakdown
 from qakit.cli.environments import ENVIRONMENT_HELP, environment_flag, import_environment, is_reference
 from qakit.cli.flags import JUDGE_HELP, SEARCH_HELP, add_file_flags, chosen_grader, file_options, pair
@@ -17,18 +18,23 @@ from qakit.engine.batch import Execution, require_prices
 from qakit.engine.destination import Destination
 from qakit.engine.progress import Ledger
 from qakit.envs import BUILT_IN, Environment, environment
-from qakit.errors import QakitError
+from qakit.errors import QakitError, check_count
 from qakit.graders.judge import DEFAULT_MODEL, default_model
 from qakit.models.backend import unpriced
 from qakit.models.model import Model
 from qakit.pipeline.grade import grade, graders_for
 from qakit.pipeline.load_tasks import load_tasks
 from qakit.pipeline.run_agent import run_agent
-from qakit.text import digest
-from qakit.views.terminal import show_scores
+from qakit.text import digest, printable
+from qakit.views.terminal import show_estimate, show_scores
 
+_PILOT_TASKS = 50
 # These enter the default file name only when they are given, so that a command without them keeps its name.
-_NAMED_ONLY_IF_GIVEN = ("encoding",)
+_NAMED_ONLY_IF_GIVEN = (
+    "encoding",
+    "estimate",
+    "pilot",
+)
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -62,11 +68,15 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--out", metavar="PATH", help="a .parquet file, or a folder of parts (default: a file in runs/)")
     add("--concurrency", type=int, default=32)
     add("--budget-usd", type=float, help="for running and grading together")
+    add("--estimate", action="store_true", help="run a pilot, print what the full run would cost, and stop")
+    add("--pilot", type=int, metavar="N", help=f"the number of tasks in that pilot (default: {_PILOT_TASKS})")
     add("--dask", metavar="ADDRESS", help="a Dask scheduler")
 
 
 def run(args: argparse.Namespace) -> None:
     """Run a model on tasks, grade it, and save the rows."""
+    if args.pilot is not None and not args.estimate:
+        raise QakitError("--pilot is the size of the pilot that --estimate runs. Add --estimate, or use -n.")
     model = _model(args)
     tasks = _tasks(args)
     names = tasks["env"].unique(maintain_order=True).to_list()
@@ -76,14 +86,49 @@ def run(args: argparse.Namespace) -> None:
     for name, grader in graders.items():
         _check_judges(environment(name), grader, args.budget_usd)
     choose_rubrics(names, args.rubric)
+    if args.estimate:
+        _estimate(args, tasks, model, graders)
+        return
     out = Destination(args.out or _default_path(args), "reward_breakdown", {})
 
-    execution = {"concurrency": args.concurrency, "dask": args.dask, "out": out.path if out.is_folder else None}
+    graded = _run_and_grade(args, tasks, model, graders, samples=args.samples, out=out.path if out.is_folder else None)
+    scored = reward_breakdown(graded, args.rubric)
+    out.replace(scored)
+
+    show_scores(scored)
+    print(printable(f"\nSaved {scored.height} rows to {out.path}"))
+    _require_a_grade(scored)
+
+
+def _estimate(args: argparse.Namespace, tasks: pl.DataFrame, model: Model, graders: dict[str, Any]) -> None:
+    """Run the first sample of some tasks, as the full run will, so that it finds these calls in the cache."""
+    size = _PILOT_TASKS if args.pilot is None else args.pilot
+    check_count("--pilot", size, least=2)
+    check_count("--samples", args.samples)
+    drawn = tasks.sample(min(size, tasks.height), seed=abs(args.seed))
+    pilot = _run_and_grade(args, drawn, model, graders, samples=1, out=None)
+    _require_a_grade(pilot)
+    estimate = estimate_cost(pilot, tasks, samples=args.samples)
+    print(f"\nEstimate for {tasks.height * args.samples:,} rollouts, from a pilot of {pilot.height}:")
+    show_estimate(estimate)
+    print("\nThe same command without --estimate does the full run, and finds the pilot's calls in the cache.")
+
+
+def _run_and_grade(
+    args: argparse.Namespace,
+    tasks: pl.DataFrame,
+    model: Model,
+    graders: dict[str, Any],
+    *,
+    samples: int,
+    out: Path | None,
+) -> pl.DataFrame:
+    execution = {"concurrency": args.concurrency, "dask": args.dask, "out": out}
     ledger = Ledger()
     runs = run_agent(
         tasks,
         model,
-        samples=args.samples,
+        samples=samples,
         search=read_search(args.search),
         max_turns=args.max_turns,
         name=args.name,
@@ -92,14 +137,12 @@ def run(args: argparse.Namespace) -> None:
         **execution,
     )
     budget_left = None if args.budget_usd is None else max(0.0, args.budget_usd - ledger.tally.usd)
-    graded = grade(runs, graders, budget_usd=budget_left, **execution)
-    scored = reward_breakdown(graded, args.rubric)
-    out.replace(scored)
+    return grade(runs, graders, budget_usd=budget_left, **execution)
 
-    show_scores(scored)
-    print(f"\nSaved {scored.height} rows to {out.path}")
-    if scored["reference"].is_not_null().any() and scored["correct"].is_null().all():
-        reason = scored.select(pl.coalesce("error", "grade_error").drop_nulls().first()).item()
+
+def _require_a_grade(graded: pl.DataFrame) -> None:
+    if graded["reference"].is_not_null().any() and graded["correct"].is_null().all():
+        reason = graded.select(pl.coalesce("error", "grade_error").drop_nulls().first()).item()
         raise QakitError(f"No row could be graded. The first: {reason}")
 
 

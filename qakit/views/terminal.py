@@ -51,3 +51,28 @@ def show_scores(scored: pl.DataFrame) -> None:
         ]
         print("\n" + _as_cell(f"{env}, {overall['run']}") + f": {', '.join([*more, cost])}")
         show_table(pl.DataFrame(lines))
+
+
+def _dollars(usd: float | None) -> str:
+    if usd is None:
+        return "-"
+    return f"${usd:,.2f}" if usd >= 1 else f"${usd:.4f}"
+
+
+def _count(tokens: int | None) -> str:
+    return "-" if tokens is None else f"{tokens:,}"
+
+
+def show_estimate(estimate: pl.DataFrame) -> None:
+    """Print what `estimate_cost` gives for one run."""
+    lines = [
+        {
+            "stage": row["stage"],
+            "cost": _dollars(row["usd"]),
+            "95% interval": "-" if row["low"] is None else f"{_dollars(row['low'])} to {_dollars(row['high'])}",
+            "input tokens": _count(row["input_tokens"]),
+            "output tokens": _count(row["output_tokens"]),
+        }
+        for row in estimate.iter_rows(named=True)
+    ]
+    show_table(pl.DataFrame(lines))
