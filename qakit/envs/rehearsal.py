@@ -18,7 +18,7 @@ def wrong_row(tasks: pl.DataFrame) -> pl.DataFrame:
         tasks.head(1)
         .with_columns(pl.lit(1 if kind.is_numeric() else None, kind).alias(name) for name, kind in added.items())
         .with_columns(messages, response=pl.lit(REPLY), answer=pl.lit(REPLY), stop=pl.lit("answered"))
-        .with_columns(verdict=pl.lit("incorrect"), correct=False)
+        .with_columns(final_answer=pl.lit(REPLY), verdict=pl.lit("incorrect"), correct=False)
     )
 
 

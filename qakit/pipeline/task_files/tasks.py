@@ -170,7 +170,8 @@ def _as_typed(tasks: pl.DataFrame, table: Table, picked: Mapping[str, str], answ
     typed = pl.Series(answers.typed, dtype=pl.String)
     tasks = tasks.with_columns(reference=pl.when(typed.ne_missing(first)).then(typed).otherwise("reference"))
     question = picked.get("question")
-    if question in table.frame.columns and table.frame[question].dtype == pl.String and not answers.nested:
+    is_verls = picked.get("reference", "").startswith("reward_model")  # its ids never came from such text
+    if question in table.frame.columns and table.frame[question].dtype == pl.String and not is_verls:
         is_text = pl.Series([isinstance(cell, str) for cell in table.values(question)], dtype=pl.Boolean)
         tasks = tasks.with_columns(question=pl.when(is_text).then(table.frame[question]).otherwise("question"))
     return tasks
