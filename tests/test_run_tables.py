@@ -123,6 +123,11 @@ def test_one_odd_cell_is_null_alone():
     assert (runs["source_cost_usd"][1], runs["turns"][0]) == ("free", 3)
 
 
+@pytest.mark.parametrize(("typed", "cost"), [("$0.25", 0.25), ("0,125", 0.125), ("1,5", 1.5), ("NaN", None)])
+def test_a_cost_is_read_as_spreadsheets_save_it(typed, cost):
+    assert one_row(response="Lima", cost_usd=typed)["cost_usd"] == cost
+
+
 def test_a_spreadsheet_error_is_no_reply():
     book = openpyxl.Workbook()
     for row in ([*TASK, "response"], [*TASK.values(), "#NAME?"], [*TASK.values(), "Lima"]):

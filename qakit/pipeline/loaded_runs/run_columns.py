@@ -25,7 +25,8 @@ _STOPS = {
     **dict.fromkeys(["content_filter", "refusal", "safety"], "refused"),
 }
 _FAILURE = r"time.?d?.?out|error|fail|abort|cancel|exception|rate.?limit|overload"  # timed_out, api_error
-_ANSWER_TOOLS = ("answer", "submit_answer", "submit")
+_DECIMAL_COMMA = r"^(?:(0),(\d+)|(\d+),(\d\d?|\d{4,}))$"  # 0,125 and 1,25, but not 1,250
+ANSWER_TOOLS = ("answer", "submit_answer", "submit")  # the last is Inspect's
 _TEXTS = ("answer", "response", "stop", "error")
 
 
@@ -70,12 +71,11 @@ def _typed(table: Table, ours: str, theirs: str) -> pl.Series | None:
     text = table.text(theirs)
     if RUN[ours] == pl.String:
         return text
-    # pandas writes 3 as 3.0 in a column with a gap.
-    typed = text.str.replace(r"\.0$", "").cast(RUN[ours], strict=False)
+    typed = _numbers(text, RUN[ours])
     if ours == "sample":  # it identifies a row, so a part of it is of no use
         return typed if typed.count() == text.count() else None
     odd = (typed.is_null() & ~text.str.to_lowercase().is_in(_BLANKS)).arg_true()
-    if len(odd) > typed.count():
+    if len(odd) > typed.count() and ours != "cost_usd":  # that name can mean nothing else
         return None
     if len(odd):
         warn(
@@ -83,6 +83,13 @@ def _typed(table: Table, ours: str, theirs: str) -> pl.Series | None:
             f"({len(odd)} such in all). It is null in those rows."
         )
     return typed
+
+
+def _numbers(text: pl.Series, kind: pl.DataType) -> pl.Series:
+    """Read numbers as they are saved: $0.25, 0,25, or 3.0 for a count in a pandas column with a gap."""
+    plain = text.str.strip_prefix("$").str.replace(_DECIMAL_COMMA, "$1$3.$2$4").str.strip_suffix(".0")
+    numbers = plain.cast(kind, strict=False)
+    return numbers.set(~numbers.is_finite().fill_null(True), None)
 
 
 def _with_stops(texts: pl.DataFrame, table: Table) -> pl.DataFrame:
@@ -151,7 +158,7 @@ def _ending(reply: Reply, env: Environment) -> dict[str, Any]:
     ending = {"stop": reply.finish_reason, "error": reply.error}
     if any(message["tool_calls"] for message in spoken):
         is_cut_off = _STOPS.get((reply.finish_reason or "").lower()) == "max_tokens"
-        played = outcome(env.answer_format, reply.messages, is_cut_off, also=_ANSWER_TOOLS)
+        played = outcome(env.answer_format, reply.messages, is_cut_off, also=ANSWER_TOOLS)
         ending |= {name: played[name] for name in ("response", "answer", "stop")}
     elif spoken:
         ending["response"] = spoken[-1]["content"]
