@@ -14,7 +14,8 @@ import polars as pl
 
 from qakit.engine.saved_files import about_file, read_file
 from qakit.errors import QakitError, warn
-from qakit.schema import GRADE, REWARD, ROW_KEY, STAGES, components_of, tag_columns
+from qakit.replies import FINAL_ANSWER
+from qakit.schema import GRADE, READING, REWARD, ROW_KEY, STAGES, components_of, set_aside, tag_columns
 
 __all__ = ["about_file"]
 
@@ -48,7 +49,14 @@ class Saved:
         rows = read_file(self.path, columns)
         if not set(ROW_KEY) <= set(rows.columns):
             raise QakitError(f"{self.path} is damaged: it lacks its rows' names. Restore it, or move it away.")
+        return _from_format_1(rows) if self.format == 1 and columns is None else rows
+
+
+def _from_format_1(rows: pl.DataFrame) -> pl.DataFrame:
+    """Add `final_answer`, so that old parts can stand beside new ones."""
+    if "answer" not in rows.columns:
         return rows
+    return set_aside(rows, READING).with_columns(final_answer=FINAL_ANSWER)
 
 
 def list_parts(folder: Path) -> list[Path]:
