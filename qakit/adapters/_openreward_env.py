@@ -21,6 +21,7 @@ from qakit.errors import QakitError
 from qakit.messages import read_messages
 from qakit.pipeline.load_tasks import load_tasks
 from qakit.pipeline.run_agent import agent_for, check_search
+from qakit.text import printable
 
 __all__: list[str] = []
 
@@ -144,7 +145,7 @@ class _Episode(ors.Environment):
         episode = self._task | outcome(self._scorer.env.answer_format, messages)
         (score,) = await self._scorer.score_async([episode])
         if score.failure:
-            print(f"qakit: no reward for {self._task['task_id']}: {score.failure}", file=sys.stderr)
+            print(printable(f"qakit: no reward for {self._task['task_id']}: {score.failure}"), file=sys.stderr)
             # Only the start, since the rest may quote the judge, and the judge the reference.
             start = score.failure.partition(": ")[0].rstrip(".")
             self._fail(f"{start}. The server's log has the details.")

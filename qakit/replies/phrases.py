@@ -59,9 +59,10 @@ _HEADING = re.compile(r"(?:\A|\n)[#* ]*+(?:final |correct )?\Z")
 # "The answer is to wait", "the answer is consistent with", "Answer: Let's think".
 _REMARK = re.compile(
     r"""
-    (?: to | not | (?:in)?correct | right (?![ ]\w) | wrong | consistent | reasonable | valid | based | given | expressed
-      | rounded | obtained | found | verified | confirmed | unique | supported | independent | in[ ](?:the[ ]form|terms)
-      | already | also | still | the[ ]same | let['’]?s | let[ ](?:me|us) | step[ ]\d | we[ ](?:need|refer|first) ) \b
+    (?: to | not | (?:in)?correct | right (?![ ]\w) | wrong | consistent | reasonable | valid | based | given
+      | expressed | rounded | obtained | found | verified | confirmed | unique | supported | independent
+      | in[ ](?:the[ ]form|terms) | already | also | still | the[ ]same
+      | let['’]?s | let[ ](?:me|us) | step[ ]\d | we[ ](?:need|refer|first) ) \b
     """,
     re.VERBOSE | re.IGNORECASE,
 )
@@ -70,10 +71,10 @@ _DISPLAY = re.compile(r"\$\$(.+?)\$\$|\\\[(.+?)\\\]|```\w*+\n(.+?)```", re.DOTAL
 _LIST_ITEM = re.compile(r"(?:[-*•]|\d{1,2}[.)]|\(?[a-z]\))[ ][^\n]*+\n\s*+(?:[-*•]|\d{1,2}[.)]|\(?[a-z]\))[ ]")
 _END = re.compile(
     r"""
-      \n | [。।] | </
+      \n | 。 | । | </
     | \. (?=[*"”]{0,3}(?:\s|\Z))                       # a full stop, but not in "3.5", "J. Doe" or "St. Louis"
       (?<!\b[A-Z]\.) (?<!\b(?:St|Dr|Mr|Ms|Mt|Jr|vs)\.) (?<!\bMrs\.) (?<!\bapprox\.) (?<!\b[a-z]\.[a-z]\.)
-    | ,?[ ](?:because|since)[ ] | ,[ ](?:as|which)[ ]
+    | \ (?:because|since)[ ] | ,[ ](?:as|which|because|since)[ ]
     """,
     re.VERBOSE,
 )
@@ -111,7 +112,12 @@ _DIGIT = re.compile(r"\d")
 def phrases(text: str) -> Iterator[Found]:
     """Find the answers that follow a cue such as "the answer is", in no particular order."""
     lowered = text.replace("İ", "I").lower()  # the one letter whose lower case is longer
-    for start, end in _cues(lowered):
+    cues = sorted(_cues(lowered))
+    for number, (start, end) in enumerate(cues):
+        # A sentence that holds two more cues is read from those, and not once more from each.
+        later = cues[number + 2][0] if number + 2 < len(cues) else None
+        if later is not None and later - end < _WINDOW and not _END.search(text, end, later):
+            continue
         if found := _value_at(text, end):
             yield found[0], start, found[1]
     yield from _in_last_line(text)
@@ -142,7 +148,7 @@ def _cues(lowered: str) -> Iterator[tuple[int, int]]:
         for link, start in _linked(lowered, word, _IS):
             if lowered.endswith(_QUALIFIED, 0, start) and not lowered.endswith("incorrect ", 0, start):
                 yield start, link.end()
-    for word in _LATIN_CUES:
+    for word in filter(lowered.__contains__, _LATIN_CUES):
         for link, start in _linked(lowered, word, _EUROPEAN_LINK):
             yield start, link.end()
     if not lowered.isascii():
@@ -198,13 +204,16 @@ def _is_prose(value: str) -> bool:
 
 def without_markup(value: str) -> str:
     """Take off the emphasis, the maths delimiters and the full stop around an answer."""
-    value = _BOLD.sub(r"\1", value).strip().rstrip(".。,;").strip()
+    if "**" in value:
+        value = _BOLD.sub(r"\1", value)
+    value = value.strip().rstrip(".。,;").strip()
     if value.startswith("**") or value.endswith("**"):  # emphasis that began before the cue, or ends after the stop
         value = value.strip("* ").rstrip(".")
     for opening, closing in _WRAPPERS:
-        inner = value[len(opening) : -len(closing)]
-        if inner and value.startswith(opening) and value.endswith(closing) and closing not in inner:
-            value = inner.strip()
+        if value.startswith(opening) and value.endswith(closing):
+            inner = value[len(opening) : -len(closing)]
+            if inner and closing not in inner:
+                value = inner.strip()
     value = _OPTION_WORD.sub("", value)
     return value if value.isascii() else _POLITE_ENDING.sub("", value).strip()
 

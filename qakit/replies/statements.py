@@ -51,9 +51,9 @@ def stated_answers(text: str) -> list[Statement]:
     if len(found) > 1:
         found = _innermost(found)
     if found:
-        end = len(without_run_on(text, found))
-        found = [each for each in found if each.start < end]
-        return found + _correction(text[:end], found[-1])
+        own = without_run_on(text, found)
+        found = [each for each in found if each.start < len(own)]
+        return found + _correction(own, found[-1])
     closing = closing_sentence(text)
     return [Statement(*closing, "closing")] if closing and closing[0] else []
 

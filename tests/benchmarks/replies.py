@@ -14,7 +14,7 @@ FILLERS = [
     *("*", " ", "\n", "{", "$", "1", "#", "a. So ", "answer ", "answer is ", "answer: yes ", "答案是", "#### 1 "),
     *("\\boxed{", "\\boxed{2}, ", "\\boxed{2} or \\boxed{3} ", "<answer>", "<answer>1</answer>", "<tool_call>"),
 ]
-SHORT, LONG = 10_000, 40_000
+SHORT, LONG = 5_000, 20_000
 
 
 def seconds(reply):
