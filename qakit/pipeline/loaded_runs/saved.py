@@ -4,7 +4,7 @@ import polars as pl
 
 from qakit.envs import Environment
 from qakit.errors import QakitError, warn
-from qakit.pipeline.loaded_runs.rows import tasks_of_rows
+from qakit.pipeline.loaded_runs.rows import tasks_of_rows, with_final_answers
 from qakit.pipeline.loaded_runs.table import warn_of_unanswered
 from qakit.schema import RUN, TASK, TYPES, drop_from, require
 
@@ -29,6 +29,7 @@ def from_saved(
         runs = _on_tasks(runs, tasks, where)
     elif env is not None:
         _require_environment(runs, [env.name if isinstance(env, Environment) else env], where, "env=")
+    runs = with_final_answers(runs)
     if not name:
         return runs
     if runs["run"].n_unique() > 1:
