@@ -18,10 +18,6 @@ _UNICODE = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "
 _WINDOWS = ["cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp932", "cp949"]
 # Mac Roman is left out: in a short file it passes for the far commoner Windows-1252, and turns ’ into í.
 _ENCODINGS = [*_UNICODE, *_WINDOWS, "euc_jp", "gb18030", "big5"]
-# The bytes beyond ASCII that a file needs before an encoding may rival Windows-1252, the commonest by far. Its Latin
-# neighbours need most: Ł5 passes for £5, and ańos for años.
-_BYTES_NEEDED = dict.fromkeys(_ENCODINGS, 4) | {"cp1250": 8, "cp1254": 8} | dict.fromkeys([*_UNICODE, "cp1252"], 0)
-_ASCII = bytes(range(128))
 _EXTENSIONS = re.compile(r"(\.[a-z]+)?(\.gz)?$", re.IGNORECASE)
 _GZIP_MARK = b"\x1f\x8b"
 
@@ -124,9 +120,7 @@ def is_encoding(name: str) -> bool:
 def _detect(data: bytes) -> str | None:
     import chardet
 
-    beyond_ascii = len(data.translate(None, _ASCII))
-    encodings = [name for name, needed in _BYTES_NEEDED.items() if beyond_ascii >= needed]
-    found = chardet.detect(data, max_bytes=len(data) or 1, include_encodings=encodings, compat_names=False)
+    found = chardet.detect(data, max_bytes=len(data) or 1, include_encodings=_ENCODINGS, compat_names=False)
     return found["encoding"]
 
 
