@@ -33,7 +33,11 @@ def marks_in(question: str, options: Sequence[str]) -> list[str] | None:
 
     Options that stand on lines of their own with no such mark each get "".
     """
+    if options and question.endswith(options[-1]) and question.endswith("\n" + _listed(options)):
+        return marks_for(options)
     folded = fold(question)
+    if not all(fold(option) in folded for option in options):
+        return None
     marks: list[str] = []
     for option in options:
         mark = _mark_of(fold(option), folded, marks)
@@ -42,8 +46,6 @@ def marks_in(question: str, options: Sequence[str]) -> list[str] | None:
         marks.append(mark)
     else:
         return marks
-    if question.count("\n") < len(options):
-        return None
     lines = {fold(line).lstrip(_BULLETS) for line in question.splitlines()}
     return [""] * len(options) if all(fold(option).lstrip(_BULLETS) in lines for option in options) else None
 
@@ -70,5 +72,8 @@ def question_with_options(question: str, options: object) -> str:
     texts = [str(option) for option in options]
     if marks_in(question, texts) is not None:
         return question
-    listed = "\n".join(f"{mark}. {text}" for mark, text in zip(marks_for(texts), texts, strict=True))
-    return f"{question}\n\n{listed}"
+    return f"{question}\n\n{_listed(texts)}"
+
+
+def _listed(options: Sequence[str]) -> str:
+    return "\n".join([f"{mark}. {text}" for mark, text in zip(marks_for(options), options, strict=True)])

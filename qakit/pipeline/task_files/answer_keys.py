@@ -41,6 +41,8 @@ def _by_letter(reference: str, options: Options) -> int | None:
 def _by_text(reference: str, options: Options) -> int | None:
     if reference in options.texts:
         return options.texts.index(reference)
+    if len(reference) == 1:  # the letter B is not the variable b
+        return None
     loose = [fold(text or "").rstrip(".") for text in options.texts]
     wanted = fold(reference).rstrip(".")
     return loose.index(wanted) if loose.count(wanted) == 1 else None
@@ -65,22 +67,34 @@ FINDERS: dict[str, Finder] = {
 def _picks(kind: str, references: Sequence[str], options: Options) -> Picks:
     """Read a row's references, each of which may name several options, as "A, C" and "AC" do."""
 
-    def find(parts: Sequence[str]) -> Picks:
-        positions = [FINDERS[kind](part, options) for part in parts]
-        on_offer = [at for at in positions if at is not None and 0 <= at < len(options.texts) and options.texts[at]]
-        return on_offer if on_offer and len(on_offer) == len(positions) else None
-
     picks: list[int] = []
     for reference in references:
-        found = find([reference]) or find(_BETWEEN.split(reference))
-        if not found and kind != "text":
-            found = find(reference.split())
-        if not found and kind == "letter" and reference.isupper() and len(set(reference)) == len(reference):
-            found = find(list(reference))
+        found = _positions(kind, [reference], options)
+        if not found and len(reference) > 1:
+            found = _several(kind, reference, options)
         if not found and (kind != "text" or not picks):  # further texts may be aliases of the first
             return None
         picks += found or []
     return sorted(set(picks)) or None
+
+
+def _several(kind: str, reference: str, options: Options) -> Picks:
+    splits = [_BETWEEN.split(reference)]
+    if kind != "text":
+        splits.append(reference.split())
+    if kind == "letter" and reference.isupper() and len(set(reference)) == len(reference):
+        splits.append(list(reference))
+    return next(filter(None, (_positions(kind, parts, options) for parts in splits if len(parts) > 1)), None)
+
+
+def _positions(kind: str, parts: Sequence[str], options: Options) -> Picks:
+    positions = []
+    for part in parts:
+        at = FINDERS[kind](part, options)
+        if at is None or not 0 <= at < len(options.texts) or not options.texts[at]:
+            return None
+        positions.append(at)
+    return positions
 
 
 class Unclear(QakitError):
@@ -116,7 +130,11 @@ def _likeliest(table: Table, layout: Layout, readings: dict[str, list[Picks]], a
         return best[0]
     if 2 * most < answerable and best[0].startswith("index") and not _are_both_ends_named(readings):
         return "text"  # a few small numbers among free answers
-    if best == ["index_from_0", "index_from_1"] and layout.usual_base is not None and most == answerable:
+    if (
+        best == ["index_from_0", "index_from_1"]
+        and layout.usual_base is not None
+        and not _are_both_ends_named(readings)
+    ):
         other = 1 - layout.usual_base
         warn(
             f"{table.name} gives its right options as numbers, which were taken to count from {layout.usual_base}, "

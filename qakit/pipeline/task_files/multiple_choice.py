@@ -8,7 +8,7 @@ from qakit.options import LETTERS, marks_in
 from qakit.pipeline.task_files.answer_keys import Unclear, is_withheld, read_keys
 from qakit.pipeline.task_files.option_layouts import Layout, Options
 from qakit.readers.tables.table import Table
-from qakit.text import digest, plain, shorten
+from qakit.text import digest, fold, shorten
 
 
 class Choice(NamedTuple):
@@ -40,8 +40,7 @@ def read_choices(
         if not answered:
             raise
         warn(f"{error} Then give load_runs those as tasks=. Until then, the references stay as they are.")
-        kind, picks = "text", [None] * len(rows)
-        return [_in_order(question or "", options, [], texts, kind) for question, options, texts in rows]
+        return [_in_order(question or "", options, [], texts, "text") for question, options, texts in rows]
     choices = []
     strays = []
     for row, ((question, options, texts), right) in enumerate(zip(rows, picks, strict=True)):
@@ -90,7 +89,7 @@ def _shuffled(question: str, right: list[str], others: Sequence[str | None], ref
     Cached replies hang on this order, so it can never change.
     """
     distinct = {text for text in (*right, *others) if text}
-    texts: list[str | None] = [*sorted(distinct, key=lambda text: (digest([plain(question), plain(text)]), text))]
+    texts: list[str | None] = [*sorted(distinct, key=lambda text: (digest([fold(question), fold(text)]), text))]
     positions = [at for at, text in enumerate(texts) if text in right]
     return _in_order(question, Options(texts), positions, references, "text")
 

@@ -162,6 +162,8 @@ def _are_scores(values: list[Any]) -> bool:
 
 
 def _text(item: Any) -> str | None:
+    if isinstance(item, str):
+        return item.strip() or None
     if isinstance(item, dict):
         raise ValueError("an object is no option")
     return (as_text(item) or "").strip() or None
