@@ -129,6 +129,9 @@ def _finished(run: str, pilot: pl.DataFrame) -> pl.DataFrame:
 def _measure(rows: pl.DataFrame, stage: str, measure: str) -> pl.Expr:
     source = _SOURCES[stage][_MEASURES.index(measure)]
     value = pl.col(source) if source in rows.columns else pl.lit(None)
+    if stage == "judge" and "grader" in rows.columns:  # no other grader asks a model
+        by_judge = pl.col("grader").str.starts_with("judge ").fill_null(False)
+        value = value.fill_null(pl.when(~by_judge).then(0))
     return value.cast(pl.Float64).fill_nan(None).alias(f"{stage} {measure}")
 
 

@@ -30,11 +30,8 @@ from qakit.views.terminal import show_estimate, show_scores
 
 _PILOT_TASKS = 50
 # These enter the default file name only when they are given, so that a command without them keeps its name.
-_NAMED_ONLY_IF_GIVEN = (
-    "encoding",
-    "estimate",
-    "pilot",
-)
+_NAMED_ONLY_IF_GIVEN = ("encoding",)
+_NEVER_NAMED = ("action", "estimate", "pilot", "service_tier")  # they change no saved answer
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -67,6 +64,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--name", help="the run's label (default: the model's name)")
     add("--out", metavar="PATH", help="a .parquet file, or a folder of parts (default: a file in runs/)")
     add("--concurrency", type=int, default=32)
+    add("--service-tier", metavar="TIER", help="such as flex, at half price; for the model and the judge")
     add("--budget-usd", type=float, help="for running and grading together")
     add("--estimate", action="store_true", help="run a pilot, print what the full run would cost, and stop")
     add("--pilot", type=int, metavar="N", help=f"the number of tasks in that pilot (default: {_PILOT_TASKS})")
@@ -148,6 +146,7 @@ def _require_a_grade(graded: pl.DataFrame) -> None:
 
 def _model(args: argparse.Namespace) -> Model:
     params = {name: _json_or_text(text) for name, text in args.param}
+    params.setdefault("service_tier", args.service_tier)
     constrain = not args.no_constrain
     return Model(args.model, base_url=args.base_url, api=args.api, price=args.price, constrain=constrain, **params)
 
@@ -178,8 +177,10 @@ def _grader(args: argparse.Namespace, env: Environment) -> Any:
     is_openai_default = not args.judge and name == DEFAULT_MODEL
     is_embedded = Model(name).base_url is None
     if args.judge_base_url or is_openai_default or is_embedded:
-        return chosen_grader(env, args.judge, base_url=args.judge_base_url, price=price)
-    return chosen_grader(env, args.judge, base_url=args.base_url, api=args.api, price=price)
+        address = {"base_url": args.judge_base_url}
+    else:
+        address = {"base_url": args.base_url, "api": args.api}
+    return chosen_grader(env, args.judge, price=price, service_tier=args.service_tier, **address)
 
 
 def _check_judges(env: Environment, grader: Any, budget_usd: float | None) -> None:
@@ -191,7 +192,7 @@ def _check_judges(env: Environment, grader: Any, budget_usd: float | None) -> No
 
 def _default_path(args: argparse.Namespace) -> str:
     """Name a file after the flags, so that the same command replaces its file and another never does."""
-    flags = {name: value for name, value in vars(args).items() if name != "action"}
+    flags = {name: value for name, value in vars(args).items() if name not in _NEVER_NAMED}
     for name in _NAMED_ONLY_IF_GIVEN:
         if not flags[name]:
             del flags[name]

@@ -104,7 +104,7 @@ class Destination:
         return [plan for plan in ended if not parts or _is_repeated(plan, frame)]
 
     def _check_settings(self, then: Mapping[str, Any]) -> None:
-        changed = [name for name, now in self._settings.items() if name in then and then[name] != now]
+        changed = [name for name, now in self._settings.items() if name in then and _differ(then[name], now)]
         if changed:
             raise self.refusal(", ".join(changed))
 
@@ -175,6 +175,17 @@ class Destination:
         parts = [part for part in self._parts if part.stage in ("run_agent", self._stage)]
         others = [place for place, part in enumerate(parts) if part.stage != self._stage]
         return latest_rows(parts, ROW_KEY).filter(pl.col(PART).is_in(others)).select(ROW_KEY)
+
+
+def _differ(then: Any, now: Any) -> bool:
+    return bool(_without_tier(then) != _without_tier(now))
+
+
+def _without_tier(setting: Any) -> Any:
+    """Format 1 recorded the service tier among a model's parameters. It changes the price, not the replies."""
+    if isinstance(setting, dict):
+        return {name: _without_tier(value) for name, value in setting.items() if name != "service_tier"}
+    return [_without_tier(each) for each in setting] if isinstance(setting, list) else setting
 
 
 def _lock_of(plan: Path) -> Path:
