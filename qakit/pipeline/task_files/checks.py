@@ -34,7 +34,7 @@ def warn_of_unshown_passage(tasks: pl.DataFrame, table: Table) -> None:
         if name not in table.frame.columns:
             continue
         passage = table.text(name)
-        if (~tasks["prompt"].str.contains(passage, literal=True)).any():
+        if tasks.select((~pl.col("prompt").str.contains(pl.lit(passage), literal=True)).any()).item():
             show = json.dumps({"context": name}, ensure_ascii=False)
             warn(
                 f"The model will not see {table.name}'s `{name}`. To show it before the question, pass columns={show}; "
