@@ -3,13 +3,13 @@
 import asyncio
 import inspect
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from qakit.engine.cache import Cache
-from qakit.engine.failures import NOT_CACHED, OVER_BUDGET, Kind, RowFailed
+from qakit.engine.failures import NOT_CACHED, OVER_BUDGET, Kind, RowFailed, TryAgain
 from qakit.engine.loop import Threads
 from qakit.engine.progress import Tally
 from qakit.engine.retry import Service
@@ -18,6 +18,8 @@ from qakit.text import clean, digest
 
 Json = dict[str, Any]
 CacheMode = bool | Literal["only", "refresh"]
+Number = TypeVar("Number", int, float)
+_MODEL_KINDS = ("model", "judge")
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,9 @@ class Request(NamedTuple):
     keep: Callable[[Json], bool] = always
     # A kept reply that is not final is asked for again, unless no call may be made: then it is replayed.
     final: Callable[[Json], bool] = always
+    usable: Callable[[Json], bool] = always  # a kept reply that is not usable counts as missing
+    # Gives the identities under which the reply was kept in the past, each with the fields that it implies.
+    former: Callable[[], Iterable[tuple[Any, Json]]] = tuple
 
     def cost_of(self, reply: Json) -> float | None:
         return 0.0 if self.cost is None else self.cost(reply)
@@ -61,10 +66,32 @@ class RowUsage:
 
     usd: float | None = 0.0
     seconds: float = 0.0
+    input_tokens: int | None = 0  # of models and judges
+    output_tokens: int | None = 0
     hits: int = 0
     misses: int = 0
     failure: Kind | None = None  # of the first call that failed
     notes: dict[Any, Any] = field(default_factory=dict)  # what this row's tools have fetched already
+
+    def clear(self) -> None:
+        """Forget the calls so far, for a row that starts again."""
+        vars(self).update(vars(RowUsage()))
+
+
+def _total(so_far: Number | None, more: Number | None) -> Number | None:
+    return None if so_far is None or more is None else so_far + more
+
+
+def _look_up(cache: Cache, key: str, request: Request) -> Json | None:
+    cached: Json | None = cache.get(key)
+    if cached is not None and request.usable(cached):
+        return cached
+    if cache.may_hold_former_keys:
+        for identity, implied in request.former():
+            cached = cache.get(digest([request.kind, identity]))
+            if cached is not None and request.usable(cached):
+                return implied | cached
+    return None
 
 
 class Calls:
@@ -80,6 +107,7 @@ class Calls:
         self._services: dict[str, Service] = {}
         self._in_flight: dict[str, asyncio.Event] = {}
         self._refreshed: set[str] = set()
+        self._dearest: dict[str, float] = {}  # the cost of each service's dearest reply
 
     async def get(self, request: Request, usage: RowUsage) -> Json:
         """Give the reply to a request, from the cache if it is there."""
@@ -91,11 +119,10 @@ class Calls:
         except RowFailed as failure:
             usage.failure = usage.failure or failure.kind
             raise
-        cost = request.cost_of(reply)
-        if cost is None or usage.usd is None:
-            usage.usd = None
-        else:
-            usage.usd += cost
+        usage.usd = _total(usage.usd, request.cost_of(reply))
+        if request.kind in _MODEL_KINDS:
+            usage.input_tokens = _total(usage.input_tokens, reply.get("input_tokens"))
+            usage.output_tokens = _total(usage.output_tokens, reply.get("output_tokens"))
         usage.seconds += reply["seconds"]
         return reply
 
@@ -108,7 +135,7 @@ class Calls:
 
         refreshing = self.settings.cache == "refresh"
         if not refreshing or key in self._refreshed:
-            cached: Json | None = self._cache.get(key)
+            cached = _look_up(self._cache, key, request)
             if cached is not None and (request.final(cached) or not self._may_send(request)):
                 usage.hits += 1
                 return cached
@@ -134,7 +161,11 @@ class Calls:
             if self._over_budget(request):
                 raise RowFailed(OVER_BUDGET, Kind.OVER_BUDGET)
             started = time.monotonic()
-            reply = clean(await request.send())
+            try:
+                reply = clean(await request.send())
+            except TryAgain as problem:
+                self._charge_lost(request, problem)
+                raise
             return {"seconds": round(time.monotonic() - started, 4), **reply}
 
         reply = await self._service(request).send(attempt)
@@ -146,10 +177,20 @@ class Calls:
         cost = request.cost_of(reply)
         if cost is not None:
             self.tally.usd += cost
+            self._dearest[request.service] = max(cost, self._dearest.get(request.service, 0.0))
             return
         self.tally.unpriced += 1
         if self.settings.budget_usd is not None and self.tally.unpriced > self.settings.concurrency:
             raise QakitError(f"{request.service} reports no token counts, so budget_usd cannot be kept. Leave it out.")
+
+    def _charge_lost(self, request: Request, problem: TryAgain) -> None:
+        """Count a try that gave no reply against the budget. It is no part of the row's cost."""
+        if problem.billed is None:
+            return
+        cost = request.cost_of(problem.billed) or 0.0
+        if problem.cause == "timeout":  # it ran for longer than any that finished
+            cost = max(cost, self._dearest.get(request.service, 0.0))
+        self.tally.usd += cost
 
     def _service(self, request: Request) -> Service:
         if request.service not in self._services:
@@ -157,7 +198,7 @@ class Calls:
                 request.service,
                 self.settings.concurrency,
                 self.tally,
-                essential=request.kind in ("model", "judge"),  # a search outage fails only the rows that meet it
+                essential=request.kind in _MODEL_KINDS,  # a search outage fails only the rows that meet it
                 stops_run=not self._long_lived,
             )
         return self._services[request.service]

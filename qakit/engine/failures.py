@@ -1,7 +1,7 @@
 """How a call fails: wait and try again (TryAgain), fail this row (RowFailed), or stop the run (QakitError)."""
 
 from enum import StrEnum
-from typing import Literal
+from typing import Any, Literal
 
 import polars as pl
 
@@ -40,15 +40,30 @@ class RowFailed(Exception):
         return _STOPS.get(self.kind, "error")
 
 
+Cause = Literal[
+    "fault",
+    "unreachable",
+    "timeout",  # the reply took too long, as it probably will again
+    "throttled",
+    "crowded",  # the requests in flight do not fit into the server together
+    "no_capacity",  # a cheap tier is full, which may last
+]
+
+
 class TryAgain(Exception):
-    """The same request may work later. `after` is the number of seconds that the server asked for."""
+    """The same request may work later.
+
+    `after` is the number of seconds that the server asked for. `billed` holds the token counts of a try that was
+    lost but is paid for, in the form of a reply.
+    """
 
     def __init__(
-        self, message: str, cause: Literal["fault", "throttled", "unreachable"] = "fault", after: float = 0.0
+        self, message: str, cause: Cause = "fault", after: float = 0.0, *, billed: dict[str, Any] | None = None
     ) -> None:
         super().__init__(message)
         self.cause = cause
         self.after = after
+        self.billed = billed
 
 
 def kind_of(error_column: str) -> pl.Expr:

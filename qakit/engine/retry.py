@@ -16,9 +16,11 @@ T = TypeVar("T")
 ATTEMPTS = 6
 _ATTEMPTS_WHILE_OTHERS_SUCCEED = 8  # the request may only have been unlucky
 _ATTEMPTS_WITH_BREAKER_OPEN = 2
+_MOST_TIMEOUTS = 2  # each is a whole generation, paid for and thrown away
 FIRST_WAIT = 0.5  # doubled each time, so a request is given up after about 14 s
 _LONGEST_WAIT = 8.0
 _LONGEST_THROTTLING = 600.0  # how long a service may throttle without letting one request through
+_LONGEST_WITHOUT_CAPACITY = 3600.0
 
 OPEN_BREAKER_AFTER = 3  # requests given up in a row, which make an outage likelier than bad rows
 _STOP_RUN_AFTER = 12  # further ones, which settle it: more than most runs have samples of one task
@@ -47,6 +49,13 @@ def _wait(problem: TryAgain, tries: int) -> float:
     return float(min(FIRST_WAIT * 2**doublings, _LONGEST_WAIT)) * random.uniform(0.75, 1)
 
 
+def _asks_to_wait(problem: TryAgain, alone: bool) -> bool:
+    """Tell a busy service from a failing one."""
+    if problem.cause == "crowded":
+        return not alone
+    return problem.cause in ("throttled", "no_capacity") or problem.after > _LONGEST_THROTTLING
+
+
 class Limiter:
     """Bounds the requests in flight, halving the bound under sustained throttling and raising it afterwards.
 
@@ -65,7 +74,8 @@ class Limiter:
         self._throttled = 0
         self._waiting: deque[asyncio.Future[None]] = deque()
 
-    async def __aenter__(self) -> None:
+    async def __aenter__(self) -> bool:
+        """Wait for a place, and tell whether the request will be the only one in flight."""
         while self._active >= self._limit:
             turn = asyncio.get_running_loop().create_future()
             self._waiting.append(turn)
@@ -75,12 +85,18 @@ class Limiter:
                 self._wake()  # its turn may just have come, and must pass to the next in line
                 raise
         self._active += 1
+        return self._limit == 1
 
     async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         self._active -= 1
         self._seen += 1
-        if isinstance(error, TryAgain) and error.cause == "throttled":
+        cause = error.cause if isinstance(error, TryAgain) else None
+        if cause in ("throttled", "no_capacity"):
             self._throttled += 1
+        if cause == "crowded":  # no need to wait for a trend: such requests ruin each other, late and every time
+            self._limit = max(1, min(self._limit, (self._active + 1) // 2))
+            self._seen = 0
+            self._throttled = 0
         if self._seen == self._WINDOW:
             self._adapt()
         self._wake()
@@ -132,18 +148,20 @@ class Service:
         breaker_open = self._given_up >= OPEN_BREAKER_AFTER
         tries = 0
         faults = 0
+        timeouts = 0
         while True:
             try:
-                async with self._limiter:
+                async with self._limiter as alone:
                     result = await request()
             except TryAgain as problem:
                 tries += 1
-                if problem.cause == "throttled" or problem.after > _LONGEST_THROTTLING:
+                if _asks_to_wait(problem, alone):
                     self._stop_if_throttled_too_long(problem, started)
                 else:
                     faults += 1
+                    timeouts += problem.cause == "timeout"
                     self._last_fault = time.monotonic()
-                    self._give_up_if_hopeless(problem, faults, started, breaker_open)
+                    self._give_up_if_hopeless(problem, faults, timeouts, started, breaker_open)
                 await asyncio.sleep(_wait(problem, tries))
             else:
                 self._close_breaker()
@@ -153,11 +171,14 @@ class Service:
 
     def _stop_if_throttled_too_long(self, problem: TryAgain, started: float) -> None:
         waited = time.monotonic() - max(started, self._last_success)
-        if waited + problem.after > _LONGEST_THROTTLING:
-            minutes = f"{_LONGEST_THROTTLING / 60:.0f} minutes"
+        patience = _LONGEST_WITHOUT_CAPACITY if problem.cause == "no_capacity" else _LONGEST_THROTTLING
+        if waited + problem.after > patience:
+            minutes = f"{patience / 60:.0f} minutes"
             raise QakitError(f"{self._name} lets no request through for over {minutes} ({problem}). {RESUME}")
 
-    def _give_up_if_hopeless(self, problem: TryAgain, faults: int, started: float, breaker_open: bool) -> None:
+    def _give_up_if_hopeless(
+        self, problem: TryAgain, faults: int, timeouts: int, started: float, breaker_open: bool
+    ) -> None:
         others_succeed = self._last_success > started
         if others_succeed:
             allowed = _ATTEMPTS_WHILE_OTHERS_SUCCEED
@@ -165,7 +186,7 @@ class Service:
             allowed = _ATTEMPTS_WITH_BREAKER_OPEN
         else:
             allowed = ATTEMPTS
-        if faults < allowed:
+        if faults < allowed and timeouts < _MOST_TIMEOUTS:
             return
 
         self._given_up += 1

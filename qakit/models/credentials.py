@@ -31,6 +31,10 @@ def is_openai(base_url: str | None) -> bool:
     return host.endswith("api.openai.com")
 
 
+def is_openrouter(base_url: str | None) -> bool:
+    return urlsplit(base_url or "").hostname == "openrouter.ai"
+
+
 def find_key(given: str | None, variable: str) -> str | None:
     """Give the key that was passed, or else the one in an environment variable."""
     key = (given or os.environ.get(variable) or "").strip()

@@ -55,10 +55,16 @@ class PythonFunction:
         if hasattr(returned, "model_dump"):  # an SDK's object
             returned = returned.model_dump()
         try:
-            return chat.read(_as_completion(returned), turn)
+            completion = _as_completion(returned)
+            reply = chat.read(completion, turn)
         except (AttributeError, LookupError, TypeError, ValueError):
             shown = shorten(repr(returned), 80)
             raise RowFailed(f"{self.name} returned {shown}. Return text, or an assistant message as a dict.") from None
+        if reply["finish"] == "fault":
+            raise RowFailed(f"{self.name} returned a reply that ended with {chat.reason(completion)!r}.")
+        if reply["finish"] in ("max_tokens", "refused"):
+            return reply
+        return {**reply, "finish": "stop"}  # a function need give no reason
 
 
 def _as_completion(returned: Any) -> Json:

@@ -1,10 +1,13 @@
 """A model at an OpenAI-compatible endpoint, reached through the `openai` SDK."""
 
+import asyncio
 import contextlib
 import functools
 import gc
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+import json
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -14,13 +17,26 @@ from qakit.engine.failures import TryAgain
 from qakit.engine.loop import shared_client
 from qakit.errors import QakitError
 from qakit.models import chat, responses
-from qakit.models.credentials import Credentials, is_openai
+from qakit.models.checks import checked, is_usable, malformed
+from qakit.models.credentials import Credentials, is_openai, is_openrouter
 from qakit.models.model import Model, with_key
 from qakit.models.prices import Price, cost_function
-from qakit.models.provider_errors import SchemaRefused, classify, classify_connection, quote
-from qakit.models.turn import Turn
+from qakit.models.provider_errors import Problem, Rejection, classify_connection, quote, understand
+from qakit.models.quirks import Meaning
+from qakit.models.streams import BrokeOff, is_stream
+from qakit.models.turn import Turn, reply
 
 _CONNECT_SECONDS = 5.0
+_SILENCE_THAT_GATEWAYS_CUT = 10.0  # seconds; a connection that drops sooner was probably just stale
+_TIERS = ("flex", "priority", "default", "auto")
+# To guess what a reply cost that never arrived.
+_CHARACTERS_PER_TOKEN = 4
+_TOKENS_PER_SECOND = 50
+_OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+# What a request can do without. It is then sent again at once, and in that form for the rest of the run.
+_REFUSABLE = frozenset(
+    [Meaning.NO_SCHEMA, Meaning.NO_INCLUDE, Meaning.NO_STREAM, Meaning.NO_STREAM_OPTIONS, Meaning.NO_USER_AFTER_TOOL]
+)
 
 
 @dataclass
@@ -29,7 +45,8 @@ class _Connection:
 
     client: Any
     key: str | None
-    takes_schemas: bool = True
+    refused: set[Meaning] = field(default_factory=set)
+    was_cut: bool = False
 
 
 class Hosted:
@@ -41,7 +58,7 @@ class Hosted:
     def __init__(self, model: Model, price: Price | None, credentials: Credentials) -> None:
         self.model = model
         self.name = model.name
-        self.is_priced = price is not None
+        self.is_priced = price is not None or is_openrouter(model.base_url)  # whose replies name their cost
         self._price = price
         self._credentials = credentials
         self._service = f"{model.name} at {model.base_url}"
@@ -100,19 +117,52 @@ class Hosted:
             send=functools.partial(self._send, turn, body, calls, kind),
             cost=cost_function(self._price),
             keep=keep,
+            usable=functools.partial(is_usable, turn),
+            former=functools.partial(self._with_tiers, endpoint, body, number),
         )
         return await calls.get(request, usage)
 
+    def _with_tiers(self, endpoint: list[Any], body: Json, number: int) -> Iterator[tuple[Any, Json]]:
+        """Give the identities of a request from when its service tier was a part of them."""
+        for tier in dict.fromkeys([self.model.service_tier or _TIERS[0], *_TIERS]):
+            yield [endpoint, {**body, "service_tier": tier}, number], {"service_tier": tier}
+
     async def _send(self, turn: Turn, body: Json, calls: Calls, kind: str) -> Json:
-        """Make one attempt. A server that refuses a JSON schema is asked without one from then on."""
+        """Make one attempt, in the form that this server takes."""
         connection = self._connection(calls, kind)
-        if connection.takes_schemas or not turn.json_schema:
+        while True:
+            sent, refusable = self._as_sent(turn, body, connection)
             try:
-                return await self._post(connection.client, turn, body)
-            except SchemaRefused:
-                connection.takes_schemas = False
-        turn = turn._replace(json_schema=None)
-        return await self._post(connection.client, turn, self._wire.body(self.model, turn))
+                return self._read(await self._post(connection, sent), turn)
+            except Rejection as rejection:
+                problem = understand(rejection, self._credentials.secrets(), ruled_out=_REFUSABLE - refusable)
+            if problem.meaning in refusable:
+                connection.refused.add(problem.meaning)
+            elif problem.meaning is Meaning.MALFORMED:
+                # An error has no token counts, and unknown ones would make the whole episode's cost unknown.
+                written = reply(problem.generation, input_tokens=0, output_tokens=0, reported_usd=0.0)
+                return malformed(written, problem.message, self._wire.replay_as_text)
+            else:
+                connection.was_cut |= problem.meaning is Meaning.GATEWAY_CUT
+                raise problem.exception(self._service)
+
+    def _as_sent(self, turn: Turn, body: Json, connection: _Connection) -> tuple[Json, set[Meaning]]:
+        """Give the body to post, and the parts of it that the server could refuse and do without."""
+        model = self.model
+        refusable = set()
+        if turn.json_schema and Meaning.NO_SCHEMA in connection.refused:
+            body = self._wire.body(model, turn._replace(json_schema=None))
+        elif turn.json_schema:
+            refusable.add(Meaning.NO_SCHEMA)
+        if model.service_tier:
+            body = {**body, "service_tier": model.service_tier}
+        if model.stream:
+            body = {**body, "stream": True}
+        elif model.stream is None and connection.was_cut and Meaning.NO_STREAM not in connection.refused:
+            body = {**body, "stream": True}
+            refusable.add(Meaning.NO_STREAM)
+        body, more = self._wire.as_sent(body, connection.refused)
+        return body, refusable | more
 
     def _connection(self, calls: Calls, kind: str) -> _Connection:
         # Weak, since a server makes a model for each client's key, and its Engine outlives them all.
@@ -132,7 +182,6 @@ class Hosted:
             import httpx2
             import openai
 
-        timeout = self.model.timeout
         limits = httpx2.Limits(max_connections=2**16, keepalive_expiry=15)  # qakit's own limiter bounds them
         return openai.AsyncOpenAI(
             api_key=key or "none",  # the SDK wants one even for a server that does not
@@ -140,42 +189,64 @@ class Hosted:
             default_query=self._credentials.query,
             default_headers=self._credentials.headers,
             max_retries=0,
-            timeout=httpx2.Timeout(timeout, connect=min(_CONNECT_SECONDS, timeout)),
+            timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),  # its others start again with every byte
             http_client=shared_client("openai", lambda: openai.DefaultAioHttpClient(limits=limits)),
         )
 
-    async def _post(self, client: Any, turn: Turn, body: Json) -> Json:
+    async def _post(self, connection: _Connection, body: Json) -> bytes:
+        """Give a reply's bytes, streamed or not, within the model's timeout."""
         import aiohttp
+        import httpx2
         import openai
 
+        started = time.monotonic()
+        deadline = asyncio.timeout(self.model.timeout)
+        try:
+            async with deadline:
+                # Raw: the SDK's reply objects cost more CPU than all the rest of a rollout, and validate nothing.
+                # A whole address: joining a path to the base takes the SDK a seventh of its time.
+                address = f"{self.model.base_url}{self._wire.PATH}"
+                response = await connection.client.post(address, body=body, cast_to=httpx2.Response)
+        except openai.APIStatusError as error:
+            raise Rejection(error.status_code, error.body, error.response.headers) from None
+        except (openai.APIConnectionError, aiohttp.ClientError, OSError) as error:
+            if deadline.expired():
+                raise self._too_slow(body) from None
+            connection.was_cut |= time.monotonic() - started > _SILENCE_THAT_GATEWAYS_CUT
+            raise classify_connection(error, self._credentials.secrets()) from None
+        content: bytes = response.content
+        return content
+
+    def _too_slow(self, body: Json) -> TryAgain:
+        """The server goes on generating, and bills for it."""
+        seconds = self.model.timeout
+        limits = [body[name] for name in _OUTPUT_LIMITS if isinstance(body.get(name), int) and body[name] > 0]
+        billed = {
+            "input_tokens": len(json.dumps(body)) // _CHARACTERS_PER_TOKEN,
+            "output_tokens": min([seconds * _TOKENS_PER_SECOND, *limits]),
+            "service_tier": self.model.service_tier,
+        }
+        message = f"no whole reply within timeout={seconds:g} seconds; for slow replies, raise Model(timeout=...)"
+        return TryAgain(message, "timeout", billed=billed)
+
+    def _read(self, content: bytes, turn: Turn) -> Json:
         wire = self._wire
         try:
-            # Untyped: the SDK's reply objects cost more CPU than all the rest of a rollout, and validate nothing.
-            # A whole address: joining a path to the base takes the SDK a seventh of its time.
-            data = await client.post(f"{self.model.base_url}{wire.PATH}", body=body, cast_to=object)
-        except openai.APIStatusError as error:
-            raise self._classify(turn, error.status_code, error.body, error.response.headers) from None
-        except (openai.APIConnectionError, aiohttp.ClientError, OSError) as error:
-            raise classify_connection(error, self._credentials.secrets()) from None
-        except ValueError:
-            raise TryAgain("the reply is not JSON") from None
-        try:
-            if problem := data.get("error") or wire.error_in(data):
-                raise self._classify(turn, 200, problem, {})
-            reply: Json = wire.read(data, turn)
-        except (AttributeError, LookupError, TypeError, ValueError):
-            raise TryAgain(f"the reply is not a completion: {quote(data, self._credentials.secrets())}") from None
-        return reply
-
-    def _classify(self, turn: Turn, status: int, error: Any, headers: Mapping[str, str]) -> Exception:
-        return classify(
-            status,
-            error,
-            headers,
-            service=self._service,
-            secrets=self._credentials.secrets(),
-            asked_for_schema=bool(turn.json_schema),
-        )
+            data = wire.join_stream(content) if is_stream(content) else json.loads(content)
+            if error := wire.error_in(data[0] if isinstance(data, list) else data):
+                raise Rejection(200, error, {})
+            result = wire.read(data, turn)
+        except BrokeOff:
+            raise TryAgain("the stream broke off") from None
+        except (AttributeError, LookupError, TypeError, ValueError, RecursionError):
+            shown = quote(content.decode(errors="replace"), self._credentials.secrets())
+            raise TryAgain(f"the reply is not a completion: {shown}") from None
+        reason = wire.reason(data)
+        if result["finish"] == Meaning.MALFORMED.value:
+            return malformed(result, quote(reason, self._credentials.secrets()), wire.replay_as_text)
+        if result["finish"] == Meaning.BAD_SETTING.value:
+            raise Problem(Meaning.BAD_SETTING, 200, f"the reply is {reason}").exception(self._service)
+        return checked(result, turn, reason)
 
 
 @contextlib.contextmanager

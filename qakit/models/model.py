@@ -11,16 +11,20 @@ from qakit.errors import QakitError
 from qakit.models.credentials import OPENAI_URL, Credentials, check_address, is_openai
 from qakit.models.prices import FREE, find_price
 
-_RESERVED = ("messages", "input", "tools", "stream", "model", "n")
+_RESERVED = ("messages", "input", "tools", "model", "n")
+_TIMEOUT = 600.0
+_FLEX_TIMEOUT = 900.0  # as OpenAI's guide has it
 
 
 class Model:
     """A model at any OpenAI-compatible endpoint, or the embedded one: "local" or "local:<hub id or folder>".
 
-    `api` is "responses" at OpenAI's own address and "chat" elsewhere, unless given. `price` is (input, output) or
-    (input, output, cached input) in dollars per million tokens. `revision` tells apart checkpoints served under one
-    name. `timeout` is in seconds per request. `constrain=False` switches off the embedded model's constrained decoding.
-    Other keywords, such as `temperature`, are sent with each request; no other sampling parameter is.
+    `api` is "responses" at OpenAI's own address and "chat" elsewhere, unless given. `price` is (input, output), with
+    cached input and cache writes if they differ, in dollars per million tokens. `revision` tells apart checkpoints
+    served under one name. `timeout` bounds a whole request, in seconds. `service_tier="flex"` halves OpenAI's price,
+    and makes the default timeout 900. Replies are streamed once a gateway has cut a request, or as `stream` says.
+    `constrain=False` switches off the embedded model's constrained decoding. Other keywords, such as `temperature`,
+    are sent with each request; no other sampling parameter is.
 
     >>> qa.Model("Qwen/Qwen3-8B", base_url="http://127.0.0.1:8000/v1", temperature=0.6)
     """
@@ -34,8 +38,10 @@ class Model:
         api: Literal["responses", "chat"] | None = None,
         price: Sequence[float] | Mapping[str, float] | None = None,
         revision: str | None = None,
-        timeout: float = 600.0,
+        timeout: float = _TIMEOUT,
         constrain: bool = True,
+        service_tier: str | None = None,
+        stream: bool | None = None,
         **params: Any,
     ) -> None:
         if not isinstance(name, str) or not name.strip():
@@ -49,7 +55,6 @@ class Model:
                 raise QakitError(f"qakit sets `{reserved}` itself. See run_agent's samples=, tools= and system=.")
         self.name = name
         self.revision = revision
-        self.timeout = timeout
         self.constrain = constrain
 
         embedded = not base_url and (name == "local" or name.startswith("local:"))
@@ -72,10 +77,27 @@ class Model:
         except (TypeError, ValueError) as error:
             raise QakitError(f"A model's parameters must be plain JSON values ({error}).") from None
 
+        if self.params.get("background"):
+            raise QakitError(
+                "background=True starts a job that qakit would not collect. Leave it out; for slow replies, "
+                "pass stream=True and a longer timeout=."
+            )
+
+        # These change how a reply arrives and what it costs, but not the reply, so they stay out of `params`.
+        self.service_tier = self.params.pop("service_tier", service_tier)
+        self.stream = self.params.pop("stream", stream)
+        if not isinstance(self.service_tier, str | None):
+            raise QakitError(f'service_tier must be a name such as "flex", not {self.service_tier!r}.')
+        if not isinstance(self.stream, bool | None):
+            raise QakitError(f"stream must be True, False or None, not {self.stream!r}.")
+        is_default = timeout is _TIMEOUT  # a 600 that the user typed is another object
+        self.timeout = _FLEX_TIMEOUT if is_default and self.service_tier == "flex" else timeout
+
         self._price = FREE if embedded and price is None else find_price(name, price)
 
     def __repr__(self) -> str:
         settings = {"base_url": self.base_url, "api": self.api, "revision": self.revision, **self.params}
+        settings |= {"service_tier": self.service_tier, "stream": self.stream}
         if not self.constrain:
             settings["constrain"] = False
         keywords = [f"{key}={value!r}" for key, value in settings.items() if value is not None]

@@ -1,63 +1,81 @@
-"""What providers' errors mean: wait and try again, fail the row, or stop the run."""
+"""Reading a provider's error, and acting on what `quirks` says it means."""
 
+import contextlib
+import json
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Container, Mapping, Sequence
+from typing import Any, NamedTuple
 
+from qakit.engine.calls import Json
 from qakit.engine.failures import Kind, RowFailed, TryAgain
 from qakit.engine.retry import retry_after
 from qakit.errors import QakitError
+from qakit.models.quirks import Meaning, find_error
 from qakit.text import redact, shorten
 
-
-def _any_of(*wordings: str) -> re.Pattern[str]:
-    return re.compile("|".join(wordings), re.IGNORECASE)
-
-
-# Each is looked for in an error's code, type, parameter and message.
-_NO_CREDIT = _any_of(
-    "insufficient_quota",
-    "credit_balance_exhausted",
-    "(spend|usage)_limit_exceeded",
-)
-_TOO_LONG = _any_of(
-    "context[_ ](length|size|window)",  # context_length_exceeded
-    "maximum (model|context) len",  # longer than the maximum model length of 4096
-    "prompt is too long",
-)
-_CONTENT_FILTER = _any_of(
-    "invalid_prompt",
-    "bio_policy",
-    "content_filter",
-    "content_policy",
-    "(input|prompt|content) was flagged",
-)
-_NO_MODEL = _any_of(
-    "model_not_found",
-    "not a valid model",
-    "invalid model",
-    r"model \S+ (does not exist|not found)",  # The model `qwen` does not exist
-)
-_NO_SCHEMA = _any_of(
-    "response_format",
-    "json.schema",
-    r"text\.format",
-    "structured.output",
-    "grammar",
-    "guided",  # guided decoding is not supported
-)
-_BAD_SETTING = _any_of(
-    "unsupported_(parameter|value)",
-    "unknown_parameter",
-    "tool.choice",  # "auto" tool choice requires --enable-auto-tool-choice
-    "not support tools",
-    "--jinja",  # tools param requires --jinja flag
-)
 _ROW_PARAMETERS = ("", "messages", "input", "prompt")  # an error in any other would meet every row
+_SEARCHED = 2_000  # characters of a message; the rest may be a whole prompt, quoted
+_STOPS_RUN = {
+    Meaning.NO_CREDIT: "No credit is left for {service} ({said}). Add some, then repeat the call: it resumes.",
+    Meaning.BAD_KEY: "The key for {service} was refused ({said}). Check OPENAI_API_KEY or Model(api_key=...).",
+    Meaning.NO_MODEL: (
+        "There is no model {service} ({said}). It may be misspelt or retired; check its name and the base URL, "
+        "which usually ends in /v1."
+    ),
+    Meaning.BAD_SETTING: (
+        "{service} refuses these settings ({said}). Change the parameters or api= of Model, or the server's flags."
+    ),
+}
 
 
-class SchemaRefused(Exception):
-    """The server cannot hold a reply to a JSON schema."""
+class Rejection(Exception):
+    """An error as it came, before it is understood. One inside a reply has the status 200."""
+
+    def __init__(self, status: int, body: Any, headers: Mapping[str, str]) -> None:
+        self.status = status
+        self.body = body
+        self.headers = headers
+
+
+class LacksReplay(RowFailed):
+    """The server misses a field of an earlier turn, as it will if that turn was cached without it."""
+
+    def __init__(self, message: str, field: str) -> None:
+        super().__init__(message)
+        self.field = field
+
+
+class Problem(NamedTuple):
+    """An error, understood. `message` is the server's, fit to be shown."""
+
+    meaning: Meaning
+    status: int
+    message: str
+    after: float = 0.0
+    field: str = ""
+    generation: str = ""  # what the model wrote, where that is what the server rejected
+
+    def exception(self, service: str) -> Exception:
+        """Say whether to try again, fail the row or stop the run."""
+        said = f"HTTP {self.status}: {self.message}"
+        match self.meaning:
+            case meaning if meaning in _STOPS_RUN:
+                return QakitError(_STOPS_RUN[meaning].format(service=service, said=said))
+            case Meaning.FAULT | Meaning.GATEWAY_CUT:
+                return TryAgain(said, "fault", self.after)
+            case Meaning.THROTTLED:
+                return TryAgain(said, "throttled", self.after)
+            case Meaning.CROWDED:
+                return TryAgain(said, "crowded", self.after)
+            case Meaning.NO_CAPACITY:
+                return TryAgain(f"{said}; without service_tier there may be room", "no_capacity", self.after)
+            case Meaning.OVERFLOW:
+                return RowFailed(said, Kind.TOO_LONG)
+            case Meaning.REFUSED:
+                return RowFailed(said, Kind.REFUSED)
+            case Meaning.SEND_BACK:
+                return LacksReplay(said, self.field)
+        return RowFailed(said)
 
 
 def quote(said: object, secrets: Sequence[str | None]) -> str:
@@ -65,56 +83,49 @@ def quote(said: object, secrets: Sequence[str | None]) -> str:
     return shorten(redact(str(said), secrets)).rstrip(".")
 
 
-def classify(
-    status: int,
-    error: Any,
-    headers: Mapping[str, str],
-    *,
-    service: str,
-    secrets: Sequence[str | None],
-    asked_for_schema: bool,
-) -> Exception:
-    """Give the exception for an error's status and body. The first check that fits decides."""
-    detail = error if isinstance(error, dict) else {"message": error}
+def understand(rejection: Rejection, secrets: Sequence[str | None], ruled_out: Container[Meaning]) -> Problem:
+    """Look an error up. `ruled_out` are the meanings that cannot apply to the request that was sent."""
+    detail = _innermost(rejection.body)
     code = detail.get("code")
     parameter = str(detail.get("param") or "")
-    message = str(detail.get("message") or error)
-    clues = f"{code} {detail.get('type')} {parameter} {message}"
-    if status == 200:  # an error inside a 200 may carry its real status as its code
-        if isinstance(code, int):
-            status = code
-        elif "rate_limit" in clues:
-            status = 429
-    said = f"HTTP {status}: {quote(message, secrets)}"
+    message = str(detail.get("message") or rejection.body)
+    status = rejection.status
+    if status == 200 and re.fullmatch(r"[45]\d\d", str(code)):  # its real status
+        status = int(str(code))
+    words = shorten(f"{code} {detail.get('type')} {parameter} {message}", _SEARCHED)
 
-    if status == 402 or _NO_CREDIT.search(clues):
-        return QakitError(f"No credit is left for {service} ({said}). Add some, then repeat the call: it resumes.")
-    if status == 429 and "request too large" in message.lower():  # over the limit by itself, so waiting cannot help
-        return RowFailed(said)
-    if status == 429:
-        return TryAgain(said, "throttled", retry_after(headers))
-    if status == 413 or _TOO_LONG.search(clues):
-        return RowFailed(said, Kind.TOO_LONG)
-    if status in (200, 400, 403) and _CONTENT_FILTER.search(clues):
-        return RowFailed(said, Kind.REFUSED)
-    if status in (401, 403):
-        return QakitError(f"The key for {service} was refused ({said}). Check OPENAI_API_KEY or Model(api_key=...).")
-    if status in (404, 405, 410) or _NO_MODEL.search(clues):
-        return QakitError(
-            f"There is no model {service} ({said}). It may be misspelt or retired; check its name and the base URL, "
-            "which usually ends in /v1."
-        )
-    if status == 200:
-        return TryAgain(said, after=retry_after(headers))
-    if asked_for_schema and _NO_SCHEMA.search(clues):
-        return SchemaRefused()
-    if _BAD_SETTING.search(clues) or (status < 500 and _is_setting(parameter)):
-        return QakitError(
-            f"{service} refuses these settings ({said}). Change the parameters or api= of Model, or the server's flags."
-        )
-    if status in (408, 409) or status >= 500:
-        return TryAgain(said, after=retry_after(headers))
-    return RowFailed(said)
+    quirk = find_error(status, words, ruled_out)
+    otherwise = Meaning.BAD_SETTING if _is_setting(parameter) else Meaning.UNGRADED
+    return Problem(
+        quirk.meaning if quirk else otherwise,
+        status,
+        quote(message, secrets),
+        after=retry_after(rejection.headers),
+        field=quirk.field if quirk else "",
+        generation=str(detail.get("failed_generation") or ""),
+    )
+
+
+def _innermost(body: Any) -> Json:
+    """Unwrap an error. Gemini's is in a list, and OpenRouter keeps its provider's own in `metadata.raw`."""
+    if isinstance(body, str):
+        with contextlib.suppress(ValueError):
+            body = json.loads(body)
+    if isinstance(body, list) and body:
+        return _innermost(body[0])
+    if not isinstance(body, dict):
+        return {"message": body}
+    metadata = body.get("metadata")
+    inner = metadata.get("raw") if isinstance(metadata, dict) else None
+    if not inner and (isinstance(body.get("error"), dict) or not body.get("message")):
+        inner = body.get("error")
+    if not inner:
+        return body
+    found = {key: value for key, value in _innermost(inner).items() if value}
+    status = body.get("code")
+    if isinstance(status, int):  # it stays, and the inner code is looked up with the type
+        found |= {"code": status, "type": f"{found.get('code')} {found.get('type')}"}
+    return {**body, "message": inner, **found}
 
 
 def _is_setting(parameter: str) -> bool:

@@ -1,15 +1,22 @@
 """The Responses wire, which OpenAI's current models need in order to use tools while reasoning."""
 
+from collections.abc import Collection
+
 from qakit.engine.calls import Json
 from qakit.messages import text_of, tool_calls, with_thinking
 from qakit.models.model import Model
-from qakit.models.turn import Turn, count, reply
+from qakit.models.quirks import Meaning
+from qakit.models.streams import join_response
+from qakit.models.turn import Turn, billing, count, finish_of, reply
 
 PATH = "/responses"
+join_stream = join_response
+_ENCRYPTED_REASONING = "reasoning.encrypted_content"
 _RENAMED = {"max_tokens": "max_output_tokens", "max_completion_tokens": "max_output_tokens"}
 
 
 def body(model: Model, turn: Turn) -> Json:
+    """Give what decides the reply, and so makes the cache key."""
     params = {_RENAMED.get(key, key): value for key, value in model.params.items()}
     if "reasoning_effort" in params:
         effort = params.pop("reasoning_effort")
@@ -31,11 +38,29 @@ def _input_items(message: Json) -> list[Json]:
     return message.get("replay") or [{"role": message["role"], "content": message["content"]}]
 
 
+def as_sent(request: Json, refused: Collection[Meaning]) -> tuple[Json, set[Meaning]]:
+    """Fit a request to a server that has `refused` some things, and name those that it could still refuse."""
+    included = request.get("include") or []
+    if request["store"] or _ENCRYPTED_REASONING in included or Meaning.NO_INCLUDE in refused:
+        return request, set()
+    # Azure leaves it out unless asked, and then cannot find the reasoning of the turn before.
+    return {**request, "include": [*included, _ENCRYPTED_REASONING]}, {Meaning.NO_INCLUDE}
+
+
+def replay_as_text(text: str) -> list[Json]:
+    return [{"role": "assistant", "content": text}]
+
+
 def error_in(data: Json) -> object:
     """Find a failure that is reported inside a reply."""
-    if data.get("status") in ("failed", "cancelled"):
-        return f"the response is {data['status']}"
-    return None
+    return data.get("error")
+
+
+def reason(data: Json) -> object:
+    """Give the server's own word for why a reply ended."""
+    if data.get("status") == "incomplete":
+        return (data.get("incomplete_details") or {}).get("reason") or "incomplete"
+    return data.get("status")
 
 
 def read(data: Json, turn: Turn) -> Json:
@@ -47,7 +72,7 @@ def read(data: Json, turn: Turn) -> Json:
 
     parts = _final_parts(items)
     refusal = "".join(part.get("refusal") or "" for part in parts if isinstance(part, dict))
-    finish = _finish(data, refusal)
+    finish = "refused" if refusal else finish_of(reason(data))
     if not items and finish == "stop":
         raise ValueError("no output")
     usage = data.get("usage")
@@ -60,6 +85,7 @@ def read(data: Json, turn: Turn) -> Json:
         cached_tokens=count(usage, "input_tokens_details", "cached_tokens"),
         cache_write_tokens=count(usage, "input_tokens_details", "cache_write_tokens"),
         replay=items if calls else None,
+        **billing(data),
     )
 
 
@@ -82,10 +108,3 @@ def _final_parts(items: list[Json]) -> list[Json]:
 def _reasoning(items: list[Json]) -> str:
     thoughts = [text_of(item.get("content") or item.get("summary")) for item in items if item["type"] == "reasoning"]
     return "\n".join(thought for thought in thoughts if thought)
-
-
-def _finish(data: Json, refusal: str) -> str:
-    if data.get("status") == "incomplete":
-        reason = (data.get("incomplete_details") or {}).get("reason")
-        return "refused" if reason == "content_filter" else "max_tokens"
-    return "refused" if refusal else "stop"

@@ -1,9 +1,12 @@
 """One question to a model, and its reply in the same form for every kind of model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from qakit.engine.calls import Json
+from qakit.models.quirks import find_finish
+
+UNKNOWN = "unknown"  # a reply's `finish` until it has been checked, where the server gave no reason that is known
 
 
 class Turn(NamedTuple):
@@ -16,6 +19,8 @@ class Turn(NamedTuple):
     pattern: str | None = None
     submit: Sequence[str] = ()
     last: bool = False
+    read_answer: Callable[[str], str | None] | None = None  # tells whether a reply that ended oddly holds an answer
+    renew: str = ""  # a field that the server wants back: tool turns that were cached without it are asked again
 
 
 def count(usage: Any, *path: str) -> int | None:
@@ -27,8 +32,32 @@ def count(usage: Any, *path: str) -> int | None:
     return None
 
 
+def finish_of(reason: object) -> str:
+    """Give the meaning of the reason for which a reply ended."""
+    quirk = find_finish(str(reason))
+    return quirk.meaning.value if quirk else UNKNOWN
+
+
+def billing(data: Json) -> Json:
+    """Give what a reply says of its price, beside its tokens."""
+    fields: Json = {}
+    if isinstance(data.get("service_tier"), str):
+        fields["service_tier"] = data["service_tier"]
+    usage = data.get("usage")
+    if isinstance(usage, dict) and _is_dollars(usage.get("cost")):
+        # With the user's own key at OpenRouter, `cost` is only its fee.
+        upstream = (usage.get("cost_details") or {}).get("upstream_inference_cost") if usage.get("is_byok") else 0
+        if _is_dollars(upstream):
+            fields["reported_usd"] = float(usage["cost"] + upstream)
+    return fields
+
+
+def _is_dollars(value: Any) -> bool:
+    return isinstance(value, int | float) and 0 <= value < 2**53
+
+
 def reply(content: str, calls: Sequence[Json] = (), finish: str = "stop", **more: Any) -> Json:
-    """`finish` is stop, max_tokens or refused. This form is what the cache stores."""
+    """This form is what the cache stores. `finish` is stop, max_tokens, refused, or malformed with a `mistake`."""
     return {
         "content": content,
         "tool_calls": list(calls),

@@ -1,0 +1,86 @@
+"""Whether a reply shows an outcome of the model's own. Only such a reply is scored, cached, or taken from the cache."""
+
+import json
+import re
+from collections.abc import Callable
+from typing import Any
+
+from qakit.engine.calls import Json
+from qakit.engine.failures import TryAgain
+from qakit.models.turn import UNKNOWN, Turn
+from qakit.replies import after_thinking, last_box, stated_answers
+from qakit.text import redact, shorten
+
+_CHECKED = "checked"  # marks the replies that have passed here; the cache also holds some from before it existed
+_END_OF_SENTENCE = re.compile(r"""[.!?。] [\s"')*$]* \Z""", re.VERBOSE)  # It is **Paris.**
+_BARE_ANSWER_WORDS = 2
+
+
+def checked(reply: Json, turn: Turn, reason: object) -> Json:
+    """Give the reply as it is cached, or raise TryAgain. `reason` is the server's word for why it ended."""
+    finish = reply["finish"]
+    if finish == "fault":
+        raise TryAgain(f"the provider failed mid-reply: {_shown(reason)}", billed=reply)
+    if finish == UNKNOWN and not _has_answer(reply, turn):
+        raise TryAgain(f"the reply ended without an answer, and its finish reason is: {_shown(reason)}", billed=reply)
+    # A filter may act before the first token, and thinking may use up the limit on a server that counts nothing.
+    is_explained = finish == "refused" or (finish == "max_tokens" and reply["output_tokens"] is None)
+    if _is_empty(reply) and not is_explained:
+        raise TryAgain("the reply is empty", billed=reply)
+    return {**reply, "finish": "stop" if finish == UNKNOWN else finish, _CHECKED: True}
+
+
+def malformed(reply: Json, why: str, replay_as_text: Callable[[str], Any]) -> Json:
+    """Give the reply of a model whose tool call the server could not read, with what the model is told.
+
+    It goes back as text, since a made-up call would lack the provider's signature, and an empty turn is refused.
+    """
+    return {
+        **reply,
+        "tool_calls": [],
+        "finish": "malformed",
+        "mistake": f"Error: The server rejected your tool call ({why}). Try again.",
+        "replay": replay_as_text(reply["content"].strip() or "(a malformed tool call)"),
+        _CHECKED: True,
+    }
+
+
+def is_usable(turn: Turn, cached: Json) -> bool:
+    if _CHECKED in cached:
+        return True
+    return not _is_empty(cached) and not (turn.renew and was_cached_without(turn.renew, cached))
+
+
+def was_cached_without(field: str, reply: Json) -> bool:
+    """Tell a tool turn from which the cache may have dropped a field that its server wants back."""
+    return _CHECKED not in reply and bool(reply["tool_calls"]) and field not in json.dumps(reply.get("replay"))
+
+
+def _is_empty(reply: Json) -> bool:
+    return not (reply["output_tokens"] or reply["tool_calls"] or reply["content"].strip())
+
+
+def _has_answer(reply: Json, turn: Turn) -> bool:
+    """Tell a reply that is whole from one that may have broken off."""
+    if reply["tool_calls"]:
+        return all(_is_json(call["arguments"]) for call in reply["tool_calls"])
+    text = after_thinking(reply["content"]).strip()
+    if not text or turn.read_answer is None:  # a judge's reply is checked by whoever asked for it
+        return bool(text)
+    if not turn.read_answer(reply["content"]):
+        return False
+    # Some environments take any text as the answer, even half a sentence.
+    is_bare = len(text.split()) <= _BARE_ANSWER_WORDS
+    return bool(is_bare or last_box(text) or _END_OF_SENTENCE.search(text[-20:]) or stated_answers(text))
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _shown(reason: object) -> str:
+    return shorten(redact(str(reason or "none")), 80)
