@@ -102,6 +102,9 @@ class Library:
         else:
             origin = [str(self._source), repr(self._columns)]
             state = [_stamp(path) for path in list_files(self._source)]
+            if any(kind_of(path) in (".xml", ".nxml") for path in list_files(self._source)):
+                # Renews an index that may hold LaTeX preambles. A new VERSION would lose every library's cached calls.
+                state.append(["bare formulas"])
         if self._encoding is not None:
             origin.append(self._encoding)
         name = f"{digest(origin, 16)}-v{index.VERSION}-{digest(state, 16)}.sqlite"

@@ -1,9 +1,13 @@
 """Web search and page text through Tavily."""
 
+import asyncio
 import dataclasses
 import functools
+import os
+import re
 from collections.abc import Sequence
 from typing import Any
+from urllib.parse import urlsplit
 
 from qakit.engine import loop
 from qakit.engine.calls import Calls, Json, Request, RowUsage, Settings
@@ -20,6 +24,19 @@ _LONGEST_QUERY = 1_500
 _MOST_EXCLUDED = 150  # domains in one search
 # Credits per call by Tavily's price list. It bills pages five at a time, so a reply's own count is often 0.
 _CREDITS = {"search": 1.0, "fetch": 0.4}
+_UNREADABLE = "The page could not be read: "
+# Why an extraction failed. Only a fault of the page is told to the model, as in "404 Not Found".
+_SERVICE_FAULT = re.compile(r"time.?out|timed.out|internal|unavailable|rate.limit|\b(429|5\d\d)\b", re.IGNORECASE)
+_PAGE_FAULT = re.compile(
+    r"""
+      failed.to.(fetch|retrieve|extract) | (could.not|unable.to).(fetch|retrieve|extract)
+    | not.found | not.exist | no.such | resolve | invalid | \b4\d\d\b            # it is not there
+    | denied | forbidden | unauthorized | blocked | robots | paywall             # it is closed
+    | unsupported | not.supported | too.large | empty | no.content               # it has no text
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+_ADDRESS = re.compile(r"\w+://\S+")
 
 
 class Tavily:
@@ -117,7 +134,22 @@ class TavilyBackend:
         send = functools.partial(self._send, action, options)
         service = f"Tavily at {self.base_url}"
         cost = None if self.keyless or not self.price else self._cost  # a free call is made whatever the budget
-        return Request(action, "tavily", service, [self.cache_key, options], send, cost=cost, final=is_final)
+        identity = [self.cache_key, options]
+        return Request(action, "tavily", service, identity, send, cost=cost, final=is_final, usable=_is_usable)
+
+    @functools.cached_property
+    def _proxy(self) -> str | None:
+        """Give the proxy that Tavily's SDK would use, which it leaves to a client that brings its own transport."""
+        from urllib.request import getproxies, proxy_bypass
+
+        address = urlsplit(self.base_url)
+        proxy = os.environ.get(f"TAVILY_{address.scheme.upper()}_PROXY")
+        if not proxy and not proxy_bypass(address.netloc):
+            proxies = getproxies()
+            proxy = proxies.get(address.scheme) or proxies.get("all")
+        if proxy and "://" not in proxy:
+            return f"http://{proxy}"
+        return proxy
 
     def _cost(self, reply: Json) -> float:
         return float(reply.get("credits", 0)) * self.price
@@ -145,12 +177,12 @@ class TavilyBackend:
                 raise self._classify(response, key)
 
         async def prepare(request: httpx.Request) -> None:
-            request.extensions["timeout"]["read"] = self.timeout * 1.25  # the SDK gives up just as the server does
+            request.extensions["timeout"]["read"] = None  # it would start again with every byte
             if key is None:
                 request.headers.pop("Authorization", None)
                 request.headers["X-Tavily-Access-Mode"] = "keyless"
 
-        pool = loop.shared_client("tavily", lambda: httpx.AsyncHTTPTransport(limits=httpx.Limits(max_connections=None)))
+        pool = loop.shared_client(f"tavily {self._proxy}", self._new_pool)
         http = httpx.AsyncClient(transport=pool, event_hooks={"request": [prepare], "response": [check]})
         client = tavily.AsyncTavilyClient(api_key=key, api_base_url=self.url, client=http)
         if action == "search":
@@ -158,17 +190,33 @@ class TavilyBackend:
         else:
             call, read = client.extract, _read_page
         try:
-            return read(await call(**options, include_usage=True, timeout=min(self.timeout, 60)))
+            async with asyncio.timeout(self.timeout * 1.25):  # a little longer than the server is asked to wait
+                return read(await call(**options, include_usage=True, timeout=min(self.timeout, 60)))
+        except TimeoutError:
+            raise TryAgain(f"no whole reply within timeout={self.timeout:g} seconds", "timeout") from None
         except _Rejected as rejection:
             return {"problem": str(rejection)}
         except (httpx.HTTPError, tavily.errors.TimeoutError, ValueError, AttributeError, KeyError, TypeError) as error:
             raise TryAgain(explain(error, [key])) from None
+
+    def _new_pool(self) -> Any:
+        import httpx
+
+        try:
+            return httpx.AsyncHTTPTransport(limits=httpx.Limits(max_connections=None), proxy=self._proxy)
+        except (ImportError, ValueError, httpx.InvalidURL) as error:
+            raise QakitError(
+                f"The proxy for Tavily cannot be used ({explain(error, [self._proxy])}). "
+                "Check TAVILY_HTTPS_PROXY and HTTPS_PROXY."
+            ) from None
 
     def _classify(self, response: Any, key: str | None) -> Exception:
         status = response.status_code
         said = f"HTTP {status}: {shorten(redact(response.text, [key]))}"
         if status == 401:
             return QakitError(f"Tavily refused the key ({said}). Check TAVILY_API_KEY or Tavily(api_key=...).")
+        if status == 403 and not _is_tavilys_error(response):
+            return RowFailed(f"A firewall or a proxy refused the request to Tavily at {self.base_url} ({said}).")
         keyless_cap_reached = self.keyless and status == 429 and "retry_after_seconds" in response.text
         if status in (402, 403, 432, 433) or keyless_cap_reached:
             return QakitError(
@@ -188,6 +236,15 @@ class _Rejected(Exception):
     """The model's query or address was bad."""
 
 
+def _is_tavilys_error(response: Any) -> bool:
+    """Tavily's errors are {"detail": {"error": ...}}, and those of keyless access {"error": {"code": ...}}."""
+    try:
+        body = response.json()
+        return "detail" in body or "code" in body["error"]
+    except (ValueError, LookupError, TypeError):
+        return False
+
+
 def _read_results(data: Json) -> Json:
     results = [{"title": hit.get("title"), "url": hit["url"], "snippet": hit.get("content")} for hit in data["results"]]
     if not results and "query" not in data:  # the SDK supplies empty results for any JSON at all
@@ -203,5 +260,18 @@ def _read_page(data: Json) -> Json:
     failures = data["failed_results"]
     if not pages and not failures:
         raise ValueError(f"not an extract reply: {data}")
-    reason = failures[0].get("error") if failures else "it is empty"
-    return {"problem": f"The page could not be read: {reason}"}
+    reason = str(failures[0].get("error")) if failures else "it is empty"
+    if not _is_page_fault(reason):
+        raise TryAgain(f"the page was not extracted: {shorten(redact(reason))}")
+    return {"problem": f"{_UNREADABLE}{reason}"}
+
+
+def _is_page_fault(reason: str) -> bool:
+    words = _ADDRESS.sub("", reason)
+    return bool(_PAGE_FAULT.search(words)) and not _SERVICE_FAULT.search(words)
+
+
+def _is_usable(cached: Json) -> bool:
+    """Older caches hold failures of the service, too, as pages that could not be read."""
+    problem = cached.get("problem", "")
+    return not problem.startswith(_UNREADABLE) or _is_page_fault(problem.removeprefix(_UNREADABLE))
