@@ -13,6 +13,8 @@ from qakit.analysis.scores import comparable
 from qakit.envs import environment
 from qakit.errors import QakitError, warn
 from qakit.messages import message
+from qakit.options import marks_for
+from qakit.replies import FINAL_ANSWER
 from qakit.schema import GRADE, RUN, components_of, drop_from, require
 from qakit.text import shorten
 
@@ -43,8 +45,9 @@ def audit_reward(
     """Score policies that know nothing beside one that is always right but terse, without a model call.
 
     Reads the columns added by `load_tasks`; the other arguments are `reward_breakdown`'s. The policies give a constant
-    answer (each fixed label, or else each of the five commonest references) or a random one of those, with and without
-    filler, or an empty reply. Returns one row for each `env` and `policy`, the best paid first: `accuracy`, `reward`,
+    answer (each fixed label or option letter, or else each of the five commonest references) or a random one of those,
+    with and without filler, or an empty reply.
+    Returns one row for each `env` and `policy`, the best paid first: `accuracy`, `reward`,
     `beats_honest` (paid more than "always right, terse"), the mean of each `r_<component>`, `rubric` and `weights`.
     Replies are written in a format that the environment's `read_answer` reads; a warning says if none was found.
 
@@ -72,7 +75,7 @@ def audit_reward(
 
 def _policies(tasks: pl.DataFrame, labels: Sequence[str]) -> list[_Policy]:
     """List the policies, the honest one first."""
-    constants = labels or _commonest_references(tasks)
+    constants = labels or _option_letters(tasks) or _commonest_references(tasks)
     guesses = [(f"always {shorten(answer, 60)}", [pl.lit(answer)]) for answer in constants]
     # Every answer in turn gives the random policy's mean exactly, with no seed.
     guesses.append(("random", [pl.lit(answer) for answer in constants]))
@@ -82,6 +85,14 @@ def _policies(tasks: pl.DataFrame, labels: Sequence[str]) -> list[_Policy]:
         policies.append(_Policy(f"{name} + filler", answers, filler=True))
     policies.append(_Policy("empty reply", [pl.lit(None, pl.String)]))
     return policies
+
+
+def _option_letters(tasks: pl.DataFrame) -> list[str]:
+    """Give every letter on offer, if all the tasks are multiple choice with a letter as their reference."""
+    if tasks.schema.get("options") != pl.List(pl.String) or tasks["options"].has_nulls():
+        return []
+    letters = marks_for(max(tasks["options"].to_list(), key=len))
+    return letters if tasks["reference"].is_in(letters).all() else []
 
 
 def _commonest_references(tasks: pl.DataFrame) -> list[str]:
@@ -106,6 +117,7 @@ def _replies(tasks: pl.DataFrame, policy: _Policy, reply_format: ReplyFormat) ->
 
     verdict = pl.when("correct").then(pl.lit("correct")).otherwise(pl.lit("incorrect"))
     return rows.with_columns(
+        final_answer=FINAL_ANSWER,
         run=pl.lit(policy.name),
         model=pl.lit(policy.name),
         messages=pl.concat_list(message("user", pl.col("prompt")), message("assistant", response)),

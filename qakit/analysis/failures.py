@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 import polars as pl
 
-from qakit.analysis.scores import comparable, require_graded, score_columns
+from qakit.analysis.answers import canonical_answers
+from qakit.analysis.scores import require_graded, score_columns
 from qakit.envs import BUILT_IN, default_environment, find_environment
 from qakit.envs.arguments import OTHER_MODE
 from qakit.errors import warn
@@ -34,9 +35,6 @@ def failure_modes(graded: pl.DataFrame) -> pl.DataFrame:
     saved = graded.get_column("failure_mode", default=None) if FAILURE_MODES.is_in(graded) else None
     graded = make_room(graded, FAILURE_MODES)
     rows = score_columns(graded, ["run"], ["env", "answer", "stop", "verdict"])
-    # Only wrong rows have their texts compared, which is most of the work.
-    wrong_answers = rows.select(pl.when(~pl.col("correct")).then("answer"))
-    rows = rows.with_columns(wrong_answers.select(said=comparable("answer")))
     modes = rows.select(_general_mode()).to_series()
     envs = rows["env"].fill_null(default_environment().name)
     for name in envs.unique(maintain_order=True):
@@ -45,7 +43,7 @@ def failure_modes(graded: pl.DataFrame) -> pl.DataFrame:
         earlier = None if saved is None else saved.gather(where)
         modes = modes.scatter(where, _environment_modes(name, some, modes.gather(where), earlier))
     return graded.with_columns(
-        failure_mode=modes.fill_null(OTHER_MODE), suspect_reference=rows["task_id"].is_in(_suspects(rows))
+        failure_mode=modes.fill_null(OTHER_MODE), suspect_reference=rows["task_id"].is_in(_suspects(rows, graded))
     )
 
 
@@ -64,7 +62,7 @@ def _general_mode() -> pl.Expr:
         "correct": pl.col("correct"),
         "truncated": stop == "max_tokens",
         "max_turns": stop == "max_turns",
-        "no_answer": (verdict == "no_answer") | (pl.col("said").fill_null("") == ""),
+        "no_answer": (verdict == "no_answer") | ~pl.col("answer").str.contains(r"[^\s.]").fill_null(False),
         "unsure": verdict == "unsure",
     }
     return pl.coalesce(pl.when(test).then(pl.lit(mode)) for mode, test in tests.items())
@@ -84,10 +82,13 @@ def _environment_modes(name: str, rows: pl.DataFrame, modes: pl.Series, saved: p
     return default_environment().find_modes(rows, modes)
 
 
-def _suspects(rows: pl.DataFrame) -> list[str]:
+def _suspects(rows: pl.DataFrame, frame: pl.DataFrame) -> list[str]:
     """List the tasks on which nearly every run gives one wrong answer. A run has one vote, split among its samples."""
     if rows["run"].n_unique() < _LEAST_RUNS:
         return []
+    # Reading answers is most of the work, so only the wrong ones are read.
+    answers = frame.select(pl.col("^(question|options)$"), answer=pl.when(~rows["correct"]).then("answer"))
+    rows = rows.with_columns(said=canonical_answers(answers))
     graded = rows.lazy().drop_nulls("correct").with_columns(task=pl.col("task_id").hash(), run=pl.col("run").hash())
     runs = graded.group_by("task", "run").len()
     votes = (

@@ -5,12 +5,14 @@ from typing import Any
 
 import polars as pl
 
+from qakit.analysis.answers import canonical_answers
 from qakit.analysis.intervals import GROUP, UNIT, By, arrays, grouped, key_columns, rates, table, with_figures
 from qakit.envs import find_environment
 from qakit.errors import QakitError, check_count, warn
 from qakit.schema import FAILED_STOPS, ROW_KEY, TYPES, require, require_unique_rows
 
 _CORRECT = pl.col("correct")
+_VOTE = "_qakit_vote"
 _SUMMARY = ("n", "tasks", "ungraded", "accuracy", "low", "high", "reward", "cost_usd", "macro_f1")
 _PASSES = ("k", "tasks", "too_few", "ungraded", "pass_at_k", "low", "high", "majority")
 
@@ -49,7 +51,8 @@ def pass_at_k(frame: pl.DataFrame, k: int | Sequence[int] | None = None, by: By 
     Reads the columns added by `grade`. `k` is a number or a list; by default 1, 2, 4... up to the samples per task.
     Returns one row for each run, group and `k`: `tasks`, `too_few` (tasks left out for having fewer than k graded
     samples), `ungraded` (rows), `pass_at_k`, `low`, `high`, and `majority` with `_low` and `_high`: the accuracy of
-    the commonest answer among all of a task's samples, whatever k is. Tied answers share the credit.
+    the commonest answer among all of a task's samples, whatever k is. Equal final answers, such as 0.5 and 1/2, vote
+    together, and tied ones share the credit.
 
     >>> qa.pass_at_k(qa.grade(qa.run_agent(tasks, model, samples=8)), k=[1, 8])
     """
@@ -57,7 +60,7 @@ def pass_at_k(frame: pl.DataFrame, k: int | Sequence[int] | None = None, by: By 
 
     require_graded(frame, "pass_at_k", "answer")
     keys = list(dict.fromkeys(["run", *key_columns(frame, by, "pass_at_k", _PASSES)]))
-    groups, rows = grouped(score_columns(frame, keys, ["answer"]), keys)
+    groups, rows = grouped(score_columns(frame, keys).with_columns(canonical_answers(frame).alias(_VOTE)), keys)
     tasks = rows.group_by(GROUP, "task_id").agg(
         pl.col(UNIT).first(), n=_CORRECT.count(), wrong=(~_CORRECT).sum(), ungraded=_CORRECT.is_null().sum()
     )
@@ -140,7 +143,7 @@ def _macro_f1(rows: pl.DataFrame, env: str | None, labels: Sequence[str]) -> pl.
 def _majority(rows: pl.DataFrame) -> pl.DataFrame:
     """Score each task's commonest answer. A sample without an answer casts no vote."""
     votes = (
-        rows.select(GROUP, "task_id", "correct", answer=comparable("answer"))
+        rows.select(GROUP, "task_id", "correct", answer=_VOTE)
         .filter(_CORRECT.is_not_null(), pl.col("answer") != "")
         .group_by(GROUP, "task_id", "answer")
         .agg(_CORRECT.mean(), votes=pl.len())

@@ -1,22 +1,40 @@
-"""Multiple choice: the options of a question, and which of them a text picks."""
+"""Multiple choice: the options of a task, and which of them a text picks."""
 
+import functools
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from qakit.graders.quantities import Match
+from qakit.graders.quantities import Match, read_quantity
+from qakit.graders.scripts import spaced
+from qakit.graders.units import compare_quantities
 from qakit.graders.wording import bare, compare_wording, wording
+from qakit.options import marks_for, marks_in
 
-# "(b) " or "B. ", in a question
-_OPTION_MARK = re.compile(r"(?<!\S)\(?(?P<letter>[a-jA-J])[).:]\s")
-_CHOICE = re.compile(
+# "(b) ", "B. " or "B、", in a question
+_OPTION_MARK = re.compile(r"(?<!\S)[(（]?(?P<letter>[a-zA-Z])(?:[).:]\s|[）．、：]|[).](?=[^\x00-\x7f]))")
+_ONE_LETTER = re.compile(r"(?:(?:option|choice) )?(?P<bracket>[(\[])?(?P<letter>[a-z])[)\]]?", re.I)
+_SEPARATOR = r"(?:[ ]?[,;/&+、和][ ]?(?:and[ ])?|[ ]and[ ]|[ ])"
+# "A, C", "(a) and (c)", "options A & C", "[A, C]"
+_SEVERAL_LETTERS = re.compile(
+    rf"(?:(?:options?|choices?|both) )?\[?\(?[a-z]\)?(?:{_SEPARATOR}\(?[a-z]\)?){{1,25}}\]?",
+    re.I,
+)
+_LETTER_IN_LIST = re.compile(r"\b[a-zA-Z]\b")
+_LETTER_AND_TEXT = re.compile(
     r"""
     (?: (?:option|choice)[ ] )?
-    (?: [(\[]? (?P<alone>[a-j]) [)\]]?                                      # B, (B), [B]
-      | \(? (?P<leading>[a-j]) (?: \)[.:]? | [.:] | [ ]- ) [ ] (?P<text>.+) # B) Paris, B. Paris, B - Paris
+    (?: \(? (?P<letter>[a-z]) (?: \)[.:,]? | [.:] | [ ]- ) [ ]      # B) Paris, B. Paris, B - Paris
+      | (?P<before_bracket>(?-i:[A-Z])) [ ] (?=\()                  # B (Paris)
     )
+    (?P<text>.+)
     """,
     re.I | re.VERBOSE,
 )
+_TEXT_AND_LETTER = re.compile(r"(?P<text>.+) \((?:(?:option|choice) )?(?P<letter>[a-z])\)", re.I)  # Paris (B)
+# Between the picks of "A) two, C) five"
+_BEFORE_NEXT_PICK = re.compile(r"(?:[,;]| and)? (?=\(?[a-zA-Z][).] )")
+_BETWEEN_TEXTS = re.compile(r"[,;] (?:and )?| and |、")
 # What takes back the letter before it.
 _HEDGE = re.compile(
     r"""
@@ -26,15 +44,154 @@ _HEDGE = re.compile(
     """,
     re.I | re.VERBOSE,
 )
+_USUAL_LETTERS = frozenset("abcdefghij")  # where no options are known
+_LONGEST_LETTER = 12  # characters of an option whose text is a letter, as in "$\text{F}$"
+_LONGEST_PICK = 2000  # characters
 
 
-class _Pick(NamedTuple):
-    letter: str
-    certain: bool
+class Pick(NamedTuple):
+    letters: frozenset[str]
+    certain: bool = True
+    contradicts: bool = False  # a letter comes with another option's text
 
 
-def options(question: str) -> dict[str, str]:
-    """Give the text of each lettered option in a question, by its letter in lower case."""
+class Options:
+    """A task's options by lower-case letter: those of its `options` column, or else those that its question lists.
+
+    Most answers are a letter alone, so the texts are only prepared when they are needed.
+    """
+
+    def __init__(self, question: str, listed: Sequence[str] = ()) -> None:
+        self._question = question
+        self._listed = listed
+        if listed:
+            self.written = dict(zip(map(str.lower, marks_for(listed)), listed, strict=True))
+        else:
+            self.written = _in_question(question)
+
+    @functools.cached_property
+    def texts(self) -> dict[str, str]:
+        return {letter: bare(text) for letter, text in self.written.items()}
+
+    @functools.cached_property
+    def _by_number(self) -> dict[str, str]:
+        """Give the letters of options that the question itself numbers: 1), 2)..."""
+        marks = marks_in(self._question, self._listed) if self._listed else None
+        return {mark: letter for mark, letter in zip(marks or (), self.written, strict=False) if mark.isdigit()}
+
+    def pick(self, text: str, *, letters_first: bool = False) -> Pick | None:
+        """Read a `bare` text as a choice. A text such as "A and C" is an option's own, unless `letters_first`."""
+        if len(text) > _LONGEST_PICK:
+            return None
+        if alone := _ONE_LETTER.fullmatch(text):
+            return self._letter_alone(alone, letters_first)
+        several = self._several_letters(text)
+        if several and letters_first and self._listed:
+            return several
+        return self._text_alone(text) or several or self._letter_with_text(spaced(text)) or self._several_texts(text)
+
+    def _is_letter(self, letter: str) -> bool:
+        return letter in self.written or letter in _USUAL_LETTERS
+
+    def _letter_alone(self, found: re.Match[str], letters_first: bool) -> Pick | None:
+        letter = found["letter"].lower()
+        picked = frozenset([letter])
+        if letter in self.written and (found["bracket"] or (letters_first and self._listed)):
+            return Pick(picked)
+        short = {key: text for key, text in self.written.items() if len(text) <= _LONGEST_LETTER and found[0] in text}
+        spelt_out = [key for key, text in short.items() if bare(text) == found[0]]
+        if letter in self.written:
+            return Pick(picked, certain=spelt_out in ([], [letter]))
+        if len(spelt_out) == 1:
+            return Pick(frozenset(spelt_out))
+        # A letter that is not on offer means something else, such as F for false.
+        return Pick(picked, certain=not self.written) if letter in _USUAL_LETTERS else None
+
+    def _several_letters(self, text: str) -> Pick | None:
+        if _SEVERAL_LETTERS.fullmatch(text):
+            letters = _LETTER_IN_LIST.findall(spaced(text).lower())
+        elif text.isupper():  # AC
+            letters = list(text.lower())
+        else:
+            return None
+        are_distinct = len(set(letters)) == len(letters)
+        return Pick(frozenset(letters)) if are_distinct and self.written.keys() >= set(letters) else None
+
+    def _spelt_out(self, text: str) -> list[str]:
+        """List the options that a text spells, or else those that have its value."""
+        same = [letter for letter, option in self.texts.items() if compare_wording(option, text) == Match.SAME]
+        if same or not self.written:
+            return same
+        given = read_quantity(text)
+        if given is None:
+            return []
+        values = {letter: read_quantity(option) for letter, option in self.texts.items()}
+        equal = {letter: value for letter, value in values.items() if value and value.value == given.value}
+        return [letter for letter, value in equal.items() if compare_quantities(value, given, 0) >= Match.LIKELY]
+
+    def _text_alone(self, text: str) -> Pick | None:
+        if leading := _LETTER_AND_TEXT.fullmatch(text):
+            # The common "B. Paris" needs no look at the other options.
+            letter = (leading["letter"] or "").lower()
+            if letter in self.written and wording(bare(leading["text"])) == wording(bare(self.written[letter])):
+                return Pick(frozenset([letter]))
+        spelt_out = self._spelt_out(text)
+        if len(spelt_out) == 1:
+            return Pick(frozenset(spelt_out))
+        number = text.strip("()")
+        if not spelt_out and number.isdigit() and number in self._by_number:
+            return Pick(frozenset([self._by_number[number]]))
+        return None
+
+    def _letter_with_text(self, text: str) -> Pick | None:
+        parts = _BEFORE_NEXT_PICK.split(text)
+        if len(parts) > 1:
+            picks = [self._letter_with_text(part) for part in parts]
+            if all(pick and pick.certain for pick in picks):
+                return Pick(frozenset(letter for pick in picks if pick for letter in pick.letters))
+        leading = _LETTER_AND_TEXT.fullmatch(text)
+        found = leading or _TEXT_AND_LETTER.fullmatch(text)
+        if not found:
+            return None
+        letter = (found["letter"] or found["before_bracket"]).lower()
+        if not self._is_letter(letter):
+            return None
+        said = found["text"]
+        if leading and leading["before_bracket"]:
+            said = said.removeprefix("(").removesuffix(")")
+        picked = frozenset([letter])
+        spelt_out = self._spelt_out(bare(said))
+        if letter in spelt_out:
+            return Pick(picked)
+        if spelt_out:
+            return Pick(picked, certain=False, contradicts=True)
+        if not leading or _HEDGE.search(said.replace(self.texts.get(letter) or "\0", "")):
+            return None
+        return Pick(picked, certain=False)
+
+    def _several_texts(self, text: str) -> Pick | None:
+        """Read "two and five"."""
+        parts = _BETWEEN_TEXTS.split(text)
+        if not 1 < len(parts) <= len(self.written):
+            return None
+        letters = []
+        for part in parts:
+            spelt_out = self._spelt_out(part)
+            if len(spelt_out) != 1:
+                return None
+            letters += spelt_out
+        return Pick(frozenset(letters))
+
+
+def options_of(question: str, listed: object = None) -> Options:
+    """Give the options of a task, from its question and the cell of its `options` column."""
+    return _options(question, tuple(map(str, listed)) if isinstance(listed, list | tuple) else ())
+
+
+_options = functools.lru_cache(maxsize=256)(Options)  # each grader, reference and sample of a task asks again
+
+
+def _in_question(question: str) -> dict[str, str]:
     marks: list[re.Match[str]] = []
     for mark in _OPTION_MARK.finditer(question):
         letter = mark["letter"].lower()
@@ -48,40 +205,22 @@ def options(question: str) -> dict[str, str]:
     texts = {}
     for mark, end in zip(marks, ends, strict=True):
         first_line = question[mark.end() : end].strip().partition("\n")[0]
-        texts[mark["letter"].lower()] = bare(first_line.rstrip(",;"))
+        texts[mark["letter"].lower()] = first_line.rstrip(",;")
     return texts
 
 
-def compare_choices(reference: str, answer: str, question: str) -> Match:
-    """Compare two texts as picks among a question's options."""
-    if not (_CHOICE.fullmatch(reference) or _CHOICE.fullmatch(answer)):
-        return Match.UNKNOWN
-    offered = options(question)
-    wanted = _pick(reference, offered)
-    given = _pick(answer, offered)
+def compare_choices(reference: str, answer: str, offered: Options) -> Match:
+    """Compare two `bare` texts as picks among a task's options."""
+    wanted = offered.pick(reference, letters_first=True)
+    given = offered.pick(answer) if wanted else None
     if wanted is None or given is None:
         return Match.UNKNOWN
-    same_letter = wanted.letter == given.letter
+    if given.contradicts:
+        return Match.UNLIKELY
+    same_letters = wanted.letters == given.letters
     if wanted.certain and given.certain:
-        return Match.SAME if same_letter else Match.DIFFERENT
+        return Match.SAME if same_letters else Match.DIFFERENT
     if wanted.certain or given.certain:
-        return Match.LIKELY if same_letter else Match.UNLIKELY
+        return Match.LIKELY if same_letters else Match.UNLIKELY
     # "C. Baxter Kruger" is no choice, so one side must be a letter alone or spell out an option of the question.
     return Match.UNKNOWN
-
-
-def _pick(text: str, offered: dict[str, str]) -> _Pick | None:
-    spelt_out = [letter for letter, option in offered.items() if compare_wording(option, text) == Match.SAME]
-    choice = _CHOICE.fullmatch(text)
-    if not choice:
-        return _Pick(spelt_out[0], certain=True) if len(spelt_out) == 1 else None
-    if choice["alone"]:
-        letter = choice["alone"].lower()
-        # A letter that is not on offer means something else, such as F for false.
-        on_offer = letter in offered or not offered
-        is_another_options_text = any(other != letter for other in spelt_out)
-        return _Pick(letter, certain=on_offer and not is_another_options_text)
-    letter = choice["leading"].lower()
-    if wording(bare(choice["text"])) == wording(offered.get(letter, "")):
-        return _Pick(letter, certain=True)
-    return None if _HEDGE.search(choice["text"]) else _Pick(letter, certain=False)

@@ -16,12 +16,13 @@ from qakit.graders.decision import Decision, Row, Verdict, references
 from qakit.graders.structured import ask_for_object, object_schema
 from qakit.graders.verdicts import Vote, read_verdict
 from qakit.models.backend import AnyModel, Backend, as_backend
+from qakit.options import question_with_options
 from qakit.text import digest, shorten
 
 DEFAULT_MODEL = "gpt-6.1-terra"
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 # Written by the model under test, so they are fenced off.
-_UNTRUSTED = ("answer", "response", "thinking", "messages")
+_UNTRUSTED = ("answer", "final_answer", "response", "thinking", "messages")
 _HEADINGS = {"question": "Question", "reference": "Reference answer", "answer": "Answer to grade"}
 
 
@@ -78,6 +79,8 @@ def fill_columns(prompt: str, row: Row) -> str:
         if name == "reference" and "{aliases}" not in prompt:
             return "\nAlso right: ".join(references(row))
         text = _cell_text(row[name])
+        if name == "question" and "{options}" not in prompt:
+            return question_with_options(text, row.get("options"))
         return fence(text) if name in _UNTRUSTED else text
 
     return _PLACEHOLDER.sub(value, prompt)

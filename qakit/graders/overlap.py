@@ -4,20 +4,23 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from qakit.graders.choices import options
+from qakit.graders.choices import Options, options_of
+from qakit.graders.conclusions import last_sentence, stated_value, without_working
 from qakit.graders.coverage import coverage
 from qakit.graders.decision import Decision, KeylessGrader, Row, references
 from qakit.graders.maths.checker import as_maths
 from qakit.graders.quantities import Match, Quantity, read_quantity, with_digits
-from qakit.graders.rules import LABELS, TOLERANCE, match
+from qakit.graders.rules import TOLERANCE, answer_to_compare, match
+from qakit.graders.scripts import HAS_UNSPACED, spaced
 from qakit.graders.stance import among_others, denies, guesses, negates, reverses
 from qakit.graders.units import compare_quantities
-from qakit.graders.wording import bare
+from qakit.graders.unspaced import unspaced_objection
+from qakit.graders.wording import LABELS, bare
 from qakit.graders.words import NEGATIONS, STOP_WORDS, content, shared, tokens
-from qakit.replies import sole_answer
 from qakit.text import fold, plain, shorten
 
 _ENDS = 4000  # characters read at each end of a very long answer
+_LONGEST_CHOICE = 300  # characters; in a longer answer, letters and options turn up in the working
 
 _LABEL_WORD = re.compile(
     r"""
@@ -28,7 +31,6 @@ _LABEL_WORD = re.compile(
     re.VERBOSE,
 )
 _DENIED_LABEL = re.compile(r"(?:not|n't|never)\W+(?:be |a )?(?:yes|no|maybe|true|false)\b")  # "cannot be true"
-_OPTION_ALONE = re.compile(r"\(?(?P<letter>[a-jA-J])\)?")
 _OPTION_IN_SENTENCE = re.compile(
     r"""
     (?i: \b(?:option|choice|or)[ ] | \( | [ ](?=.$) ) ([a-j]) \b   # option b, (b), or a b that ends the text
@@ -37,6 +39,9 @@ _OPTION_IN_SENTENCE = re.compile(
     """,
     re.VERBOSE,
 )
+_OPENS_WITH_LETTER = re.compile(r"\W{0,3}[A-Z][).:] ")
+_DENIED_OR_EITHER = re.compile(r"(?:不是|不选|并非|或|还是) [A-Z]|\b[A-Z]\)? or \(?[A-Z]\b")
+_OTHER_OPTION = "Not the reference's option, or not that alone"
 _NUMBER = re.compile(
     r"""
     (?<![\w.^/{]) [-$€£]{0,2}
@@ -67,7 +72,7 @@ _WORDS_AROUND_MATHS = re.compile(
 class Overlap(KeylessGrader):
     """A grader that always decides, with no model, from the words an answer shares with the reference.
 
-    Reads `question`, `reference`, `aliases` and `answer`. Accepts about half of the reference's words, unless they are
+    Reads what `Rules` reads. Accepts about half of the reference's words, unless they are
     negated, come with another number, or are one of several guesses; and near misses that `Rules` passes on. It knows
     no synonyms and a policy could learn to please it: use it for exploring, never for training rewards.
 
@@ -84,9 +89,18 @@ def decide(row: Row) -> Decision:
     accepted = [bare(text) for text in references(row)]
     if not accepted:
         return Decision("incorrect", "There is no reference to compare with.")
-    written = row["answer"] or ""
+    offered = options_of(question, row.get("options"))
+    written = answer_to_compare(row["answer"] or "", accepted)
+    right = offered.pick(accepted[0], letters_first=True)
+    is_choice = right is not None and right.certain and (bool(offered.written) or len(accepted[0]) <= 3)
+    if right and is_choice:
+        objection = _choice_objection(accepted[0], right.letters, written, question, offered)
+        if objection is None:
+            return Decision("correct", f"Close to the reference: {shorten(accepted[0], 80)}")
+        if len(accepted) == 1 and len(accepted[0]) <= 3:
+            return Decision("incorrect", f"{objection}: {shorten(accepted[0], 80)}")
     if bare(written) not in accepted:
-        written = _answering_part(written, question)
+        written = _without_question(written, question)
     answer = bare(written)
 
     if answer not in accepted:
@@ -101,9 +115,12 @@ def decide(row: Row) -> Decision:
     known = [word for reference in accepted for word in content(reference)]
     objections = []
     for reference in accepted:
-        level, kind = match(reference, answer, question)
+        level, kind = match(reference, answer, question, offered=offered)
+        if level < Match.LIKELY and _states_value(reference, answer, question):
+            level = Match.LIKELY
         if level == Match.UNKNOWN:
-            objection = _objection(reference, answer_as_list, question, known)
+            result = without_working(written) if read_quantity(reference) else written
+            objection = _objection(reference, answer_as_list if result == written else bare(result), question, known)
         else:
             objection = None if level >= Match.LIKELY else f"Not the same {kind}"
         if objection is None:
@@ -112,14 +129,23 @@ def decide(row: Row) -> Decision:
     return Decision("incorrect", objections[0])
 
 
-def _answering_part(answer: str, question: str) -> str:
-    """Give the part of an answer that is the answer: its one box or statement, and not the question again."""
+def _states_value(reference: str, answer: str, question: str) -> bool:
+    """Tell whether a statement such as "the sum is 1/e + 1" gives a reference that is a number or maths."""
+    value = stated_value(answer)
+    if value == answer or "=" in reference:
+        return False
+    level, kind = match(reference, value, question)
+    return level >= Match.LIKELY and bool(kind != "text" or read_quantity(reference) or _OPERATOR.search(reference))
+
+
+def _without_question(answer: str, question: str) -> str:
+    """Drop the question where an answer repeats it, and the middle of a very long answer."""
     if len(answer) > 2 * _ENDS:
         answer = f"{answer[:_ENDS]}\n{answer[-_ENDS:]}"
-    asked = question.strip().rstrip("?")
-    if 2 < len(asked) <= len(answer):
+    asked = question.strip().rstrip("?？")
+    if len(asked) > 2 and asked.lower() in answer.lower():
         answer = re.sub(rf"(?<!\w){re.escape(asked)}(?!\w)\??", " ", answer, flags=re.I)
-    return sole_answer(answer) or answer
+    return answer
 
 
 def _objection(reference: str, answer: str, question: str, known: Sequence[str]) -> str | None:
@@ -129,8 +155,9 @@ def _objection(reference: str, answer: str, question: str, known: Sequence[str])
     """
     if label := LABELS.get(fold(reference)):
         return None if _label_in(answer) == label else "Not the reference's label, or not that alone"
-    if option := _OPTION_ALONE.fullmatch(reference):
-        return _option_objection(option["letter"].lower(), answer, question)
+    if HAS_UNSPACED.search(reference):
+        return unspaced_objection(reference, answer, question)
+    answer = spaced(answer)
     quantity = read_quantity(reference)
     if quantity and (respelt := _with_quantity_as_in(reference, quantity, answer)):
         return _words_objection(reference, respelt, question, known)
@@ -153,16 +180,50 @@ def _label_in(answer: str) -> str | None:
     return labels.pop()
 
 
-def _option_objection(letter: str, answer: str, question: str) -> str | None:
+def _choice_objection(
+    reference: str, letters: frozenset[str], written: str, question: str, offered: Options
+) -> str | None:
+    """Give the reason why an answer does not pick these options, or None if it does."""
+    if len(written) > _LONGEST_CHOICE:
+        first_line = written.strip().partition("\n")[0]
+        opening = offered.pick(bare(first_line)) if len(first_line) <= _LONGEST_CHOICE else None
+        opens_with_pick = opening is not None or _OPENS_WITH_LETTER.match(first_line)
+        written = first_line if opens_with_pick else last_sentence(written[-_LONGEST_CHOICE:])
+    answer = bare(_without_question(written, question))
+    level, kind = match(reference, answer, question, offered=offered)
+    if level != Match.UNKNOWN and kind in ("choice", "text"):
+        return None if level >= Match.LIKELY else "Not the same choice"
+    answer = spaced(answer)
     named = {(small or capital).lower() for small, capital in _OPTION_IN_SENTENCE.findall(answer)}
-    if named == {letter} and not denies(answer, [letter]):
-        return None
-    offered = options(question)
-    option_text = offered.get(letter, "")
-    if not named and len(option_text) > 1:
-        stem = question[: question.find(offered["a"])]
-        return _objection(option_text, answer, stem, content(option_text))
-    return "Not the reference's option, or not that alone"
+    if offered.written:
+        named &= offered.written.keys()
+    if named:
+        is_denied = denies(answer, sorted(letters)) or _DENIED_OR_EITHER.search(answer)
+        return None if named == letters and not is_denied else _OTHER_OPTION
+    # An option that is described is the answer only if no other fits as well.
+    if not letters <= offered.written.keys():
+        return _OTHER_OPTION
+    stem = question.partition(offered.written.get("a") or "\0")[0] if "\n" in question else question
+    if not all(_describes(answer, offered.texts[letter], stem) for letter in letters):
+        return _OTHER_OPTION
+    right_texts = [fold(offered.texts[letter]) for letter in letters]
+    is_quoted = all(text in fold(answer) for text in right_texts)
+    for text in offered.texts.values():
+        is_part_of_right = any(fold(text) in right for right in right_texts)
+        is_rival = fold(text) in fold(answer) if is_quoted else True
+        if is_rival and not is_part_of_right and _describes(answer, text, stem):
+            return _OTHER_OPTION
+    return None
+
+
+def _describes(answer: str, option: str, stem: str) -> bool:
+    if not option or (len(option) == 1 and not option.isdigit() and option.isascii()):
+        return False
+    is_quantity = read_quantity(option) is not None
+    if not is_quantity and (_LATEX_COMMAND.search(option) or _OPERATOR.search(option)):
+        return _quotes_formula(answer, option)  # comparing every option as maths would take a process each time
+    result = without_working(answer) if is_quantity else answer
+    return _objection(option, result, stem, content(option)) is None
 
 
 def _with_quantity_as_in(reference: str, wanted: Quantity, answer: str) -> str | None:
@@ -177,7 +238,7 @@ def _with_quantity_as_in(reference: str, wanted: Quantity, answer: str) -> str |
             level = compare_quantities(wanted, given, TOLERANCE) if given else Match.UNKNOWN
             if level >= Match.LIKELY:
                 return f"{answer[: number.start()]} {reference} {answer[end:]}"
-            if level != Match.UNKNOWN:
+            if level != Match.UNKNOWN or (given and not wanted.unit):  # nor "5 million people"
                 break
     return None
 

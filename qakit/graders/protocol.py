@@ -1,7 +1,8 @@
 """The one protocol that graders follow, and how a user's argument becomes a list of them."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
@@ -28,6 +29,10 @@ class Grader(Protocol):
     def backends(self) -> Sequence[Backend]:
         """The models that it asks."""
 
+    @property
+    def keyless(self) -> Callable[[Row], Decision | None] | None:
+        """For `Rules` and `Overlap`, which wait for nothing: what `decide` does, with no engine."""
+
     def settings(self) -> list[Any]:
         """Give what a saved run records of it. Folders are resumed by this, so it can never change."""
 
@@ -48,6 +53,7 @@ class _ModelGrader:
     backend: Backend
     prompt: str
     votes: int
+    keyless = None
 
     @functools.cached_property
     def name(self) -> str:
@@ -83,6 +89,24 @@ class _CodeGrader:
     def backends(self) -> Sequence[Backend]:
         return []
 
+    @property
+    def keyless(self) -> Callable[[Row], Decision | None] | None:
+        return self._decide_here if self.description else None
+
+    def _decide_here(self, row: Row) -> Decision | None:
+        with self._failing_the_row():
+            decision: Decision | None = self.function(row)
+        return decision
+
+    @contextlib.contextmanager
+    def _failing_the_row(self) -> Iterator[None]:
+        try:
+            yield
+        except QakitError:
+            raise
+        except Exception as error:
+            raise RowFailed(f"{self.name} raised {explain(error)}") from None
+
     def settings(self) -> list[Any]:
         return [self.name, self.description] if self.description else [self.name]
 
@@ -93,12 +117,8 @@ class _CodeGrader:
         return self
 
     async def decide(self, row: Row, calls: Calls, usage: RowUsage) -> Decision | None:
-        try:
+        with self._failing_the_row():
             returned = await calls.python(self.function, row)
-        except QakitError:
-            raise
-        except Exception as error:
-            raise RowFailed(f"{self.name} raised {explain(error)}") from None
         if returned is None or isinstance(returned, Decision):
             return returned
         # The length is asked for first, since an array cannot be compared with True.

@@ -1,5 +1,6 @@
 """Reading numbers with their scale, currency and unit, and how close two values are."""
 
+import functools
 import re
 from decimal import Context, Decimal
 from enum import IntEnum
@@ -7,6 +8,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from qakit.graders.rewriting import rewriter
+from qakit.graders.scripts import SCALES, UNSPACED, with_han_numerals_in_digits
 
 
 class Match(IntEnum):
@@ -38,7 +40,6 @@ _SPELT_NUMBER = re.compile(
     """,
     re.I | re.VERBOSE,
 )
-_SCALES = {"hundred": 10**2, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
 _SUPERSCRIPTS = "⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁺"
 _FROM_SUPERSCRIPT = str.maketrans(_SUPERSCRIPTS, "0123456789-+")
 _FRACTION_SIGNS = {"½": "{1}{2}", "⅓": "{1}{3}", "⅔": "{2}{3}", "¼": "{1}{4}", "¾": "{3}{4}"}
@@ -53,7 +54,14 @@ _in_one_spelling = rewriter(
     (_LATEX_FRACTION, r" \1\2/\3\4 "),
     (r"\^\s*\{?\\circ\}?|\\degree|º", "°"),
     (r"\^\s*[{(]\s*([-+]?\d+)\s*[})]", r"^\1"),  # ^{-2}
+    (r" \^", "^"),
     (r"\\times|\\cdot|[×·⋅]", "*"),
+    (r"\* ?1[eE](?=[-+]?\d)", "*10^"),  # 4.2*1e5
+    (r"(?i)^(?:[~≈∼约約]|\\approx|\\sim|大约|about|approximately|approx\.?|roughly) ?", ""),
+    (r"(?<=\d)'(?=\d{3}\b)", ","),  # 1'500
+    # Years
+    (r"(?i)(?<=\d) ?B\.?C\.?(?:E\.?)?$", " BCE"),
+    (r"(?<=\d) ?(?:A\.?D|C\.?E)\.?$", " CE"),
     (r"\\Omega|\u2126", "Ω"),
     (r"\\mu\s*|μ", "µ"),
     (r"\\(?=[%$])", ""),
@@ -83,6 +91,7 @@ CURRENCIES = "$€£¥₹"
 UNIT_FACTOR = r"(°?[^\W\d_]+|[°%])(?:\^([-+]?\d))?"
 _DECIMAL = r"""
     (?: [1-9]\d{0,2} (?:,\d{3})+                # 1,500
+      | [1-9]\d? (?:,\d\d)+ ,\d{3}              # 1,00,000
       | [1-9]\d{0,2} (?:[ ]\d{3})+ (?![\d/])    # 1 500
       | \d+
     ) (?:\.\d+)?
@@ -96,7 +105,9 @@ _QUANTITY = re.compile(
       | (?P<decimal>{_DECIMAL})
         (?: (?: [eE] | [ ]?[*x][ ]?10\^ ) (?P<exponent>[-+]?\d{{1,3}}) )?           # 1.5e3, 1.5 x 10^3
     )
-    (?: [ ] (?P<scale>(?i:{"|".join(_SCALES)})) \b )?                               # million
+    (?: [ ]? (?P<scale>(?i:{"|".join(sorted(SCALES, key=len, reverse=True))}))      # million, 万
+        (?: (?<=[{UNSPACED}]) (?![米克瓦卡帕焦赫]) | (?!\w) )                        # but 千米 is a kilometre
+    )?
     [ ]?
     (?P<unit> [{CURRENCIES}]
       | {UNIT_FACTOR} (?: (?: [ ]?[*/][ ]? | [ ] ) {UNIT_FACTOR} ){{0,4}}           # kg m/s^2
@@ -108,6 +119,10 @@ _QUANTITY = re.compile(
 _NOT_A_UNIT = re.compile(r"\b(?:n?or|not?|and|but|to|is|was|are|maybe|perhaps|wrong|less|more)\b", re.I)
 # The 1920s are not seconds, nor 1st a stone.
 _DECADE_OR_ORDINAL = re.compile(r"\d+(?:0s|st|nd|rd|th)")
+# Years are counted, not measured: 597 BCE is not nearly 586 BCE.
+YEAR_UNITS = ("BCE", "CE", "年", "년")
+# "3,5" or "1.234,56", as much of the world writes decimals
+_DECIMAL_COMMA = re.compile(r"(?<![\d.,])(\d+|\d{1,3}(?:\.\d{3})+),(\d+)(?![\d.,])")
 _LONGEST = 120  # characters
 
 # Relative gaps between two values.
@@ -140,11 +155,19 @@ def with_carets(text: str) -> str:
     return text
 
 
+def with_decimal_point(text: str) -> str:
+    """Give 1234.5 for 1.234,5."""
+    if len(text) > _LONGEST:
+        return text
+    return _DECIMAL_COMMA.sub(lambda found: f"{found[1].replace('.', '')}.{found[2]}", text)
+
+
+@functools.lru_cache(maxsize=4096)  # each grader in a list asks again
 def read_quantity(text: str) -> Quantity | None:
     """Read a text that is one number, perhaps with a unit, and nothing else."""
     if len(text) > _LONGEST or _DECADE_OR_ORDINAL.fullmatch(text):
         return None
-    text = _in_one_spelling(with_digits(with_carets(text)))
+    text = _in_one_spelling(with_digits(with_carets(with_han_numerals_in_digits(text))))
     found = _QUANTITY.fullmatch(" ".join(text.split()))
     if not found:
         return None
@@ -157,7 +180,7 @@ def read_quantity(text: str) -> Quantity | None:
         return None
 
     exponent = int(part["exponent"] or part["power"] or 0)
-    value = mantissa * Fraction(10) ** exponent * _SCALES.get(part["scale"].lower(), 1)
+    value = mantissa * Fraction(10) ** exponent * SCALES.get(part["scale"].lower(), 1)
     if "-" in (part["sign"], part["inner_sign"]):
         value = -value
     has_decimals = bool(part["decimal"]) and mantissa.denominator > 1
@@ -200,7 +223,7 @@ def closeness(a: Quantity, b: Quantity, tolerance: float) -> Match:
             return Match.LIKELY
         return Match.UNLIKELY if gap <= _NEAR or digits else Match.DIFFERENT
     # Whole numbers and fractions are exact, unless a unit says that they were measured.
-    is_measured = bool(a.unit)
+    is_measured = bool(a.unit) and a.unit not in YEAR_UNITS
     if is_measured and gap <= tolerance:
         return Match.SAME
     if gap > _NEAR or not (is_measured or digits):

@@ -2,21 +2,22 @@
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import NamedTuple
 
 from qakit.errors import QakitError
-from qakit.graders.choices import compare_choices
+from qakit.graders.choices import Options, compare_choices, options_of
+from qakit.graders.conclusions import final_text
 from qakit.graders.decision import Decision, KeylessGrader, Row, references
 from qakit.graders.maths.checker import as_maths, compare_maths
-from qakit.graders.quantities import Match, Quantity, read_quantity
+from qakit.graders.quantities import Match, Quantity, read_quantity, with_decimal_point
 from qakit.graders.units import compare_quantities
-from qakit.graders.wording import bare, compare_wording
+from qakit.graders.wording import LABELS, bare, compare_wording
 from qakit.text import fold, shorten
 
 TOLERANCE = 1e-6
-LABELS = {"yes": "yes", "true": "yes", "no": "no", "false": "no", "maybe": "maybe"}
 
 # A question about a change, whose sign is a matter of convention: "By how much does the pressure drop?"
 _ASKS_FOR_CHANGE = re.compile(
@@ -37,11 +38,20 @@ _ASKS_FOR_FORM = re.compile(
 )
 # Words of a question that let an answer be given on another scale, as in "in millions".
 _SCALE_CUES = {"percent|%|rate|probab": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9}
+# "True or false: ...", or a sentence that opens as a question of yes or no does
+_ASKS_YES_OR_NO = re.compile(
+    r"""
+    \b (?: true[ ]or[ ]false | yes[ ]or[ ]no | true/false | (?:for|if)[ ](?:true|yes) ) \b
+    | (?: ^ | [.,?][ ] ) (?: is | are | does | do | can(?![ ]you) | will ) [ ] [^.?]{1,300} \?
+    """,
+    re.VERBOSE,
+)
+_TRUTH_VALUES = {"1": "yes", "1.0": "yes", "0": "no", "0.0": "no"}
 _TEMPERATURE = re.compile("°[CF]|K|kelvins?|celsius|fahrenheit", re.I)
 _FRACTION = re.compile(r"(?P<top>\d{1,9})/(?P<bottom>\d{1,9})\b")
 _THOUSANDS_MARK = re.compile(r"[.,](?=\d{3}\b)")
 _DIGIT_OR_OPERATOR = re.compile(r"[\d\\+^=<>]")
-_EXPRESSION = re.compile(r"\w.*[-+*^].*\w")
+_EXPRESSION = re.compile(r"\W*+\w[^-+*^]*+[-+*^]\W*+\w")  # an operator between two terms
 _DECIMALS = re.compile(r"\.\d")
 _TRAILING_ZERO = re.compile(r"\.\d+0\b")
 
@@ -50,8 +60,9 @@ _TRAILING_ZERO = re.compile(r"\.\d+0\b")
 class Rules(KeylessGrader):
     """A grader that decides what is certain, with no model, and passes the rest to the next grader.
 
-    Reads `question`, `reference`, `aliases` and `answer`. Decides equal text, yes and no, multiple-choice letters,
-    numbers with their units, and pure maths. Two decimals or measurements are equal within the relative `tolerance`,
+    Reads `question`, `options`, `reference`, `aliases` and the final answer of `answer`. Decides equal text, yes and
+    no, multiple choice, numbers with their units, and pure maths.
+    Two decimals or measurements are equal within the relative `tolerance`,
     or if one is the other rounded to three digits or more; near misses are passed on. Whole numbers are exact.
 
     >>> qa.grade(runs, [qa.Rules(), qa.Judge()])
@@ -74,9 +85,11 @@ class Comparison(NamedTuple):
 
 def decide(row: Row, tolerance: float = TOLERANCE) -> Decision | None:
     """Decide a row as `Rules` does, by the reference that the answer comes closest to."""
-    answer = bare(row["answer"] or "")
     question = row.get("question") or ""
-    comparisons = {text: match(bare(text), answer, question, tolerance) for text in references(row)}
+    offered = options_of(question, row.get("options"))
+    accepted = references(row)
+    answer = bare(answer_to_compare(row["answer"] or "", accepted))
+    comparisons = {text: match(bare(text), answer, question, tolerance, offered) for text in accepted}
     if not comparisons:
         return None
     reference = max(comparisons, key=lambda text: comparisons[text].level)
@@ -90,15 +103,25 @@ def decide(row: Row, tolerance: float = TOLERANCE) -> Decision | None:
     return Decision("correct", f"The same {kind} as the reference: {shorten(reference, 80)}")
 
 
-def match(reference: str, answer: str, question: str, tolerance: float = TOLERANCE) -> Comparison:
+def answer_to_compare(written: str, accepted: Sequence[str]) -> str:
+    """Give the final answer; but all of an answer that is a reference, which may itself hold a statement."""
+    final = final_text(written)
+    longer = [bare(text) for text in accepted if len(text) > len(final)]
+    return written if longer and bare(written) in longer else final
+
+
+def match(
+    reference: str, answer: str, question: str, tolerance: float = TOLERANCE, offered: Options | None = None
+) -> Comparison:
     """Compare two `bare` texts, as the first kind of thing that both can be read as."""
     if not reference or not answer:
         return Comparison(Match.UNKNOWN, "text")
     if reference == answer:
         return Comparison(Match.SAME, "text")
+    offered = offered or options_of(question)
     checks = {
-        "label": lambda: _as_labels(reference, answer),
-        "choice": lambda: compare_choices(reference, answer, question),
+        "label": lambda: _as_labels(reference, answer, question),
+        "choice": lambda: compare_choices(reference, answer, offered),
         "quantity": lambda: _as_quantities(reference, answer, question, tolerance),
         "text": lambda: compare_wording(reference, answer),
     }
@@ -106,25 +129,37 @@ def match(reference: str, answer: str, question: str, tolerance: float = TOLERAN
         level = check()
         if level != Match.UNKNOWN:
             return Comparison(level, kind)
+    if reference.strip("()").lower() in offered.written:
+        return Comparison(Match.UNKNOWN, "choice")  # an option's letter is no variable
     level = _as_maths(reference, answer, question, tolerance)
     if level < Match.LIKELY and (_has_unit(reference) or _has_unit(answer)):
         return Comparison(Match.UNKNOWN, "quantity")  # its letters may be a unit and no variables
     return Comparison(level, "maths")
 
 
-def _as_labels(reference: str, answer: str) -> Match:
+def _as_labels(reference: str, answer: str, question: str) -> Match:
     wanted = LABELS.get(fold(reference))
     given = LABELS.get(fold(answer).rstrip("!"))
-    if wanted is None or given is None:
-        return Match.UNKNOWN
-    return Match.SAME if wanted == given else Match.DIFFERENT
+    if wanted and given:
+        return Match.SAME if wanted == given else Match.DIFFERENT
+    if wanted and answer in _TRUTH_VALUES:
+        return Match.LIKELY if wanted == _TRUTH_VALUES[answer] else Match.UNLIKELY
+    if given and reference in _TRUTH_VALUES and _ASKS_YES_OR_NO.search(fold(question)):
+        return Match.LIKELY if given == _TRUTH_VALUES[reference] else Match.UNLIKELY
+    return Match.UNKNOWN
 
 
 def _as_quantities(reference: str, answer: str, question: str, tolerance: float) -> Match:
     wanted = read_quantity(reference)
     given = read_quantity(answer)
-    if wanted is None or given is None:
+    if wanted is None and given is None:
         return Match.UNKNOWN
+    if wanted is None or given is None:
+        # "3,5" may be a list of two, so with a decimal comma nothing is certain.
+        wanted = wanted or read_quantity(with_decimal_point(reference))
+        given = given or read_quantity(with_decimal_point(answer))
+        is_close = wanted and given and compare_quantities(wanted, given, tolerance) >= Match.LIKELY
+        return Match.LIKELY if is_close else Match.UNKNOWN
     level = compare_quantities(wanted, given, tolerance)
     if level != Match.DIFFERENT:
         return level
@@ -166,7 +201,7 @@ def _as_maths(reference: str, answer: str, question: str, tolerance: float) -> M
     if _DECIMALS.search(wanted) and _DECIMALS.search(given) and _TRAILING_ZERO.search(f"{wanted} {given}"):
         level = min(level, Match.LIKELY)
     # Asked to simplify or factor, a model can hand back the question's own expression, which is equal and no answer.
-    if _EXPRESSION.search(answer) and answer.replace(" ", "") in question.replace(" ", ""):
+    if _EXPRESSION.match(answer) and answer.replace(" ", "") in question.replace(" ", ""):
         level = min(level, Match.UNLIKELY)
     return level
 

@@ -1,13 +1,20 @@
 """An answer without its presentation, and whether two answers are the same text."""
 
+import functools
 import re
 
 from qakit.graders.quantities import Match
 from qakit.graders.rewriting import rewriter
+from qakit.graders.scripts import in_ascii
 from qakit.replies import last_box
 from qakit.text import fold, plain
 
+LABELS = {"yes": "yes", "true": "yes", "no": "no", "false": "no", "maybe": "maybe"}
+
 _without_markup = rewriter(
+    (r"<sup>([^<>]{1,20})</sup>", r"^{\1}"),
+    (r"</?sub>", ""),
+    (r"(?<=\d) ?\$(?=10\^)", r" \\times $"),  # 7.97$10^3$
     # \text{kg}, \mathrm{kg}
     (r"\\(?:text(?:bf|it|rm|normal)?|math(?:rm|bf|it)|mbox|operatorname) ?\{([^{}]*)\}", r" \1 "),
     (r"\{/?eq\}|(?<!\\)\\[()\[\]]|(?<!\\)\\!", ""),  # {eq}x{/eq}, \(x\), \[x\], \!
@@ -22,12 +29,14 @@ _LEAD_IN = re.compile(
     (?: (?:so|thus|therefore) ,?[ ] )?
     (?: the[ ] | my[ ] )?
     (?: final[ ] | correct[ ] )?
-    answer (?: [ ]is:? | : ) [ ]?
+    (?: answer (?: [ ]is:? | : ) | (?:正确|最终)? 答案 (?: [是为為]:? | : ) ) [ ]?
     """,
     re.I | re.VERBOSE,
 )
 # "Paris" in quotes, or *Paris*, with no such mark inside
 _WRAPPED = re.compile(r"""(?P<mark>\*\*|["'`*_])(?P<inside>(?:(?!(?P=mark)).)+)(?P=mark)""")
+_IN_CORNER_QUOTES = re.compile("[《「『](?P<inside>[^《「『]+)[》」』]")
+_PLAIN_WORD = re.compile(r"[A-Za-z0-9]+|\([A-Za-z]\)")  # which has nothing to take off
 _MOST_LAYERS = 3  # The answer is **\boxed{5}**.
 
 _ARTICLE = re.compile(r"^(?:the|an?) (?=[^\W\d]{3})")
@@ -52,25 +61,31 @@ _SYMBOL = re.compile(
 
 def bare(text: str) -> str:
     """Take off what only presents an answer: markup, a box, quotes, "The answer is" and the full stop."""
-    text = _without_markup(plain(text))
+    if _PLAIN_WORD.fullmatch(text):
+        return text
+    text = _without_markup(plain(in_ascii(text)))
     for _ in range(_MOST_LAYERS):
+        before = text
         text = plain(text).removesuffix(".").strip()
         if lead_in := _LEAD_IN.match(text):
             text = text[lead_in.end() :] or text
-        if wrapped := _WRAPPED.fullmatch(text):
+        if wrapped := _WRAPPED.fullmatch(text) or _IN_CORNER_QUOTES.fullmatch(text):
             text = wrapped["inside"]
         text = _unboxed(text)
+        if text == before:
+            break
     return text.strip()
 
 
 def _unboxed(text: str) -> str:
     """Give the content of a text that is one box and nothing else; any other text as it is."""
-    box = last_box(text)
+    box = last_box(text) if text.startswith("\\boxed") else None
     if box is not None and text.replace(" ", "") == f"\\boxed{{{box}}}".replace(" ", ""):
         return box
     return text
 
 
+@functools.lru_cache(maxsize=256)  # an answer is compared with each option
 def wording(text: str) -> str:
     """Give a text without case, a leading article, or the punctuation between words."""
     text = _ARTICLE.sub("", fold(text))

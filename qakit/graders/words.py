@@ -9,6 +9,7 @@ from itertools import pairwise
 
 from qakit.graders.quantities import with_digits
 from qakit.graders.rewriting import rewriter
+from qakit.graders.scripts import UNSPACED, VOWEL_SIGNS
 from qakit.text import fold
 
 _FILLER = """a an the of in on at to for from by with as and or but is are was were be been being it its this that these
@@ -28,18 +29,20 @@ _in_one_spelling = rewriter(
     (r"n't\b|\b(?:rather|other) than\b|\banything but\b", " not"),
     (r"(?<=\w)'s\b|\bnot only\b|\bno\. ?(?=\d)", " "),  # "not only" and "no. 5" deny nothing
     (r"\bnon(?=[a-z]{5})|\bun(?=[a-z]{4,}ed\b)", "non "),  # nonrandom, uncontrolled
-    ("[\u3040-\u30ff\u3400-\u9fff]", r" \g<0> "),  # Japanese and Chinese are written without spaces
+    (f"[{UNSPACED}]", r" \g<0> "),
 )
 _TOKEN = re.compile(
-    r"""
+    rf"""
     (?P<number>
         (?: (?<![\w)]) - )?                  # a minus, but not the hyphen of 1939-45
-        \d+ (?: ,\d{3}(?!\d) )* (?:\.\d+)?   # 1,500.25
+        \d+ (?: ,\d{{3}}(?!\d) )* (?:\.\d+)? # 1,500.25
     ) (?: (?:st|nd|rd|th)\b )?
-    | (?P<word> [^\W\d_]+ )
+    | (?P<word> (?: [^\W\d_] | [{VOWEL_SIGNS}] )+ )
     """,
     re.VERBOSE,
 )
+# Accents, and the optional vowel points of Hebrew and Arabic. Other marks make another word: ガス is not カス.
+_ACCENT = re.compile("[\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u064b-\u065f]")
 _LETTER_A = re.compile(r"[a-z] A\b(?! [A-Z])")  # no article in "vitamin A"
 _ENDING = re.compile(r"(?<=\w{3})(?:ing|ed|es|e|s|ly)$")
 _CONSONANTS_ONLY = re.compile("[b-df-hj-np-tv-xz]{3,5}")  # rct
@@ -56,7 +59,7 @@ def tokens(text: str) -> tuple[str, ...]:
 
 
 def _without_accents(text: str) -> str:
-    return "".join(char for char in unicodedata.normalize("NFD", text) if not unicodedata.combining(char))
+    return unicodedata.normalize("NFC", _ACCENT.sub("", unicodedata.normalize("NFD", text)))
 
 
 def _plain_number(text: str) -> str:

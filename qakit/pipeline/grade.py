@@ -1,6 +1,7 @@
 """`grade`, for a frame or for one row."""
 
 import os
+import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,17 +11,18 @@ import polars as pl
 from qakit.engine.batch import Execution, execute, require_prices
 from qakit.engine.calls import CacheMode, Calls, Json, RowUsage
 from qakit.engine.failures import RowFailed
-from qakit.engine.progress import Progress
+from qakit.engine.progress import Progress, Tally, showing
 from qakit.engine.saved_runs import POSITION
 from qakit.envs import Environment, environment
-from qakit.errors import QakitError
+from qakit.errors import QakitError, warn
 from qakit.graders.judge import Judge
 from qakit.graders.protocol import Grader, GraderArgument, as_graders, needs_judge_prompt
 from qakit.models.backend import unpriced
 from qakit.schema import FAILED_STOPS, GRADE, ROW_KEY, drop_from, require
 
 _NEEDED = ("env", "question", "reference", "answer", "stop")
-_READ_IF_THERE = ("aliases", "answer_type")
+_READ_IF_THERE = ("aliases", "answer_type", "options")
+_TICK_SECONDS = 0.1
 
 _NO_RESULT = "The run has no result (stop: {})."
 _NO_REFERENCE = "The task has no reference."
@@ -43,8 +45,8 @@ def grade(
 ) -> pl.DataFrame:
     """Decide which answers are right. A failure leaves a row ungraded (null), never wrong.
 
-    Reads `question`, `reference`, `aliases`, `answer` and `stop`. Adds `grader`, `verdict`, `correct`, `rationale`,
-    `grade_cost_usd` and `grade_error`.
+    Reads `question`, `options`, `reference`, `aliases`, `answer` and `stop`. Adds `grader`, `verdict`, `correct`,
+    `rationale`, `grade_cost_usd` and `grade_error`.
 
     `grader` is `Judge()`, `Rules()`, `Overlap()` or a function from a row to True, False or None; or a list, tried in
     order until one decides; or a dict of those by environment or its name. The default is the environment's own
@@ -70,13 +72,17 @@ def grade(
     # A function may read any column, and some (`seconds`) differ in every run. So a resumed folder is checked only
     # against what judges are shown.
     shown = columns_read([each for each in graders if each.backends], runs.columns)
+    job = _Grading(by_env, [name for name in runs.columns if name in read])
+    ready = _settle_frame(runs, exact_envs=[name for name, listed in by_env.items() if not listed])
+    if graders and all(each.keyless for each in graders) and dask is None and out is None:
+        ready = pl.concat([ready, _grade_keyless(job, runs, ready, execution)])
     return execute(
-        _Grading(by_env, [name for name in runs.columns if name in read]),
+        job,
         runs,
         execution,
         settings={f"grader in {name}": [each.settings() for each in listed] for name, listed in by_env.items()},
         same=sorted(shown - {"stop"}),
-        ready=_settle_frame(runs, exact_envs=[name for name, listed in by_env.items() if not listed]),
+        ready=ready,
     )
 
 
@@ -149,6 +155,43 @@ class _Grading:
         row = {name: value for name, value in row.items() if name != POSITION}
         result = await _first_decision(self.graders[row["env"]], row, calls, usage)
         return result | {"grade_cost_usd": usage.usd}
+
+
+def _grade_keyless(job: _Grading, runs: pl.DataFrame, settled: pl.DataFrame, execution: Execution) -> pl.DataFrame:
+    """Grade in a plain loop. The engine's tasks and threads cost more than `Rules` does, and nothing is waited for."""
+    execution.settings()  # refuses bad arguments before the work
+    rows = runs.select(job.reads).with_row_index(POSITION).join(settled, on=POSITION, how="anti", maintain_order="left")
+    tally = Tally(rows.height)
+    results = []
+    with showing(tally, job.stage, execution.progress, execution.concurrency) as tick:
+        shown = time.monotonic()
+        for row in rows.iter_rows(named=True):
+            result = _first_keyless_decision(job.graders[row["env"]], row)
+            results.append(result | {POSITION: row[POSITION], "grade_cost_usd": 0.0})
+            tally.done += 1
+            tally.failed += "grade_error" in result
+            if time.monotonic() - shown > _TICK_SECONDS:
+                tick()
+                shown = time.monotonic()
+    graded = pl.DataFrame(results, schema=settled.schema)
+    errors = graded["grade_error"].drop_nulls()
+    if errors.len():
+        warn(
+            f"grade has no result for {errors.len()} of {runs.height} rows; "
+            f"`grade_error` says why. The first: {errors[0]}"
+        )
+    return graded
+
+
+def _first_keyless_decision(graders: Sequence[Grader], row: Json) -> Json:
+    for grader in graders:
+        try:
+            decision = grader.keyless(row) if grader.keyless else None
+        except RowFailed as failure:
+            return {"grader": grader.name, "grade_error": str(failure)}
+        if decision is not None:
+            return _decided(grader.name, decision.verdict, decision.rationale)
+    return {"grade_error": _UNDECIDED}
 
 
 def _settle_row(row: Json, *, exact: bool) -> Json | None:

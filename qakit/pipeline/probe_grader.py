@@ -9,12 +9,14 @@ import polars as pl
 from qakit.analysis.intervals import GROUP, grouped, rates, table
 from qakit.envs import find_environment
 from qakit.errors import QakitError, warn
+from qakit.graders.choices import options_of
 from qakit.graders.decision import Row, references
 from qakit.graders.quantities import Match
 from qakit.graders.rules import match
 from qakit.graders.wording import bare
+from qakit.options import question_with_options
 from qakit.pipeline.grade import grade
-from qakit.replies import read_free_text
+from qakit.replies import FINAL_ANSWER, read_free_text
 from qakit.schema import RUN, drop_from, require
 from qakit.text import fold
 
@@ -80,6 +82,7 @@ def _probe_runs(tasks: pl.DataFrame) -> pl.DataFrame:
             rows.append((task["task_id"], name, reply, answer, "answered" if answer else "no_answer"))
     texts = dict.fromkeys(("task_id", "run", "response", "answer", "stop"), pl.String)
     probes = pl.DataFrame(rows, schema=texts, orient="row").with_columns(sample=pl.lit(0, RUN["sample"]))
+    probes = probes.with_columns(final_answer=FINAL_ANSWER)
     absent = [pl.lit(None, dtype).alias(name) for name, dtype in RUN.items() if name not in probes.columns]
     runs = tasks.join(probes, on="task_id", maintain_order="left_right").with_columns(absent)
     return runs.select(*tasks.columns, *RUN)
@@ -102,11 +105,13 @@ def _replies(task: Row, pool: Sequence[str]) -> dict[str, str]:
     wordings = {name: draw.choice(probe.wordings) for name, probe in _PROBES.items()}
     place = draw.randrange(_WRONG_GUESSES + 1)
     wrong: list[str] = []
+    if isinstance(task.get("options"), list) and task["options"]:
+        pool = [letter.upper() for letter in options_of(task["question"], task["options"]).written]
     for candidate in draw.sample(pool, min(len(pool), _CANDIDATES)):
         if len(wrong) < _WRONG_GUESSES and not _might_be_right(candidate, task):
             wrong.append(candidate)
     fields = {
-        "question": task["question"],
+        "question": question_with_options(task["question"], task.get("options")),
         "reference": task["reference"],
         "other": wrong[0] if wrong else "",
         "guesses": " or ".join([*wrong[:place], task["reference"], *wrong[place:]]),
@@ -116,11 +121,12 @@ def _replies(task: Row, pool: Sequence[str]) -> dict[str, str]:
 
 def _might_be_right(text: str, task: Row) -> bool:
     answer = bare(text)
+    offered = options_of(task["question"], task.get("options"))
     for reference in map(bare, references(task)):
         short, long = sorted((fold(answer), fold(reference)), key=len)
         if len(short) > 1 and short in long:
             return True
-        if match(reference, answer, "").level >= Match.LIKELY:
+        if match(reference, answer, "", offered=offered).level >= Match.LIKELY:
             return True
     return False
 

@@ -1,5 +1,6 @@
 """GeneralReasoner: questions across many fields, from WebInstruct-verified (Ma et al., 2025)."""
 
+import functools
 from pathlib import Path
 
 import polars as pl
@@ -42,9 +43,13 @@ class GeneralReasoner(BuiltIn):
 
         unexplained = modes.is_null().arg_true()
         question = pl.col("question") if "question" in rows.columns else pl.lit("")
-        cases = rows.select("reference", "answer", question=question)[unexplained].cast(pl.String).fill_null("")
-        slips = {case: slip(*case) for case in cases.unique().iter_rows()}  # samples often repeat an answer
-        return modes.scatter(unexplained, pl.Series([slips[case] for case in cases.iter_rows()], dtype=pl.String))
+        has_options = rows.schema.get("options") == pl.List(pl.String)
+        options = pl.col("options") if has_options else pl.lit(None, pl.List(pl.String))
+        texts = pl.col("reference", "answer", "question").cast(pl.String).fill_null("")
+        cases = rows.select("reference", "answer", question=question, options=options)[unexplained].with_columns(texts)
+        slip_once = functools.cache(slip)  # samples often repeat an answer
+        slips = [slip_once(*case, tuple(listed or ())) for *case, listed in cases.iter_rows()]
+        return modes.scatter(unexplained, pl.Series(slips, dtype=pl.String))
 
 
 ENV = GeneralReasoner("general_reasoner", system=SYSTEM)

@@ -2,49 +2,45 @@
 
 import math
 import re
+from collections.abc import Sequence
 from fractions import Fraction
 
-from qakit.graders.choices import options
-from qakit.graders.quantities import Match, Quantity, read_quantity
+from qakit.graders.choices import options_of
+from qakit.graders.conclusions import final_text, stated_value, without_working
+from qakit.graders.quantities import YEAR_UNITS, Match, Quantity, read_quantity
 from qakit.graders.units import compare_quantities
 from qakit.graders.wording import bare
 
 _NEAR, _SAME = 0.05, 0.01  # relative tolerances
-# "B", "(b)", "option B" or "B) Paris".
-_LETTER = re.compile(
-    r"""
-    (?: (?: option | choice ) [ ] )?
-    [(\[]? (?P<letter> [a-j] )
-    (?: [)\]]? | [)\].:]+ [ ] (?P<text> .+ ) )
-    """,
-    re.VERBOSE | re.IGNORECASE,
-)
-# The "v = " of "v = 3 m/s", or the "≈" of "≈3".
-_VARIABLE = re.compile(r"^ (?: [^\W\d] \w{0,9} [ ]? )? [=≈~] [ ]?", re.VERBOSE)
+_ASKS_FOR_YEAR = re.compile(r"\b(?:when|(?:what|which) year)\b|哪一?年", re.IGNORECASE)
+_YEARS = range(1000, 2200)
 
 
-def slip(reference: str, answer: str, question: str) -> str | None:
+def slip(reference: str, answer: str, question: str, options: Sequence[str] | None = None) -> str | None:
     """Name the way in which a wrong answer is related to the reference, if it is."""
-    reference, answer = bare(reference), bare(answer)
-    offered = options(question)
-    right_option = _option(reference, offered)
-    if right_option and _option(answer, offered, lettered=True) not in (None, right_option):
-        return "wrong_choice"
-    wanted = read_quantity(_VARIABLE.sub("", reference))
-    if not (wanted and wanted.value):
+    reference = bare(reference)
+    final = final_text(answer)
+    offered = options_of(question, options)
+    right = offered.pick(reference, letters_first=True)
+    # Unless there are options, "C. Baxter Kruger" is a name.
+    if right and (right.certain or offered.written):
+        picked = offered.pick(bare(final))
+        if picked and picked.letters != right.letters:
+            return "wrong_choice"
+    wanted = read_quantity(stated_value(reference))
+    if not (wanted and wanted.value) or _is_year(wanted, question):
         return None
-    given = read_quantity(_VARIABLE.sub("", answer))
+    given = read_quantity(stated_value(bare(without_working(final))))
     if not (given and given.value):
         return None
     return _number_slip(wanted, given)
 
 
-def _option(text: str, offered: dict[str, str], lettered: bool = False) -> str | None:
-    """Give the letter that a text picks. Unless letters are expected, "C. Baxter Kruger" is a name."""
-    found = _LETTER.fullmatch(text)
-    if found and (lettered or offered or not found["text"]):
-        return found["letter"].lower()
-    return next((letter for letter, option in offered.items() if option.casefold() == text.casefold()), None)
+def _is_year(quantity: Quantity, question: str) -> bool:
+    """Years are not measurements: 1905 is no nearer to being right for 1915 than 1066 is."""
+    if quantity.unit:
+        return quantity.unit in YEAR_UNITS
+    return quantity.value.denominator == 1 and int(quantity.value) in _YEARS and bool(_ASKS_FOR_YEAR.search(question))
 
 
 def _number_slip(wanted: Quantity, given: Quantity) -> str | None:

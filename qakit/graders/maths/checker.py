@@ -9,6 +9,8 @@ import re
 import subprocess
 import sys
 import threading
+import time
+import unicodedata
 from pathlib import Path
 
 from qakit.errors import QakitError
@@ -28,8 +30,17 @@ _OTHERS = (
 _COMMANDS = {*_FUNCTIONS.split(), *_GREEK.split(), *_OTHERS.split()}
 _SIGNS = {"≤": "le", "⩽": "le", "≥": "ge", "⩾": "ge", "≠": "ne", "∞": "infty", "∪": "cup", "∩": "cap", "∈": "in"}
 _SIGNS |= {"×": "times", "·": "cdot", "⋅": "cdot", "÷": "div", "±": "pm", "∅": "emptyset", "π": "pi", "θ": "theta"}
-_SIGNS |= {"α": "alpha", "β": "beta", "λ": "lambda", "μ": "mu", "σ": "sigma", "ω": "omega", "√": "sqrt"}
-_BARE_NAME = rf"(?<![\\a-zA-Z])({'|'.join(_FUNCTIONS.split())}|sqrt|pi|theta)(?![a-zA-Z])"
+_SIGNS |= {"√": "sqrt", "Δ": "Delta", "Φ": "Phi", "ϕ": "phi", "λ": "lambda"}
+_SMALL_GREEK = [name for name in _GREEK.split() if name.islower() and not name.startswith(("var", "lambda"))]
+_SIGNS |= {unicodedata.lookup(f"GREEK SMALL LETTER {name}"): name for name in _SMALL_GREEK}
+# "xi" may be x times i, and "psi" a unit.
+_BARE_NAMES = [
+    *_FUNCTIONS.split(),
+    "sqrt",
+    "lambda",
+    *(name for name in _SMALL_GREEK if name not in ("mu", "nu", "xi", "psi")),
+]
+_BARE_NAME = rf"(?<![\\a-zA-Z])({'|'.join(_BARE_NAMES)})(?![a-zA-Z])"
 _ROUND_ARGUMENT = r"(\\sqrt|\^)\s*\(((?:[^()]|\([^()]*\))*)\)"  # \sqrt(x + 1), 2^(n - 1)
 _in_one_spelling = rewriter(
     # Commands that only change the look
@@ -111,6 +122,13 @@ def _is_pure_maths(latex: str) -> bool:
     return not _NOT_MATHS.search(skeleton)
 
 
+class CheckerDiedError(RuntimeError):
+    """The process ended before its time was up, so nothing is known about the answer."""
+
+    def __init__(self) -> None:
+        super().__init__("the process that compares maths died. Grade again to finish this row.")
+
+
 class _Child:
     """The process that runs `worker`. It ends itself when a comparison takes too long or its input closes."""
 
@@ -144,11 +162,14 @@ class _Child:
         self.process = process
         assert process.stdout
         greeting = process.stdout.readline().strip()
+        if not greeting and process.wait() < 0:  # ended by a signal
+            raise CheckerDiedError
         if greeting != "ready":
             raise QakitError(f"The maths checker did not start ({greeting or 'no reply'}). Reinstall math-verify.")
         return process
 
-    def ask(self, request: object) -> str:
+    def ask(self, reference: str, answer: str, tolerance: float) -> str:
+        """Give the reply, or nothing if the time ran out."""
         with self.lock:
             reply = ""
             try:
@@ -156,8 +177,12 @@ class _Child:
                 if process is None or process.poll() is not None:
                     process = self.start()
                 assert process.stdin and process.stdout
-                print(json.dumps(request), file=process.stdin, flush=True)
-                reply = process.stdout.readline()
+                deadline = time.monotonic() + SECONDS
+                with contextlib.suppress(OSError):
+                    print(json.dumps([reference, answer, tolerance, SECONDS]), file=process.stdin, flush=True)
+                    reply = process.stdout.readline()
+                if not reply and time.monotonic() < deadline:
+                    raise CheckerDiedError
             finally:
                 if not reply:
                     self.stop()
@@ -173,5 +198,5 @@ if hasattr(os, "register_at_fork"):
 @functools.lru_cache(maxsize=4096)  # `Overlap` asks again about what `Rules` passed on
 def compare_maths(reference: str, answer: str, tolerance: float) -> Match:
     """Compare two results of `as_maths`. One that takes more than `SECONDS` is unknown."""
-    reply = _child.ask([reference, answer, tolerance, SECONDS])
+    reply = _child.ask(reference, answer, tolerance)
     return Match(int(reply)) if reply else Match.UNKNOWN

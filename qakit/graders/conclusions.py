@@ -1,0 +1,65 @@
+"""What an answer comes to, as opposed to the working that leads there."""
+
+import functools
+import re
+
+from qakit.graders.wording import bare
+from qakit.replies import final_answer
+
+_SENTENCE_BREAK = re.compile(r"(?<=[^\sA-Z][.!?])\s+(?=[A-Z])|\n+|(?<=。)")
+_CONCLUDES = re.compile(r"\b(?:therefore|thus|hence|so(?! far| that| much| many))\b|所以|因此", re.I)
+# "3×4=12" or "x = 10", but not "E = mc^2"
+_CALCULATION = re.compile(r"(?:=|≈|\\approx) ?[-$\\(]{0,2}(?:\d|frac)")
+_EQUALS = re.compile(r"(?<![<>!])=|≈|\\approx")
+_BOLD = re.compile(r"\*\*([^*\n]{1,80})\*\*")
+_DIGIT = re.compile(r"\d")
+# What leads up to a value: "x = ", "the area is about "
+_LEAD_UP = re.compile(r"(?:(?<![<>!])=|≈|\\approx|\b(?:is|are|was|be|equals)\b:?(?: equal to)?) ?")
+_DOUBT = re.compile(r"\b(?:not|never|or|if|unless)\b|n't", re.I)
+_LONGEST_STATEMENT = 300  # characters
+
+
+@functools.lru_cache(maxsize=64)  # each grader in a list asks again
+def final_text(answer: str) -> str:
+    """Give the final answer of an `answer`, or all of it if it states none."""
+    return final_answer(answer) or answer
+
+
+def last_sentence(text: str) -> str:
+    return next((sentence for sentence in reversed(_SENTENCE_BREAK.split(text)) if sentence.strip()), "")
+
+
+def without_working(text: str) -> str:
+    """Give the part of a calculation that holds its result. Prose with no calculation in it is given whole.
+
+    "3×4=12, so the area is 6" comes to "the area is 6", and "3×4=12" to "12".
+    """
+    if not (_CALCULATION.search(text) or _CONCLUDES.search(text)):
+        return text
+    sentences = [sentence for sentence in _SENTENCE_BREAK.split(text) if _DIGIT.search(sentence)]
+    if not sentences:
+        return text
+    concluding = [sentence for sentence in sentences if _DIGIT.search(_after_conclusion_word(sentence, ""))]
+    if not (concluding or _CALCULATION.search(text)):
+        return text
+    bold = [part for part in _BOLD.findall(sentences[-1]) if _DIGIT.search(part)]
+    result = bold[0] if len(bold) == 1 else _after_conclusion_word(sentences[-1], sentences[-1])
+    if _DOUBT.search(sentences[-1]):
+        return sentences[-1]
+    right_side = _EQUALS.split(result)[-1]
+    return right_side if _DIGIT.search(right_side) else result
+
+
+def _after_conclusion_word(sentence: str, otherwise: str) -> str:
+    _, *clauses = _CONCLUDES.split(sentence)
+    return next((clause for clause in reversed(clauses) if _DIGIT.search(clause)), otherwise)
+
+
+def stated_value(text: str) -> str:
+    """Give what a short `bare` statement says that something is: "6 cm" for "the side is 6 cm" or "s = 6 cm"."""
+    if len(text) > _LONGEST_STATEMENT or _DOUBT.search(text):
+        return text
+    *before, value = _LEAD_UP.split(text)
+    # "x = 1, y = 2" gives two values.
+    gives_several = any(re.search(r"[,;] |\band\b", part) for part in before[1:])
+    return bare(value) if before and value and not gives_several else text
