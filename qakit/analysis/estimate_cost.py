@@ -165,13 +165,13 @@ def _stretch(run: str, rows: pl.DataFrame, plan: _Plan) -> _Stretch:
     then = rows["length"].cast(pl.Float64)
     if not rows_left or not then.sum():
         return _Stretch()
-    length_left = (lengths.sum() * plan.samples - repeated["length"].cast(pl.Float64).sum()) / rows_left
-    length_then = then.sum() / then.len()
-    gap = float(length_left - length_then)
+    length_left = (float(lengths.sum()) * plan.samples - float(repeated["length"].cast(pl.Float64).sum())) / rows_left
+    length_then = float(then.sum()) / then.len()
+    gap = length_left - length_then
     ratio = 1.0
     chance = _UNLIKE * forecasts.standard_error(lengths.to_numpy(), rows["task_id"].n_unique())
-    if abs(gap) > max(chance, 0.1 * float(length_then)):
-        ratio = float(length_left / length_then)
+    if abs(gap) > max(chance, 0.1 * length_then):
+        ratio = length_left / length_then
         warn(
             f"The other prompts are {ratio:.2f} times as long as those of the pilot {run!r}. The estimate allows for "
             "their input, but cannot know their replies. Draw the pilot at random: tasks.sample(50, seed=0)."
