@@ -135,7 +135,7 @@ class _Episode(ors.Environment):
             self._fail(str(failure))
         except QakitError as failure:
             hint = " A client passes its own Tavily key as the secret tavily_api_key."
-            self._fail(f"{failure}{hint}" if self._scorer.env.search else str(failure))
+            self._fail(str(failure), hint if self._scorer.env.search else "")
         return ors.ToolOutput(blocks=[ors.TextBlock(text=result["content"])])
 
     async def _finish(self, message: Json) -> ors.ToolOutput:
@@ -143,12 +143,12 @@ class _Episode(ors.Environment):
         self._closed = True  # one submission, even if grading it fails
         messages = read_messages([*self._messages, message])
         episode = self._task | outcome(self._scorer.env.answer_format, messages)
-        (score,) = await self._scorer.score_async([episode])
+        try:
+            (score,) = await self._scorer.score_async([episode])
+        except QakitError as failure:
+            self._fail(str(failure))
         if score.failure:
-            print(printable(f"qakit: no reward for {self._task['task_id']}: {score.failure}"), file=sys.stderr)
-            # Only the start, since the rest may quote the judge, and the judge the reference.
-            start = score.failure.partition(": ")[0].rstrip(".")
-            self._fail(f"{start}. The server's log has the details.")
+            self._fail(score.failure)
         # No rationale, which would give the reference away.
         return ors.ToolOutput(
             blocks=[ors.TextBlock(text=f"Verdict: {score.verdict}.")],
@@ -162,9 +162,13 @@ class _Episode(ors.Environment):
         if self._closed:
             raise QakitError("This episode has ended without a reward. Start a new session.")
 
-    def _fail(self, why: str) -> NoReturn:
+    def _fail(self, why: str, hint: str = "") -> NoReturn:
         self._closed = True
-        raise QakitError(f"This episode has no reward: {why}") from None
+        print(printable(f"qakit: no reward for {self._task['task_id']}: {why}"), file=sys.stderr)
+        # Only the start. A service's own words come after a colon, and may quote its input, and so the reference.
+        start = why.partition(": ")[0].rstrip(".")
+        start += ")" * (start.count("(") - start.count(")"))
+        raise QakitError(f"This episode has no reward: {start}. The server's log has the details.{hint}") from None
 
 
 def environment_class(scorer: Scorer, splits: Splits, search: Any) -> Any:

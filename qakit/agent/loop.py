@@ -11,6 +11,8 @@ from qakit.engine.failures import Kind, RowFailed
 from qakit.engine.loop import together
 from qakit.messages import Json
 from qakit.models.backend import Backend
+from qakit.models.checks import was_cached_without
+from qakit.models.provider_errors import LacksReplay
 from qakit.models.turn import Turn
 from qakit.text import clean
 
@@ -44,6 +46,12 @@ class _Episode:
             }
         )
 
+    def tell(self, text: str) -> None:
+        """Speak as the user. Many chat templates refuse two such turns in a row."""
+        if self.messages[-1]["role"] == "user":
+            text = f"{self.messages.pop()['content']}\n\n{text}"
+        self.messages.append({"role": "user", "content": text})
+
     def total(self, tokens: str) -> int | None:
         """Give a count over all replies, or None if any is unknown."""
         counts = [reply[tokens] for reply in self.replies]
@@ -60,7 +68,7 @@ async def rollout(agent: Agent, prompt: str, sample: int, calls: Calls, usage: R
     episode = _Episode(list(opening))
     error = None
     try:
-        ending = await _play(agent, episode, sample, calls, usage)
+        ending = await _play_or_renew(agent, episode, sample, calls, usage)
     except RowFailed as failure:
         # Filling the context window is the agent's own doing, and is scored. A prompt that never fitted is not.
         filled_the_window = failure.kind is Kind.TOO_LONG and episode.replies
@@ -81,7 +89,22 @@ async def rollout(agent: Agent, prompt: str, sample: int, calls: Calls, usage: R
     }
 
 
-async def _play(agent: Agent, episode: _Episode, sample: int, calls: Calls, usage: RowUsage) -> Ending:
+async def _play_or_renew(agent: Agent, episode: _Episode, sample: int, calls: Calls, usage: RowUsage) -> Ending:
+    """Start again if the server misses a field that an old cache dropped, and ask those turns anew."""
+    opening_length = len(episode.messages)
+    try:
+        return await _play(agent, episode, sample, calls, usage)
+    except LacksReplay as failure:
+        missed = failure.field
+        if not any(was_cached_without(missed, reply) for reply in episode.replies):
+            raise
+    del episode.messages[opening_length:]
+    episode.replies.clear()
+    usage.clear()
+    return await _play(agent, episode, sample, calls, usage, renew=missed)
+
+
+async def _play(agent: Agent, episode: _Episode, sample: int, calls: Calls, usage: RowUsage, renew: str = "") -> Ending:
     assert agent.model is not None
     answer_format = agent.answer_format
     schemas = [tool.schema for tool in agent.tools.values()]
@@ -89,9 +112,22 @@ async def _play(agent: Agent, episode: _Episode, sample: int, calls: Calls, usag
     for turns_left in range(agent.max_turns, 0, -1):
         is_last = turns_left == 1
         if episode.replies and (text := reminder(answer_format, turns_left)):
-            episode.messages.append({"role": "user", "content": text})
-        turn = Turn(episode.messages, schemas, pattern=answer_format.pattern, last=is_last, submit=submit)
+            episode.tell(text)
+        turn = Turn(
+            episode.messages,
+            schemas,
+            pattern=answer_format.pattern,
+            last=is_last,
+            submit=submit,
+            read_answer=answer_format.read,
+            renew=renew,
+        )
         reply = await agent.model.ask(turn, calls, usage, kind="model", number=sample)
+        if reply["finish"] == "malformed":
+            episode.add(reply)
+            if not is_last:
+                episode.tell(reply["mistake"])
+            continue
         reply = _with_written_calls(reply, agent.tools, episode.messages)
         episode.add(reply)
         if reply["finish"] == "refused":
