@@ -29,6 +29,7 @@ def test_only_what_the_user_set_is_sent(server):
     one(qa.Model("m", api="responses", max_tokens=9, reasoning_effort="low"))
     assert set(server.seen[0].body) == {"model", "messages"}
     sent = {key: value for key, value in server.seen[1].body.items() if key != "input"}
+    assert sent.pop("include") == ["reasoning.encrypted_content"]
     assert sent == {"model": "m", "store": False, "max_output_tokens": 9, "reasoning": {"effort": "low"}}
 
 

@@ -39,8 +39,15 @@ def values(old, new, where, may_add=True):
         yield f"{where} was {shown(old, start)} and is {shown(new, start)}"
 
 
-def exactly(old, new, where):
-    return values(old, new, where, may_add=False)
+def requests(old, new, where):
+    """Only the encrypted reasoning may be asked for in addition. Azure needs that, and it is in no cache key."""
+    sent = []
+    for request in new["sent"]:
+        body = dict(request["body"])
+        if body.get("include") == ["reasoning.encrypted_content"]:
+            del body["include"]
+        sent.append({**request, "body": body})
+    return values(old, {**new, "sent": sent}, where, may_add=False)
 
 
 def signature(old, new, where):
@@ -108,7 +115,7 @@ RULES = {
     "commands": command,
     "routes": values,
     "tasks": frame,
-    "requests": exactly,
+    "requests": requests,
     "frames": frame,
 }
 
