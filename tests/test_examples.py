@@ -1,5 +1,8 @@
 import json
+import shutil
+from pathlib import Path
 
+import polars as pl
 import pytest
 
 import qakit as qa
@@ -29,3 +32,59 @@ def test_pubmedqa_models_are_ten_runs_on_the_official_test(data):
 def test_an_unknown_example_lists_the_known():
     with pytest.raises(qa.QakitError, match="'nq301' or 'pubmedqa_models'"):
         qa.load_example("nq")
+
+
+def test_an_unknown_run_lists_the_known():
+    with pytest.raises(qa.QakitError, match=r"no run 'gpt4'.*'GPT-4', 'ChatGPT'"):
+        qa.load_example("theoremqa", runs=["gpt4"])
+
+
+def test_mmlu_pro_needs_only_the_files_of_the_chosen_runs(data, monkeypatch):
+    Path("data/mmlu_pro").mkdir(parents=True)
+    shutil.copy(data / "mmlu_pro/model_outputs_DeepSeek-Coder-V2_5shots.zip", "data/mmlu_pro")
+    monkeypatch.setenv("QAKIT_DATA", "data")
+    monkeypatch.setattr("pooch.retrieve", lambda url, *_, **__: pytest.fail(f"fetched {url}"))
+    runs = qa.load_example("mmlu_pro", runs="DeepSeek-Coder-V2")
+    assert (runs.height, runs["task_id"].n_unique(), runs["domain"].n_unique()) == (10351, 10351, 14)
+    assert runs["source_correct"].mean() == pytest.approx(0.636, abs=5e-4)
+    assert runs["reference"].str.contains("^[A-J]$").all()
+    assert all(f"B. {options[1].strip()}" in prompt for options, prompt in runs["options", "prompt"].head(50).rows())
+
+
+def test_theoremqa_has_the_same_ids_whichever_runs_are_loaded(data):
+    runs = qa.load_example("theoremqa")
+    assert set(runs["domain"]) == {"Math", "EECS", "Physics", "Finance"}
+    assert runs.group_by("run", maintain_order=True).agg(pl.sum("source_correct"))[:, 1].to_list() == [
+        349,
+        242,
+        199,
+        189,
+    ]
+    assert runs["aliases"].list.len().max() == 0
+    assert qa.load_example("theoremqa", runs=["claude-v1"])["task_id"].equals(runs.filter(run="claude-v1")["task_id"])
+
+
+def test_wiki_search_comes_graded_with_its_transcripts(data):
+    runs = qa.load_example("wiki_search", runs=["gpt-4.1", "qwen3-4b-wiki-search"])
+    assert qa.summarize(runs)["accuracy"].to_list() == pytest.approx([0.88, 0.89])
+    assert (runs["task_id"].n_unique(), runs["tool_calls"].head(100).sum()) == (100, 367)
+    assert json.loads(runs["weights"][0]) == {"judge_reward_func": 1}
+    assert runs["source_correct"].equals(runs["correct"])
+    assert runs["seconds"].null_count() == 0
+
+
+def test_reasoning_gym_keeps_what_the_trainer_paid_until_the_agent_runs_again(data):
+    runs = qa.load_example("reasoning_gym", runs=["algorithmic"]).filter(domain="simple_geometry")
+    by_task = runs.group_by("task_id").agg("step", "sample").drop("task_id").unique().rows()
+    assert by_task == [([0, 0, 0, 500, 500, 500], [0, 1, 2, 3, 4, 5])]
+    scored = qa.reward_breakdown(qa.grade(runs.filter(step=500), qa.Rules(), progress=False))
+    assert scored.select(pl.mean("paid_reward", "correct")).row(0) == pytest.approx((0.29, 0.87), abs=0.01)
+    again = qa.run_agent(scored.head(1), lambda messages: "1", progress=False)
+    assert not {"step", "paid_reward"} & set(again.columns)
+
+
+def test_a_users_own_step_outlasts_run_agent():
+    runs = qa.load_tasks([{"question": "Why?", "answer": "1", "step": 3}])
+    for _ in range(2):
+        runs = qa.run_agent(runs, lambda messages: "1", progress=False)
+    assert runs["step"].to_list() == [3]
