@@ -46,15 +46,16 @@ _NON_ASCII_CUES = {
     **dict.fromkeys(("故选", "我选"), _NO_LINK),
 }
 
-# "If the answer is 5, ...", "To answer: ..."
+# "If the answer is 5, ...", "To answer: ...", "Let us go through all the answers:"
 _SUPPOSED = re.compile(
     r"""
     \b (?: (?:if|whether|suppose|assume|assuming|unless|check|verify|ensure|sure) (?:[ ]that)? [ ](?:the|our|my|this)
-         | to | your | wrong | incorrect | previous | initial | whose | each )
+         | to | your | wrong | incorrect | previous | initial | whose | each | all[ ]the | all | other | possible )
     [ ] (?:final[ ]|correct[ ])? \Z
     """,
     re.VERBOSE,
 )
+_SENTENCE_OPENINGS = (". the ", ", the ", "\nthe ", "\nfinal ")
 _HEADING = re.compile(r"(?:\A|\n)[#* ]*+(?:final |correct )?\Z")
 # "The answer is to wait", "the answer is consistent with", "Answer: Let's think".
 _REMARK = re.compile(
@@ -140,7 +141,8 @@ def _in_last_line(text: str) -> Iterator[Found]:
 
 def _cues(lowered: str) -> Iterator[tuple[int, int]]:
     for link, start in _linked(lowered, "answer", _LINK):
-        if _SUPPOSED.search(lowered, max(start - 32, 0), start):
+        opens_sentence = lowered.endswith(_SENTENCE_OPENINGS, 0, start)  # the usual case, and quick to tell
+        if not opens_sentence and _SUPPOSED.search(lowered, max(start - 32, 0), start):
             continue
         if link["heading"] is None or _HEADING.search(lowered, max(start - 20, 0), start):
             yield start, link.end()
