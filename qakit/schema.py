@@ -68,6 +68,8 @@ GRADE: Columns = {
     "grade_cost_usd": _NUMBER,
     "grade_error": _TEXT,
 }
+# Grades that were saved in format 1, or loaded from a log, lack these.
+JUDGE_TOKENS: Columns = {"grade_input_tokens": _COUNT, "grade_output_tokens": _COUNT}
 # `rubric` is a name. `weights` is JSON text, {component: weight}; each component has a column `r_<component>`.
 REWARD: Columns = {"reward": _NUMBER, "rubric": _TEXT, "weights": _TEXT}
 
@@ -102,7 +104,9 @@ class ColumnSet:
 
 
 _RUN = ColumnSet("run_agent", "run_agent", {**RUN, **READING}, ("sample", "stop", "messages", "config"), reserved=True)
-_GRADE = ColumnSet("grade", "grade", GRADE, ("grader", "verdict", "grade_cost_usd", "grade_error"), reserved=True)
+_GRADE = ColumnSet(
+    "grade", "grade", {**GRADE, **JUDGE_TOKENS}, ("grader", "verdict", "grade_cost_usd", "grade_error"), reserved=True
+)
 _REWARD = ColumnSet("reward_breakdown", "reward_breakdown", REWARD, ("rubric", "weights"), reserved=True)
 FAILURE_MODES = ColumnSet(
     "failure_modes",

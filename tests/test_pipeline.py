@@ -44,7 +44,9 @@ def test_mixed_environments_go_through_together_and_survive_parquet(server):
     regraded = qa.grade(scored)
     assert not {"reward", "r_format", "rubric"} & set(regraded.columns)
     assert set(regraded["r_mine"]) == {"kept"}
-    assert_frame_equal(qa.run_agent(scored, "m", samples=2), regraded.select(regraded.columns[:-6]))
+    assert_frame_equal(
+        qa.run_agent(scored, "m", samples=2), regraded.select(regraded.columns[: regraded.columns.index("grader")])
+    )
 
 
 def test_no_rows(server):

@@ -18,9 +18,10 @@ from qakit.errors import QakitError, warn
 from qakit.graders.judge import Judge
 from qakit.graders.protocol import Grader, GraderArgument, as_graders, needs_judge_prompt
 from qakit.models.backend import unpriced
-from qakit.schema import FAILED_STOPS, GRADE, ROW_KEY, drop_from, require
+from qakit.schema import FAILED_STOPS, GRADE, JUDGE_TOKENS, ROW_KEY, drop_from, require
 
 _NEEDED = ("env", "question", "reference", "answer", "stop")
+_ADDED = {**GRADE, **JUDGE_TOKENS}
 _READ_IF_THERE = ("aliases", "answer_type", "options")
 _TICK_SECONDS = 0.1
 
@@ -46,7 +47,7 @@ def grade(
     """Decide which answers are right. A failure leaves a row ungraded (null), never wrong.
 
     Reads `question`, `options`, `reference`, `aliases`, `answer` and `stop`. Adds `grader`, `verdict`, `correct`,
-    `rationale`, `grade_cost_usd` and `grade_error`.
+    `rationale`, `grade_cost_usd`, `grade_error`, `grade_input_tokens` and `grade_output_tokens`.
 
     `grader` is `Judge()`, `Rules()`, `Overlap()` or a function from a row to True, False or None; or a list, tried in
     order until one decides; or a dict of those by environment or its name. The default is the environment's own
@@ -69,8 +70,8 @@ def grade(
 
     # Transcripts are slow to turn into Python objects, so a row holds only what its graders can read.
     read = columns_read(graders, runs.columns)
-    # A function may read any column, and some (`seconds`) differ in every run. So a resumed folder is checked only
-    # against what judges are shown.
+    # A folder is refused if what judges are shown has changed. Rows in which a function may see a change are graded
+    # again.
     shown = columns_read([each for each in graders if each.backends], runs.columns)
     job = _Grading(by_env, [name for name in runs.columns if name in read])
     ready = _settle_frame(runs, exact_envs=[name for name, listed in by_env.items() if not listed])
@@ -82,6 +83,7 @@ def grade(
         execution,
         settings={f"grader in {name}": [each.settings() for each in listed] for name, listed in by_env.items()},
         same=sorted(shown - {"stop"}),
+        uses={f"grader in {name}": listed for name, listed in by_env.items()},
         ready=ready,
     )
 
@@ -145,7 +147,7 @@ class _Grading:
     graders: Mapping[str, Sequence[Grader]]  # by environment
     reads: Sequence[str]
     stage = "grade"
-    adds = GRADE
+    adds = _ADDED
     error_column = "grade_error"
 
     def failed(self) -> pl.Expr:
@@ -154,7 +156,8 @@ class _Grading:
     async def __call__(self, row: Json, calls: Calls, usage: RowUsage) -> Json:
         row = {name: value for name, value in row.items() if name != POSITION}
         result = await _first_decision(self.graders[row["env"]], row, calls, usage)
-        return result | {"grade_cost_usd": usage.usd}
+        tokens = {"grade_input_tokens": usage.input_tokens, "grade_output_tokens": usage.output_tokens}
+        return result | tokens | {"grade_cost_usd": usage.usd}
 
 
 def _grade_keyless(job: _Grading, runs: pl.DataFrame, settled: pl.DataFrame, execution: Execution) -> pl.DataFrame:
@@ -167,7 +170,7 @@ def _grade_keyless(job: _Grading, runs: pl.DataFrame, settled: pl.DataFrame, exe
         shown = time.monotonic()
         for row in rows.iter_rows(named=True):
             result = _first_keyless_decision(job.graders[row["env"]], row)
-            results.append(result | {POSITION: row[POSITION], "grade_cost_usd": 0.0})
+            results.append(result | {POSITION: row[POSITION], "grade_cost_usd": 0.0} | dict.fromkeys(JUDGE_TOKENS, 0))
             tally.done += 1
             tally.failed += "grade_error" in result
             if time.monotonic() - shown > _TICK_SECONDS:
@@ -243,5 +246,6 @@ def _settle_frame(runs: pl.DataFrame, *, exact_envs: list[str]) -> pl.DataFrame:
             rationale=if_graded.then(rationale),
             grade_cost_usd=pl.lit(0.0),
             grade_error=error,
+            **{name: pl.lit(0, kind) for name, kind in JUDGE_TOKENS.items()},
         )
     )

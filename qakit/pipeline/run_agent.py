@@ -158,6 +158,13 @@ def run_agent(
         rows.with_columns(run=pl.lit(name)),
         execution,
         settings=settings,
+        uses={
+            "model": backend,
+            "tools": functions,
+            **{f"tools of {env.name}": env.tools for env in envs.values()},
+            **{f"read_answer of {env.name}": env.answer_format.read for env in envs.values()},
+            "search": getattr(search, "search", None),
+        },
         same=["prompt"],
         finish=lambda done: _complete(done, backend.name, configs),
     )

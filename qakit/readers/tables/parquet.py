@@ -8,6 +8,7 @@ from typing import Any, BinaryIO
 
 import polars as pl
 
+from qakit.engine.saved_files import check_seal
 from qakit.errors import QakitError
 from qakit.readers import files
 from qakit.text import shorten
@@ -21,6 +22,7 @@ MAX_ROWS = 50_000_000
 def read_parquet(path: Path) -> pl.DataFrame:
     with path.open("rb") as file:
         if file.read(len(MARK)) == MARK:
+            check_seal(path)
             return _read(file, path.name)
     return _read(io.BytesIO(files.read_bytes(path)), path.name)  # gzipped, or no Parquet at all
 
