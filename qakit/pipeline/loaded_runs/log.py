@@ -15,6 +15,7 @@ from qakit.options import LETTERS
 from qakit.pipeline.load_tasks import as_tasks
 from qakit.pipeline.loaded_runs.log_scores import with_scores
 from qakit.pipeline.loaded_runs.rows import complete_runs, tasks_of_rows
+from qakit.pipeline.loaded_runs.run_columns import ANSWER_TOOLS
 from qakit.pipeline.loaded_runs.table import warn_of_unanswered
 from qakit.readers.files import stem_of
 from qakit.readers.logs.log import Log, Rollout
@@ -23,7 +24,6 @@ from qakit.readers.tables.typed_values import as_text
 from qakit.schema import RUN, TASK, nested, require
 from qakit.text import fold
 
-_ANSWER_TOOLS = ("answer", "submit_answer", "submit")  # the last is Inspect's
 _ENDING = pl.Schema({name: RUN[name] for name in ("response", "answer", "stop", "turns", "tool_calls")})
 
 
@@ -57,7 +57,7 @@ def _from_log(
     if tasks is None:
         if log.replies_only:
             raise QakitError(
-                f"{file_name} is {log.tool} output, which holds no questions. Pass tasks=, with each custom_id as an id."
+                f"{file_name} is {log.tool} output, which holds no questions. Pass tasks=, with custom_id as their id."
             )
         env = env or _environment_of(log)
         log = dataclasses.replace(log, rollouts=[_in_labels(rollout, env) for rollout in log.rollouts])
@@ -131,7 +131,7 @@ def _task_ids(log: Log, tasks: pl.DataFrame) -> list[str | None]:
 
 
 def _ending(rollout: Rollout, env: Environment) -> Json:
-    played = outcome(env.answer_format, rollout.messages[rollout.shots :], rollout.truncated, also=_ANSWER_TOOLS)
+    played = outcome(env.answer_format, rollout.messages[rollout.shots :], rollout.truncated, also=ANSWER_TOOLS)
     ending = {name: played[name] for name in _ENDING}
     if not ending["response"].strip():
         ending["response"] = None
