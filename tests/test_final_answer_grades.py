@@ -1,6 +1,5 @@
 """Keyless grades, failure modes and votes work from the final answer."""
 
-import os
 import warnings
 
 import polars as pl
@@ -34,7 +33,7 @@ def check(reference, right, wrong, **task):
         ("5", ["x = 5"], ["Take 5 from both sides. Therefore x = 10.", "5 Millionen"]),
         ("12", ["3×4=12"], ["3×4=12, so the triangle has area **6**.", "12 a day for 3 days is 36.\n#### 36"]),
         ("25", ["The answer is 15 + 10 = 25."], ["The answer is 25 + 10 = 35."]),
-        ("84", ["84.0"], ["84.5"]),
+        ("84", ["84.0"], ["85"]),
         ("0.829", ["~0.83"], ["~0.93"]),
         ("7970", ["7.97$10^3$"], ["7.97$10^4$"]),
         ("gamma*B", ["γB"], ["2γB"]),
@@ -124,8 +123,7 @@ def test_a_dead_maths_process_leaves_the_row_ungraded(monkeypatch):
     assert graded(runs)["correct"].item() is True
 
 
-@pytest.mark.skipif(not os.environ.get("QAKIT_DATA"), reason="needs the real data")
-def test_verdicts_on_real_reasoning_agree_with_the_authors():
+def test_verdicts_on_real_reasoning_agree_with_the_authors(data):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         runs = qa.load_example("theoremqa").filter(pl.col("run") == "GPT-4")

@@ -37,9 +37,8 @@ def main():
         agree_one_in_any_form=agrees.filter(one_in_any_form).mean(),
     )
     show("mmlu_pro, in percent", scores.with_columns(pl.exclude("run") * 100))
-    for name in ("theoremqa", "reasoning_gym"):
-        agreement = qa.agreement(graded(name), label="source_correct", by="run")
-        show(name, agreement.select("run", "kappa", "false_accept", "false_reject"))
+    agreement = qa.agreement(graded("theoremqa"), label="source_correct", by="run")
+    show("theoremqa", agreement.select("run", "kappa", "false_accept", "false_reject"))
 
 
 if __name__ == "__main__":

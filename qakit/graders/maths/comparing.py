@@ -82,9 +82,13 @@ def _compare_expressions(a: Any, b: Any, tolerance: float) -> Match:
     by_domain = {}
     for domain, (low, high, denominator) in _DOMAINS.items():
         levels = []
-        for _ in range(_POINTS):
-            point = {symbol: sympy.Rational(draw.randint(low, high), denominator) for symbol in symbols}
+        points = [
+            {symbol: sympy.Rational(draw.randint(low, high), denominator) for symbol in symbols} for _ in range(_POINTS)
+        ]
+        for point in points:
             levels.append(_compare_numbers(a.subs(point), b.subs(point), rounded, tolerance))
+            if levels[-1] == Match.DIFFERENT:
+                break
         by_domain[domain] = min((level for level in levels if level != Match.UNKNOWN), default=Match.UNKNOWN)
     if min(by_domain.values()) == Match.SAME:
         return Match.SAME
