@@ -63,3 +63,11 @@ def test_a_run_in_which_every_row_failed_is_an_error(server, capsys):
     server.reply = lambda seen: error(400, "Odd input.")
     assert main(["run", "pubmedqa", *STARTER]) == 1
     assert "Odd input" in capsys.readouterr().err.splitlines()[-1]
+
+
+def test_an_ambiguous_index_is_settled_by_a_flag(server):
+    Path("quiz.jsonl").write_text('{"question": "Which is a gas?", "choices": ["Iron", "Neon", "Tin"], "answer": 1}\n')
+    command = ["run", "quiz.jsonl", "--model", "m", "--judge", "offline", "--out", "quiz.parquet"]
+    assert main(command) == 1
+    assert main([*command, "--reference-is", "index_from_0"]) == 0
+    assert qa.load_runs("quiz.parquet")["reference"].to_list() == ["B"]

@@ -31,6 +31,18 @@ def file_options(args: argparse.Namespace) -> dict[str, Any]:
     return {"columns": dict(args.column), "encoding": args.encoding}
 
 
+def add_task_file_flags(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that say how to read a file of tasks."""
+    add_file_flags(parser)
+    add = parser.add_argument
+    add("--reference-is", metavar="KIND", help="in multiple choice: letter, text, index_from_0 or index_from_1")
+    add("--whole-solutions", action="store_true", default=None, help="keep a worked solution whole as the reference")
+
+
+def task_file_options(args: argparse.Namespace) -> dict[str, Any]:
+    return file_options(args) | {"reference_is": args.reference_is, "worked_solutions": not args.whole_solutions}
+
+
 def uses_judge_flag(env: Environment, judge: str | None) -> bool:
     """Tell whether `--judge`, or its default, grades this environment."""
     if env.grader is not None:

@@ -13,7 +13,7 @@ from qakit.adapters.settings import read_search
 from qakit.analysis.estimate_cost import estimate_cost
 from qakit.analysis.reward_breakdown import choose_rubrics, reward_breakdown
 from qakit.cli.environments import ENVIRONMENT_HELP, environment_flag, import_environment, is_reference
-from qakit.cli.flags import JUDGE_HELP, SEARCH_HELP, add_file_flags, chosen_grader, file_options, pair
+from qakit.cli.flags import JUDGE_HELP, SEARCH_HELP, add_task_file_flags, chosen_grader, pair, task_file_options
 from qakit.engine.batch import Execution, require_prices
 from qakit.engine.destination import Destination
 from qakit.engine.progress import Ledger
@@ -30,7 +30,7 @@ from qakit.views.terminal import show_estimate, show_scores
 
 _PILOT_TASKS = 50
 # These enter the default file name only when they are given, so that a command without them keeps its name.
-_NAMED_ONLY_IF_GIVEN = ("encoding",)
+_NAMED_ONLY_IF_GIVEN = ("encoding", "reference_is", "whole_solutions")
 _NEVER_NAMED = ("action", "estimate", "pilot", "service_tier")  # they change no saved answer
 
 
@@ -38,7 +38,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("source", help=f"{', '.join(BUILT_IN)}, or a file of tasks")
     add("--env", type=environment_flag, help=f"the environment of a file's tasks: {ENVIRONMENT_HELP}")
-    add_file_flags(parser)
+    add_task_file_flags(parser)
     add("--split", help="`starter` needs no download")
     add("-n", type=int, help="draw this many tasks")
     add("--seed", type=int, default=0, help="for that draw")
@@ -162,7 +162,7 @@ def _tasks(args: argparse.Namespace) -> pl.DataFrame:
     if is_reference(args.source) and not os.path.exists(args.source):
         raise QakitError(f"Your own environment needs a file of tasks: qakit run tasks.csv --env {args.source}")
     env = import_environment(args.env) if args.env else None
-    tasks = load_tasks(args.source, split=args.split, n=args.n, seed=args.seed, env=env, **file_options(args))
+    tasks = load_tasks(args.source, split=args.split, n=args.n, seed=args.seed, env=env, **task_file_options(args))
     if tasks.is_empty():
         raise QakitError("There are no tasks to run. Check -n and --split.")
     return tasks

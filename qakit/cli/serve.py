@@ -5,7 +5,7 @@ import os
 
 from qakit.adapters.settings import read_search
 from qakit.cli.environments import ENVIRONMENT_HELP, environment_flag, import_environment
-from qakit.cli.flags import JUDGE_HELP, SEARCH_HELP, add_file_flags, chosen_grader, file_options
+from qakit.cli.flags import JUDGE_HELP, SEARCH_HELP, add_task_file_flags, chosen_grader, task_file_options
 from qakit.errors import QakitError
 from qakit.pipeline.load_tasks import load_tasks
 
@@ -17,7 +17,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--port", type=int, default=8080)
     add("--token", default=os.environ.get("QAKIT_TOKEN"), help="what clients must send as their key (or QAKIT_TOKEN)")
     add("--tasks", metavar="FILE", help="serve these tasks instead of the published ones")
-    add_file_flags(parser)
+    add_task_file_flags(parser)
     add("--split", action="append", help="serve only this split; may be repeated")
     add("--judge", help=JUDGE_HELP)
     add("--search", help=SEARCH_HELP)
@@ -34,7 +34,7 @@ def serve(args: argparse.Namespace) -> None:
     env = import_environment(args.environment)
     tasks = None
     if args.tasks:
-        tasks = load_tasks(args.tasks, env=env, **file_options(args))
+        tasks = load_tasks(args.tasks, env=env, **task_file_options(args))
         env.check(tasks)
     elif not env.splits:
         raise QakitError(f"{env.name} has no tasks of its own. Add --tasks FILE.")
