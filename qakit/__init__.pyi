@@ -14,6 +14,7 @@ from .graders.judge import Judge
 from .graders.overlap import Overlap
 from .graders.rules import Rules
 from .models.model import Model
+from .pipeline.diagnose import diagnose
 from .pipeline.exclusion_tasks import exclusion_tasks
 from .pipeline.export import export
 from .pipeline.grade import grade
@@ -46,6 +47,7 @@ __all__ = [
     "clear_cache",
     "compare",
     "corrected_accuracy",
+    "diagnose",
     "estimate_cost",
     "exclusion_tasks",
     "explore",

@@ -116,6 +116,24 @@ FAILURE_MODES = ColumnSet(
     never_null="suspect_reference",
     reserved=True,
 )
+OTHER_CAUSE = "other"
+# `cause_list` is JSON text, {cause: description}, with all the causes from which the row's own was chosen.
+DIAGNOSIS = ColumnSet(
+    "diagnose",
+    "grade",
+    {
+        "cause": _TEXT,
+        "cause_description": _TEXT,
+        "cause_detail": _TEXT,
+        "cause_quote": _TEXT,
+        "cause_weight": _NUMBER,
+        "cause_list": _TEXT,
+        "cause_cost_usd": _NUMBER,
+        "cause_error": _TEXT,
+    },
+    telltales=("cause_detail", "cause_quote", "cause_weight", "cause_list", "cause_cost_usd", "cause_error"),
+    needed=3,
+)
 FLIPPED = ("verdict", "correct", "rationale", "grader")
 FLIPS = ColumnSet(
     "flips",
@@ -148,7 +166,7 @@ ADVANTAGES = ColumnSet(
 )
 # What a trainer recorded about a rollout. Grading or scoring it again changes neither.
 TRAINING = ColumnSet("load_runs", "run_agent", {"step": _COUNT, "paid_reward": _NUMBER}, ("step", "paid_reward"))
-_COLUMN_SETS = [_RUN, TRAINING, _GRADE, _REWARD, FAILURE_MODES, FLIPS, FLIP_GAINS, ADVANTAGES]
+_COLUMN_SETS = [_RUN, TRAINING, _GRADE, _REWARD, FAILURE_MODES, DIAGNOSIS, FLIPS, FLIP_GAINS, ADVANTAGES]
 
 # A label is about an answer, so it goes with run_agent. `fold` depends on the task alone, and never goes stale.
 LABELS: Columns = {"label": _FLAG, "label_note": _TEXT}

@@ -1,0 +1,72 @@
+"""Running the judge's steps through the engine, one after another, on one budget."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from qakit.engine.batch import Execution, execute
+from qakit.engine.calls import Calls, Json, RowUsage
+from qakit.engine.failures import RowFailed
+from qakit.engine.progress import Ledger, Progress, Tally
+from qakit.models.backend import Backend
+from qakit.schema import Columns
+
+Ask = Callable[[Backend, Json, Calls, RowUsage], Awaitable[Json]]
+
+
+@dataclass
+class _Step:
+    """The job that the engine runs on each row of a step."""
+
+    backend: Backend
+    ask: Ask
+    stage: str
+    reads: Sequence[str]
+    adds: Columns
+    error_column = "cause_error"
+
+    def failed(self) -> pl.Expr:
+        return pl.col("cause_error").is_not_null()
+
+    async def __call__(self, row: Json, calls: Calls, usage: RowUsage) -> Json:
+        try:
+            result = await self.ask(self.backend, row, calls, usage)
+        except RowFailed as failure:
+            result = {"cause_error": str(failure)}
+        return result | {"cause_cost_usd": usage.usd}
+
+
+class Steps:
+    """Runs steps with one judge, and gives each what the earlier ones left of the budget."""
+
+    def __init__(self, backend: Backend, how: Execution) -> None:
+        self._backend = backend
+        self._how = how
+        self._spent = 0.0
+
+    def run(self, stage: str, ask: Ask, rows: pl.DataFrame, adds: Columns, budget_share: float = 1.0) -> pl.DataFrame:
+        """Give `adds`, `cause_cost_usd` and `cause_error` for each row, in order."""
+        adds = {**adds, "cause_cost_usd": pl.Float64(), "cause_error": pl.String()}
+        budget = self._how.budget_usd
+        if budget is not None:
+            budget = max(budget * budget_share - self._spent, 0.0)
+        ledger = Ledger()
+        how = replace(self._how, budget_usd=budget, out=None, progress=self._progress(ledger))
+        job = _Step(self._backend, ask, stage, rows.columns, adds)
+        done = execute(job, rows, how, settings={"judge": self._backend.describe()}, uses={"judge": self._backend})
+        self._spent += ledger.tally.usd
+        return done.select(*adds)
+
+    def _progress(self, ledger: Ledger) -> Progress:
+        """Show progress as the user asked, and keep the step's tally in `ledger`."""
+        asked = self._how.progress
+        if asked and not callable(asked):
+            return ledger
+
+        def keep(tally: Tally) -> None:
+            ledger.tally = tally
+            if callable(asked):
+                asked(replace(tally, usd=self._spent + tally.usd))
+
+        return keep

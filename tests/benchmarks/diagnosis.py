@@ -1,0 +1,103 @@
+"""Measure how often `diagnose` quotes the step that MR-Ben's annotators marked as the first wrong one.
+
+QAKIT_DATA=<folder> python tests/benchmarks/diagnosis.py --judge <model>
+QAKIT_DATA=<folder> python tests/benchmarks/diagnosis.py --exchange <folder>
+
+The solutions are read from <folder>/mr_ben/solutions.jsonl. With --exchange the judge can be anything that reads
+files: each request is written to NAME.prompt.txt, and its reply is awaited in NAME.reply.txt. No label is in a request.
+"""
+
+import argparse
+import asyncio
+import json
+import os
+import re
+from pathlib import Path
+from unittest import mock
+
+import polars as pl
+from scipy.stats import binomtest
+
+import qakit as qa
+from qakit.models.function import PythonFunction
+from qakit.text import digest
+
+STEP = re.compile(r"^Step (\d+):", re.MULTILINE)
+
+
+def solutions():
+    """Every solution is flawed, so all count as wrong, also the few that end on the right option."""
+    lines = (Path(os.environ["QAKIT_DATA"]) / "mr_ben/solutions.jsonl").read_text().splitlines()
+    records = [json.loads(line) for line in lines]
+    rows = [
+        {name: record[name] for name in ("run", "domain", "reference", "response", "first_error_step")}
+        | {"question": f"{record['question']}\n\n{record['options']}"}
+        for record in records
+    ]
+    return qa.load_runs(rows).with_columns(correct=False)
+
+
+def diagnose_through_files(graded, folder, **arguments):
+    folder.mkdir(parents=True, exist_ok=True)
+    schemas = {}
+    ask = PythonFunction.ask
+
+    def noting_the_schema(self, turn, *more, **named):  # a function is given only the messages
+        schemas[turn.messages[-1]["content"]] = turn.json_schema
+        return ask(self, turn, *more, **named)
+
+    async def judge(messages):
+        parts = [f"=== {message['role']} ===\n{message['content']}" for message in messages]
+        parts.append(f"=== JSON schema of the reply ===\n{json.dumps(schemas[messages[-1]['content']])}\n")
+        name = digest(parts, 12)
+        (folder / f"{name}.prompt.txt").write_text("\n\n".join(parts))
+        reply = folder / f"{name}.reply.txt"
+        while not (reply.exists() and reply.stat().st_size):
+            await asyncio.sleep(1)
+        return reply.read_text()
+
+    with mock.patch.object(PythonFunction, "ask", noting_the_schema):
+        return qa.diagnose(graded, judge, concurrency=64, **arguments)
+
+
+def quoted_step(row):
+    """Give the one step in which the quote first stands, or None if it is missing or runs over several."""
+    start = row["response"].find(row["cause_quote"]) if row["cause_quote"] else -1
+    if start < 0:
+        return None
+    steps = [(found.start(), int(found[1])) for found in STEP.finditer(row["response"])]
+    if any(start < place < start + len(row["cause_quote"]) for place, _ in steps):
+        return None
+    return [number for place, number in steps if place <= start][-1]
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--judge")
+    parser.add_argument("--exchange", type=Path)
+    parser.add_argument("--n", type=int, default=60)
+    parser.add_argument("--out")
+    args = parser.parse_args()
+    arguments = {"n": args.n, "seed": 0, "out": args.out}
+    if args.exchange:
+        diagnosed = diagnose_through_files(solutions(), args.exchange, **arguments)
+    else:
+        diagnosed = qa.diagnose(solutions(), args.judge, **arguments)
+
+    read = diagnosed.filter(pl.col("cause").is_not_null() | pl.col("cause_error").is_not_null())
+    marked = [int(step) for step in read["first_error_step"]]
+    hits = sum(quoted_step(row) == step for row, step in zip(read.iter_rows(named=True), marked, strict=True))
+    low, high = binomtest(hits, read.height).proportion_ci()
+    print(
+        f"{hits} of {read.height} quotes lie in the first wrong step: {hits / read.height:.0%} ({low:.0%}-{high:.0%})."
+    )
+    print(
+        f"Always naming step 2 gets {marked.count(2)}. Quotes that are in the transcript: {read['cause_quote'].count()}."
+    )
+    causes = read.group_by("cause", "cause_description").agg(rows=pl.len(), weight=pl.sum("cause_weight"))
+    for cause, description, rows, weight in causes.sort("weight", descending=True).iter_rows():
+        print(f"{weight / diagnosed.height:4.0%} {rows:3} {cause}: {description}")
+
+
+if __name__ == "__main__":
+    main()
