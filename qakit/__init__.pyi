@@ -5,6 +5,7 @@ from .analysis.comparison import compare
 from .analysis.estimate_cost import estimate_cost
 from .analysis.failures import failure_modes
 from .analysis.grading import agreement, corrected_accuracy, flips
+from .analysis.patterns import patterns
 from .analysis.reward_breakdown import reward_breakdown
 from .analysis.scores import pass_at_k, summarize
 from .engine.cache import cache_info, clear_cache
@@ -60,6 +61,7 @@ __all__ = [
     "load_tasks",
     "mix_rewards",
     "pass_at_k",
+    "patterns",
     "plots",
     "probe_grader",
     "reward_breakdown",

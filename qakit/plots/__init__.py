@@ -7,6 +7,7 @@ Each function takes a frame and, if you have one, an `ax` to draw on, and return
 
 from qakit.plots.failures import confusion, failure_modes, search_funnel
 from qakit.plots.graders import agreement, corrected_accuracy, flips, probes
+from qakit.plots.patterns import patterns
 from qakit.plots.rewards import advantages, reward_audit, reward_components
 from qakit.plots.scores import accuracy, differences, heatmap, pass_at_k
 
@@ -21,6 +22,7 @@ __all__ = [
     "flips",
     "heatmap",
     "pass_at_k",
+    "patterns",
     "probes",
     "reward_audit",
     "reward_components",
