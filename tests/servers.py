@@ -71,6 +71,19 @@ def verdict(said, reasoning="Compared."):
     return json.dumps({"reasoning": reasoning, "verdict": said})
 
 
+def diagnosed(seen):
+    """Reply to a request of `diagnose`, or give None to any other."""
+    system = str(seen.messages[0]["content"]) if seen.messages else ""
+    if '"mistake":' in system:
+        return {"reasoning": "Checked.", "mistake": "It guessed.", "quote": "", "fault": "model"}
+    if '{"causes":' in system:
+        return {"causes": [{"name": "guess", "description": "It gave no reason."}]}
+    if '{"note_1":' in system:
+        first_cause = re.search(r'^"(.+?)": ', seen.prompt, re.M)[1]
+        return dict.fromkeys(re.findall(r"^(note_\d+):", seen.prompt, re.M), first_cause)
+    return None
+
+
 def plausible(seen):
     """Answer in the form that is asked for. As a judge, accept an answer that stands elsewhere in the prompt."""
     if seen.is_judge:
@@ -78,6 +91,8 @@ def plausible(seen):
         fenced = re.search(r"<(data-\w+)>\n(.*)\n</\1>", seen.prompt, re.S)
         same = fenced and f"\n{fenced[2]}\n" in seen.prompt.replace(fenced[0], "")
         return verdict(choices[0] if same else choices[1])
+    if diagnosis := diagnosed(seen):
+        return json.dumps(diagnosis)
     if "submit_answer" in seen.tools:
         return call("submit_answer", explanation="A guess.", answer="Not randomised")
     if "answer" in seen.tools:

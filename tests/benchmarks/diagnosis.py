@@ -91,9 +91,7 @@ def main():
     print(
         f"{hits} of {read.height} quotes lie in the first wrong step: {hits / read.height:.0%} ({low:.0%}-{high:.0%})."
     )
-    print(
-        f"Always naming step 2 gets {marked.count(2)}. Quotes that are in the transcript: {read['cause_quote'].count()}."
-    )
+    print(f"Always naming step 2 gets {marked.count(2)}. Quotes that were found: {read['cause_quote'].count()}")
     causes = read.group_by("cause", "cause_description").agg(rows=pl.len(), weight=pl.sum("cause_weight"))
     for cause, description, rows, weight in causes.sort("weight", descending=True).iter_rows():
         print(f"{weight / diagnosed.height:4.0%} {rows:3} {cause}: {description}")

@@ -30,10 +30,10 @@ _ABOUT_NOTES = (
 _FORMING = """\
 {about_notes}
 
-Form {fewest} to {most} causes that together cover nearly all the notes, the commonest first. A cause is a way of going \
-wrong that a researcher could act on, not a subject area, and not merely that the answer is wrong. Causes must not \
-overlap. Split a cause that would take more than about a third of the notes, if they differ in kind. Add no catch-all \
-and no cause for wrong references or grades: both exist already.
+Form {fewest} to {most} causes that together cover nearly all the notes, the commonest first. A cause is a way of \
+going wrong that a researcher could act on, not a subject area, and not merely that the answer is wrong. Causes must \
+not overlap. Split a cause that would take more than about a third of the notes, if they differ in kind. Add no \
+catch-all and no cause for wrong references or grades: both exist already.
 
 Reply with one JSON object and nothing else: {{"causes": [{{"name": "...", "description": "..."}}]}}. A name is two to \
 five plain words in lower case. A description is one sentence that tells the cause from its neighbours."""

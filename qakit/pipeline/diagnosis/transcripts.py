@@ -11,7 +11,7 @@ _INPUT_LIMITS = (10_000, 4_000, 1_500, 500)  # characters for each message that 
 _AROUND_REFERENCE = 200
 _SHORTEST_REFERENCE = 4  # a shorter one, such as "B" or "12", stands in any page by chance
 
-_WRAPPING = " \n\"'“”‘’`….[]"
+_WRAPPING = " \n\"'“”‘’`…."
 # JSON reads the start of an unescaped \frac, \times, \boxed or \rho as a control character.
 _LATEX_RESTORED = str.maketrans({"\f": r"\f", "\t": r"\t", "\b": r"\b", "\r": r"\r"})
 _SPELLINGS = {" ": r"\s+", "-": f"[{HYPHENS}]", "'": "['‘’]", '"': '["“”]'}
