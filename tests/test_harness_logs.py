@@ -164,6 +164,8 @@ def test_batch_output_on_the_responses_wire(tasks):
         line("q1", {"type": "output_text", "text": "\\boxed{6}"}),
         line("q1", {"type": "output_text", "text": "It has"}, status="incomplete", incomplete_details=cut),
         line("q2", {"type": "refusal", "refusal": "I will not."}),
+        line("q3", {"type": "output_text", "text": "It has"}, status="failed"),
+        line("q3", {"type": "output_text", "text": "It has"}, status="incomplete"),
     ]
     runs = qa.load_runs(written("out.jsonl", lines), tasks=tasks)
     assert runs["source_id", "answer", "stop", "thinking", "input_tokens"].rows() == [
@@ -171,6 +173,8 @@ def test_batch_output_on_the_responses_wire(tasks):
         ("q1", "6", "answered", "Count.", 5),
         ("q1", None, "max_tokens", "Count.", 5),
         ("q2", None, "refused", "Count.", 5),
+        ("q3", None, "error", None, None),
+        ("q3", None, "error", None, None),
     ]
 
 

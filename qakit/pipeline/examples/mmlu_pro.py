@@ -25,7 +25,7 @@ def load(runs: Sequence[str]) -> pl.DataFrame:
     rows = pl.concat([_replies(run) for run in runs])
     # The authors mended some options and references between the runs. Each reply stays with the version that it had.
     identity = [pl.col("question"), pl.col("options").list.join("|"), pl.col("reference")]
-    return as_runs("mmlu_pro", rows, identity)
+    return as_runs("mmlu_pro", rows, identity).drop("source_options", strict=False)  # they differ only in white space
 
 
 def _replies(run: str) -> pl.DataFrame:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from qakit.messages import Json, read_messages
 from qakit.models import chat, responses
-from qakit.models.turn import Turn
+from qakit.models.turn import UNKNOWN, Turn
 from qakit.readers.logs.log import Log, LogReader, Rollout
 from qakit.readers.logs.opening import mentions, records_with
 from qakit.readers.logs.values import error_text
@@ -33,7 +33,7 @@ def _rollouts(line: Json) -> list[Rollout]:
     """Give a rollout for each choice in the reply."""
     response = line.get("response") or {}
     body = response.get("body") if isinstance(response.get("body"), dict) else {}
-    status = response.get("status_code") or 200
+    status = int(response.get("status_code") or 200)
     failure = error_text(line.get("error") or body.get("error"))
     if status != 200:
         failure = f"HTTP {status}: {failure or 'no message'}"
@@ -58,6 +58,10 @@ def _rollout(line: Json, body: Json) -> Rollout:
         reply = wire.read(body, Turn([]))
     except (KeyError, ValueError):
         return _failed(line, "The reply holds no message.")
+    reason = wire.reason(body)
+    is_unexplained = reply["finish"] == UNKNOWN and (reason == "incomplete" or not reply["content"].strip())
+    if reply["finish"] == "fault" or is_unexplained:
+        return _failed(line, f"The reply did not finish ({reason}).")
     return Rollout(
         messages=read_messages([{"content": reply["content"], "tool_calls": reply["tool_calls"]}], "assistant"),
         references=[],
