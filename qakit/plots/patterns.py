@@ -39,7 +39,7 @@ def patterns(
     measure = "accuracy" if measure == "correct" else measure
     title = f"{measure[:1].upper()}{measure[1:]} by phrase in the {_only(table, 'text', 'text')}"
     notes = [f"n = {n:,}, {canvas.p_note(p)}" for n, p in table.select("n", "p_value").rows()]
-    ax = canvas.lines(ax, title, [f"“{phrase}”" for phrase in table["phrase"]], notes)
+    ax = canvas.lines(ax, title, [f'"{phrase}"' for phrase in table["phrase"]], notes)
     ax.axvline(0, color=canvas.GREY, linewidth=0.9)
     points = table.select(pl.int_range(pl.len()).alias("line"), pl.col("effect", "low", "high") * scale)
     canvas.dots(ax, {"": points.rows()})

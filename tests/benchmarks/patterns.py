@@ -1,0 +1,79 @@
+"""How often `patterns` finds a planted weak spot or something in noise, and how it scales.
+
+QAKIT_DATA=<folder> python tests/benchmarks/patterns.py (statistics | speed) [a Parquet file of graded mmlu_pro]
+"""
+
+import resource
+import sys
+import time
+
+import numpy as np
+import polars as pl
+
+import qakit as qa
+from qakit.analysis.phrase_effects import Search
+from qakit.analysis.phrases import count_phrases
+
+COLUMNS = ["run", "task_id", "domain", "question", "response", "correct"]
+TRIES = 100
+
+
+def searcher(frame, text):
+    """Tokenise once, and give the phrases with a function from values to the first three findings."""
+    phrases = count_phrases(frame[text])
+    strata, tasks = frame.select(pl.struct("run", "domain").rank("dense") - 1, pl.col("task_id").rank("dense") - 1)
+    strata, tasks = strata.to_numpy().astype(int), tasks.to_numpy().astype(int)
+    return phrases, lambda values: list(Search(phrases, values.astype(float), strata, tasks, tasks).findings(3))
+
+
+def statistics(graded):
+    rng = np.random.default_rng(0)
+    one_run = graded.filter(pl.col("run") == pl.col("run").first())
+    size = one_run.height
+    phrases, search = searcher(one_run, "question")
+    counts = np.diff(phrases.matrix.indptr)
+    single = [each for each in np.flatnonzero((counts >= 50) & (counts <= 200)) if len(phrases.tokens(each)) == 1]
+    words = [each for each in single if phrases.tokens(each)[0].isalpha()]
+    hits = 0
+    for word in rng.choice(words, TRIES):
+        chances = np.full(size, 0.7)
+        chances[phrases.rows(word)] = 0.19
+        hits += any(phrases.tokens(word)[0] in phrases.tokens(each) for each in search(rng.random(size) < chances))
+    print(f"A weak word (70% to 19%) in {size} questions is among the first three in {hits} of {TRIES} tries.")
+
+    def false_alarms(name, search, draw):
+        print(f"{name}: a finding in {sum(bool(search(draw())) for _ in range(TRIES))} of {TRIES} tries.")
+
+    correct = one_run["correct"].to_numpy()
+    false_alarms("Questions, shuffled accuracy", search, lambda: rng.permutation(correct))
+    false_alarms("Questions, 98% accuracy", search, lambda: rng.random(size) < 0.98)
+    false_alarms("Questions, log-normal values", search, lambda: rng.lognormal(0, 1.5, size))
+
+    runs = graded.filter(pl.len().over("task_id") == graded["run"].n_unique()).sort("task_id", "run")
+    runs = runs.head(1000 * graded["run"].n_unique())
+    by_task = runs["correct"].to_numpy().reshape(1000, -1)
+    search = searcher(runs, "response")[1]
+    false_alarms("Replies of all runs, tasks shuffled", search, lambda: rng.permutation(by_task).ravel())
+
+
+def speed(graded):
+    # Each copy's text differs, so that none could be read once for all.
+    copies = (graded.drop("question").with_columns(pl.col("task_id", "response") + f" {copy}") for copy in range(2))
+    large = pl.concat(copies).head(100_000)
+    qa.patterns(large.head(500))
+    for frame in (large.sample(10_000, seed=0), large):
+        start, used = time.perf_counter(), time.process_time()
+        found = qa.patterns(frame)
+        seconds, cpu = time.perf_counter() - start, time.process_time() - used
+        gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024**2
+        print(f"{frame.height} rows: {seconds:.1f} s, {cpu:.1f} s of CPU, {gigabytes:.1f} GB, {found.height} findings")
+
+
+if __name__ == "__main__":
+    if len(sys.argv) < 2:
+        sys.exit(__doc__)
+    if len(sys.argv) > 2:
+        real = pl.read_parquet(sys.argv[2], columns=COLUMNS)
+    else:
+        real = qa.grade(qa.load_example("mmlu_pro"), [qa.Rules(), qa.Overlap()], progress=False).select(COLUMNS)
+    {"statistics": statistics, "speed": speed}[sys.argv[1]](real.drop_nulls(["correct", "response"]))
