@@ -16,12 +16,18 @@ from qakit.text import digest, shorten
 
 Json = dict[str, Any]
 
+ROW = "_row"
 _LONGEST_RESULT = 12_000  # a page and its heading
 
 
 def message(role: str, content: pl.Expr) -> pl.Expr:
     """Make a message in each row of a frame."""
     return pl.struct(role=pl.lit(role), content=content).cast(MESSAGE, strict=False)
+
+
+def flat_messages(transcripts: pl.Series) -> pl.DataFrame:
+    """Give a row for each message of a `messages` column, with its transcript's position as ROW."""
+    return transcripts.to_frame("message").with_row_index(ROW).explode("message").drop_nulls().unnest("message")
 
 
 def text_of(content: Any) -> str:

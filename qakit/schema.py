@@ -111,7 +111,7 @@ _REWARD = ColumnSet("reward_breakdown", "reward_breakdown", REWARD, ("rubric", "
 FAILURE_MODES = ColumnSet(
     "failure_modes",
     "grade",
-    {"failure_mode": _TEXT, "suspect_reference": _FLAG},
+    {"failure_mode": _TEXT, "suspect_reference": _FLAG, "symptoms": pl.List(_TEXT)},
     telltales=("failure_mode", "suspect_reference"),
     never_null="suspect_reference",
     reserved=True,

@@ -33,7 +33,7 @@ def test_modes_of_any_environment():
     frame = graded(correct, stop=stop, verdict=verdict, reference="Paris", answer="Rome")
     assert modes(frame) == expected
     assert modes(frame.clear()) == []
-    assert qa.failure_modes(frame).drop("failure_mode", "suspect_reference").equals(frame)
+    assert qa.failure_modes(frame).drop("failure_mode", "suspect_reference", "symptoms").equals(frame)
 
 
 def test_pubmedqa_modes():
@@ -143,7 +143,6 @@ def test_a_review_is_found_under_any_form_of_its_address(review, url, same):
         ([page("El-Amin 2020 This trial was controlled but not randomized")], "misread"),
         ([page("| [El-Amin 2020](#ref3) | Not RCT |")], "misread"),
         ([page("PMCID: PMC1234567. Abstract", url="https://doi.org/10.1/x")], "reason_not_reached"),
-        ([hit("https://mirror.example", f"El-Amin 2020: {REASON}.")], "misread"),
     ],
 )
 def test_the_reason_counts_as_seen_only_beside_its_study(results, mode):

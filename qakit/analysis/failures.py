@@ -6,12 +6,14 @@ import polars as pl
 
 from qakit.analysis.answers import canonical_answers
 from qakit.analysis.scores import require_graded, score_columns
+from qakit.analysis.symptoms import symptom_lists
 from qakit.envs import BUILT_IN, default_environment, find_environment
 from qakit.envs.arguments import OTHER_MODE
 from qakit.errors import warn
 from qakit.schema import FAILURE_MODES, make_room
 
 _LEAST_RUNS, _MOST = 3, 0.8
+_LONGEST_ANSWER = 200  # characters that are compared of a reply that states no answer
 
 
 def failure_modes(graded: pl.DataFrame) -> pl.DataFrame:
@@ -26,6 +28,10 @@ def failure_modes(graded: pl.DataFrame) -> pl.DataFrame:
       `reason_not_reached`, `misread`; and `guessed` in place of `correct` if the agent never saw the reason
     - your own environment: its `failure_modes`, in order
     - otherwise `wrong_answer`
+
+    Adds `symptoms`, a list of plain facts about the transcript, on right and wrong rows alike: `loop`, `cut_off`,
+    `no_working`, `changed_answer`, `answer_contradicts_working`, `not_an_option`, `refusal`, `language_switch`, and
+    for agents `no_tool_use`, `repeated_call`, `tool_error`, `saw_answer` and `leaked_answer`.
 
     Also adds `suspect_reference`: true for a task on which 80% of three or more runs give the same other answer.
 
@@ -43,7 +49,9 @@ def failure_modes(graded: pl.DataFrame) -> pl.DataFrame:
         earlier = None if saved is None else saved.gather(where)
         modes = modes.scatter(where, _environment_modes(name, some, modes.gather(where), earlier))
     return graded.with_columns(
-        failure_mode=modes.fill_null(OTHER_MODE), suspect_reference=rows["task_id"].is_in(_suspects(rows, graded))
+        failure_mode=modes.fill_null(OTHER_MODE),
+        suspect_reference=rows["task_id"].is_in(_suspects(rows, graded)),
+        symptoms=symptom_lists(graded),
     )
 
 
@@ -86,8 +94,14 @@ def _suspects(rows: pl.DataFrame, frame: pl.DataFrame) -> list[str]:
     """List the tasks on which nearly every run gives one wrong answer. A run has one vote, split among its samples."""
     if rows["run"].n_unique() < _LEAST_RUNS:
         return []
-    # Reading answers is most of the work, so only the wrong ones are read.
-    answers = frame.select(pl.col("^(question|options)$"), answer=pl.when(~rows["correct"]).then("answer"))
+    # Reading answers is most of the work, so only wrong ones are read, on tasks that few runs solve.
+    unsolved = 1 - pl.col("correct").mean().over("task_id", "run")
+    weight = pl.col("correct").is_not_null() / pl.col("correct").count().over("task_id", "run")
+    is_hard = (unsolved * weight).sum().over("task_id") / weight.fill_nan(0).sum().over("task_id") > _MOST - 1e-9
+    read = rows.select(is_hard & ~pl.col("correct")).to_series()
+    short = pl.coalesce("final_answer", pl.col("answer").str.tail(_LONGEST_ANSWER))
+    answer = short if frame.schema.get("final_answer") == pl.String else pl.col("answer")
+    answers = frame.select(pl.col("^(question|options)$"), answer=pl.when(read).then(answer))
     rows = rows.with_columns(said=canonical_answers(answers))
     graded = rows.lazy().drop_nulls("correct").with_columns(task=pl.col("task_id").hash(), run=pl.col("run").hash())
     runs = graded.group_by("task", "run").len()

@@ -197,9 +197,9 @@ class Environment:
             modes = modes.scatter(found, mode)
         return modes
 
-    def missed_steps(self, rows: pl.DataFrame) -> pl.Series:
-        """Give the first of `search_steps` that each episode missed, or null where that is not known."""
-        return pl.Series([None] * rows.height, dtype=pl.String)
+    def steps_taken(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Give a column for each step of the search funnel: whether the episode took it, or null if not known."""
+        return pl.DataFrame()
 
     # Training
 

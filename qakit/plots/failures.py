@@ -105,7 +105,7 @@ def failure_modes(
 
 
 def search_funnel(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "run") -> Axes:
-    """Draw the share of source_quality episodes that got as far as each step of the search, and that guessed right.
+    """Draw the share of source_quality episodes that took each step of the search, and that guessed right.
 
     Takes a graded frame with transcripts. Up to five groups are drawn with 95% intervals, and more as a grid.
 
@@ -117,14 +117,13 @@ def search_funnel(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "run"
     frame = frame.filter(pl.col("env") == _WITH_FUNNEL.name)
     several = bool(keys) and frame.select(keys).n_unique() > 1
     title = canvas.titled("Search funnel", keys if several or keys != ["run"] else [], frame, pooled=True)
-    steps = _WITH_FUNNEL.missed_steps(frame) if frame.height else pl.Series(dtype=pl.String)
-    if not steps.count():
+    steps = _WITH_FUNNEL.steps_taken(frame).select(pl.all().name.prefix("_"))
+    if not steps.to_series().count():
         return canvas.blank(ax, title, f"No {_WITH_FUNNEL.name} transcripts")
-    passed = steps.replace_strict(list(_STEPS), list(range(len(_STEPS))), return_dtype=pl.Int64)
-    groups, rows = grouped(score_columns(frame, keys).with_columns(_passed=passed), keys)
-    got, right = pl.col("_passed"), pl.col("correct")
-    tests = [*(got > step for step in range(4)), right & (got == 4), right & (got < 4)]
-    known = got.is_not_null() & right.is_not_null()
+    groups, rows = grouped(score_columns(frame, keys).hstack(steps), keys)
+    saw, right = pl.col(steps.columns[-1]), pl.col("correct")
+    tests = [*map(pl.col, steps.columns), right & saw, right & ~saw]
+    known = saw.is_not_null() & right.is_not_null()
     counts = rows.group_by(GROUP).agg(_n=pl.len(), _out=(~known).sum())
     found = table(groups, counts, *(rates(rows.filter(known), test, f"_{line}") for line, test in enumerate(tests)))
     sizes = [canvas.size_note(n, out, "left out") for n, out in found.select("_n", "_out").rows()]

@@ -1,6 +1,5 @@
 """GeneralReasoner: questions across many fields, from WebInstruct-verified (Ma et al., 2025)."""
 
-import functools
 from pathlib import Path
 
 import polars as pl
@@ -39,17 +38,11 @@ class GeneralReasoner(BuiltIn):
         return tasks.with_columns(prompt=pl.Series(prompts, dtype=pl.String))
 
     def find_modes(self, rows: pl.DataFrame, modes: pl.Series) -> pl.Series:
-        from qakit.envs.general_reasoner.slips import slip  # the graders' patterns would slow every import
+        from qakit.envs.general_reasoner.slips import slips  # the graders' patterns would slow every import
 
         unexplained = modes.is_null().arg_true()
-        question = pl.col("question") if "question" in rows.columns else pl.lit("")
-        has_options = rows.schema.get("options") == pl.List(pl.String)
-        options = pl.col("options") if has_options else pl.lit(None, pl.List(pl.String))
-        texts = pl.col("reference", "answer", "question").cast(pl.String).fill_null("")
-        cases = rows.select("reference", "answer", question=question, options=options)[unexplained].with_columns(texts)
-        slip_once = functools.cache(slip)  # samples often repeat an answer
-        slips = [slip_once(*case, tuple(listed or ())) for *case, listed in cases.iter_rows()]
-        return modes.scatter(unexplained, pl.Series(slips, dtype=pl.String))
+        read = rows.select(pl.col("^(reference|answer|final_answer|question|options)$"))
+        return modes.scatter(unexplained, slips(read[unexplained]))
 
 
 ENV = GeneralReasoner("general_reasoner", system=SYSTEM)

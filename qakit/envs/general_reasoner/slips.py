@@ -1,19 +1,49 @@
 """How a wrong answer is related to the reference: another option, another unit, a sign, a power of ten."""
 
+import functools
 import math
 import re
 from collections.abc import Sequence
 from fractions import Fraction
+
+import polars as pl
 
 from qakit.graders.choices import options_of
 from qakit.graders.conclusions import final_text, stated_value, without_working
 from qakit.graders.quantities import YEAR_UNITS, Match, Quantity, read_quantity
 from qakit.graders.units import compare_quantities
 from qakit.graders.wording import bare
+from qakit.options import LEADING_LETTER, LETTERS
 
 _NEAR, _SAME = 0.05, 0.01  # relative tolerances
 _ASKS_FOR_YEAR = re.compile(r"\b(?:when|(?:what|which) year)\b|哪一?年", re.IGNORECASE)
 _YEARS = range(1000, 2200)
+_LONGEST_OPTION = 300  # characters
+
+
+def slips(rows: pl.DataFrame) -> pl.Series:
+    """Give `slip` for each wrong row. Plain letters, which are most of a multiple-choice run, are compared in polars."""
+    kinds = {"question": pl.String(), "final_answer": pl.String(), "options": pl.List(pl.String)}
+    absent = [pl.lit(None, kind).alias(name) for name, kind in kinds.items() if rows.schema.get(name) != kind]
+    rows = rows.with_columns(absent).with_columns(pl.col("reference", "answer", "question").cast(pl.String).fill_null(""))
+    offered = pl.col("options").list.len().fill_null(0)
+    # A long reply may state no answer, and just end on a line such as "C. Paris".
+    last_line = pl.col("answer").str.strip_chars().str.split("\n").list.last().str.strip_chars("* ")
+    was_read = pl.col("final_answer").is_not_null().any()
+    unstated = pl.when(was_read & (offered > 0)).then(last_line.str.head(_LONGEST_OPTION)).otherwise("answer")
+    rows = rows.with_columns(answer=pl.coalesce("final_answer", unstated))
+
+    places = {letter: place for place, letter in enumerate(LETTERS)}
+    right = pl.col("reference").replace_strict(places, default=None)
+    picked = pl.col("answer").str.extract(LEADING_LETTER).replace_strict(places, default=None)
+    is_other = (right < offered) & (picked < offered) & (picked != right)
+    found = rows.select(pl.when(is_other).then(pl.lit("wrong_choice"))).to_series()
+
+    rest = found.is_null().arg_true()
+    slip_once = functools.cache(slip)  # samples often repeat an answer
+    cases = rows.select("reference", "answer", "question", "options")[rest]
+    read = [slip_once(*case, tuple(listed or ())) for *case, listed in cases.iter_rows()]
+    return found.scatter(rest, pl.Series(read, dtype=pl.String))
 
 
 def slip(reference: str, answer: str, question: str, options: Sequence[str] | None = None) -> str | None:

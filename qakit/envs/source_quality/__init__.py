@@ -73,16 +73,14 @@ class SourceQuality(BuiltIn):
 
         return Library(published.LIBRARY) if split == STARTER else super().default_search(split)
 
-    def missed_steps(self, rows: pl.DataFrame) -> pl.Series:
-        return funnel.missed_steps(rows)
+    def steps_taken(self, rows: pl.DataFrame) -> pl.DataFrame:
+        return funnel.steps_taken(rows)
 
     def find_modes(self, rows: pl.DataFrame, modes: pl.Series) -> pl.Series:
-        """Name the first step that a wrong episode missed. A right one that missed a step has guessed."""
-        read = (modes.is_null() | (modes == "correct")).arg_true()
-        step = funnel.missed_steps(rows[read])
-        if_right = pl.when(step != "misread").then(pl.lit("guessed")).otherwise(pl.lit("correct"))
-        found = pl.when(modes.gather(read).is_null()).then(step).otherwise(if_right)
-        return modes.scatter(read, pl.select(found).to_series())
+        """Name the first step that a wrong episode missed. A right one that never saw the reason has guessed."""
+        steps = funnel.steps_taken(rows)
+        guessed = (modes == "correct") & ~steps["saw"]
+        return modes.scatter(guessed.arg_true(), "guessed").fill_null(funnel.first_missed(steps))
 
 
 ENV = SourceQuality("source_quality", system=SYSTEM, search=True, judge_prompt=JUDGE_PROMPT)

@@ -1,20 +1,18 @@
 """How far a search agent got towards the reason for an exclusion, read from its transcript."""
 
-import json
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any
 from urllib.parse import unquote
 
 import polars as pl
 
+from qakit.messages import ROW, flat_messages
+from qakit.schema import MESSAGE
 from qakit.text import fold
 
 # Each names the first step that was missed. An agent that missed none saw the reason: `misread`, if it was wrong.
 STEPS = ("never_searched", "review_not_found", "review_not_opened", "reason_not_reached", "misread")
-_READ = ("messages", "review_url", "excluded_study_ref", "reference")
 # The line "URL: https://..." of a tool's result.
-_URL_LINE = re.compile(r"^\W{0,6}URL: *(.+)", re.MULTILINE)
+_URL_LINE = r"(?m)^\W{0,6}URL: *(.+)"
 # "pmc1234567" or "cd001234".
 _REVIEW_ID = re.compile(r"(?<![a-z0-9]) (?: pmc /? \d{4,} | cd \d{6} )", re.VERBOSE)
 # All but "10.1002/x" in "https://dx.doi.org/10.1002/x#tables".
@@ -41,16 +39,40 @@ _HEAD = 1500  # characters at the top of a page, in which a review gives its own
 _SLACK = 300  # characters that may stand between a study's label and its reason
 
 
-def missed_steps(rows: pl.DataFrame) -> pl.Series:
-    """Give one of STEPS for each row, or null where there is no transcript to read."""
-    if "messages" not in rows.columns:
-        return pl.Series([None] * rows.height, dtype=pl.String)
+def steps_taken(rows: pl.DataFrame) -> pl.DataFrame:
+    """Say whether each episode `searched`, `found` the review, `opened` it and `saw` the reason.
+
+    Each is judged alone, since a snippet or a mirror may show the reason to an agent that never opens the review.
+    All are null where there is no transcript to read.
+    """
+    kinds = {"messages": pl.List(MESSAGE), "turns": pl.Int64, "review_url": pl.String, "excluded_study_ref": pl.String}
+    rows = rows.with_columns(pl.lit(None, kind).alias(name) for name, kind in kinds.items() if name not in rows.columns)
+    texts = pl.col("review_url", "excluded_study_ref", "reference").cast(pl.String).fill_null("")
+    tasks = rows.select(texts).with_row_index(ROW)
+    tasks = tasks.with_columns(review=_addresses(tasks["review_url"]))
+    messages = flat_messages(rows["messages"].cast(kinds["messages"]))
+    results = _placed(_results(messages).join(tasks, on=ROW, maintain_order="left"))
+
+    def among(found: pl.DataFrame) -> pl.Series:
+        return pl.repeat(False, rows.height, eager=True).scatter(found[ROW].unique(), True)
+
+    steps = pl.DataFrame(
+        {
+            "searched": among(results),
+            "found": among(results.filter("found")),
+            "opened": among(results.filter("opened")),
+            "saw": among(_showing_reason(results.filter(~pl.col("failed")))),
+        }
+    )
     # Answers loaded from a file have no count of turns, and their messages are no record of a search.
-    recorded = pl.col("turns").is_not_null() if "turns" in rows.columns else pl.lit(True)
-    searched = pl.col("messages").list.eval(pl.element().struct["role"] == "tool").list.any()
-    rows = rows.select(*(name for name in _READ if name in rows.columns), known=recorded | searched)
-    steps = [_missed_step(row) if row["known"] and row["messages"] else None for row in rows.iter_rows(named=True)]
-    return pl.Series(steps, dtype=pl.String)
+    known = (rows["turns"].is_not_null() & among(messages)) | among(messages.filter(role="tool"))
+    return steps.select(pl.when(known).then(pl.all()))
+
+
+def first_missed(steps: pl.DataFrame) -> pl.Series:
+    """Give one of STEPS for each row of `steps_taken`."""
+    missed = [pl.when(~pl.col(step)).then(pl.lit(mode)) for step, mode in zip(steps.columns, STEPS, strict=False)]
+    return steps.select(pl.coalesce(*missed, pl.when("saw").then(pl.lit(STEPS[-1])))).to_series()
 
 
 def address(url: str) -> str:
@@ -61,47 +83,70 @@ def address(url: str) -> str:
     return _VIEW_OPTION.sub("", _NOT_THE_PAGE.sub("", url)).rstrip("/")
 
 
-def _missed_step(row: Mapping[str, Any]) -> str:
-    review = address(row.get("review_url") or "")
-    found, pages, others = False, [], []
-    results = list(_results(row["messages"]))
-    for tool, asked, text in results:
-        urls = _URL_LINE.findall(text)
-        ours = review in {address(url) for url in [asked, *(urls[:1] if tool == "fetch_url" else urls)] if url}
-        if text.startswith("Error:"):
-            found |= ours
-        elif tool == "fetch_url" and (ours or not review or review in _REVIEW_ID.findall(text[:_HEAD].lower())):
-            pages.append(text)
-        else:
-            found |= ours or not review
-            others.append(text)
-    label, reason = fold(row.get("excluded_study_ref") or ""), _words(fold(row["reference"] or ""))
-    # The furthest step counts: a snippet or a mirror may show the reason without the review being opened.
-    if _shows(pages, label, reason, reworded=True) or _shows(others, label, reason, reworded=False):
-        return "misread"
-    if pages:
-        return "reason_not_reached"
-    if found:
-        return "review_not_opened"
-    return "review_not_found" if results else "never_searched"
+def _addresses(urls: pl.Series) -> pl.Series:
+    distinct = urls.drop_nulls().unique()
+    bare = pl.Series([address(url) for url in distinct], dtype=pl.String)
+    return urls.replace_strict(distinct, bare, default=None, return_dtype=pl.String)
 
 
-def _results(messages: list[dict[str, Any]]) -> Iterator[tuple[str, str, str]]:
-    """Give each tool result's tool, the address it was asked for, and its text."""
-    calls: dict[str, Any] = {}
-    for message in messages:
-        calls.update((call["id"], call) for call in message["tool_calls"] or ())
-        if message["role"] != "tool":
-            continue
-        call = calls.get(message["tool_call_id"], {})
-        if (tool := message["name"] or call.get("name", "")) != "submit_answer":
-            try:
-                arguments = dict(json.loads(call["arguments"]))
-            except (ValueError, KeyError, TypeError):
-                arguments = {}
-            # A result quotes what the agent looked for, which is no sight of the document.
-            echo = repr(str(arguments.get("find", "")).strip())
-            yield tool, str(arguments.get("url", "")), (message["content"] or "").replace(echo, "", 1)
+def _results(messages: pl.DataFrame) -> pl.DataFrame:
+    """Give each tool result's `tool`, the address for which it was `asked`, what it was to `find`, and its `text`."""
+    calls = messages.select(ROW, "tool_calls").explode("tool_calls").drop_nulls().unnest("tool_calls")
+    calls = calls.unique([ROW, "id"], keep="last").select(ROW, "arguments", tool_call_id="id", called="name")
+    results = messages.filter(role="tool").join(calls, on=[ROW, "tool_call_id"], how="left", maintain_order="left")
+    results = results.with_columns(tool=pl.coalesce("name", "called", pl.lit(""))).filter(pl.col("tool") != "submit_answer")
+    arguments = pl.col("arguments").str
+    return results.select(
+        ROW,
+        "tool",
+        asked=arguments.json_path_match("$.url"),
+        find=arguments.json_path_match("$.find").fill_null(""),
+        text=pl.col("content").fill_null(""),
+    )
+
+
+def _placed(results: pl.DataFrame) -> pl.DataFrame:
+    """Add whether each result `failed`, whether it `found` the review, and whether it is a page of it, `opened`."""
+    text, review = pl.col("text"), pl.col("review")
+    is_fetch = pl.col("tool") == "fetch_url"
+    results = results.with_row_index("result").with_columns(content=text.hash(), failed=text.str.starts_with("Error:"))
+    # Samples see the same pages, so each is read once.
+    pages = results.unique(["content", "tool"]).select("content", "tool", "text")
+    lines = text.str.extract_all(_URL_LINE)
+    links = pages.select("content", "tool", url=pl.when(is_fetch).then(lines.list.head(1)).otherwise(lines))
+    links = links.explode("url").with_columns(pl.col("url").str.extract(_URL_LINE))
+    heads = pages.filter(is_fetch).select("content", "tool", head=text.str.head(_HEAD).str.to_lowercase())
+    numbers = pl.Series([_REVIEW_ID.findall(head) for head in heads["head"]], dtype=pl.List(pl.String))
+    named = pl.concat(
+        [
+            links.select("content", "tool", review=_addresses(links["url"])),
+            heads.select("content", "tool", review=numbers).explode("review"),
+        ]
+    )
+    naming = results.join(named, on=["content", "tool", "review"], how="semi")["result"]
+    ours = pl.col("result").is_in(naming.implode()) | review.eq_missing(_addresses(results["asked"]))
+    found = ours | ((review == "") & ~pl.col("failed"))
+    return results.with_columns(found=found, opened=found & is_fetch & ~pl.col("failed"))
+
+
+def _showing_reason(results: pl.DataFrame) -> pl.DataFrame:
+    """Keep the episodes whose results show the reason. Episodes that saw the same are read once."""
+    task = ["excluded_study_ref", "reference", "opened"]
+    # A label's year is the one part that every typeface spells alike.
+    year = pl.col("excluded_study_ref").str.extract(r"([0-9]{4})").fill_null("")
+    results = results.with_columns(mentions=pl.col("text").str.contains(year, literal=True))
+    # A reason may run on into the next page.
+    after_mention = pl.col("mentions").shift(1).over(ROW, "opened")
+    results = results.filter(pl.col("mentions") | (pl.col("opened") & after_mention))
+    seen = results.group_by(ROW, *task).agg("text", "find", "content")
+    seen = seen.with_columns(case=pl.struct(*task, pl.col("content").hash(), pl.col("find").hash()).hash())
+    showing = []
+    for case, texts, finds, label, reason, opened in seen.unique("case").select("case", "text", "find", *task).iter_rows():
+        # A result quotes what the agent looked for, which is no sight of the document.
+        shown = [text.replace(repr(find.strip()), "", 1) for text, find in zip(texts, finds, strict=True)]
+        if _shows(shown, fold(label), _words(fold(reason)), reworded=opened):
+            showing.append(case)
+    return seen.filter(pl.col("case").is_in(pl.Series(showing, dtype=pl.UInt64).implode()))
 
 
 def _words(text: str) -> list[str]:

@@ -1,0 +1,204 @@
+"""Symptoms in the answers that a reply states. polars picks the few rows that could have one, and Python reads those."""
+
+import itertools
+import math
+import re
+from collections.abc import Callable
+
+import polars as pl
+
+from qakit.envs import find_environment
+from qakit.options import LEADING_LETTER, LETTERS
+from qakit.replies import after_thinking, as_label, same_answer, stated_answers
+
+_TEXT, _FINAL = pl.col("text"), pl.col("final")
+_LETTER = re.compile(LEADING_LETTER)
+_CUE = r"[Aa]nswer\**(?: is|:| should be| would be)|\\boxed|<answer>|答案"
+_STATED_LETTER = rf"(?:{_CUE})[ :*({{\n]*[A-Z](?-u:\b)"
+_SECOND_THOUGHT = r"""(?x)
+    [Ww]ait[,.!\x20] | [Aa]ctually | [Mm]istake | made\san\serror | [Rr]econsider | second\sthought | Correction
+    | [Rr]e-?(?:check|evaluat|calculat|examin) | (?:is|was|'s)\s(?:wrong|incorrect|not\s(?:right|correct)) | 等等 | 不对
+"""
+# Answers to different questions, or to the parts of one, are no change of mind.
+_OTHER_QUESTION = re.compile(r"(?i)question \d|(?:next|last|second) question|\bpart \(?\w\b|\n\W*(?:Q:|Question|\d\.)")
+_LONGEST_ANSWER = 4  # words
+
+_NUMBER = r"\d[\d,]*(?:\.\d+)?|\.\d+"
+# "42", "$1,200.50", "-3.1 m/s": one number, and no arithmetic.
+_ONE_NUMBER = rf"^[-−\\$ (]*({_NUMBER})[^\d^]{{0,16}}$"
+_NUMBERS = re.compile(_NUMBER)
+_LAST_STATEMENT = re.compile(rf"(?s:.*)({_CUE}|####)")
+# The value on which some working ends: "= 7.7 ft/s^2." or "the total is $12."
+_RESULT = re.compile(
+    rf"""
+    (?: = | ≈ | \\approx | \bis | \bare ) (?:[ ]approximately|[ ]about)? [-\s\\$*]* (?P<number>{_NUMBER})
+    (?: [^\d=+()\n^] | \^\{{?-?\d ){{0,24}}? (?: \.(?!\d) | \n | (?=</think>) )
+    """,
+    re.VERBOSE,
+)
+_ADMITS_MISMATCH = re.compile(r"(?i)closest|not (?:among|one of|an option)|none of the|does(?: not|n't) match")
+# All that may stand between a result and the answer that follows from it.
+_LEAD_IN = re.compile(r"(?i)(?:\W|\b(?:think|answer|therefore|thus|so|hence|the|final|correct|text)\b)*+")
+_CONCLUDES = re.compile(r"(?i)\b(?:therefore|thus|so|hence|total|result)\b")
+_ENDING = 300  # characters of working in which its result must stand
+_ROUNDING = 0.05
+
+_NONE_OF_THEM = re.compile(r"(?i)\bnone of the|not (?:among|listed|in the (?:options|choices)|one of the)")
+_LISTS_OPTIONS = r"(?:^|\s)\(?A[).:]\s(?s:.*)\s\(?B[).:]\s"
+
+
+def _mark(rows: pl.DataFrame, candidates: pl.Expr, test: Callable[..., bool], *columns: str) -> pl.Series:
+    """Run a test on these columns of the candidate rows. The other rows are false."""
+    where = rows.select(candidates.fill_null(False)).to_series().arg_true()
+    passed = [test(*row) for row in rows.select(columns)[where].iter_rows()]
+    return pl.repeat(False, rows.height, eager=True).scatter(where, pl.Series(passed, dtype=pl.Boolean))
+
+
+def changed_answer(rows: pl.DataFrame) -> pl.Series:
+    # An answer given through a tool is the reply's last statement.
+    submitted = pl.when("ends_in_call").then(pl.format("{}\nThe answer is {}", _TEXT, _FINAL)).otherwise(_TEXT)
+    rows = rows.select(text=submitted).select(pl.when(_TEXT.str.count_matches(_CUE) > 1).then(_TEXT))
+    letters = _TEXT.str.extract_all(_STATED_LETTER).list.eval(pl.element().str.tail(1)).list.n_unique()
+    return _mark(rows, (letters > 1) | _TEXT.str.contains(_SECOND_THOUGHT), _changes, "text")
+
+
+def _changes(text: str) -> bool:
+    stated = [each for each in stated_answers(text) if _letter(each.text) or len(each.text.split()) <= _LONGEST_ANSWER]
+    for first, second in itertools.pairwise(stated):
+        between = text[first.end : second.start]
+        if not _differ(first.text, second.text):
+            continue
+        if _letter(first.text) and not _OTHER_QUESTION.search(between):
+            return True
+        if re.search(_SECOND_THOUGHT, between) and not _letter(first.text):
+            return True
+    return False
+
+
+def _letter(answer: str) -> str | None:
+    found = _LETTER.match(answer)
+    return found[1] if found else None
+
+
+def _differ(one: str, other: str) -> bool:
+    """Compare like with like: a value and then the letter of its option are one answer."""
+    if _letter(one) or _letter(other):
+        return bool(_letter(one) and _letter(other)) and _letter(one) != _letter(other)
+    first, second = _numbers(one), _numbers(other)
+    if len(first) == len(second) == 1:
+        return not math.isclose(first[0], second[0], rel_tol=0.005)
+    if bool(first) != bool(second):
+        return False
+    return not same_answer(one, other) and one.lower() not in other.lower() and other.lower() not in one.lower()
+
+
+def _numbers(text: str) -> list[float]:
+    return [float(number.replace(",", "")) for number in _NUMBERS.findall(text)]
+
+
+def _position() -> pl.Expr:
+    """Give the place among the options of the letter that opens the final answer."""
+    places = {letter: place for place, letter in enumerate(LETTERS)}
+    return _FINAL.str.extract(LEADING_LETTER).replace_strict(places, default=None, return_dtype=pl.Int64)
+
+
+def contradicts_working(rows: pl.DataFrame) -> pl.Series:
+    """Find working that ends on one number, under an answer that is another."""
+    chosen = pl.col("options").list.get(_position().fill_null(len(LETTERS)), null_on_oob=True)
+    rows = rows.select("text", "ends_in_call", "cut_off", value=pl.coalesce(chosen, _FINAL).str.extract(_ONE_NUMBER))
+    has_result = _TEXT.str.tail(_ENDING).str.contains(r"(?:=|≈|approx|is|are)[-\s\\$*a-z]{0,16}\d")
+    candidates = pl.col("value").is_not_null() & has_result & ~pl.col("cut_off")
+    return _mark(rows, candidates, _contradicts, "text", "value", "ends_in_call")
+
+
+def _contradicts(text: str, value: str, submitted: bool) -> bool:
+    statement = None if submitted else _LAST_STATEMENT.match(text)
+    if not (statement or submitted):
+        return False
+    working = text[: statement.start(1)] if statement else text + "\n"
+    if value in working[-40:] and not _ADMITS_MISMATCH.search(working[-_ENDING:]):
+        return False
+    # What follows "the closest is" names the option, and is no longer working.
+    admission = _ADMITS_MISMATCH.search(working, max(len(working) - _ENDING // 2, 0))
+    if admission:
+        working = working[: admission.start()]
+    ending = working[-_ENDING:]
+    results = list(_RESULT.finditer(ending))
+    if not results:
+        return False
+    last = results[-1]
+    rest = ending[last.end() :]
+    follows_directly = not _NUMBERS.search(rest) if admission else _LEAD_IN.fullmatch(rest)
+    answer, result = _numbers(value)[0], _numbers(last["number"])[0]
+    if not follows_directly or any(_is_near(answer, number) for number in _numbers(ending[last.start() :])):
+        return False
+    if admission:
+        return not any(_is_near(answer, number) for number in _numbers(ending[-_ENDING // 2 :]))
+    sentence = re.split(r"\. |\n\n", ending[: last.start()])[-1]
+    earlier = _numbers(working)
+    is_one_step_on = any(_one_step(result, number, answer) for number in earlier)
+    is_conclusion = _CONCLUDES.search(sentence) or "=" in last[0]
+    return bool(is_conclusion) and not is_one_step_on and not any(_is_near(answer, number) for number in earlier[-12:])
+
+
+def _is_near(answer: float, number: float) -> bool:
+    """Allow for rounding, and for a change of unit or to a percentage."""
+    if not (0 < answer < math.inf and 0 < number < math.inf):
+        return answer == number
+    powers = math.log10(answer) - math.log10(number)
+    return abs(powers - round(powers)) <= math.log10(1 + _ROUNDING) or abs(answer - number) <= 0.5 * answer.is_integer()
+
+
+def _one_step(result: float, other: float, answer: float) -> bool:
+    """Tell whether the answer may come from one more step that was not written down."""
+    steps = [result + other, abs(result - other), result * other, result / other if other else 0]
+    return other != 1 and any(math.isclose(step, answer, rel_tol=0.001) for step in steps)
+
+
+def not_an_option(rows: pl.DataFrame) -> pl.Series:
+    offered = pl.col("options").list.len()
+    is_lettered = pl.col("reference").str.contains(LEADING_LETTER).fill_null(True)
+    unlisted = pl.when((offered.fill_null(0) == 0) & is_lettered).then("question")
+    has_options = (offered > 0) | unlisted.str.contains(_LISTS_OPTIONS)
+    is_plain_pick = (_position() < offered).fill_null(False)
+    complete = ~pl.col("cut_off") & ~pl.col("refusal") & ~pl.col("loop")
+    candidates = has_options & _FINAL.is_not_null() & ~is_plain_pick & complete
+    found = _mark(rows, candidates, _picks_none, "final", "answer", "question", "options")
+    for name in rows["env"].drop_nulls().unique():
+        if (env := find_environment(name)) and env.labels:
+            unread = (pl.col("env") == name) & ~pl.col("answer").is_in(env.labels).fill_null(False) & complete
+            labelled = rows.with_columns(labels=pl.lit(list(env.labels)))
+            found |= _mark(labelled, unread, _is_no_label, "answer", "text", "labels")
+    return found
+
+
+def _picks_none(final: str, answer: str | None, question: str | None, options: list[str] | None) -> bool:
+    # The graders' patterns would slow every import.
+    from qakit.graders.choices import options_of
+    from qakit.graders.wording import bare
+
+    offered = options_of(question or "", options)
+    if not offered.written:
+        return False
+    if letter := _letter(final):
+        return letter.lower() not in offered.written and letter not in offered.written.values()
+    stated = stated_answers(answer or "")
+    if any(_letter(each.text) for each in stated) or re.search(r"\([A-Z]\)|\b[A-Z][.)] |[Oo]ption [A-Z]\b", final):
+        return False
+    if _NONE_OF_THEM.search(final):
+        return not any(_NONE_OF_THEM.search(text) for text in offered.written.values())
+    # A closing sentence or a long remark may be about an option without spelling it.
+    if (stated and stated[-1].kind == "closing") or len(final.split()) > _LONGEST_ANSWER:
+        return False
+    said = final.lower()
+    if not re.search(r"\w", said) or any(said in text.lower() for text in offered.written.values() if len(said) > 3):
+        return False
+    pick = offered.pick(bare(final))
+    return pick is None or not pick.letters <= offered.written.keys()
+
+
+def _is_no_label(answer: str | None, text: str, labels: list[str]) -> bool:
+    if answer is None:
+        stated = [each for each in stated_answers(after_thinking(text)) if each.kind != "closing"]
+        answer = stated[-1].text if stated else None
+    return answer is not None and as_label(answer, tuple(labels)) is None

@@ -1,0 +1,55 @@
+"""The figure of symptoms."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from qakit.analysis.intervals import grouped, rates, table
+from qakit.analysis.scores import require_graded, score_columns
+from qakit.analysis.symptoms import SYMPTOMS, symptom_lists
+from qakit.plots import canvas
+from qakit.schema import FAILURE_MODES
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def symptoms(frame: pl.DataFrame, ax: Axes | None = None) -> Axes:
+    """Draw each symptom's rate among wrong rows and among right ones, with 95% intervals.
+
+    Takes a graded frame, with or without the columns of `failure_modes`. Runs are pooled, and symptoms that no row
+    has are left out. Those that lean most towards wrong rows come first.
+
+    >>> qa.plots.symptoms(graded.filter(pl.col("run") == "gpt-4o"))
+    """
+    require_graded(frame, "plots.symptoms")
+    title = canvas.titled("Symptoms", [], frame, pooled=True)
+    is_read = FAILURE_MODES.is_in(frame) and "symptoms" in frame.columns and not frame["symptoms"].has_nulls()
+    found = frame["symptoms"] if is_read else symptom_lists(frame)
+    rows = score_columns(frame, []).with_columns(symptoms=found).drop_nulls("correct")
+    if rows.is_empty():
+        return canvas.blank(ax, title, "No graded rows")
+    present = set(rows["symptoms"].explode())
+    names = [name for name in SYMPTOMS if name in present]
+    if not names:
+        return canvas.blank(ax, title, "No row has a symptom")
+
+    groups, rows = grouped(rows, ["correct"])
+    shares = table(groups, *(rates(rows, pl.col("symptoms").list.contains(name), name) for name in names))
+    sides = {side["correct"]: side for side in shares.iter_rows(named=True)}
+    names.sort(key=lambda name: sides.get(True, {}).get(name, 0) - sides.get(False, {}).get(name, 0))
+    series = {}
+    for correct, side in sides.items():
+        label = f"{canvas.name_of(['correct'], [correct])} (n = {(rows['correct'] == correct).sum():,})"
+        series[label] = [(y, side[name], side[f"{name}_low"], side[f"{name}_high"]) for y, name in enumerate(names)]
+    notes = [" against ".join(f"{side[name]:.1%}" for side in sides.values()) for name in names]
+    ax = canvas.lines(ax, title, names, notes, list(series), dodge=len(series))
+    canvas.dots(ax, series, bars=True)
+    whose = "rows" if len(series) > 1 else f"rows, all {next(iter(series))}"
+    canvas.percent_axis(ax, f"Share of {whose}, with 95% interval")
+    highest = max(point[3] or point[1] for points in series.values() for point in points)
+    ax.set_xlim(0, min(1, max(0.1, 1.05 * highest)))
+    ax.locator_params(axis="x", steps=[1, 2, 5, 10])
+    return ax
