@@ -199,6 +199,20 @@ def test_a_log_reads_the_same_however_it_is_saved(source):
         assert qa.load_runs(copy).equals(qa.load_runs(source))
 
 
+def test_the_order_of_keys_and_scores_as_text_change_nothing():
+    lines = lines_of(samples("legs"))
+    for line in lines:
+        line["arguments"] = {
+            key: dict(reversed(request.items())) for key, request in reversed(line["arguments"].items())
+        }
+        line["acc"] = str(line["acc"])
+    runs = qa.load_runs(written("samples_legs.jsonl", lines))
+    assert runs["options", "reference", "correct"].rows() == [
+        (["1", "2", "3"], "B", True),
+        (["1", "2", "3"], "C", False),
+    ]
+
+
 def test_inspects_letters_stand_for_pubmedqas_labels():
     runs = qa.load_runs(CASES / "inspect-pubmedqa-letters.json")
     assert runs["reference", "answer", "correct"].rows() == [("yes", "yes", True), ("no", "maybe", False)]

@@ -1,6 +1,5 @@
 """Inspect's logs: a `.eval` archive, or one JSON document."""
 
-import math
 import re
 import sys
 from pathlib import Path
@@ -108,7 +107,7 @@ def _own_usage(sample: Json, model: str) -> Any:
 
 def _score_values(sample: Json) -> dict[tuple[str, str], Any]:
     """A scorer gives one value, or several by name."""
-    values = {}
+    values: dict[tuple[str, str], Any] = {}
     for scorer, score in (sample.get("scores") or {}).items():
         named = score["value"] if isinstance(score["value"], dict) else {scorer: score["value"]}
         values |= {(scorer, name): value for name, value in named.items()}
@@ -143,11 +142,7 @@ def _as_score(value: Any) -> float | None:
         return as_number(value)
     if value in _LETTER_SCORES:
         return _LETTER_SCORES[value]
-    try:
-        number = float(value)
-    except ValueError:
-        return _WORD_SCORES.get(value.lower())
-    return number if math.isfinite(number) else None
+    return _WORD_SCORES.get(value.lower(), as_number(value))
 
 
 def _messages(sample: Json) -> list[Json]:

@@ -70,8 +70,13 @@ def _requests(line: Json) -> list[list[Any]]:
     """Give each request's arguments: a prompt, then settings or a continuation. Early versions store them as lists."""
     arguments = line["arguments"]
     if isinstance(arguments, dict):
-        return [list(request.values()) for request in arguments.values()]
+        return [_in_order(request, "arg") for request in _in_order(arguments, "gen_args")]
     return list(arguments)
+
+
+def _in_order(numbered: Json, prefix: str) -> list[Any]:
+    """Go by the number in each key, since a program that sorts keys puts `gen_args_10` before `gen_args_2`."""
+    return [numbered[f"{prefix}_{number}"] for number in range(len(numbered))]
 
 
 def _scores(lines: list[Json], by_filter: bool) -> dict[str, float | None]:
@@ -155,7 +160,9 @@ def _choices(lines: list[Json]) -> list[Rollout]:
 
     def agreement(rollouts: list[Rollout]) -> int:
         pairs = zip(rollouts, lines, strict=True)
-        return sum((rollout.answer in rollout.references) == line.get(_LIKELIEST_WINS) for rollout, line in pairs)
+        return sum(
+            (rollout.answer in rollout.references) == as_number(line.get(_LIKELIEST_WINS)) for rollout, line in pairs
+        )
 
     return max(readings, key=agreement)
 
@@ -200,9 +207,9 @@ def _right_options(target: Any, options: list[str], prefer_index: bool) -> list[
 
 
 def _right_by_verdict(line: Json, likeliest: int, count: int) -> list[int]:
-    if line.get(_LIKELIEST_WINS) == 1:
+    if as_number(line.get(_LIKELIEST_WINS)) == 1:
         return [likeliest]
-    return [1 - likeliest] if count == 2 and line.get(_LIKELIEST_WINS) == 0 else []
+    return [1 - likeliest] if count == 2 and as_number(line.get(_LIKELIEST_WINS)) == 0 else []
 
 
 def _completion(line: Json) -> Rollout:

@@ -32,7 +32,7 @@ def _read(path: Path, encoding: str | None) -> Log | None:
 def _rollouts(line: Json) -> list[Rollout]:
     """Give a rollout for each choice in the reply."""
     response = line.get("response") or {}
-    body = response.get("body") if isinstance(response.get("body"), dict) else {}
+    body: Json = response["body"] if isinstance(response.get("body"), dict) else {}
     status = int(response.get("status_code") or 200)
     failure = error_text(line.get("error") or body.get("error"))
     if status != 200:

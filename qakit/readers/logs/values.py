@@ -14,6 +14,12 @@ _QUESTION_FIELDS = ("question", "problem", "query", "input")
 
 
 def as_number(value: Any) -> float | None:
+    if isinstance(value, str):
+        try:
+            number = float(value)
+        except ValueError:
+            return None
+        return number if math.isfinite(number) else None
     if isinstance(value, int | float) and not math.isnan(value):
         return float(value)
     return None
