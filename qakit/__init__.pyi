@@ -6,8 +6,10 @@ from .analysis.estimate_cost import estimate_cost
 from .analysis.failures import failure_modes
 from .analysis.grading import agreement, corrected_accuracy, flips
 from .analysis.patterns import patterns
+from .analysis.leaderboard import leaderboard
 from .analysis.reward_breakdown import reward_breakdown
 from .analysis.scores import pass_at_k, summarize
+from .analysis.tasks import summarize_tasks
 from .engine.cache import cache_info, clear_cache
 from .envs.definition import Environment
 from .errors import QakitError
@@ -56,6 +58,7 @@ __all__ = [
     "failure_modes",
     "flips",
     "grade",
+    "leaderboard",
     "load_example",
     "load_runs",
     "load_tasks",
@@ -67,6 +70,7 @@ __all__ = [
     "reward_breakdown",
     "run_agent",
     "summarize",
+    "summarize_tasks",
     "tag",
     "tune",
     "with_labels",

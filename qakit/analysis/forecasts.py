@@ -1,11 +1,9 @@
 """The statistics of `estimate_cost`, as functions of arrays with one element for each task or row."""
 
 import numpy as np
-from scipy import special
 
 from qakit.analysis.formulas import TAIL, Array
-
-_NO_SKEW = 1e-3
+from qakit.analysis.mean_formulas import skewed_quantile
 
 
 def mean_of_next(costs: Array, count: int) -> tuple[float, float]:
@@ -41,12 +39,7 @@ def _quantile_of_mean(values: Array, count: int, level: float) -> float:
     if spread == 0:
         return float(mean)
     third = 2 * np.mean((values - mean) ** 3) * (1 + few) * (1 + few / 2) / ((size + 1) * (size + 2))
-    skew = third / spread**3
-    if abs(skew) < _NO_SKEW:
-        return float(mean + spread * special.ndtri(level))
-    shape = 4 / skew**2
-    gamma = special.gammaincinv(shape, level if skew > 0 else 1 - level)
-    return float(mean + spread * (gamma - shape) * skew / 2)
+    return float(mean + spread * skewed_quantile(third / spread**3, level))
 
 
 def standard_error(population: Array, size: int) -> float:

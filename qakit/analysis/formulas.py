@@ -9,6 +9,9 @@ from scipy import special  # scipy.stats would take a second to import
 
 Array = NDArray[np.float64]
 TAIL = 0.025  # on each side of a 95% interval
+POWER = 0.8
+# A sign test needs six moves one way. With this many expected, a Poisson count reaches six four times in five.
+_LEAST_MOVES = 7.91
 
 
 def t_quantile(units: Array) -> Array:
@@ -76,6 +79,18 @@ def paired_interval(
     low = np.fmin(low, (2 * least_gained - 1) * moved / n)
     high = np.fmax(high, (2 * most_gained - 1) * moved / n)
     return np.clip(low, -1, 1), np.clip(high, -1, 1)
+
+
+def detectable(n: Array, units: Array, spread: Array, moved: Array, size: Array) -> Array:
+    """Give the difference in a rate that the sign test finds four times in five, or NaN if even 100 points is not.
+
+    It is (t + z) * standard error, plus one unit's move as a continuity correction, and at least `_LEAST_MOVES` moves.
+    """
+    move = np.where(size > 0, _ratio(moved, size, 0.0), n / units)
+    error = np.sqrt(spread * units / np.maximum(units - 1, 1))
+    total = (t_quantile(units) + special.ndtri(POWER)) * error + move
+    difference = np.maximum(total, _LEAST_MOVES * move) / n
+    return np.where((difference <= 1) & (units >= 6), difference, np.nan)
 
 
 def holm(p_values: Array) -> Array:

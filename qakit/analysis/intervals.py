@@ -5,15 +5,19 @@ because numpy and scipy would slow the start of every command.
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from qakit.errors import QakitError
 from qakit.schema import require
 
+if TYPE_CHECKING:
+    from qakit.analysis.mean_formulas import Sample
+
 By = str | Sequence[str] | None
-GROUP, UNIT = "_group", "_unit"
+Value = str | pl.Expr
+GROUP, UNIT, VALUE = "_group", "_unit", "_value"
 
 
 def key_columns(frame: pl.DataFrame, by: By, caller: str, taken: Iterable[str] = ()) -> list[str]:
@@ -26,6 +30,39 @@ def key_columns(frame: pl.DataFrame, by: By, caller: str, taken: Iterable[str] =
     if clashes := sorted(set(keys).intersection(taken)):
         raise QakitError(f"{caller} returns a column {clashes[0]} of its own. To group by yours, rename it first.")
     return keys
+
+
+def read_value(frame: pl.DataFrame, value: Value, caller: str) -> pl.Series:
+    """Read a `value` argument as one number for each row, named VALUE. True is 1, and NaN is null."""
+    example = 'such as "reward" or pl.col("response").str.len_chars()'
+    if not isinstance(value, str | pl.Expr):
+        raise QakitError(f"{caller} takes a column's name or a polars expression as value=, {example}.")
+    require(frame, [value] if isinstance(value, str) else [], caller)
+    try:
+        found = frame[[value]] if isinstance(value, str) else frame.select(value)
+    except pl.exceptions.PolarsError as error:
+        raise QakitError(f"{caller} could not work out value=: {str(error).splitlines()[0]}") from None
+    if found.shape != (frame.height, 1):
+        raise QakitError(f"{caller} needs a value= that gives one number for each row, {example}.")
+    values = found.to_series()
+    if not (values.dtype.is_numeric() or values.dtype in (pl.Boolean, pl.Null)):
+        raise QakitError(f"{caller} needs numbers or true and false as value=, {example}, not {values.dtype}.")
+    values = values.cast(pl.Float64).fill_nan(None)
+    if infinite := values.is_infinite().sum():
+        raise QakitError(f"{caller} got an infinite value= in {infinite:,} rows. Filter them out, or make them null.")
+    return values.alias(VALUE)
+
+
+def value_name(value: Value) -> str:
+    """Name a `value` argument for a table or an axis."""
+    if isinstance(value, str):
+        return value
+    return value.meta.output_name() if value.meta.is_column_selection(allow_aliasing=True) else "value"
+
+
+def is_rate(value: pl.Expr) -> pl.Expr:
+    """Tell whether a number is only ever 0 or 1."""
+    return ((value == 0) | (value == 1)).all()
 
 
 def grouped(frame: pl.DataFrame, keys: Sequence[str]) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -116,3 +153,43 @@ def rates(rows: pl.DataFrame, value: pl.Expr, name: str, prefix: str | None = No
     low, high = formulas.clopper_pearson(*arrays(sizes, "rate", "size"))
     means = sizes.select(GROUP, pl.col("rate").alias(name))
     return with_figures(means, **{f"{prefix}low": low, f"{prefix}high": high})
+
+
+def means(rows: pl.DataFrame, value: pl.Expr, name: str, prefix: str | None = None) -> pl.DataFrame:
+    """Give each GROUP's mean of any value, nulls aside, with its interval: `name`, `<prefix>low` and `<prefix>high`.
+
+    `rows` come from `grouped`. A group whose values are all 0 or 1 gets the interval of a rate. In any other, a single
+    unit gives no interval.
+    """
+    from qakit.analysis import mean_formulas
+
+    prefix = f"{name}_" if prefix is None else prefix
+    number = pl.col(VALUE)
+    rows = rows.select(GROUP, UNIT, value.cast(pl.Float64).alias(VALUE)).filter(number.is_finite())
+    kinds = rows.group_by(GROUP).agg(is_rate=is_rate(number), least_row=number.min(), most_row=number.max())
+    others = kinds.filter(~pl.col("is_rate"))
+    sums, sample = unit_sample(rows.join(others, on=GROUP, how="semi"), number, others)
+    low, high = mean_formulas.mean_interval(sample, *arrays(sums, "least_row", "most_row"))
+    of_others = with_figures(
+        sums.select(GROUP, pl.col("mean").alias(name)), **{f"{prefix}low": low, f"{prefix}high": high}
+    )
+    of_rates = rates(rows.join(others, on=GROUP, how="anti"), number, name, prefix)
+    return pl.concat([of_rates, of_others])
+
+
+def unit_sample(rows: pl.DataFrame, value: pl.Expr, beside: pl.DataFrame) -> tuple[pl.DataFrame, "Sample"]:
+    """Give each GROUP's sums, joined to the figures in `beside`, and the same as a sample of units."""
+    from qakit.analysis.mean_formulas import Sample
+
+    total, count = pl.col("total"), pl.col("count")
+    # The mean is a ratio of two sums, so a unit pulls on it by its residual over the average unit's size.
+    pull = (total - count * total.sum() / count.sum()) / count.mean()
+    sums = unit_sums(
+        rows,
+        value,
+        second=(pull**2).mean(),
+        third=(pull**3).mean(),
+        least=(total / count).min(),
+        most=(total / count).max(),
+    ).join(beside, on=GROUP)
+    return sums, Sample(*arrays(sums, "units", "mean", "second", "third", "least", "most"))

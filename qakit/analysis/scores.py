@@ -6,35 +6,60 @@ from typing import Any
 import polars as pl
 
 from qakit.analysis.answers import canonical_answers
-from qakit.analysis.intervals import GROUP, UNIT, By, arrays, grouped, key_columns, rates, table, with_figures
+from qakit.analysis.intervals import (
+    GROUP,
+    UNIT,
+    VALUE,
+    By,
+    Value,
+    arrays,
+    grouped,
+    key_columns,
+    means,
+    rates,
+    read_value,
+    table,
+    with_figures,
+)
 from qakit.envs import find_environment
 from qakit.errors import QakitError, check_count, warn
-from qakit.schema import FAILED_STOPS, ROW_KEY, TYPES, require, require_unique_rows
+from qakit.schema import FAILED_STOPS, ROW_KEY, TYPES, require, require_frame, require_unique_rows
 
 _CORRECT = pl.col("correct")
 _VOTE = "_qakit_vote"
 _SUMMARY = ("n", "tasks", "ungraded", "accuracy", "low", "high", "reward", "cost_usd", "macro_f1")
+_REWARDS = ("reward_low", "reward_high", "unscored")
+_MEANS = ("mean", "mean_low", "mean_high", "missing")
 _PASSES = ("k", "tasks", "too_few", "ungraded", "pass_at_k", "low", "high", "majority")
 
 
-def summarize(frame: pl.DataFrame, by: By = None) -> pl.DataFrame:
-    """Return accuracy with its 95% interval, for each run and each group of the `by` columns.
+def summarize(frame: pl.DataFrame, by: By = None, *, value: Value | None = None) -> pl.DataFrame:
+    """Return accuracy, or the mean of any value, with its 95% interval, for each run and each group of `by`.
 
     Reads the columns added by `grade`, and `reward` if it is there. Returns `run`, the `by` columns, `n` (all rows),
     `tasks`, `ungraded` (rows left out of every rate), `accuracy`, `low`, `high`, `reward` (the mean) and `cost_usd`
     (agent and grading together; null if any of it is unknown). Environments with fixed labels add `macro_f1`. The
     others add `precision` (correct among the rows judged correct or incorrect) and `coverage` (the share of those),
-    each with `_low` and `_high`. Intervals allow for several samples of a task and for tasks that share a `cluster`.
+    each with `_low` and `_high`. Then come `reward_low`, `reward_high` and `unscored` (rows without a reward).
+    Intervals allow for several samples of a task and for tasks that share a `cluster`.
+
+    `value` is a column or an expression, of numbers or of true and false. It adds `mean`, `mean_low`, `mean_high` and
+    `missing` (rows without a value), and the frame then need not be graded.
 
     >>> qa.summarize(graded, by="domain")
+    >>> qa.summarize(runs, value=pl.col("response").str.len_chars())
     """
-    require_graded(frame, "summarize")
-    keys = list(dict.fromkeys(["run", *key_columns(frame, by, "summarize", (*_SUMMARY, "precision", "coverage"))]))
+    if value is None or "correct" in require_frame(frame, "summarize").columns:
+        require_graded(frame, "summarize")
+    else:
+        require_unique_rows(frame, "summarize")
+    taken = (*_SUMMARY, *_REWARDS, "precision", "coverage", *(() if value is None else _MEANS))
+    keys = list(dict.fromkeys(["run", *key_columns(frame, by, "summarize", taken)]))
     read = ["env", "reference", "answer", "stop", "verdict", "cost_usd", "grade_cost_usd", "reward"]
     groups, rows = grouped(score_columns(frame, keys, read), keys)
     counts = rows.group_by(GROUP).agg(n=pl.len(), tasks=pl.col("task_id").n_unique(), ungraded=_CORRECT.is_null().sum())
-    means = rows.group_by(GROUP).agg(pl.col("reward").mean(), cost_usd=_cost())
-    parts = [counts, rates(rows, _CORRECT, "accuracy", prefix=""), means]
+    totals = rows.group_by(GROUP).agg(pl.col("reward").mean(), cost_usd=_cost())
+    parts = [counts, rates(rows, _CORRECT, "accuracy", prefix=""), totals]
     labels = {name: comparable_labels(name) for name in rows["env"].unique()}
     if any(labels.values()):
         parts.append(pl.concat(_macro_f1(rows, name, each) for name, each in labels.items() if each))
@@ -42,6 +67,12 @@ def summarize(frame: pl.DataFrame, by: By = None) -> pl.DataFrame:
         decided = pl.col("verdict").is_in(["correct", "incorrect"])
         parts.append(rates(rows, pl.when(decided).then(_CORRECT), "precision"))
         parts.append(rates(rows, decided, "coverage"))
+    parts.append(means(rows, pl.col("reward"), "reward").drop("reward"))
+    parts.append(rows.group_by(GROUP).agg(unscored=pl.col("reward").null_count()))
+    if value is not None:
+        rows = rows.with_columns(read_value(frame, value, "summarize"))
+        parts.append(means(rows, pl.col(VALUE), "mean"))
+        parts.append(rows.group_by(GROUP).agg(missing=pl.col(VALUE).null_count()))
     return table(groups, *parts)
 
 
@@ -89,6 +120,15 @@ def require_graded(frame: pl.DataFrame, caller: str, *more: str) -> None:
     require_unique_rows(frame, caller)
     if frame.schema["correct"] not in (pl.Boolean, pl.Null):
         raise QakitError(f"{caller} needs true or false in the column correct, not {frame.schema['correct']}.")
+
+
+def valued_rows(frame: pl.DataFrame, keys: Sequence[str], value: Value, caller: str) -> pl.DataFrame:
+    """Give each row's `task_id`, `cluster`, keys and VALUE. Only the value "correct" needs a graded frame."""
+    if isinstance(value, str) and value == "correct":
+        require_graded(frame, caller)
+    else:
+        require_unique_rows(frame, caller)
+    return score_columns(frame.drop("correct", strict=False), keys).with_columns(read_value(frame, value, caller))
 
 
 def score_columns(frame: pl.DataFrame, keys: Sequence[str], optional: Sequence[str] = ()) -> pl.DataFrame:

@@ -95,7 +95,7 @@ def heatmap(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "domain", v
 
 
 def differences(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "domain") -> Axes:
-    """Draw the paired difference in accuracy between two runs, with its 95% interval and corrected p-value.
+    """Draw the paired difference between two runs, with its 95% interval and corrected p-value.
 
     Takes a table from `compare`, or a graded frame of exactly two runs, in which the first is the baseline.
 
@@ -111,7 +111,9 @@ def differences(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "domain
     if frame.is_empty():
         return canvas.blank(ax, "Paired difference")
     keys = canvas.keys_of(frame, "n", caller, "low", "high", "run_a", "run_b")
-    keys = [key for key in keys if key not in ("run_a", "run_b") or frame[key].n_unique() > 1]
+    keys = [key for key in keys if key not in ("run_a", "run_b", "value_name") or frame[key].n_unique() > 1]
+    compared = frame["value_name"].unique().to_list() if "value_name" in frame.columns else ["correct"]
+    scale = 100 if compared == ["correct"] else 1
     a = "its baseline" if "run_a" in keys else frame["run_a"][0]
     b = "Each run" if "run_b" in keys else frame["run_b"][0]
     names = [name_of(keys, values) for values in split(canvas.one_each(frame, keys, caller), keys)]
@@ -121,12 +123,14 @@ def differences(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "domain
     title = " minus ".join(run if len(run) <= 44 else f"{run[:21]}…{run[-22:]}" for run in (b, a))
     ax = canvas.lines(ax, title, names, notes)
     ax.axvline(0, color=canvas.GREY, linewidth=0.9)
-    points = frame.select(pl.int_range(pl.len()).alias("line"), pl.col("difference", "low", "high") * 100)
+    points = frame.select(pl.int_range(pl.len()).alias("line"), pl.col("difference", "low", "high") * scale)
     canvas.dots(ax, {"": points.rows()})
-    reach = 1.08 * max([1, *(abs(end) for point in points.rows() for end in point[1:] if end is not None)])
+    ends = [abs(end) for point in points.rows() for end in point[1:] if end is not None]
+    reach = 1.08 * max([1 if scale > 1 else 1e-12, *ends])
     ax.set_xlim(-reach, reach)
     corrected = "p_unadjusted" in frame.columns and not frame["p_unadjusted"].equals(frame["p_value"])
-    label = "Paired difference in accuracy (points), with 95% interval"
+    subject = "accuracy (points)" if scale > 1 else canvas.wrap(compared[0] if len(compared) == 1 else "each value")
+    label = f"Paired difference in {subject}, with 95% interval"
     if corrected:
         label += "\nThe p-values are corrected for the number of groups; the intervals are not"
     ax.set_xlabel(label, **TEXT)
