@@ -33,6 +33,7 @@ def check(reference, right, wrong, **task):
         ("5", ["x = 5"], ["Take 5 from both sides. Therefore x = 10.", "5 Millionen"]),
         ("12", ["3×4=12"], ["3×4=12, so the triangle has area **6**.", "12 a day for 3 days is 36.\n#### 36"]),
         ("25", ["The answer is 15 + 10 = 25."], ["The answer is 25 + 10 = 35."]),
+        ("7", ["It is 7."], ["It could be 3 or a number that is odd. or 7"]),
         ("84", ["84.0"], ["85"]),
         ("0.829", ["~0.83"], ["~0.93"]),
         ("7970", ["7.97$10^3$"], ["7.97$10^4$"]),

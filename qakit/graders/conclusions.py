@@ -3,8 +3,9 @@
 import functools
 import re
 
+from qakit.graders.quantities import read_quantity
 from qakit.graders.wording import bare
-from qakit.replies import final_answer
+from qakit.replies import final_answer, stated_answers
 
 _SENTENCE_BREAK = re.compile(r"(?<=[^\sA-Z][.!?])\s+(?=[A-Z])|\n+|(?<=。)")
 _CONCLUDES = re.compile(r"\b(?:therefore|thus|hence|so(?! far| that| much| many))\b|所以|因此", re.I)
@@ -22,7 +23,17 @@ _LONGEST_STATEMENT = 300  # characters
 @functools.lru_cache(maxsize=64)  # each grader in a list asks again
 def final_text(answer: str) -> str:
     """Give the final answer of an `answer`, or all of it if it states none."""
-    return final_answer(answer) or answer
+    final = final_answer(answer)
+    is_last_of_several = final is not None and final.startswith("or ")
+    return final if final and not is_last_of_several else answer
+
+
+def without_closing_remark(answer: str, final: str) -> str:
+    """Give all of a prose answer whose closing sentence has no number, and so does not replace the one before it."""
+    if final == answer or _DIGIT.search(final) or _CALCULATION.search(answer):
+        return final
+    is_remark = all(statement.kind == "closing" for statement in stated_answers(answer))
+    return answer if is_remark and not read_quantity(bare(final)) else final
 
 
 def last_sentence(text: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from qakit.graders.choices import Options, options_of
-from qakit.graders.conclusions import last_sentence, stated_value, without_working
+from qakit.graders.conclusions import last_sentence, stated_value, without_closing_remark, without_working
 from qakit.graders.coverage import coverage
 from qakit.graders.decision import Decision, KeylessGrader, Row, references
 from qakit.graders.maths.checker import as_maths
@@ -20,6 +20,7 @@ from qakit.graders.words import NEGATIONS, STOP_WORDS, content, shared, tokens
 from qakit.text import fold, plain, shorten
 
 _ENDS = 4000  # characters read at each end of a very long answer
+_LONGEST_NAME = 40  # characters; a shorter question may be its own answer
 _LONGEST_CHOICE = 300  # characters; in a longer answer, letters and options turn up in the working
 
 _LABEL_WORD = re.compile(
@@ -90,7 +91,12 @@ def decide(row: Row) -> Decision:
     if not accepted:
         return Decision("incorrect", "There is no reference to compare with.")
     offered = options_of(question, row.get("options"))
-    written = answer_to_compare(row["answer"] or "", accepted)
+    whole = row["answer"] or ""
+    if len(question) > _LONGEST_NAME:  # the question's own last sentence is no conclusion
+        whole = whole.replace(question, " ")
+    written = answer_to_compare(whole, accepted)
+    if read_quantity(accepted[0]):
+        written = without_closing_remark(whole, written)
     right = offered.pick(accepted[0], letters_first=True)
     is_choice = right is not None and right.certain and (bool(offered.written) or len(accepted[0]) <= 3)
     if right and is_choice:
