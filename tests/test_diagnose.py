@@ -177,7 +177,7 @@ def test_one_budget_covers_all_steps(diagnose, server, progress):
 
 def test_a_budget_that_runs_out_still_gives_causes(diagnose, server):
     with pytest.warns(QakitWarning, match="skipped 12 of 40"):
-        found = diagnose(graded_rows(40), budget_usd=30.5 * CALL_USD, concurrency=1)
+        found = diagnose(graded_rows(40), budget_usd=30.5 * CALL_USD)
     assert (found["cause"].count(), found["cause_error"].count(), len(server.seen)) == (28, 12, 31)
     assert found["cause_weight"].sum() == pytest.approx(40)
     with pytest.raises(qa.QakitError, match="price"):
@@ -270,6 +270,7 @@ def test_bad_arguments_are_refused_before_any_call(diagnose, server, arguments):
 
 def test_dask_gives_the_same_rows(diagnose):
     distributed = need("distributed")
-    with distributed.Client(processes=False, n_workers=1, dashboard_address=None, host="127.0.0.1") as client:
+    local = {"host": "127.0.0.1", "protocol": "tcp://", "processes": False, "dashboard_address": "127.0.0.1:0"}
+    with distributed.Client(n_workers=1, worker_dashboard_address="127.0.0.1:0", **local) as client:
         spread = diagnose(graded_rows(), dask=client, cache=False, budget_usd=1)
     assert_frame_equal(spread, diagnose(graded_rows()))

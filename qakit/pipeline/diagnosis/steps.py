@@ -1,6 +1,8 @@
 """Running the judge's steps through the engine, one after another, on one budget."""
 
-from collections.abc import Awaitable, Callable, Sequence
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 
 import polars as pl
@@ -13,6 +15,42 @@ from qakit.models.backend import Backend
 from qakit.schema import Columns
 
 Ask = Callable[[Backend, Json, Calls, RowUsage], Awaitable[Json]]
+
+_FIRST_ROWS = 4  # that start before any cost is known
+_BUDGET_IN_FLIGHT = 0.05
+
+
+class _Pace:
+    """Keeps the rows in flight to a small part of the budget.
+
+    They finish after the budget has run out, and would otherwise spend what was kept for the later steps.
+    """
+
+    def __init__(self, budget_usd: float | None) -> None:
+        self._budget_usd = budget_usd
+        self._dearest: float | None = None
+        self._running = 0
+        self._finished = asyncio.Event()
+
+    def _has_room(self) -> bool:
+        if self._budget_usd is None or not self._running:
+            return True
+        if self._dearest is None:
+            return self._running < _FIRST_ROWS
+        return (self._running + 1) * self._dearest <= self._budget_usd * _BUDGET_IN_FLIGHT
+
+    @contextlib.asynccontextmanager
+    async def turn(self, usage: RowUsage) -> AsyncIterator[None]:
+        while not self._has_room():
+            self._finished.clear()
+            await self._finished.wait()
+        self._running += 1
+        try:
+            yield
+            self._dearest = max(self._dearest or 0.0, usage.usd or 0.0)
+        finally:
+            self._running -= 1
+            self._finished.set()
 
 
 @dataclass
@@ -30,8 +68,10 @@ class _Step:
         return pl.col("cause_error").is_not_null()
 
     async def __call__(self, row: Json, calls: Calls, usage: RowUsage) -> Json:
+        pace = calls.notes.setdefault(_Pace, _Pace(calls.settings.budget_usd))
         try:
-            result = await self.ask(self.backend, row, calls, usage)
+            async with pace.turn(usage):
+                result = await self.ask(self.backend, row, calls, usage)
         except RowFailed as failure:
             result = {"cause_error": str(failure)}
         return result | {"cause_cost_usd": usage.usd}
