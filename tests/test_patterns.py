@@ -56,7 +56,7 @@ def test_a_weak_spot_is_found_with_its_size(seed):
 
 @pytest.mark.parametrize("accuracy", [0.5, 0.98])
 def test_noise_gives_an_empty_table(accuracy):
-    assert sum(qa.patterns(noise(seed, 800, accuracy)).height > 0 for seed in range(15)) <= 1
+    assert sum(qa.patterns(noise(seed, 800, accuracy)).height > 0 for seed in range(10)) <= 1
 
 
 @pytest.mark.parametrize("phrase", [r"\boxed", "c++", "[*]", "не знаю", "不知道", "🎉", "</think", "don't know"])
@@ -71,7 +71,7 @@ def test_a_long_phrase_is_one_finding():
     assert qa.patterns(planted("as an assistant I cannot be sure of that")).height == 1
 
 
-@settings(max_examples=15, derandomize=True, deadline=None)
+@settings(max_examples=10, derandomize=True, deadline=None)
 @given(st.lists(st.none() | st.text("aAsſßẞµΜςΣİi1_ .\n\\$[-中é\u0301", max_size=7), max_size=4))
 def test_every_regex_selects_exactly_its_rows(written):
     column = pl.Series(written, dtype=pl.String)

@@ -1,10 +1,8 @@
 """The phrases that go with a lower or a higher value."""
 
-from collections.abc import Sequence
-
 import polars as pl
 
-from qakit.analysis.intervals import By, key_columns
+from qakit.analysis.intervals import By, Value, key_columns, read_value, value_name
 from qakit.errors import QakitError
 from qakit.schema import require, require_frame
 
@@ -29,7 +27,7 @@ def patterns(
     frame: pl.DataFrame,
     text: str = "response",
     *,
-    value: str | pl.Expr = "correct",
+    value: Value = "correct",
     within: By = "domain",
     top: int = 20,
 ) -> pl.DataFrame:
@@ -49,9 +47,9 @@ def patterns(
     require_frame(frame, "patterns")
     if isinstance(top, bool) or not isinstance(top, int) or top < 1:
         raise QakitError(f"patterns takes the greatest number of findings as top=, such as 20, not {top!r}.")
-    values = _values(frame, value)
+    values = read_value(frame, value, "patterns")
     rows = pl.DataFrame({"text": _texts(frame, text), "value": values}).hstack(_groups(frame, within))
-    rows = rows.filter(pl.col("text").is_not_null(), pl.col("value").is_finite())
+    rows = rows.filter(pl.col("text").is_not_null(), pl.col("value").is_not_null())
     rows = rows.with_columns(pl.col("stratum", "task", "unit").rank("dense").cast(pl.Int64) - 1)
     if rows["value"].n_unique() < 2:
         return pl.DataFrame(schema=_COLUMNS)
@@ -59,7 +57,7 @@ def patterns(
     phrases = count_phrases(rows["text"], least=max(LEAST_UNITS, rows.height // _ROWS_FOR_EACH_USE))
     search = Search(phrases, *(rows[name].to_numpy() for name in ("value", "stratum", "task", "unit")))
     table = []
-    for phrase, found in sorted(search.findings(top).items(), key=lambda item: (item[1].p_value, -item[1].z)):
+    for phrase, found in search.findings(top).items():
         holding = rows.drop("text")[phrases.rows(phrase)]
         total = holding["value"].sum()
         table.append(
@@ -74,7 +72,7 @@ def patterns(
                 "mean_with": float(total) / holding.height,
                 "mean_without": (float(rows["value"].sum()) - float(total)) / (rows.height - holding.height),
                 "text": text,
-                "value": value if isinstance(value, str) else "value",
+                "value": value_name(value),
                 "regex": phrases.regex(phrase),
             }
         )
@@ -93,30 +91,11 @@ def _texts(frame: pl.DataFrame, text: str) -> pl.Series:
     return frame[text].cast(pl.String)
 
 
-def _values(frame: pl.DataFrame, value: str | pl.Expr) -> pl.Series:
-    if isinstance(value, str):
-        require(frame, [value], "patterns")
-        values = frame[value]
-    elif isinstance(value, pl.Expr):
-        try:
-            values = frame.with_columns(_value=value)["_value"]
-        except pl.exceptions.PolarsError as error:
-            raise QakitError(f"patterns could not work out value=: {str(error).splitlines()[0]}") from error
-    else:
-        raise QakitError(f"patterns takes a column's name or a polars expression as value=, not {value!r}.")
-    if not values.dtype.is_numeric() and values.dtype not in (pl.Boolean, pl.Null):
-        raise QakitError(
-            f"patterns needs numbers, or true and false, as value=, and got {values.dtype}. "
-            'Pass an expression, such as value=pl.col("stop") == "max_tokens".'
-        )
-    return values.cast(pl.Float64)
-
-
 def _groups(frame: pl.DataFrame, within: By) -> pl.DataFrame:
     """Give each row's `stratum`, in which it is compared, its `task`, and its independent `unit`, as hashes."""
-    if within == "domain" and "domain" not in frame.columns:
+    if isinstance(within, str) and within == "domain" and "domain" not in frame.columns:
         within = None
-    names = list(within) if isinstance(within, Sequence) and not isinstance(within, str) else [within]
+    names = list(within) if isinstance(within, list | tuple) else [within]
     if within is not None and not all(isinstance(name, str) for name in names):
         raise QakitError(f"patterns takes a column's name, a list of names or None as within=, not {within!r}.")
     # A weak model's style, or an early checkpoint's, would otherwise look like a cause of failure.

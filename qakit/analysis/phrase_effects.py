@@ -17,8 +17,9 @@ LEAST_UNITS = 5
 _ROWS_FOR_A_SLOPE = 25
 _KNOTS = (0.5, 0.8, 0.2, 0.95, 0.05, 0.65, 0.35)  # quantiles of length; a small stratum takes only the first ones
 _ROUNDING = 1e-12  # a smaller share of a sum of squares is rounding error
-_SHORTLIST = 5000
-_MOST_MISSES = 150
+_SHORTLIST = 5000  # phrases that a rough test passes on
+_ROUGHNESS = 0.7  # the share of the needed z that the rough test must show
+_MOST_MISSES = 150  # full tests that may fail before the search ends
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,11 @@ class Search:
         self.correlation = self._correlation_within_units()
 
     def findings(self, top: int) -> dict[int, Effect]:
+        """Give at most `top` phrases with their effects, strongest first."""
+        found = self._pick(top)
+        return dict(sorted(found.items(), key=lambda item: (item[1].p_value, -item[1].z)))
+
+    def _pick(self, top: int) -> dict[int, Effect]:
         """Pick phrases one by one. Each must pass the corrected test both alone and beside those picked before."""
         if self.is_explained:
             return {}
@@ -96,10 +102,11 @@ class Search:
         unexplained = self.residuals
         untried = np.ones(len(shortlist), bool)
         misses = 0
+        hopeless = _ROUGHNESS * -special.ndtri(LEVEL / 2 / max(tests, 1))
         while len(found) < top:
             strength = np.abs(matrix @ (self.weights * unexplained).astype(np.float32)) / errors * untried
             for place in np.argsort(-strength, kind="stable"):
-                if strength[place] < 2 or misses > _MOST_MISSES:
+                if strength[place] < hopeless or misses > _MOST_MISSES:
                     return found
                 untried[place] = False
                 phrase = int(shortlist[place])

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from qakit.analysis.intervals import By
+from qakit.analysis.intervals import By, Value
 from qakit.analysis.patterns import patterns as find_patterns
 from qakit.plots import canvas
 
@@ -19,7 +19,7 @@ def patterns(
     ax: Axes | None = None,
     *,
     text: str = "response",
-    value: str | pl.Expr = "correct",
+    value: Value = "correct",
     within: By = "domain",
     top: int = 20,
 ) -> Axes:
@@ -45,7 +45,7 @@ def patterns(
     canvas.dots(ax, {"": points.rows()})
     reach = 1.08 * max(abs(end) for point in points.rows() for end in point[1:])
     ax.set_xlim(-reach, reach)
-    ax.set_xlabel(f"Difference in {measure}{unit} from like rows without it, with 95% interval", **canvas.TEXT)
+    ax.set_xlabel(f"Effect on {measure}{unit}, with 95% interval", **canvas.TEXT)
     return ax
 
 

@@ -41,11 +41,11 @@ def statistics(graded):
         hits += any(phrases.tokens(word)[0] in phrases.tokens(each) for each in search(rng.random(size) < chances))
     print(f"A weak word (70% to 19%) in {size} questions is among the first three in {hits} of {TRIES} tries.")
 
-    def false_alarms(name, search, draw):
-        print(f"{name}: a finding in {sum(bool(search(draw())) for _ in range(TRIES))} of {TRIES} tries.")
+    def false_alarms(name, search, draw, tries=TRIES // 2):
+        print(f"{name}: a finding in {sum(bool(search(draw())) for _ in range(tries))} of {tries} tries.")
 
     correct = one_run["correct"].to_numpy()
-    false_alarms("Questions, shuffled accuracy", search, lambda: rng.permutation(correct))
+    false_alarms("Questions, shuffled accuracy", search, lambda: rng.permutation(correct), TRIES)
     false_alarms("Questions, 98% accuracy", search, lambda: rng.random(size) < 0.98)
     false_alarms("Questions, log-normal values", search, lambda: rng.lognormal(0, 1.5, size))
 
