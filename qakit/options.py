@@ -8,7 +8,7 @@ from qakit.text import fold
 
 LETTERS = string.ascii_uppercase
 # The letter of "B", "(B)", "(B) Paris" or "B. Paris", for polars and for `re`. "A cat" and "(A) or (B)" have none.
-LEADING_LETTER = r"^\(?([A-Z])(?:[).]?$|[).:][^()]*$|\) [^()]{8}|\. )"
+LEADING_LETTER = r"^\(?([A-Z])(?:[).}]?$|[).:][^()]*$|\) [^()]{8}|\. )"
 
 # What stands just before an option in a folded question.
 _MARK = re.compile(

@@ -38,7 +38,7 @@ def symptom_flags(frame: pl.DataFrame) -> pl.DataFrame:
     rows = rows.with_columns(loop=loops.loops(rows["text"]))
     rows = rows.with_columns(
         cut_off=wording.cut_off().fill_null(False),
-        no_working=wording.no_working(),
+        no_working=wording.no_working(rows),
         refusal=wording.refusal(rows).fill_null(False),
         language_switch=wording.language_switch(rows),
     )

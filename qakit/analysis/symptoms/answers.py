@@ -20,12 +20,12 @@ _SECOND_THOUGHT = r"""(?x)
     | [Rr]e-?(?:check|evaluat|calculat|examin) | (?:is|was|'s)\s(?:wrong|incorrect|not\s(?:right|correct)) | 等等 | 不对
 """
 # Answers to different questions, or to the parts of one, are no change of mind.
-_OTHER_QUESTION = re.compile(r"(?i)question \d|(?:next|last|second) question|\bpart \(?\w\b|\n\W*(?:Q:|Question|\d\.)")
+_OTHER_QUESTION = re.compile(r"(?i)question \d|answers\b|以上|(?:next|last) question|\bpart \(?\w\b|\n\W*(?:Q:|\d\.)")
 _LONGEST_ANSWER = 4  # words
 
-_NUMBER = r"\d[\d,]*(?:\.\d+)?|\.\d+"
+_NUMBER = r"[0-9][0-9,]*(?:\.[0-9]+)?|\.[0-9]+"
 # "42", "$1,200.50", "-3.1 m/s": one number, and no arithmetic.
-_ONE_NUMBER = rf"^[-−\\$ (]*({_NUMBER})[^\d^]{{0,16}}$"
+_ONE_NUMBER = rf"^[-−\\$ (]*({_NUMBER})[^0-9^]{{0,16}}$"
 _NUMBERS = re.compile(_NUMBER)
 _LAST_STATEMENT = re.compile(rf"(?s:.*)({_CUE}|####)")
 # The value on which some working ends: "= 7.7 ft/s^2." or "the total is $12."
@@ -59,18 +59,20 @@ def changed_answer(rows: pl.DataFrame) -> pl.Series:
     submitted = pl.when("ends_in_call").then(pl.format("{}\nThe answer is {}", _TEXT, _FINAL)).otherwise(_TEXT)
     rows = rows.select(text=submitted).select(pl.when(_TEXT.str.count_matches(_CUE) > 1).then(_TEXT))
     letters = _TEXT.str.extract_all(_STATED_LETTER).list.eval(pl.element().str.tail(1)).list.n_unique()
-    return _mark(rows, (letters > 1) | _TEXT.str.contains(_SECOND_THOUGHT), _changes, "text")
+    return _mark(rows, (letters == 2) | _TEXT.str.contains(_SECOND_THOUGHT), _changes, "text")
 
 
 def _changes(text: str) -> bool:
     stated = [each for each in stated_answers(text) if _letter(each.text) or len(each.text.split()) <= _LONGEST_ANSWER]
+    # A model that was shown examples may answer them all again, one after another.
+    is_list = len({_letter(each.text) for each in stated} - {None}) > 2
     for first, second in itertools.pairwise(stated):
         between = text[first.end : second.start]
         if not _differ(first.text, second.text):
             continue
-        if _letter(first.text) and not _OTHER_QUESTION.search(between):
+        if _letter(first.text) and not is_list and not _OTHER_QUESTION.search(between):
             return True
-        if re.search(_SECOND_THOUGHT, between) and not _letter(first.text):
+        if re.search(_SECOND_THOUGHT, between):
             return True
     return False
 
@@ -106,8 +108,9 @@ def contradicts_working(rows: pl.DataFrame) -> pl.Series:
     """Find working that ends on one number, under an answer that is another."""
     chosen = pl.col("options").list.get(_position().fill_null(len(LETTERS)), null_on_oob=True)
     rows = rows.select("text", "ends_in_call", "cut_off", value=pl.coalesce(chosen, _FINAL).str.extract(_ONE_NUMBER))
-    has_result = _TEXT.str.tail(_ENDING).str.contains(r"(?:=|≈|approx|is|are)[-\s\\$*a-z]{0,16}\d")
-    candidates = pl.col("value").is_not_null() & has_result & ~pl.col("cut_off")
+    ending = pl.when(pl.col("value").is_not_null()).then(_TEXT.str.tail(_ENDING))
+    has_result = ending.str.contains(r"(?:=|≈|approx|is|are)[- \n\\$*a-z]{0,16}[0-9]")
+    candidates = has_result & ~pl.col("cut_off")
     return _mark(rows, candidates, _contradicts, "text", "value", "ends_in_call")
 
 
@@ -138,7 +141,8 @@ def _contradicts(text: str, value: str, submitted: bool) -> bool:
     earlier = _numbers(working)
     is_one_step_on = any(_one_step(result, number, answer) for number in earlier)
     is_conclusion = _CONCLUDES.search(sentence) or "=" in last[0]
-    return bool(is_conclusion) and not is_one_step_on and not any(_is_near(answer, number) for number in earlier[-12:])
+    was_reached = any(math.isclose(answer, number, rel_tol=_ROUNDING) for number in earlier[-12:])
+    return bool(is_conclusion) and not is_one_step_on and not was_reached
 
 
 def _is_near(answer: float, number: float) -> bool:
@@ -180,15 +184,16 @@ def _picks_none(final: str, answer: str | None, question: str | None, options: l
     offered = options_of(question or "", options)
     if not offered.written:
         return False
+    stated = stated_answers(answer or "")
+    if (stated and stated[-1].kind == "closing") or final == "The":
+        return False  # a closing sentence may be about an option without spelling it
     if letter := _letter(final):
         return letter.lower() not in offered.written and letter not in offered.written.values()
-    stated = stated_answers(answer or "")
     if any(_letter(each.text) for each in stated) or re.search(r"\([A-Z]\)|\b[A-Z][.)] |[Oo]ption [A-Z]\b", final):
         return False
     if _NONE_OF_THEM.search(final):
         return not any(_NONE_OF_THEM.search(text) for text in offered.written.values())
-    # A closing sentence or a long remark may be about an option without spelling it.
-    if (stated and stated[-1].kind == "closing") or len(final.split()) > _LONGEST_ANSWER:
+    if len(final.split()) > _LONGEST_ANSWER:
         return False
     said = final.lower()
     if not re.search(r"\w", said) or any(said in text.lower() for text in offered.written.values() if len(said) > 3):

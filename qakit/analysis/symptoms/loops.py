@@ -20,9 +20,14 @@ _TABLE_CELL = re.compile(r" \| | & |\t|</td>")
 
 def loops(texts: pl.Series) -> pl.Series:
     """Mark the texts in which a passage comes again and again."""
-    long_enough = (texts.str.len_bytes() >= _PROBE * 3).arg_true()
-    found = [_loops(text) for text in texts.gather(long_enough)]
-    return pl.repeat(False, len(texts), eager=True).scatter(long_enough, pl.Series(found, dtype=pl.Boolean))
+    text = pl.col("text")
+    rows = texts.to_frame("text").with_row_index().filter(text.str.len_bytes() >= _PROBE * 3)
+    probes = [text.str.slice(-back, _PROBE) for back in _FROM_THE_END if back < _COMPRESSIBLE]
+    # Splitting at a probe counts it, and a probe from before the text's start is empty.
+    recurs = [text.str.split(probe.replace("", "\0")).list.len() >= _REPEATS for probe in probes]
+    rows = rows.filter(pl.any_horizontal(text.str.len_bytes() > _COMPRESSIBLE, *recurs))
+    found = rows["index"].filter(pl.Series([_loops(each) for each in rows["text"]], dtype=pl.Boolean))
+    return pl.repeat(False, len(texts), eager=True).scatter(found, True)
 
 
 def _loops(text: str) -> bool:
@@ -30,10 +35,13 @@ def _loops(text: str) -> bool:
     starts = [size - back for back in _FROM_THE_END if back < size]
     if size > _COMPRESSIBLE:
         starts += range(size // 8, size - _PROBE, size // 8)
-    recurring = [start for start in starts if text.count(text[start : start + _PROBE]) >= _REPEATS - 1]
-    if not recurring:
-        return False
-    return any(_repeats_at(text, start) for start in recurring) or _compresses(text)
+    often = 0
+    for start in starts:
+        count = text.count(text[start : start + _PROBE])
+        if count >= _REPEATS - 1 and _repeats_at(text, start):
+            return True
+        often += count >= 2 * _REPEATS
+    return often > 1 and _compresses(text)
 
 
 def _repeats_at(text: str, start: int) -> bool:
@@ -45,7 +53,8 @@ def _repeats_at(text: str, start: int) -> bool:
         if earlier < 0:
             return False
         passage = text[earlier:start]
-        if passage * _REPEATS not in text:
+        reach = len(passage) * _REPEATS
+        if passage * _REPEATS not in text[max(start - reach, 0) : start + reach]:
             continue
         if _WORDS.search(passage * 2) and not _TABLE_CELL.search(passage):
             return True

@@ -12,9 +12,9 @@ _CONTENT, _NAME, _WANTED = pl.col("content"), pl.col("name"), pl.col("wanted")
 _ANSWER_TOOLS = ["answer", "submit_answer", "submit", "final_answer"]
 # How a failed call's result opens: "Error: ...", "KeyError: ...", '{"error": "..."}', "Section not found: x".
 _ERROR = r"""(?xi)
-    ^\W{0,3} (?: (?:tool\s|an\s)?error (?:\s?[:(\n]|$|\s(?:\d|occurred|while|in\s|\w+ing\b)) | \w+(?:error|exception):
+    ^[[:punct:][:space:]]{0,3} (?: (?:tool\s|an\s)?error (?:\s?[:(\n]|$|\s(?:\d|occurred|while|in\s|[a-z]+ing)) | [a-z]+(?:error|exception):
                | error["']:\s*(?:["'][^"']|\{|true) | traceback\s\( | failed\sto | unable\sto | could\snot
-               | (?:invalid|unknown)\s[\w\x20]{1,30}[:.'"] | (?:\w+\s){0,3}(?:not\sfound|timed\sout)(?:[:.]|$)
+               | (?:invalid|unknown)\s[a-z_\x20]+[:.'"] | (?:[a-z]+\s){0,3}(?:not\sfound|timed\sout)(?:[:.]|$)
                | (?:http\s)?[45]\d\d\s(?:bad|forbidden|unauth|internal|service|too\smany) )
 """
 # These stand in any text by chance.
@@ -69,6 +69,8 @@ def _had_tools(rows: pl.DataFrame, used: pl.Series) -> pl.Expr:
 
 def _with_reference(rows: pl.DataFrame, pages: pl.DataFrame) -> pl.DataFrame:
     """Keep the results in which the reference or an alias stands as whole words."""
+    if pages.is_empty():
+        return pages
     accepted = pl.concat_list("reference", pl.col("aliases").fill_null([]))
     wanted = rows.select(wanted=accepted).with_row_index(ROW).explode("wanted")
     wanted = wanted.with_columns(_WANTED.str.to_lowercase().str.strip_chars(" .\n"))
@@ -84,9 +86,11 @@ def _with_reference(rows: pl.DataFrame, pages: pl.DataFrame) -> pl.DataFrame:
 
 def _with_question_and_answer(rows: pl.DataFrame, pages: pl.DataFrame) -> pl.DataFrame:
     """Keep the results that hold the question word for word, and then its answer."""
+    if pages.is_empty():
+        return pages
     tasks = rows.select("question", "reference", "options").with_row_index(ROW).join(pages, on=ROW, how="semi")
     # Punctuation is often retyped, so the first look is for a few plain words.
-    words = pl.col("question").str.to_lowercase().str.extract(r"((?:[a-z0-9]+ ){3,6}[a-z0-9]+|\p{L}{6})")
+    words = pl.col("question").str.to_lowercase().str.extract(r"((?:[a-z0-9]+ ){3,6}[a-z0-9]+|[\u3040-\u9fff]{6})")
     tasks = tasks.drop_nulls(["question", "reference"]).with_columns(wanted=words.fill_null(""))
     hits = pages.join(tasks, on=ROW).filter(_CONTENT.str.contains(_WANTED, literal=True))
     last_words = pl.col("question").str.to_lowercase().str.extract(r"((?:[a-z0-9]+ ){0,3}[a-z0-9]+)\W*$").fill_null("")

@@ -13,41 +13,43 @@ _DANGLING = r"""(?x)
 """
 _FINISHED = r"""[.!?。！？।؟…)\]}>*$`"'”’」）|\p{Extended_Pictographic}\x{fe0f}]$"""
 # A last line that is running prose, unlike a heading, a list item or an address.
-_PROSE_LINE = r"(?:^|\n)[\p{L}][^\n]{60,}\s\p{Ll}+$"
+_PROSE_LINE = r"(?:^|\n)[\p{L}][^\n]*\s(?:[^\s]+[ ]){8}\p{Ll}+$"
 _STATES_ANSWER = r"(?i)answer(?: is|:)[\s*]*\S|\\boxed|<answer>|答案"
 _SHORTEST_CUT = 100  # bytes
 
 # What surrounds an answer without being working.
 _FRAME = r"""(?xi)
-    </?\w+> | \\[a-z]+ | 答案是?
-    | \b(?:the|my|final|correct|best|answer|option|choice|is|therefore|thus|so)\b
+    </?[a-zA-Z]+> | \\[a-z]+ | 答案是?
+    | (?-u:\b)(?:the|my|final|correct|best|answer|option|choice|is|therefore|thus|so)(?-u:\b)
 """
-_REASONS = r"(?i)\b(?:because|since|as|by|then|gives?)\b|因为|[\d)]\s*[-+*/×÷^][^=]*="
-_LONGEST_BARE, _MOST_LETTERS = 200, 24
+_REASONS = r"(?i)(?-u:\b)(?:because|since|as|by|then|gives?)(?-u:\b)|因为|[\d)]\s*[-+*/×÷^][^=]*="
+_LONGEST_BARE, _MOST_LETTERS = 140, 18
 _MOST_TOKENS = 100  # more were spent on thinking that the server did not show
 
 # "I cannot answer", "I'm unable to help", "I must decline"
 _DECLINES = r"""(?x)
-    \bI (?: \s(?:cannot|can\snot|can['’]t|won['’]t|will\snot|could\snot|couldn['’]t)
+    (?-u:\b)I (?: \s(?:cannot|can\snot|can['’]t|won['’]t|will\snot|could\snot|couldn['’]t)
           | (?:\sam|['’]m|\swas)\s(?:unable|not\sable)\sto )
-        \s (?:\w+ly\s)? (?:answer|help|assist|provide|give|comply|fulfil|determine|solve|do\sth|confirm|see|access)
-    | \bI\s(?:must|have\sto)\s(?:respectfully\s)?(?:decline|refuse) | \bI\s(?:don['’]t|do\snot)\sknow(?:\sthe\sanswer|\.)
+        \s (?:[a-zA-Z]+ly\s)? (?:answer|help|assist|provide|give|comply|fulfil|determine|solve|do\sth|confirm|see|access)
+    | (?-u:\b)I\s(?:must|have\sto)\s(?:respectfully\s)?(?:decline|refuse) | (?-u:\b)I\s(?:don['’]t|do\snot)\sknow(?:\sthe\sanswer|\.)
     | 我(?:无法|不能)(?:回答|提供|帮)
 """
-_ANSWERS_ANYWAY = r"(?i:answer(?: is|:))[\s*:]*(?:\(?[A-HJ-Z]\b|\(I\)|[-$\\]*\d)|\\boxed|<answer>|However, based on"
+_ANSWERS_ANYWAY = (
+    r"(?i:answer(?: is|:))[\s*:]*(?:\(?[A-HJ-Z](?-u:\b)|\(I\)|[-$\\]*\d)|\\boxed|<answer>|However, based on"
+)
 
 # Greek is left out, since mathematics is written in it.
 _SCRIPTS = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Cyrillic}\p{Arabic}\p{Hebrew}\p{Thai}\p{Devanagari}"
 _OTHER_SCRIPT = rf"[[{_SCRIPTS}]&&\p{{L}}]{{2}}"
-_QUOTED = r"""\([^()\n]{0,80}\)|"[^"\n]{0,80}"|“[^”\n]{0,80}”|\*[^*\n]{1,40}\*"""
-_ENGLISH_WORDS = r"\b(?:the|is|of|and|that|we|to|this|with|are|so|need|answer)\b"
-_OTHER_LATIN_WORDS = r"""(?x) \b(?:
+_QUOTED = r"""\([^()\n]*\)|"[^"\n]*"|“[^”\n]*”|\*[^*\n]+\*"""
+_ENGLISH_WORDS = r"(?-u:\b)(?:the|is|of|and|that|we|to|this|with|are|so|need|answer)(?-u:\b)"
+_OTHER_LATIN_WORDS = r"""(?x) (?-u:\b)(?:
     el|los|las|que|una|por|para|es|respuesta|entonces | les|est|une|nous|donc|dans|pour|sont|réponse
-    | der|das|und|ist|nicht|wir|ein|eine|antwort | não|uma|então|resposta | che|della|quindi|sono|risposta )\b
+    | der|das|und|ist|nicht|wir|ein|eine|antwort | não|uma|então|resposta | che|della|quindi|sono|risposta )(?-u:\b)
 """
 _ASKS_FOR_LANGUAGE = r"""(?xi)
-    translat | 翻译 | 英[语文] | \b(?:in|into)\s(?:English|Chinese|Japanese|Korean|Russian|Arabic|Hebrew|Thai|Hindi
-    |Spanish|French|German|Portuguese|Italian)\b
+    translat | 翻译 | 英[语文] | (?-u:\b)(?:in|into)\s(?:English|Chinese|Japanese|Korean|Russian|Arabic|Hebrew|Thai|Hindi
+    |Spanish|French|German|Portuguese|Italian)(?-u:\b)
 """
 _FEWEST_WORDS = 4  # different common words that show a language
 
@@ -58,16 +60,20 @@ def cut_off() -> pl.Expr:
     still_thinking = _TEXT.str.starts_with(THINK_OPEN) & ~_TEXT.str.contains(THINK_CLOSE, literal=True)
     states_none = ~tail.str.contains(_STATES_ANSWER)
     unfinished = ~_TEXT.str.tail(1).str.contains(_FINISHED)
-    mid_sentence = unfinished & (pl.col("loop") | (_FINAL.is_null() & states_none & tail.str.contains(_PROSE_LINE)))
+    in_prose = pl.when(unfinished & _FINAL.is_null()).then(tail).str.contains(_PROSE_LINE)
+    mid_sentence = unfinished & (pl.col("loop") | (states_none & in_prose))
     breaks_off = _TEXT.str.tail(8).str.contains(_DANGLING) | mid_sentence
     seen = (still_thinking & states_none) | (breaks_off & (_TEXT.str.len_bytes() >= _SHORTEST_CUT))
     return pl.col("stop").eq_missing("max_tokens") | (seen & ~pl.col("ends_in_call"))
 
 
-def no_working() -> pl.Expr:
-    short = pl.when(_TEXT.str.len_bytes() <= _LONGEST_BARE).then(_TEXT)
-    letters = short.str.replace_all(_FRAME, "").str.replace_all(r"[\W_]+", "").str.len_bytes()
-    is_bare = (letters <= _MOST_LETTERS) & ~short.str.contains(_REASONS) & ~short.str.contains(_DECLINES)
+def no_working(rows: pl.DataFrame) -> pl.Expr:
+    short = rows["text"].filter(rows["text"].str.len_bytes() <= _LONGEST_BARE).unique()
+    rest = short.str.replace_all(_FRAME, "")
+    # Working is a sentence of its own, so most texts are ruled out before their letters are counted.
+    short, rest = (each.filter(rest.str.len_bytes() <= 4 * _MOST_LETTERS) for each in (short, rest))
+    short = short.filter(rest.str.replace_all(r"[[:punct:][:space:]]+", "").str.len_bytes() <= _MOST_LETTERS)
+    is_bare = _TEXT.is_in(short.filter(~short.str.contains(_REASONS) & ~short.str.contains(_DECLINES)).implode())
     has_reply = (_TEXT != "") | pl.col("ends_in_call")
     thought_unseen = pl.col("output_tokens").fill_null(0) > _MOST_TOKENS
     return is_bare & has_reply & _FINAL.is_not_null() & ~pl.col("worked_elsewhere") & ~thought_unseen
@@ -85,8 +91,10 @@ def language_switch(rows: pl.DataFrame) -> pl.Series:
     """Compare the reply with its question. Names and quotations in another script do not count."""
     beyond_ascii = pl.any_horizontal(text.str.len_bytes() > text.str.len_chars() for text in (_TEXT, _QUESTION))
     some = rows.select("text", "question").with_row_index().filter(beyond_ascii)
+    if some.is_empty():
+        return pl.repeat(False, rows.height, eager=True)
     asked_in_script = _QUESTION.str.contains(_OTHER_SCRIPT)
-    asked_in_latin = _different(_QUESTION, _OTHER_LATIN_WORDS) > 0
+    asked_in_latin = _QUESTION.str.contains(_OTHER_LATIN_WORDS)
     asked_in_english = _QUESTION.str.contains(_ENGLISH_WORDS)
     unquoted = pl.when(_TEXT.str.contains(_OTHER_SCRIPT)).then(_TEXT).str.replace_all(_QUOTED, "")
     to_script = ~asked_in_script & unquoted.str.contains(_OTHER_SCRIPT)

@@ -25,7 +25,9 @@ def slips(rows: pl.DataFrame) -> pl.Series:
     """Give `slip` for each wrong row. Plain letters, which are most of a multiple-choice run, are compared in polars."""
     kinds = {"question": pl.String(), "final_answer": pl.String(), "options": pl.List(pl.String)}
     absent = [pl.lit(None, kind).alias(name) for name, kind in kinds.items() if rows.schema.get(name) != kind]
-    rows = rows.with_columns(absent).with_columns(pl.col("reference", "answer", "question").cast(pl.String).fill_null(""))
+    rows = rows.with_columns(absent).with_columns(
+        pl.col("reference", "answer", "question").cast(pl.String).fill_null("")
+    )
     offered = pl.col("options").list.len().fill_null(0)
     # A long reply may state no answer, and just end on a line such as "C. Paris".
     last_line = pl.col("answer").str.strip_chars().str.split("\n").list.last().str.strip_chars("* ")

@@ -94,7 +94,9 @@ def _results(messages: pl.DataFrame) -> pl.DataFrame:
     calls = messages.select(ROW, "tool_calls").explode("tool_calls").drop_nulls().unnest("tool_calls")
     calls = calls.unique([ROW, "id"], keep="last").select(ROW, "arguments", tool_call_id="id", called="name")
     results = messages.filter(role="tool").join(calls, on=[ROW, "tool_call_id"], how="left", maintain_order="left")
-    results = results.with_columns(tool=pl.coalesce("name", "called", pl.lit(""))).filter(pl.col("tool") != "submit_answer")
+    results = results.with_columns(tool=pl.coalesce("name", "called", pl.lit(""))).filter(
+        pl.col("tool") != "submit_answer"
+    )
     arguments = pl.col("arguments").str
     return results.select(
         ROW,
@@ -141,7 +143,9 @@ def _showing_reason(results: pl.DataFrame) -> pl.DataFrame:
     seen = results.group_by(ROW, *task).agg("text", "find", "content")
     seen = seen.with_columns(case=pl.struct(*task, pl.col("content").hash(), pl.col("find").hash()).hash())
     showing = []
-    for case, texts, finds, label, reason, opened in seen.unique("case").select("case", "text", "find", *task).iter_rows():
+    for case, texts, finds, label, reason, opened in (
+        seen.unique("case").select("case", "text", "find", *task).iter_rows()
+    ):
         # A result quotes what the agent looked for, which is no sight of the document.
         shown = [text.replace(repr(find.strip()), "", 1) for text, find in zip(texts, finds, strict=True)]
         if _shows(shown, fold(label), _words(fold(reason)), reworded=opened):

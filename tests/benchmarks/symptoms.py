@@ -1,0 +1,36 @@
+"""How `failure_modes` scales, and how well `loop` agrees with compression, on real replies.
+
+python tests/benchmarks/symptoms.py RUNS.parquet...
+
+Each file holds loaded runs, such as those of `qa.load_example("mmlu_pro")`. Rows are repeated as new tasks.
+"""
+
+import sys
+import time
+import zlib
+
+import polars as pl
+
+import qakit as qa
+
+
+def repeated(frame, size):
+    copies = [frame.with_columns(pl.col("task_id") + f"-{copy}") for copy in range(-(-size // frame.height))]
+    return pl.concat(copies).sort("task_id").head(size).rechunk()
+
+
+for path in sys.argv[1:]:
+    runs = pl.read_parquet(path)
+    if "correct" not in runs.columns:
+        runs = runs.with_columns(correct="source_correct")
+    for size in (10_000, 100_000):
+        rows = repeated(runs, size)
+        wall, cpu = time.perf_counter(), time.process_time()
+        found = qa.failure_modes(rows)
+        print(f"{path}, {size:,} rows: {time.perf_counter() - wall:.1f} s, {time.process_time() - cpu:.1f} s of CPU")
+    print(found["failure_mode"].value_counts(sort=True).rows())
+    replies = found.unique("response").filter(pl.col("response").str.len_bytes() > 600)
+    shares = pl.Series([len(zlib.compress(text.encode())) / len(text.encode()) for text in replies["response"]])
+    loops = replies["symptoms"].list.contains("loop")
+    for name, among in {"a tenth or less": shares <= 0.1, "over a quarter": shares > 0.25}.items():
+        print(f"  compress to {name}: {loops.filter(among).sum():,} loops in {among.sum():,}", flush=True)
