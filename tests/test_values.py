@@ -90,7 +90,7 @@ def test_the_leaderboard_claims_only_real_gaps():
         ("weak", 100, 0.2, [], 3),
     ]
     assert qa.leaderboard(board(), value=~pl.col("correct"))["beats"][0].to_list() == ["close", "best"]
-    assert sim.false_gaps(6, 60, 30) <= 0.07
+    assert sim.false_gaps(6, 60, 15) <= 0.07
     assert [label.get_text() for label in qa.plots.leaderboard(table).get_yticklabels()] == ["best", "close", "weak"]
     plt.close("all")
 
