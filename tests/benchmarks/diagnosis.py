@@ -76,9 +76,10 @@ def main():
     parser.add_argument("--judge")
     parser.add_argument("--exchange", type=Path)
     parser.add_argument("--n", type=int, default=60)
+    parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--out")
     args = parser.parse_args()
-    arguments = {"n": args.n, "seed": 0, "out": args.out}
+    arguments = {"n": args.n, "seed": args.seed, "out": args.out}
     if args.exchange:
         diagnosed = diagnose_through_files(solutions(), args.exchange, **arguments)
     else:

@@ -36,7 +36,8 @@ Reply with one JSON object and nothing else, with these keys in this order:
 "reasoning": your check, in brief.
 "mistake": one or two sentences that can be understood alone: what kind of mistake it is, and what went wrong here.
 "quote": the one sentence or line of the transcript in which the mistake is first made, copied character for \
-character, without joining passages, and of at most 300 characters. It is "" if no passage shows it.
+character, without joining passages, and of at most 300 characters. If the model is not at fault, quote the passage \
+that best shows this. Give "" only if no passage will do.
 "fault": "{_MODEL}", or "{_REFERENCE}" if the reference, the task or the grade is what is wrong."""
 
 
