@@ -172,7 +172,7 @@ class Search:
         noise = weighted * np.sqrt(self.variance)
         shared = np.bincount(self.units, noise)
         by_unit = self.correlation * shared**2 + (1 - self.correlation) * np.bincount(self.units, noise**2)
-        misfit = np.bincount(self.units, weighted * (residuals - effect * presence))
+        misfit = np.bincount(self.units, weighted * (residuals - effect * presence)).astype(float)
         if not by_unit.any():
             return Effect(0, 0, 0, 1, 0)
         error = np.sqrt(max(by_unit.sum(), _dot(misfit, misfit)))
