@@ -124,6 +124,11 @@ def answered(**runs):
     return pl.concat(frames)
 
 
+def test_the_reference_is_not_proposed_in_its_own_place():
+    frame = answered(a=["7"], b=["7"], c=["7"]).with_columns(correct=False)
+    assert qa.summarize_tasks(frame)["suspicion", "proposed_reference"].row(0) == (0, None)
+
+
 def test_strong_runs_count_more_against_a_reference_and_equal_answers_vote_together():
     strong, weak = ["7"] * 10, ["7"] * 4
     frame = answered(

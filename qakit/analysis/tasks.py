@@ -3,9 +3,10 @@
 import polars as pl
 
 from qakit.analysis.answers import canonical_answers
-from qakit.analysis.scores import require_graded, score_columns
+from qakit.analysis.scores import comparable, require_graded, score_columns
 
 _CORRECT = pl.col("correct")
+_LONG = 40
 _LETTERS = r"^[A-Z](, [A-Z])*$"  # a choice as `canonical_answers` spells it: "B" or "A, C"
 
 
@@ -21,6 +22,7 @@ def summarize_tasks(graded: pl.DataFrame) -> pl.DataFrame:
     """
     require_graded(graded, "summarize_tasks", "question", "reference", "answer")
     rows = score_columns(graded, [], ["run", "env", "domain", "question", "reference", "answer"])
+    rows = rows.with_columns(answer=_short_answers(graded))
     tasks = rows.group_by("task_id", maintain_order=True).agg(
         pl.col("domain", "question", "reference").first(),
         runs=pl.col("run").n_unique(),
@@ -29,8 +31,11 @@ def summarize_tasks(graded: pl.DataFrame) -> pl.DataFrame:
         solve_rate=_CORRECT.mean(),
     )
     # Reading answers is most of the work, so only the wrong ones are read.
-    wrong = graded.select(pl.col("^(question|options)$"), answer=pl.when(~rows["correct"]).then("answer"))
-    votes = _weighted_votes(rows.with_columns(said=canonical_answers(wrong)))
+    wrong = graded.select(pl.col("^(question|options)$"), answer=pl.when(~rows["correct"]).then(rows["answer"]))
+    rows = rows.with_columns(said=canonical_answers(wrong))
+    # The reference's own words, marked wrong, speak against the grader and not against the reference.
+    differs = comparable("said").ne_missing(comparable("reference"))
+    votes = _weighted_votes(rows.with_columns(said=pl.when(differs).then("said")))
     support = votes.group_by("task_id").agg(support=pl.col("weight").filter(_CORRECT).sum())
     for part in (support, _rivals(votes)):
         tasks = tasks.join(part, on="task_id", how="left", maintain_order="left")
@@ -46,6 +51,15 @@ def summarize_tasks(graded: pl.DataFrame) -> pl.DataFrame:
     tasks = tasks.with_columns(_short_proposals(tasks["proposed_reference"]))
     tasks = tasks.drop("support", "against", "rival").cast({pl.UInt32: pl.Int64})
     return tasks.sort("suspicion", descending=True, nulls_last=True, maintain_order=True)
+
+
+def _short_answers(graded: pl.DataFrame) -> pl.Series:
+    """Give `final_answer` in place of a whole reply that holds it, which spares reading the reply again."""
+    answer = pl.col("answer").cast(pl.String)
+    if graded.schema.get("final_answer") == pl.String:
+        is_reply = (answer.str.len_bytes() > _LONG) & answer.str.contains(pl.col("final_answer"), literal=True)
+        answer = pl.when(is_reply).then("final_answer").otherwise(answer)
+    return graded.select(answer).to_series()
 
 
 def _weighted_votes(rows: pl.DataFrame) -> pl.DataFrame:
