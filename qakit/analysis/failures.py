@@ -10,10 +10,11 @@ from qakit.analysis.symptoms import symptom_lists
 from qakit.envs import BUILT_IN, default_environment, find_environment
 from qakit.envs.arguments import OTHER_MODE
 from qakit.errors import warn
+from qakit.options import LEADING_LETTER
 from qakit.schema import FAILURE_MODES, make_room
 
 _LEAST_RUNS, _MOST = 3, 0.8
-_LONGEST_ANSWER = 200  # characters that are compared of a reply that states no answer
+_LONGEST_ANSWER = 200  # bytes of an answer that is read for its meaning
 
 
 def failure_modes(graded: pl.DataFrame) -> pl.DataFrame:
@@ -99,10 +100,7 @@ def _suspects(rows: pl.DataFrame, frame: pl.DataFrame) -> list[str]:
     weight = pl.col("correct").is_not_null() / pl.col("correct").count().over("task_id", "run")
     is_hard = (unsolved * weight).sum().over("task_id") / weight.fill_nan(0).sum().over("task_id") > _MOST - 1e-9
     read = rows.select(is_hard & ~pl.col("correct")).to_series()
-    short = pl.coalesce("final_answer", pl.col("answer").str.tail(_LONGEST_ANSWER))
-    answer = short if frame.schema.get("final_answer") == pl.String else pl.col("answer")
-    answers = frame.select(pl.col("^(question|options)$"), answer=pl.when(read).then(answer))
-    rows = rows.with_columns(said=canonical_answers(answers))
+    rows = rows.with_columns(said=_said(frame, read))
     graded = rows.lazy().drop_nulls("correct").with_columns(task=pl.col("task_id").hash(), run=pl.col("run").hash())
     runs = graded.group_by("task", "run").len()
     votes = (
@@ -113,3 +111,17 @@ def _suspects(rows: pl.DataFrame, frame: pl.DataFrame) -> list[str]:
         .join(runs.group_by("task").agg(runs=pl.len()).filter(pl.col("runs") >= _LEAST_RUNS), on="task")
     )
     return votes.filter(pl.col("votes") / pl.col("runs") > _MOST - 1e-9).collect()["task_id"].to_list()
+
+
+def _said(frame: pl.DataFrame, read: pl.Series) -> pl.Series:
+    """Spell these rows' answers so that equal ones match. An option's letter and a long passage need no reading."""
+    if frame.schema.get("final_answer") != pl.String:
+        return canonical_answers(frame.select(pl.col("^(question|options)$"), answer=pl.when(read).then("answer")))
+    final = pl.when(read).then(pl.coalesce("final_answer", "answer"))
+    has_options = pl.col("options").list.len() > 0 if frame.schema.get("options") == pl.List(pl.String) else False
+    plain = pl.coalesce(
+        pl.when(has_options).then(final.str.extract(LEADING_LETTER)),
+        pl.when(final.str.len_bytes() > _LONGEST_ANSWER).then(final),
+    )
+    answers = frame.select(pl.col("^(question|options)$"), plain=plain, answer=pl.when(plain.is_null()).then(final))
+    return answers["plain"].fill_null(canonical_answers(answers))

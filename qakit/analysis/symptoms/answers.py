@@ -1,4 +1,4 @@
-"""Symptoms in the answers that a reply states. polars picks the few rows that could have one, and Python reads those."""
+"""Symptoms in the answers that a reply states. polars picks the few candidate rows, and Python reads those."""
 
 import itertools
 import math
@@ -20,7 +20,7 @@ _SECOND_THOUGHT = r"""(?x)
     | [Rr]e-?(?:check|evaluat|calculat|examin) | (?:is|was|'s)\s(?:wrong|incorrect|not\s(?:right|correct)) | 等等 | 不对
 """
 # Answers to different questions, or to the parts of one, are no change of mind.
-_OTHER_QUESTION = re.compile(r"(?i)question \d|answers\b|以上|(?:next|last) question|\bpart \(?\w\b|\n\W*(?:Q:|\d\.)")
+_OTHER_QUESTION = re.compile(r"(?i)question \d|answers\b|总结|(?:next|last) question|\bpart \(?\w\b|\n\W*(?:Q:|\d\.)")
 _LONGEST_ANSWER = 4  # words
 
 _NUMBER = r"[0-9][0-9,]*(?:\.[0-9]+)?|\.[0-9]+"
@@ -107,10 +107,17 @@ def _position() -> pl.Expr:
 def contradicts_working(rows: pl.DataFrame) -> pl.Series:
     """Find working that ends on one number, under an answer that is another."""
     chosen = pl.col("options").list.get(_position().fill_null(len(LETTERS)), null_on_oob=True)
-    rows = rows.select("text", "ends_in_call", "cut_off", value=pl.coalesce(chosen, _FINAL).str.extract(_ONE_NUMBER))
+    value = pl.coalesce(chosen, _FINAL).str.extract(_ONE_NUMBER)
+    rows = rows.select("text", "ends_in_call", "cut_off", value=value, by_letter=chosen.is_not_null())
     ending = pl.when(pl.col("value").is_not_null()).then(_TEXT.str.tail(_ENDING))
     has_result = ending.str.contains(r"(?:=|≈|approx|is|are)[- \n\\$*a-z]{0,16}[0-9]")
-    candidates = has_result & ~pl.col("cut_off")
+    # A value that is the answer stands once in the statement itself, unless a letter stands for it.
+    mentions = ending.str.split(pl.col("value")).list.len() - 1
+    is_stated_apart = pl.col("by_letter") | pl.col("ends_in_call")
+    is_unreached = mentions < pl.when(is_stated_apart).then(1).otherwise(2)
+    is_short = pl.col("value").str.len_bytes() < 3  # it may be part of another number
+    is_doubtful = is_unreached | is_short | ending.str.contains(_ADMITS_MISMATCH.pattern)
+    candidates = has_result & is_doubtful & ~pl.col("cut_off")
     return _mark(rows, candidates, _contradicts, "text", "value", "ends_in_call")
 
 

@@ -1,5 +1,6 @@
 """Symptoms in an agent's calls and their results, whatever the tools are called."""
 
+import itertools
 import re
 
 import polars as pl
@@ -12,10 +13,12 @@ _CONTENT, _NAME, _WANTED = pl.col("content"), pl.col("name"), pl.col("wanted")
 _ANSWER_TOOLS = ["answer", "submit_answer", "submit", "final_answer"]
 # How a failed call's result opens: "Error: ...", "KeyError: ...", '{"error": "..."}', "Section not found: x".
 _ERROR = r"""(?xi)
-    ^[[:punct:][:space:]]{0,3} (?: (?:tool\s|an\s)?error (?:\s?[:(\n]|$|\s(?:\d|occurred|while|in\s|[a-z]+ing)) | [a-z]+(?:error|exception):
-               | error["']:\s*(?:["'][^"']|\{|true) | traceback\s\( | failed\sto | unable\sto | could\snot
-               | (?:invalid|unknown)\s[a-z_\x20]+[:.'"] | (?:[a-z]+\s){0,3}(?:not\sfound|timed\sout)(?:[:.]|$)
-               | (?:http\s)?[45]\d\d\s(?:bad|forbidden|unauth|internal|service|too\smany) )
+    ^[[:punct:][:space:]]{0,3}
+    (?: (?:tool\s|an\s)?error (?:\s?[:(\n]|$|\s(?:\d|occurred|while|in\s|[a-z]+ing\s))
+      | [a-z]+(?:error|exception): | error["']:\s*(?:["'][^"']|\{|true) | traceback\s\(
+      | failed\sto | unable\sto | could\snot | (?:invalid|unknown)\s[a-z_\x20]+[:.'"]
+      | (?:[a-z]+\s){0,3}(?:not\sfound|timed\sout)(?:[:.]|$)
+      | (?:http\s)?[45]\d\d\s(?:bad|forbidden|unauth|internal|service|too\smany) )
 """
 # These stand in any text by chance.
 _COMMON_ANSWER = r"^(?:\(?[a-z]\)?|yes|no|maybe|true|false)?$"
@@ -44,8 +47,8 @@ def tool_symptoms(rows: pl.DataFrame) -> pl.DataFrame:
     used = among(work) | among(results)
     wrote_earlier = among(replies.filter(~is_last, _CONTENT.str.len_bytes() > _LONGEST_WORKING))
     explained = among(calls.filter(pl.col("arguments").str.len_bytes() > _LONGEST_WORKING))
-    return rows.select(
-        no_tool_use=_had_tools(rows, used) & among(replies) & ~used,
+    return rows.with_columns(used=used).select(
+        no_tool_use=_had_tools(rows) & among(replies) & ~used,
         repeated_call=among(work.filter(~pl.struct(ROW, "name", spelling).hash().is_first_distinct())),
         tool_error=among(results.filter("failed")),
         saw_answer=among(_with_reference(rows, pages)),
@@ -55,16 +58,16 @@ def tool_symptoms(rows: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _had_tools(rows: pl.DataFrame, used: pl.Series) -> pl.Expr:
+def _had_tools(rows: pl.DataFrame) -> pl.Expr:
     """A log does not say which tools were on offer, but the other episodes of its run or its task show it."""
     envs = filter(None, map(find_environment, rows["env"].drop_nulls().unique()))
     with_tools = [env.name for env in envs if env.search or env.tools]
     # Answers loaded from a file have no count of turns, and their messages are no record of an episode.
     played = pl.col("turns").is_not_null()
     offered = played & pl.col("env").is_in(with_tools)
-    on_this_task = played & pl.col("task_id").is_not_null() & pl.lit(used).any().over("task_id")
+    on_this_task = played & pl.col("task_id").is_not_null() & pl.col("used").any().over("task_id")
     finished = ~pl.col("stop").is_in(["error", "skipped"]).fill_null(False)
-    return finished & (offered | on_this_task | pl.lit(used).any().over("run", "env"))
+    return finished & (offered | on_this_task | pl.col("used").any().over("run", "env"))
 
 
 def _with_reference(rows: pl.DataFrame, pages: pl.DataFrame) -> pl.DataFrame:
@@ -109,7 +112,7 @@ def _leaks(result: str, question: str, reference: str, options: list[str] | None
     pieces = _words(result.replace("\\n", " ")).split(asked)
     reach = _NEAR + len(answer) + sum(len(option or "") for option in options or ())
     needs_cue = bool(options) or len(answer) <= _SHORT_ANSWER or re.match(_COMMON_ANSWER, answer)
-    for before, after in zip(pieces, pieces[1:], strict=False):
+    for before, after in itertools.pairwise(pieces):
         near = f" {after[:reach]} "
         if _ECHO.search(before[-20:]):  # the tool only repeats what it was asked
             continue

@@ -30,13 +30,15 @@ _MOST_TOKENS = 100  # more were spent on thinking that the server did not show
 _DECLINES = r"""(?x)
     (?-u:\b)I (?: \s(?:cannot|can\snot|can['’]t|won['’]t|will\snot|could\snot|couldn['’]t)
           | (?:\sam|['’]m|\swas)\s(?:unable|not\sable)\sto )
-        \s (?:[a-zA-Z]+ly\s)? (?:answer|help|assist|provide|give|comply|fulfil|determine|solve|do\sth|confirm|see|access)
-    | (?-u:\b)I\s(?:must|have\sto)\s(?:respectfully\s)?(?:decline|refuse) | (?-u:\b)I\s(?:don['’]t|do\snot)\sknow(?:\sthe\sanswer|\.)
+        \s (?:[a-zA-Z]+ly\s)? (?:answer|help|assist|provide|give|comply|fulfil|determine|solve|do\sth|confirm|see)
+    | (?-u:\b)I\s(?:must|have\sto)\s(?:respectfully\s)?(?:decline|refuse)
+    | (?-u:\b)I\s(?:don['’]t|do\snot)\sknow(?:\sthe\sanswer|\.)
     | 我(?:无法|不能)(?:回答|提供|帮)
 """
-_ANSWERS_ANYWAY = (
-    r"(?i:answer(?: is|:))[\s*:]*(?:\(?[A-HJ-Z](?-u:\b)|\(I\)|[-$\\]*\d)|\\boxed|<answer>|However, based on"
-)
+_ANSWERS_ANYWAY = r"""(?x)
+    (?i:answer(?:\sis|:)) [\s*:]* (?: \(?[A-HJ-Z](?-u:\b) | \(I\) | [-$\\]*\d )
+    | \\boxed | <answer> | However,\sbased\son
+"""
 
 # Greek is left out, since mathematics is written in it.
 _SCRIPTS = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Cyrillic}\p{Arabic}\p{Hebrew}\p{Thai}\p{Devanagari}"

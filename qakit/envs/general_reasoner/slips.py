@@ -18,11 +18,12 @@ from qakit.options import LEADING_LETTER, LETTERS
 _NEAR, _SAME = 0.05, 0.01  # relative tolerances
 _ASKS_FOR_YEAR = re.compile(r"\b(?:when|(?:what|which) year)\b|哪一?年", re.IGNORECASE)
 _YEARS = range(1000, 2200)
-_LONGEST_OPTION = 300  # characters
+_LONGEST_VALUE, _LONGEST_OPTION = 30, 300  # characters
+_NAMES_LETTER = r"^\(?[A-Z][).:, ]|\([A-Z]\)|[Aa]nswer|\\boxed"
 
 
 def slips(rows: pl.DataFrame) -> pl.Series:
-    """Give `slip` for each wrong row. Plain letters, which are most of a multiple-choice run, are compared in polars."""
+    """Give `slip` for each wrong row. Plain letters, the usual answers to options, are compared in polars."""
     kinds = {"question": pl.String(), "final_answer": pl.String(), "options": pl.List(pl.String)}
     absent = [pl.lit(None, kind).alias(name) for name, kind in kinds.items() if rows.schema.get(name) != kind]
     rows = rows.with_columns(absent).with_columns(
@@ -41,7 +42,13 @@ def slips(rows: pl.DataFrame) -> pl.Series:
     is_other = (right < offered) & (picked < offered) & (picked != right)
     found = rows.select(pl.when(is_other).then(pl.lit("wrong_choice"))).to_series()
 
-    rest = found.is_null().arg_true()
+    # Comparing a passage with every option is slow, and it picks one only by its letter or its words.
+    answer = pl.col("answer")
+    rows = rows.with_columns(bare=answer.str.to_lowercase().str.strip_chars(" .*"))
+    texts = pl.col("options").list.eval(pl.element().str.to_lowercase().str.strip_chars(" .*"))
+    may_pick = answer.str.contains(_NAMES_LETTER) | texts.list.contains(pl.col("bare"))
+    is_passage = (right < offered) & (answer.str.len_chars() > _LONGEST_VALUE) & ~may_pick
+    rest = (found.is_null() & ~rows.select(is_passage.fill_null(False)).to_series()).arg_true()
     slip_once = functools.cache(slip)  # samples often repeat an answer
     cases = rows.select("reference", "answer", "question", "options")[rest]
     read = [slip_once(*case, tuple(listed or ())) for *case, listed in cases.iter_rows()]
