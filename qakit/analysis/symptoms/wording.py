@@ -50,7 +50,8 @@ _OTHER_LATIN_WORDS = r"""(?x) (?-u:\b)(?:
     | der|das|und|ist|nicht|wir|ein|eine|antwort | não|uma|então|resposta | che|della|quindi|sono|risposta )(?-u:\b)
 """
 _ASKS_FOR_LANGUAGE = r"""(?xi)
-    translat | 翻译 | 英[语文] | (?-u:\b)(?:in|into)\s(?:English|Chinese|Japanese|Korean|Russian|Arabic|Hebrew|Thai|Hindi
+    translat | 翻译 | 英[语文]
+    | (?-u:\b)(?:in|into)\s(?:English|Chinese|Japanese|Korean|Russian|Arabic|Hebrew|Thai|Hindi
     |Spanish|French|German|Portuguese|Italian)(?-u:\b)
 """
 _FEWEST_WORDS = 4  # different common words that show a language
