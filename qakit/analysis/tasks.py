@@ -6,7 +6,8 @@ from qakit.analysis.answers import canonical_answers
 from qakit.analysis.scores import comparable, require_graded, score_columns
 
 _CORRECT = pl.col("correct")
-_LONG = 40
+_LONG, _ESSAY = 40, 300  # bytes
+_BARE_LETTER = r"^\s*\(?([A-Z])\)?\.?\s*$"  # "B", "(B)" or "B."
 _LETTERS = r"^[A-Z](, [A-Z])*$"  # a choice as `canonical_answers` spells it: "B" or "A, C"
 
 
@@ -30,9 +31,7 @@ def summarize_tasks(graded: pl.DataFrame) -> pl.DataFrame:
         ungraded=_CORRECT.null_count(),
         solve_rate=_CORRECT.mean(),
     )
-    # Reading answers is most of the work, so only the wrong ones are read.
-    wrong = graded.select(pl.col("^(question|options)$"), answer=pl.when(~rows["correct"]).then(rows["answer"]))
-    rows = rows.with_columns(said=canonical_answers(wrong))
+    rows = rows.with_columns(said=_wrong_answers(rows, graded))
     # The reference's own words, marked wrong, speak against the grader and not against the reference.
     differs = comparable("said").ne_missing(comparable("reference"))
     votes = _weighted_votes(rows.with_columns(said=pl.when(differs).then("said")))
@@ -53,12 +52,23 @@ def summarize_tasks(graded: pl.DataFrame) -> pl.DataFrame:
     return tasks.sort("suspicion", descending=True, nulls_last=True, maintain_order=True)
 
 
+def _wrong_answers(rows: pl.DataFrame, graded: pl.DataFrame) -> pl.Series:
+    """Spell the wrong answers canonically. Reading them is most of the work, so a bare letter is taken as it is."""
+    wrong = pl.when(~_CORRECT).then("answer")
+    letter = pl.when(pl.col("reference").str.contains(_LETTERS)).then(wrong.str.extract(_BARE_LETTER))
+    answers = rows.select(letter=letter, answer=pl.when(letter.is_null()).then(wrong))
+    read = canonical_answers(answers.hstack(graded.select(pl.col("^(question|options)$"))))
+    return answers["letter"].fill_null(read)
+
+
 def _short_answers(graded: pl.DataFrame) -> pl.Series:
     """Give `final_answer` in place of a whole reply that holds it, which spares reading the reply again."""
     answer = pl.col("answer").cast(pl.String)
     if graded.schema.get("final_answer") == pl.String:
         is_reply = (answer.str.len_bytes() > _LONG) & answer.str.contains(pl.col("final_answer"), literal=True)
         answer = pl.when(is_reply).then("final_answer").otherwise(answer)
+        concludes_nothing = pl.col("final_answer").is_null() & (answer.str.len_bytes() > _ESSAY)
+        answer = pl.when(~concludes_nothing).then(answer)
     return graded.select(answer).to_series()
 
 
