@@ -203,3 +203,19 @@ def test_labels_saved_on_the_first_reading_still_attach(tmp_path):
 def test_a_saved_run_without_final_answers_gets_them(tmp_path):
     loaded("So the answer is 41.").drop("final_answer").write_parquet(tmp_path / "run.parquet")
     assert qa.load_runs(tmp_path / "run.parquet")["final_answer"].to_list() == ["41"]
+
+
+@pytest.mark.parametrize(
+    ("after", "final"),
+    [
+        ("Now, let's summarize all the answers:\nThe answer is A.", "(C)"),
+        ("Now, let's总结以上答案：\nThe answer is (A, D, F).", "(C)"),
+        ("Now, combining all the answers: the answer is (D).", "(D)"),
+        ("Wait, I misread the unit. The answer is D.", "D"),
+        ("Final Answer: The answer is (", "(C)"),
+        ("Final Answer: The answer is ...", "(C)"),
+    ],
+)
+def test_a_recap_or_an_unfinished_statement_does_not_replace_the_choice(after, final):
+    runs = qa.load_runs([{"question": "Which?", "reference": "C", "response": f"The answer is (C).\n\n{after}"}])
+    assert runs["final_answer"][0] == final

@@ -67,6 +67,8 @@ _REMARK = re.compile(
     """,
     re.VERBOSE | re.IGNORECASE,
 )
+# A statement that broke off before its value: "The answer is (", "Final answer: The answer is ...".
+_UNFINISHED = re.compile(r"[ (\[.…]*+|[Tt]he(?: answer(?: is)?)?[ (.…]*+")
 _LEAD = re.compile(r"(?:[\s:]|\*++(?=[\s:])|\.\.\.|as follows|the following(?=:))*+")
 _DISPLAY = re.compile(r"\$\$(.+?)\$\$|\\\[(.+?)\\\]|```\w*+\n(.+?)```", re.DOTALL)
 _LIST_ITEM = re.compile(r"(?:[-*•]|\d{1,2}[.)]|\(?[a-z]\))[ ][^\n]*+\n\s*+(?:[-*•]|\d{1,2}[.)]|\(?[a-z]\))[ ]")
@@ -181,7 +183,7 @@ def _value_at(text: str, at: int) -> tuple[str, int] | None:
     # "Answer:" may head the whole working, whose first sentence is no answer.
     heads_working = len(text) - end > _WINDOW // 2 and _is_prose(value) and ":" in text[at - 1 : start]
     value = without_markup(value)
-    if not value or is_cut or heads_working or value.endswith(("?", "？")):
+    if _UNFINISHED.fullmatch(value) or is_cut or heads_working or value.endswith(("?", "？")):
         return None
     return value, end
 

@@ -4,7 +4,7 @@ import contextlib
 import re
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from qakit.replies.boxes import boxes, last_box
 from qakit.replies.phrases import closing_sentence, phrases, without_markup
@@ -13,11 +13,26 @@ from qakit.replies.thinking import after_thinking
 _SHORT = 200  # characters of a text that is its own final answer
 _MOST_WORDS_AFTER_A_BOX = 6
 
+# Loading, grading and each analysis all read the same texts. The key is a hash, so that no reply is kept alive.
+_already_read: dict[tuple[int, int], str | None] = {}
+_MOST_REMEMBERED = 300_000
+_UNREAD: Any = object()
+
 _TAG = re.compile(r"<(/?)(?:final[_ ])?answer>", re.IGNORECASE)
 _HASHES = re.compile(r"####(?<!#####)[ \t]*+([^#\n][^\n]{0,80}+)(?![^\n])")
 _NUMBER = re.compile(r"[-−]?\$?\d[\d,./]*+%?")
 # A model that was shown examples may go on to invent the next one.
 _NEXT_QUESTION = re.compile(r"\n(?:Q|Question|Problem|Human|User|问题)[:：]")
+# It may also go on to recap the examples' answers: "Now, let's summarize all the answers", "总结以上答案".
+_RECAP = re.compile(
+    r"""
+      (?: [Ss]ummari[sz] | [Cc]ombin | [Rr]ecap | [Cc]ompil | [Cc]onsider | [Ll]ist ) \w{0,5}+ [ ]
+      (?:all[ ])? (?:the[ ]|our[ ])? (?:questions[ ]and[ ])? answers
+    | 总结 [^\n]{0,12}? 答案
+    """,
+    re.VERBOSE,
+)
+_ONE_OPTION = re.compile(r"\([A-Z]\)(?!,? ?(?:and |or )?\()")
 # What stands between boxes that are given together: "$ or $x = ", ", ", "\text{ and }".
 _JOINT = re.compile(
     r"""
@@ -49,13 +64,23 @@ def stated_answers(text: str) -> list[Statement]:
     found = [*_boxed(text), *_tagged(text), *_after_hashes(text)]
     found += [Statement(*each, "phrase") for each in phrases(text)]
     if len(found) > 1:
-        found = _innermost(found)
+        found = _without_recap(text, _innermost(found))
     if found:
         own = without_run_on(text, found)
         found = [each for each in found if each.start < len(own)]
         return found + _correction(own, found[-1])
     closing = closing_sentence(text)
     return [Statement(*closing, "closing")] if closing and closing[0] else []
+
+
+def _without_recap(text: str, found: list[Statement]) -> list[Statement]:
+    """After an option has been chosen, a recap lists other questions' answers. Only a plain new choice counts there."""
+    if not (found and _ONE_OPTION.match(found[0].text)):
+        return found
+    recap = _RECAP.search(text, found[0].end)
+    if recap is None:
+        return found
+    return [each for each in found if each.start < recap.start() or _ONE_OPTION.match(each.text)]
 
 
 def _correction(text: str, last: Statement) -> list[Statement]:
@@ -71,6 +96,16 @@ def final_answer(text: str | None) -> str | None:
     """Give the last answer that a text states. A short text is its own; a long one that states none has none."""
     if not text:
         return None
+    key = (len(text), hash(text))
+    found = _already_read.get(key, _UNREAD)
+    if found is _UNREAD:
+        if len(_already_read) >= _MOST_REMEMBERED:
+            _already_read.clear()
+        found = _already_read[key] = _read_final_answer(text)
+    return found
+
+
+def _read_final_answer(text: str) -> str | None:
     text = after_thinking(text)
     if statement := _last(stated_answers(text)):
         return statement.text or None
