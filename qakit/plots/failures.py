@@ -90,7 +90,7 @@ def failure_modes(
     present = rows["_kind"].unique().sort().to_list()
     canvas.check_size(len(present))
     # Failures start at the axis, where their lengths can be compared.
-    envs = frame["env"].drop_nulls().unique(maintain_order=True) if "env" in frame.columns else []
+    envs = frame["env"].drop_nulls().unique(maintain_order=True).to_list() if "env" in frame.columns else []
     last = _NO_MISTAKE if modes else ()
     order = [*failures.mode_order(envs), *present] if modes else present
     order = [*(kind for kind in order if kind not in last), *last]

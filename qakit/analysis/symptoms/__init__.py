@@ -60,9 +60,9 @@ def _readable(frame: pl.DataFrame) -> pl.DataFrame:
     """Give the columns that symptoms read. One that is absent, or is the user's own of another shape, is null."""
     columns = []
     for name, dtype in _READ.items():
-        found = frame.schema.get(name)
-        fits = found is not None and found.is_nested() == dtype.is_nested()
-        if fits and dtype.is_nested() and name != "messages":
+        found = frame.schema.get(name, pl.Null())
+        fits = name in frame.columns and found.is_nested() == dtype.is_nested()
+        if fits and name != "messages":
             fits = not getattr(found, "inner", found).is_nested()
         values = frame[name].cast(dtype, strict=False) if fits else pl.repeat(None, frame.height, eager=True)
         columns.append(values.cast(dtype).alias(name))

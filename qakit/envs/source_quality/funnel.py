@@ -45,7 +45,8 @@ def steps_taken(rows: pl.DataFrame) -> pl.DataFrame:
     Each is judged alone, since a snippet or a mirror may show the reason to an agent that never opens the review.
     All are null where there is no transcript to read.
     """
-    kinds = {"messages": pl.List(MESSAGE), "turns": pl.Int64, "review_url": pl.String, "excluded_study_ref": pl.String}
+    kinds: dict[str, pl.DataType] = {"messages": pl.List(MESSAGE), "turns": pl.Int64()}
+    kinds |= {"review_url": pl.String(), "excluded_study_ref": pl.String()}
     rows = rows.with_columns(pl.lit(None, kind).alias(name) for name, kind in kinds.items() if name not in rows.columns)
     texts = pl.col("review_url", "excluded_study_ref", "reference").cast(pl.String).fill_null("")
     tasks = rows.select(texts).with_row_index(ROW)
