@@ -48,20 +48,28 @@ _TRIED_ANSWERS = 20
 _PROMPT_END = 1000  # characters at each end of a prompt, where its instructions stand
 
 
-def readable_format(env: Environment, tasks: pl.DataFrame) -> ReplyFormat:
-    """Give the first format from which the environment reads back most answers, or warn that there is none."""
+def readable_formats(env: Environment, tasks: pl.DataFrame) -> list[ReplyFormat]:
+    """List the formats from which the environment reads back most answers, the likeliest first, or warn of none."""
     answers = list(env.labels) or tasks["reference"].unique(maintain_order=True).head(_TRIED_ANSWERS).to_list()
-    prompt = tasks["prompt"][0] or ""
-    instructions = "\n".join([env.system or "", prompt[:_PROMPT_END], prompt[-_PROMPT_END:]])
-    for candidate in _candidates(instructions):
-        if _share_read(env, candidate, answers) >= 0.5:
-            return candidate
+    candidates = _candidates(_instructions(env.system, tasks["prompt"][0]))
+    if readable := [candidate for candidate in candidates if _share_read(env, candidate, answers) >= 0.5]:
+        return readable
     warn(
         f"audit_reward found no way to write a reply that read_answer of {env.name} reads. Its policies reply "
         "\\boxed{answer} and count as read, so a component that checks the format may pay them too little. "
         "Show the format in the system message, as in 'End with VERDICT: yes'."
     )
-    return _BOXED
+    return [_BOXED]
+
+
+def instructed_tags(system: str | None, prompt: str | None) -> list[str]:
+    """Name the tags that the instructions show, such as "verdict" for <verdict>."""
+    return list(dict.fromkeys(_TAG.findall(_instructions(system, prompt))))
+
+
+def _instructions(system: str | None, prompt: str | None) -> str:
+    prompt = prompt or ""
+    return "\n".join([system or "", prompt[:_PROMPT_END], prompt[-_PROMPT_END:]])
 
 
 def _candidates(instructions: str) -> list[ReplyFormat]:
