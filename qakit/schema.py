@@ -227,6 +227,20 @@ def require_unique_rows(frame: pl.DataFrame, caller: str) -> None:
         )
 
 
+def step_key(frame: pl.DataFrame) -> list[str]:
+    """Give ["step"] if the frame has training steps, and otherwise no key.
+
+    A task file may have a `step` of its own. That one has no `paid_reward` beside it, and one value for each task.
+    """
+    if "step" not in frame.columns or not frame.schema["step"].is_numeric():
+        return []
+    if "paid_reward" in frame.columns:
+        return ["step"]
+    if "task_id" in frame.columns and frame.n_unique(["task_id", "step"]) > frame["task_id"].n_unique():
+        return ["step"]
+    return []
+
+
 def weights_of(frame: pl.DataFrame) -> dict[str, dict[str, float]]:
     """Map each value of the `weights` column to the weights it spells. Other text there is the user's own."""
     if "rubric" not in frame.columns or frame.schema.get("weights") != pl.String:

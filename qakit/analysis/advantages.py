@@ -2,13 +2,14 @@
 
 import polars as pl
 
+from qakit.analysis.paid import has_paid_reward
 from qakit.analysis.scores import require_graded
 from qakit.errors import warn
-from qakit.schema import ADVANTAGES, components_of, make_room, weights_of
+from qakit.schema import ADVANTAGES, components_of, make_room, require_frame, require_unique_rows, step_key, weights_of
 
 # Sums of weights that should be equal differ by rounding.
 TIE = 1e-9
-_TASK = ["run", "task_id"]
+_TASK = "_task"  # the samples that are set against one another: those of one run, step and task
 _REWARD, _CORRECT = pl.col("reward"), pl.col("correct")
 
 
@@ -22,12 +23,27 @@ def advantages(scored: pl.DataFrame) -> pl.DataFrame:
     throughout a run: `no_signal_share` and `shaping_only_share` of its tasks, and `inverted_pairs` of a wrong answer
     over a right one. Rows without a reward get nulls and count for nothing.
 
+    In a training run all of this is worked out within each `step`. A row without `reward` then counts by its
+    `paid_reward`, and need not be graded: where rewards differ and a verdict is missing, `signal` is `ungraded`.
+
     >>> qa.advantages(scored).filter(pl.col("outranks").list.len() > 0)
     """
-    require_graded(scored, "advantages", "reward")
+    require_rewards(scored, "advantages")
+    stage = ["run", *step_key(scored)]
+    in_training = "step" in stage or "correct" not in scored.columns
     parts = {f"advantage_{name}": weighted_part(scored, name) for name in components_of(scored)}
     scored = make_room(scored, ADVANTAGES, also=parts)
-    rows = scored.select(*_TASK, "sample", _CORRECT.cast(pl.Boolean), _REWARD.cast(pl.Float64), **parts)
+    rewards = ["reward"] if "reward" in scored.columns else []
+    if has_paid_reward(scored) and (in_training or not rewards):
+        rewards.append("paid_reward")
+    rows = scored.select(
+        *stage,
+        "sample",
+        pl.struct(*stage, "task_id").hash().alias(_TASK),
+        correct=(_CORRECT if "correct" in scored.columns else pl.lit(None)).cast(pl.Boolean),
+        reward=pl.coalesce(pl.col(rewards).cast(pl.Float64)),
+        **parts,
+    )
     rows = rows.with_row_index("row").filter(_REWARD.is_not_nan())
     if rows.height and rows.select(_TASK).is_unique().all():
         warn("advantages found one scored sample of each task, so none has a signal. Pass samples=4 to run_agent.")
@@ -35,7 +51,9 @@ def advantages(scored: pl.DataFrame) -> pl.DataFrame:
     varies = (_REWARD.max() - _REWARD.min()).over(_TASK) > TIE
     mixed = (_CORRECT.any() & ~_CORRECT.all()).over(_TASK)
     centred = _REWARD - _REWARD.mean()
-    signal = pl.when(~varies).then(pl.lit("none")).when(mixed).then(pl.lit("correctness")).otherwise(pl.lit("shaping"))
+    unknown = _CORRECT.has_nulls().over(_TASK) & in_training
+    kinds = {"none": ~varies, "correctness": mixed, "ungraded": unknown}
+    signal = pl.coalesce(*(pl.when(test).then(pl.lit(kind)) for kind, test in kinds.items()), pl.lit("shaping"))
     rows = rows.with_columns(
         (pl.col(name) - pl.col(name).mean().over(_TASK) for name in parts),
         advantage=pl.when(varies).then(centred.over(_TASK)).otherwise(0.0),
@@ -46,12 +64,23 @@ def advantages(scored: pl.DataFrame) -> pl.DataFrame:
 
     by_row = rows.select("row", "advantage", *parts, "scaled_advantage", "signal", pl.col("outranks").fill_null([]))
     added = (
-        scored.select("run")
+        scored.select(stage)
         .with_row_index("row")
         .join(by_row, on="row", how="left", maintain_order="left")
-        .join(_run_totals(rows), on="run", how="left", maintain_order="left")
+        .join(_totals(rows, stage, in_training), on=stage, how="left", nulls_equal=True, maintain_order="left")
     )
-    return scored.with_columns(added.drop("row", "run"))
+    return scored.with_columns(added.drop("row", *stage))
+
+
+def require_rewards(frame: pl.DataFrame, caller: str) -> None:
+    """Refuse a frame that was neither scored nor paid by a trainer."""
+    was_paid = has_paid_reward(require_frame(frame, caller))
+    if was_paid and "correct" not in frame.columns:
+        require_unique_rows(frame, caller)
+    elif was_paid:
+        require_graded(frame, caller)
+    else:
+        require_graded(frame, caller, "reward")
 
 
 def weighted_part(scored: pl.DataFrame, name: str) -> pl.Expr:
@@ -64,16 +93,17 @@ def weighted_part(scored: pl.DataFrame, name: str) -> pl.Expr:
 def _inversions(rows: pl.DataFrame) -> pl.DataFrame:
     """For each wrong answer that is paid more than right ones of its task, list those samples as `outranks`."""
     least_right = _REWARD.filter(_CORRECT).min().over(_TASK)
-    wrong = rows.filter(~_CORRECT, least_right + TIE < _REWARD).select(*_TASK, "row", "reward")
-    right = rows.filter(_CORRECT).select(*_TASK, "sample", right_reward="reward")
+    wrong = rows.filter(~_CORRECT, least_right + TIE < _REWARD).select(_TASK, "row", "reward")
+    right = rows.filter(_CORRECT).select(_TASK, "sample", right_reward="reward")
     pairs = wrong.join(right, on=_TASK).filter(pl.col("right_reward") + TIE < _REWARD)
     return pairs.group_by("row").agg(outranks=pl.col("sample").sort())
 
 
-def _run_totals(rows: pl.DataFrame) -> pl.DataFrame:
-    signals = pl.col("signal").filter(pl.col("task_id").is_first_distinct())
-    return rows.group_by("run").agg(
+def _totals(rows: pl.DataFrame, stage: list[str], in_training: bool) -> pl.DataFrame:
+    signals = pl.col("signal").filter(pl.col(_TASK).is_first_distinct())
+    if_graded = pl.when((_CORRECT.count() > 0) | (not in_training))
+    return rows.group_by(stage).agg(
         no_signal_share=(signals == "none").mean(),
-        shaping_only_share=(signals == "shaping").mean(),
-        inverted_pairs=pl.col("outranks").list.len().sum().cast(pl.Int64),
+        shaping_only_share=if_graded.then((signals == "shaping").mean()),
+        inverted_pairs=if_graded.then(pl.col("outranks").list.len().sum().cast(pl.Int64)),
     )

@@ -6,6 +6,7 @@ import polars as pl
 
 from qakit.analysis.answers import canonical_answers
 from qakit.analysis.scores import require_graded, score_columns
+from qakit.analysis.steps import ONE_STEP, warn_of_pooling
 from qakit.analysis.symptoms import symptom_lists
 from qakit.envs import BUILT_IN, default_environment, find_environment
 from qakit.envs.arguments import OTHER_MODE
@@ -95,6 +96,7 @@ def _suspects(rows: pl.DataFrame, frame: pl.DataFrame) -> list[str]:
     """List the tasks on which nearly every run gives one wrong answer. A run has one vote, split among its samples."""
     if rows["run"].n_unique() < _LEAST_RUNS:
         return []
+    warn_of_pooling(frame, [], "The vote behind suspect_reference", ONE_STEP)
     # Reading answers is most of the work, so only wrong ones are read, on tasks that few runs solve.
     unsolved = 1 - pl.col("correct").mean().over("task_id", "run")
     weight = pl.col("correct").is_not_null() / pl.col("correct").count().over("task_id", "run")

@@ -17,6 +17,7 @@ from qakit.analysis.intervals import (
 )
 from qakit.analysis.labels import read_labels
 from qakit.analysis.scores import require_graded, score_columns
+from qakit.analysis.steps import ONE_STEP, warn_of_pooling
 from qakit.errors import QakitError, warn
 from qakit.schema import FLIP_GAINS, FLIPPED, FLIPS, ROW_KEY, drop_from, make_room, require, require_unique_rows
 
@@ -105,6 +106,7 @@ def _labelled(graded: pl.DataFrame, label: str, keys: list[str], caller: str) ->
     # Two gradings of one run may stand in one frame, as long as `by` keeps them apart.
     if set(ROW_KEY) <= set(graded.columns) and graded.select(list({*ROW_KEY, *keys})).is_duplicated().any():
         require_unique_rows(graded, caller)
+    warn_of_pooling(graded, keys, caller)
     rows = score_columns(graded.with_columns(read_labels(graded, "correct")), keys).with_columns(_label=labels)
     if "task_id" not in graded.columns:
         rows = rows.drop("task_id", "cluster")  # each row is then a unit of its own
@@ -161,6 +163,7 @@ def _with_gain(rows: pl.DataFrame, label: str) -> pl.DataFrame:
     agreed_before = (pl.col("correct_before") == pl.col(label)).cast(pl.Int8)
     agrees_now = (pl.col("correct_after") == pl.col(label)).cast(pl.Int8)
     step = agrees_now - agreed_before
+    warn_of_pooling(rows, [], "The gain of flips", ONE_STEP)
     groups, scored = grouped(rows, [])
     gain = table(groups, paired(scored, step)).row(0, named=True)
     return make_room(rows, FLIP_GAINS).with_columns(

@@ -3,7 +3,8 @@
 import polars as pl
 
 from qakit.analysis.intervals import By, Value, key_columns, read_value, value_name
-from qakit.errors import QakitError
+from qakit.analysis.steps import pooled_steps
+from qakit.errors import QakitError, warn
 from qakit.schema import require, require_frame
 
 _COLUMNS = {
@@ -48,6 +49,11 @@ def patterns(
     if isinstance(top, bool) or not isinstance(top, int) or top < 1:
         raise QakitError(f"patterns takes the greatest number of findings as top=, such as 20, not {top!r}.")
     values = read_value(frame, value, "patterns")
+    if steps := pooled_steps(frame):
+        warn(
+            f"patterns compares rows within each of {steps:,} training steps, and pools the effects. "
+            "For the phrases that rise or fall between steps, call trends."
+        )
     rows = pl.DataFrame({"text": _texts(frame, text), "value": values}).hstack(_groups(frame, within))
     rows = rows.filter(pl.col("text").is_not_null(), pl.col("value").is_not_null())
     rows = rows.with_columns(pl.col("stratum", "task", "unit").rank("dense").cast(pl.Int64) - 1)

@@ -21,9 +21,11 @@ from qakit.analysis.intervals import (
     table,
     with_figures,
 )
+from qakit.analysis.paid import PAID_COLUMNS, has_paid_reward, paid_figures, payments, with_gains
+from qakit.analysis.steps import pooled_steps, warn_of_pooling
 from qakit.envs import find_environment
 from qakit.errors import QakitError, check_count, warn
-from qakit.schema import FAILED_STOPS, ROW_KEY, TYPES, require, require_frame, require_unique_rows
+from qakit.schema import FAILED_STOPS, ROW_KEY, TYPES, require, require_frame, require_unique_rows, step_key
 
 _CORRECT = pl.col("correct")
 _VOTE = "_qakit_vote"
@@ -46,15 +48,25 @@ def summarize(frame: pl.DataFrame, by: By = None, *, value: Value | None = None)
     `value` is a column or an expression, of numbers or of true and false. It adds `mean`, `mean_low`, `mean_high` and
     `missing` (rows without a value), and the frame then need not be graded.
 
+    A frame with `paid_reward` need not be graded either. It adds that column's mean, `wrong_paid`, `right_unpaid` and
+    their rates; by `step`, also `paid_gain`, `accuracy_gain` and `share_from_accuracy` since the first step. Unless
+    `by` names `step`, training steps are pooled: a warning says so, and `steps_pooled` counts them.
+
     >>> qa.summarize(graded, by="domain")
     >>> qa.summarize(runs, value=pl.col("response").str.len_chars())
     """
-    if value is None or "correct" in require_frame(frame, "summarize").columns:
+    was_paid = has_paid_reward(require_frame(frame, "summarize"))
+    if "correct" in frame.columns or (value is None and not was_paid):
         require_graded(frame, "summarize")
     else:
         require_unique_rows(frame, "summarize")
     taken = (*_SUMMARY, *_REWARDS, "precision", "coverage", *(() if value is None else _MEANS))
     keys = list(dict.fromkeys(["run", *key_columns(frame, by, "summarize", taken)]))
+    # Within one value of paid_reward there is nothing to set against correctness.
+    was_paid = was_paid and "paid_reward" not in keys
+    if was_paid:
+        key_columns(frame, by, "summarize", PAID_COLUMNS)
+    warn_of_pooling(frame, keys, "summarize")
     read = ["env", "reference", "answer", "stop", "verdict", "cost_usd", "grade_cost_usd", "reward"]
     groups, rows = grouped(score_columns(frame, keys, read), keys)
     counts = rows.group_by(GROUP).agg(n=pl.len(), tasks=pl.col("task_id").n_unique(), ungraded=_CORRECT.is_null().sum())
@@ -73,7 +85,12 @@ def summarize(frame: pl.DataFrame, by: By = None, *, value: Value | None = None)
         rows = rows.with_columns(read_value(frame, value, "summarize"))
         parts.append(means(rows, pl.col(VALUE), "mean"))
         parts.append(rows.group_by(GROUP).agg(missing=pl.col(VALUE).null_count()))
-    return table(groups, *parts)
+    if was_paid:
+        parts += paid_figures(rows.with_columns(payments(frame)))
+    if pooled_steps(frame, keys):
+        parts.append(rows.with_columns(frame["step"]).group_by(GROUP).agg(steps_pooled=pl.col("step").n_unique()))
+    summary = table(groups, *parts)
+    return with_gains(summary, keys) if was_paid and "step" in keys else summary
 
 
 def pass_at_k(frame: pl.DataFrame, k: int | Sequence[int] | None = None, by: By = None) -> pl.DataFrame:
@@ -83,14 +100,14 @@ def pass_at_k(frame: pl.DataFrame, k: int | Sequence[int] | None = None, by: By 
     Returns one row for each run, group and `k`: `tasks`, `too_few` (tasks left out for having fewer than k graded
     samples), `ungraded` (rows), `pass_at_k`, `low`, `high`, and `majority` with `_low` and `_high`: the accuracy of
     the commonest answer among all of a task's samples, whatever k is. Equal final answers, such as 0.5 and 1/2, vote
-    together, and tied ones share the credit.
+    together, and tied ones share the credit. Each training `step` gets rows of its own.
 
     >>> qa.pass_at_k(qa.grade(qa.run_agent(tasks, model, samples=8)), k=[1, 8])
     """
     from qakit.analysis import formulas
 
     require_graded(frame, "pass_at_k", "answer")
-    keys = list(dict.fromkeys(["run", *key_columns(frame, by, "pass_at_k", _PASSES)]))
+    keys = list(dict.fromkeys(["run", *key_columns(frame, by, "pass_at_k", _PASSES), *step_key(frame)]))
     groups, rows = grouped(score_columns(frame, keys).with_columns(canonical_answers(frame).alias(_VOTE)), keys)
     tasks = rows.group_by(GROUP, "task_id").agg(
         pl.col(UNIT).first(), n=_CORRECT.count(), wrong=(~_CORRECT).sum(), ungraded=_CORRECT.is_null().sum()
@@ -123,12 +140,19 @@ def require_graded(frame: pl.DataFrame, caller: str, *more: str) -> None:
 
 
 def valued_rows(frame: pl.DataFrame, keys: Sequence[str], value: Value, caller: str) -> pl.DataFrame:
-    """Give each row's `task_id`, `cluster`, keys and VALUE. Only the value "correct" needs a graded frame."""
+    """Give each row's `task_id`, `cluster`, keys and VALUE, to be paired by task.
+
+    Only the value "correct" needs a graded frame. Where the keys hold `step`, a task is another one at each step.
+    """
     if isinstance(value, str) and value == "correct":
         require_graded(frame, caller)
     else:
         require_unique_rows(frame, caller)
-    return score_columns(frame.drop("correct", strict=False), keys).with_columns(read_value(frame, value, caller))
+    warn_of_pooling(frame, keys, caller)
+    rows = score_columns(frame.drop("correct", strict=False), keys).with_columns(read_value(frame, value, caller))
+    if "step" in keys and "task_id" not in keys and step_key(frame):
+        rows = rows.with_columns(task_id=pl.concat_str("task_id", "step", separator=" at step ", ignore_nulls=True))
+    return rows
 
 
 def score_columns(frame: pl.DataFrame, keys: Sequence[str], optional: Sequence[str] = ()) -> pl.DataFrame:

@@ -4,6 +4,7 @@ import polars as pl
 
 from qakit.analysis.answers import canonical_answers
 from qakit.analysis.scores import comparable, require_graded, score_columns
+from qakit.analysis.steps import ONE_STEP, warn_of_pooling
 
 _CORRECT = pl.col("correct")
 _LONG, _ESSAY = 40, 300  # bytes
@@ -22,6 +23,7 @@ def summarize_tasks(graded: pl.DataFrame) -> pl.DataFrame:
     >>> qa.summarize_tasks(graded).head(20)
     """
     require_graded(graded, "summarize_tasks", "question", "reference", "answer")
+    warn_of_pooling(graded, [], "summarize_tasks", ONE_STEP)
     rows = score_columns(graded, [], ["run", "env", "domain", "question", "reference", "answer"])
     rows = rows.with_columns(answer=_short_answers(graded))
     tasks = rows.group_by("task_id", maintain_order=True).agg(

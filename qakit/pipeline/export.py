@@ -12,7 +12,7 @@ import polars as pl
 from qakit.envs import BUILT_IN
 from qakit.errors import QakitError, warn
 from qakit.messages import Json, to_chat
-from qakit.schema import require, require_unique_rows
+from qakit.schema import require, require_unique_rows, step_key
 
 _TRAINING_FORMATS = ("sft", "preferences")
 
@@ -22,7 +22,7 @@ def export(scored: pl.DataFrame, format: str, *, path: str | os.PathLike[str] | 
 
     - "sft": a `datasets.Dataset` of right transcripts, with `task_id`, `messages` (tool calls included) and `tools`.
     - "preferences": a Dataset with one pair per task, in `prompt`, `chosen` and `rejected`. Right beats wrong; among
-      equals the higher `reward` wins.
+      equals the higher `reward` wins. A training run gives a pair for each task and `step`, both of that step.
     - "pubmedqa": the dict from PMID to label that the official evaluation script reads.
 
     `path` also writes the result: JSON for "pubmedqa", otherwise JSONL or, by its ending, Parquet. A missing
@@ -93,11 +93,13 @@ def _transcripts(graded: pl.DataFrame) -> dict[str, list[Any]]:
 def _pairs(graded: pl.DataFrame) -> dict[str, list[Any]]:
     rank = ["correct", "reward"] if "reward" in graded.columns else ["correct"]
     groups: dict[str, list[Json]] = {}
-    for row in graded.sort(rank, maintain_order=True).select("task_id", "messages", "config", *rank).to_dicts():
+    step = step_key(graded)
+    ranked = graded.sort(rank, maintain_order=True).select("task_id", "messages", "config", *rank, *step)
+    for row in ranked.to_dicts():
         chat = to_chat(row["messages"])
         opening = next((at for at, message in enumerate(chat) if message["role"] == "assistant"), len(chat))
-        # Replies to different system messages or tools are not alternatives to one another.
-        key = json.dumps([row["task_id"], chat[:opening], _tools(row)])
+        # Replies to different system messages or tools, or at different steps, are not alternatives to one another.
+        key = json.dumps([row["task_id"], chat[:opening], _tools(row), *(row[name] for name in step)])
         groups.setdefault(key, []).append({**row, "prompt": chat[:opening], "reply": chat[opening:]})
     pairs = [
         (rows[-1], rows[0])
@@ -110,4 +112,5 @@ def _pairs(graded: pl.DataFrame) -> dict[str, list[Any]]:
         "chosen": [best["reply"] for best, _ in pairs],
         "rejected": [worst["reply"] for _, worst in pairs],
         "tools": [_tools(best) for best, _ in pairs],
+        **{name: [best[name] for best, _ in pairs] for name in step},
     }

@@ -8,11 +8,13 @@ Each function takes a frame and, if you have one, an `ax` to draw on, and return
 from qakit.plots.diagnosis import causes
 from qakit.plots.failures import confusion, failure_modes, search_funnel
 from qakit.plots.graders import agreement, corrected_accuracy, flips, probes
+from qakit.plots.paid import paid_reward
 from qakit.plots.patterns import patterns
 from qakit.plots.ranking import leaderboard
 from qakit.plots.rewards import advantages, reward_audit, reward_components
 from qakit.plots.scores import accuracy, differences, heatmap, pass_at_k
 from qakit.plots.symptom_rates import symptoms
+from qakit.plots.trends import trends
 
 __all__ = [
     "accuracy",
@@ -26,6 +28,7 @@ __all__ = [
     "flips",
     "heatmap",
     "leaderboard",
+    "paid_reward",
     "pass_at_k",
     "patterns",
     "probes",
@@ -33,4 +36,5 @@ __all__ = [
     "reward_components",
     "search_funnel",
     "symptoms",
+    "trends",
 ]

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
+from qakit.analysis.steps import pooled_steps
 from qakit.errors import QakitError
 from qakit.schema import require
 from qakit.text import plain
@@ -128,7 +129,10 @@ def titled(subject: str, keys: Sequence[str], frame: pl.DataFrame, pooled: bool 
         title += f": {runs[0]}"
     elif runs and pooled:
         title += f": {len(runs)} runs pooled"
-    return title
+    steps = pooled_steps(frame, keys) if pooled else 0
+    if "steps_pooled" in frame.columns:
+        steps = frame.select(pl.max("steps_pooled")).item()
+    return f"{title} ({steps:,} steps pooled)" if steps else title
 
 
 def size_note(n: int, left_out: int, why: str) -> str:

@@ -8,19 +8,21 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from qakit.analysis.advantages import advantages as with_advantages
-from qakit.analysis.advantages import weighted_part
+from qakit.analysis.advantages import require_rewards, weighted_part
 from qakit.analysis.audit import HONEST, audit_reward
 from qakit.analysis.intervals import GROUP, By, grouped, key_columns, table
 from qakit.analysis.scores import require_graded
 from qakit.plots import canvas
 from qakit.plots.canvas import BLUE, GREEN, ORANGE, PALE, PINK, SKY, TEXT, holds, is_table, titled
-from qakit.schema import ADVANTAGES, components_of, require, weights_of
+from qakit.schema import ADVANTAGES, components_of, require, step_key, weights_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _COLOURS = {"accuracy": BLUE, "partial_match": SKY, "format": GREEN, "thinking": ORANGE, "evidence": PINK}
 _SIGNALS = {"correctness": "right against wrong", "shaping": "shaping alone", "none": "no signal"}
+_SIGNAL_COLOURS = {"right against wrong": BLUE, "shaping alone": ORANGE, "a signal, ungraded": SKY, "no signal": PALE}
+_MOST_STEP_BARS = 12
 
 
 def reward_components(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "domain") -> Axes:
@@ -54,7 +56,8 @@ def reward_components(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "
 def reward_audit(frame: pl.DataFrame, ax: Axes | None = None) -> Axes:
     """Draw what each policy that knows nothing is paid, by component, against the one that is always right but terse.
 
-    Takes a table from `audit_reward`, or tasks, which are then audited under their default rubric.
+    Takes a table from `audit_reward`, or tasks, which are then audited under their default rubric. A whisker is the
+    95% interval of the whole reward, and the note beside it gives the verdict.
 
     >>> qa.plots.reward_audit(qa.audit_reward(tasks, weights={"thinking": 0}))
     """
@@ -67,10 +70,19 @@ def reward_audit(frame: pl.DataFrame, ax: Axes | None = None) -> Axes:
         f"{'no reward' if reward is None else f'{reward:.3f}'}, {accuracy:.0%} right"
         for reward, accuracy in audit.select("reward", "accuracy").rows()
     ]
+    has_intervals = holds(audit, "reward_low", "reward_high", "n", "verdict")  # a stored table may have none
+    if has_intervals:
+        judged = zip(notes, audit["n"], audit["verdict"], strict=True)
+        notes = [f"{note}\nn = {n:,}, {verdict}" for note, n, verdict in judged]
     series = {name: audit.with_columns(_part=part)["_part"].to_list() for name, part in _parts(audit).items()}
     named = ", ".join(str(audit[key][0]) for key in ("env", "rubric") if key not in keys)
     title = f"Reward audit: {named}" if named else "Reward audit"
     ax = _bars(ax, title, canvas.names(audit, keys), notes, series)
+    if has_intervals:
+        spans = audit.with_row_index("_line").select("_line", "reward_low", "reward_high").drop_nulls()
+        ax.hlines(*(column.to_list() for column in spans), color=ax.xaxis.label.get_color(), linewidth=1.3)
+        left, right = ax.get_xlim()
+        ax.set_xlim(min([left, *spans["reward_low"]]), max([right, *spans["reward_high"]]))
     honest = audit.with_row_index("_line").filter(pl.col("policy") == HONEST).drop_nulls("reward")
     for line in honest["_line"]:
         ax.get_yticklabels()[line].set_fontweight("bold")
@@ -83,13 +95,14 @@ def advantages(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "run") -
     """Draw where the training signal of each group's tasks comes from.
 
     Takes a frame from `advantages` or `reward_breakdown`, with several samples of each task. Beside each bar stand
-    the number of tasks, and of pairs in which a wrong answer is paid more than a right one.
+    the number of tasks, and of pairs in which a wrong answer is paid more than a right one. In a training run,
+    which may be ungraded, a task counts once at each step, and `by="step"` draws the shares over the steps.
 
     >>> qa.plots.advantages(scored, by="domain")
     """
     caller = "plots.advantages"
     if not (holds(frame) and ADVANTAGES.is_in(frame)):
-        require_graded(frame, caller, "reward")
+        require_rewards(frame, caller)
         frame = with_advantages(frame)
     keys = key_columns(frame, by, caller)
     title = titled("Training signal", keys, frame, pooled=True)
@@ -97,17 +110,37 @@ def advantages(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "run") -
     if frame.is_empty():
         return canvas.blank(ax, title, "No row has a reward")
     inverted = pl.col("outranks").list.len()
-    groups, rows = grouped(
-        frame.select(*keys, _task=pl.struct("run", "task_id"), _kind="signal", _pairs=inverted), keys
-    )
+    task = pl.struct("run", "task_id", *step_key(frame))
+    groups, rows = grouped(frame.select(*keys, _task=task, _kind="signal", _pairs=inverted), keys)
+    is_graded = "correct" in frame.columns and frame["correct"].count() > 0
+    kinds = dict(_SIGNALS) if is_graded or "ungraded" not in frame["signal"] else {"none": _SIGNALS["none"]}
+    if "ungraded" in frame["signal"]:
+        kinds = {"ungraded": "a signal, ungraded", **kinds}
     signal = pl.col("_kind").filter(pl.col("_task").is_first_distinct())
-    means = {f"_{kind}": (signal == kind).mean() for kind in _SIGNALS}
+    means = {f"_{kind}": (signal == kind).mean() for kind in kinds}
     shares = table(groups, rows.group_by(GROUP).agg(pl.sum("_pairs"), _n=signal.len(), **means))
     notes = [f"n = {n:,}, inverted pairs: {pairs:,}" for n, pairs in shares.select("_n", "_pairs").rows()]
-    series = {name: shares[f"_{kind}"].to_list() for kind, name in _SIGNALS.items()}
+    if not is_graded:
+        notes = [f"n = {n:,}" for n in shares["_n"]]
+    series = {name: shares[f"_{kind}"].to_list() for kind, name in kinds.items()}
+    if "step" in keys and shares["step"].n_unique() == shares.height > _MOST_STEP_BARS:
+        return _signal_over_steps(ax, title, shares["step"], series)
     ax = canvas.lines(ax, title, canvas.names(shares, keys), notes, list(series))
-    canvas.stacks(ax, series, dict(zip(series, (BLUE, ORANGE, PALE), strict=True)))
+    canvas.stacks(ax, series, _SIGNAL_COLOURS)
     canvas.percent_axis(ax, "Share of tasks")
+    return ax
+
+
+def _signal_over_steps(ax: Axes | None, title: str, steps: pl.Series, series: dict[str, list[float]]) -> Axes:
+    ax = canvas.start(ax, title, 2.6 + canvas.legend_height(list(series)))
+    colours = [_SIGNAL_COLOURS[name] for name in series]
+    handles = ax.stackplot(steps.to_numpy(), *series.values(), colors=colours, linewidth=0)
+    ax.margins(0)
+    ax.locator_params(axis="x", integer=True)
+    ax.yaxis.set_major_formatter(lambda share, _: f"{share:.0%}")
+    ax.set_xlabel("Training step", **TEXT)
+    ax.set_ylabel("Share of tasks", **TEXT)
+    canvas.legend(ax, handles, list(series))
     return ax
 
 
