@@ -10,6 +10,7 @@ from .analysis.leaderboard import leaderboard
 from .analysis.reward_breakdown import reward_breakdown
 from .analysis.scores import pass_at_k, summarize
 from .analysis.tasks import summarize_tasks
+from .analysis.trends import trends
 from .engine.cache import cache_info, clear_cache
 from .envs.definition import Environment
 from .errors import QakitError
@@ -72,6 +73,7 @@ __all__ = [
     "summarize",
     "summarize_tasks",
     "tag",
+    "trends",
     "tune",
     "with_labels",
 ]

@@ -1,0 +1,100 @@
+"""The figure of what changed during training."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from qakit.analysis.intervals import By
+from qakit.analysis.trends import trends as find_trends
+from qakit.errors import QakitError
+from qakit.plots import canvas
+from qakit.schema import require
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_LANE = 0.8  # the share of its line's height that a curve fills
+_FEW_STEPS = 8
+_SHARES = ("accuracy", "signal", "variety", "symptom", "phrase")
+
+
+def trends(frame: pl.DataFrame, ax: Axes | None = None, *, over: str = "step", by: By = None, top: int = 6) -> Axes:
+    """Draw the `top` strongest measures over the steps, each on its own scale, with 95% intervals and onsets.
+
+    Takes a table from `trends`, or a frame with that function's arguments.
+
+    >>> qa.plots.trends(qa.trends(scored))
+    """
+    if isinstance(top, bool) or not isinstance(top, int) or top < 1:
+        raise QakitError(f"plots.trends takes the number of measures to draw as top=, such as 6, not {top!r}.")
+    table = frame if canvas.is_table(frame, "measure", "onset") else find_trends(frame, over, by)
+    require(table, ["kind", "before", "after", "onset_low", "onset_high", "over", "curve"], "plots.trends")
+    table = table.drop_nulls("curve").head(top)
+    if table.is_empty():
+        return canvas.blank(ax, "Trends", "No measure to draw")
+    over = table["over"][0]
+    keys = [key for key in table.columns[: table.columns.index("measure")] if key != "run" or table[key].n_unique() > 1]
+    rows = table.to_dicts()
+    title = canvas.titled("What changed" if table["onset"].count() else "No change found", [], table)
+    ax = canvas.lines(ax, title, [_name(row) for row in rows], [_note(row, keys) for row in rows], dodge=6)
+
+    steps = table["curve"].explode().struct.field("at").unique(maintain_order=True)
+    is_named = not (steps.dtype.is_numeric() or steps.dtype.is_temporal())
+    places = {step: place if is_named else step for place, step in enumerate(steps)}
+    for line, row in enumerate(rows):
+        _draw(ax, line, row, places)
+    if is_named:
+        ax.set_xticks(list(places.values()), [canvas.wrap(step, 16) for step in places], **canvas.TEXT)
+    elif steps.dtype.is_integer() and len(steps) <= _FEW_STEPS:
+        ax.set_xticks(steps.to_list())
+    elif steps.dtype.is_integer():
+        ax.locator_params(axis="x", integer=True)
+    left, right = ax.get_xlim()
+    ax.set_xlim(left - 0.1 * (right - left), right)  # room for each curve's scale
+    ax.set_xlabel(f"{over[:1].upper()}{over[1:]} (with 95% intervals; a red line marks an onset)", **canvas.TEXT)
+    return ax
+
+
+def _draw(ax: Axes, line: int, row: dict[str, Any], places: dict[Any, Any]) -> None:
+    xs = [places[point["at"]] for point in row["curve"]]
+    curves = [
+        [point["mean"] if point[name] is None else point[name] for point in row["curve"]]
+        for name in ("mean", "low", "high")
+    ]
+    least, most = min(curves[1]), max(curves[2])
+    bottom, top = line + _LANE / 2, line - _LANE / 2
+    mean, low, high = ([bottom - _LANE * (y - least) / (most - least or 1) for y in curve] for curve in curves)
+    colour = canvas.GREY if row["onset"] is None else canvas.BLUE
+    if len(xs) <= _FEW_STEPS:
+        ax.vlines(xs, low, high, color=colour, linewidth=2.5, alpha=0.45)
+    else:
+        ax.fill_between(xs, low, high, color=colour, alpha=0.2, linewidth=0)
+    ax.plot(xs, mean, color=colour, linewidth=1.2, marker="o" if len(xs) <= _FEW_STEPS else "", markersize=3)
+    if row["onset"] in places:
+        ax.vlines(places[row["onset"]], top, bottom, color=canvas.RED, linewidth=1, linestyle="--", zorder=1)
+        span = [places.get(row[end], places[row["onset"]]) for end in ("onset_low", "onset_high")]
+        ax.fill_between(span, top, bottom, color=canvas.RED, alpha=0.1, linewidth=0)
+    if line:
+        ax.axhline(line - 0.5, color=canvas.PALE, linewidth=0.6)
+    small: dict[str, Any] = canvas.TEXT | {"fontsize": 6.5, "color": canvas.GREY, "transform": ax.get_yaxis_transform()}
+    for y, value in {most: (top + 0.04, most), least: (bottom - 0.04, least)}.values():
+        ax.text(0.005, y, _level(value, row["kind"]), va="center", **small)
+
+
+def _name(row: dict[str, Any]) -> str:
+    return f'"{row["measure"]}"' if row["kind"] == "phrase" else row["measure"]
+
+
+def _note(row: dict[str, Any], keys: list[str]) -> str:
+    lines = [canvas.wrap(canvas.name_of(keys, [row[key] for key in keys]), 24)] if keys else []
+    lines.append(" → ".join(_level(row[when], row["kind"]) for when in ("before", "after") if row[when] is not None))
+    lines.append("no onset" if row["onset"] is None else canvas.wrap(f"from {row['over']} {row['onset']}", 24))
+    return "\n".join(lines)
+
+
+def _level(value: float, kind: str) -> str:
+    if kind in _SHARES:
+        return f"{value:.1%}" if 0 < min(value, 1 - value) < 0.02 else f"{value:.0%}"
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
