@@ -45,6 +45,7 @@ def inputs(scored, searches):
         "causes": odd.with_columns(cause=pl.col("domain").fill_null("other"), cause_weight=1.0),
         "paid_reward": odd.with_columns(paid_reward="reward"),
         "search_funnel": found,
+        "trends": odd.with_columns(step=pl.col("sample")),
         "flips": qa.flips(odd, qa.grade(odd, lambda row: row["answer"] == "yes", progress=False)),
         "probes": qa.probe_grader(searches.head(5), qa.Overlap(), progress=False),
     }
