@@ -1,5 +1,6 @@
 """A rubric as a reward function for TRL's trainers, and tasks as their dataset. Neither imports TRL."""
 
+import json
 import math
 import statistics
 from collections.abc import Callable, Mapping, Sequence
@@ -21,6 +22,8 @@ __all__ = ["prompt_dataset", "reward_function"]
 
 # For an environment whose system message asks for a tool call: TRL's model has no tools unless it is given some.
 _WITHOUT_TOOLS = "Work out the answer to the user's question. End with only the final answer inside \\boxed{}."
+# What `load_runs` needs to grade a task again. TRL logs the prompt itself.
+_LOGGED = (*(name for name in TASK if name != "prompt"), "options", "answer_type")
 
 
 def prompt_dataset(tasks: pl.DataFrame, *, system: str | None = None, chat: bool = True) -> Any:
@@ -73,7 +76,8 @@ def reward_function(
     `name` is an `Environment` or its name. Completions are text or lists of messages. It reads the columns of
     `prompt_dataset`; of your own dataset it needs `reference` (or `answer`). `rubric`, `components` and `weights` are
     as in `reward_breakdown`. `judge` is any grader, a model's name, "offline", or a dict of settings. A completion that
-    cannot be graded raises `QakitError`; with `strict=False` its reward is None.
+    cannot be graded raises `QakitError`; with `strict=False` its reward is None. With TRL's
+    `log_completions=True`, the task, verdict and components are logged with each completion, for `load_runs`.
 
     >>> GRPOTrainer(model, reward_funcs=reward_function("pubmedqa"), train_dataset=prompt_dataset(tasks))
     """
@@ -105,7 +109,25 @@ class _Reward:
             )
         if callable(log_metric := given.get("log_metric")):
             self._log_components(scores, log_metric)
+        if callable(log_extra := given.get("log_extra")):
+            self._log_rows(episodes, scores, log_extra)
         return [score.reward for score in scores]
+
+    def _log_rows(self, episodes: list[Json], scores: list[Score], log_extra: Callable[[str, list[Any]], Any]) -> None:
+        """Add columns to TRL's table of completions. `readers.logs.trl` reads them back."""
+        log_extra("task_id", [episode.get("task_id") for episode in episodes])
+        log_extra("reference", [episode["reference"] for episode in episodes])
+        for name in self._scorer.weights:
+            log_extra(f"{self.__name__}/{name}", [score.components[name] for score in scores])
+        # Other reward functions may log `task_id` and `reference` too, so the record does not rely on those columns.
+        records = [self._record(episode, score) for episode, score in zip(episodes, scores, strict=True)]
+        log_extra(f"{self.__name__}/qakit", records)
+
+    def _record(self, episode: Json, score: Score) -> str:
+        task = {name: episode[name] for name in _LOGGED if episode.get(name) is not None}
+        task["env"] = self._scorer.env.name
+        record = {"task": task, "verdict": score.verdict, "weights": self._scorer.weights}
+        return json.dumps(record, ensure_ascii=False, default=str)
 
     def _log_components(self, scores: list[Score], log_metric: Callable[[str, float], Any]) -> None:
         for name in self._scorer.weights:

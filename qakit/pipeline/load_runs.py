@@ -1,7 +1,7 @@
 """`load_runs`."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +10,12 @@ import polars as pl
 from qakit.engine.saved_runs import about_file, list_parts, read_parts
 from qakit.envs import Environment, default_environment, environment
 from qakit.errors import QakitError
+from qakit.pipeline.loaded_runs.dump import from_dump
 from qakit.pipeline.loaded_runs.log import from_logs
 from qakit.pipeline.loaded_runs.saved import from_saved, is_saved_run
 from qakit.pipeline.loaded_runs.table import from_table
 from qakit.readers.files import stem_of
+from qakit.readers.logs.dumps import read_dump
 from qakit.readers.logs.formats import read_folder, read_log
 from qakit.readers.tables.table import read_table
 
@@ -29,6 +31,7 @@ def load_runs(
     columns: Mapping[str, str] | None = None,
     name: str | None = None,
     encoding: str | None = None,
+    steps: int | Iterable[int] | None = None,
 ) -> pl.DataFrame:
     """Load answers that were saved earlier or made elsewhere, as `run_agent` would give them.
 
@@ -38,9 +41,17 @@ def load_runs(
     to use. Here `answer` is always the model's. `columns` maps qakit's names to yours, and `encoding` names a text
     file's.
 
+    A folder in which verl, TRL or prime-rl dumps its rollouts also gives `step`, `paid_reward` and the reward's
+    components. `steps` picks some of its steps, as in `range(0, 500, 10)`, and the other files are not read.
+
     >>> qa.load_runs("answers.csv", tasks=tasks, columns={"task_id": "pmid", "answer": "prediction"})
     """
     path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
+    may_be_dump = path and not columns and not (path.is_dir() and list_parts(path))
+    if path and may_be_dump and (dump := read_dump(path, steps, encoding)):
+        return from_dump(dump, tasks=tasks, env=_named_environment(env, tasks), name=name)
+    if steps is not None:
+        raise QakitError("steps= is for a trainer's folder, read without columns=. Leave it out, and filter the frame.")
     if path and path.is_dir():
         if parts := list_parts(path):
             return from_saved(read_parts(parts), name, str(path), tasks=tasks, env=env)

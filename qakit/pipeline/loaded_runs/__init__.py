@@ -1,1 +1,1 @@
-"""The sources of `load_runs`: a run that qakit saved, a table of answers, and another tool's log."""
+"""The sources of `load_runs`: a run that qakit saved, a table of answers, another tool's log, a trainer's dump."""

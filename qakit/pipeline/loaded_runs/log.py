@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import polars as pl
@@ -37,7 +37,7 @@ def from_logs(
     named = {each.run or each.model or log.model for log in logs.values() for each in log.rollouts}
     if name and len(named) > 1:
         raise QakitError(f"{source} holds several runs, which one name= would merge. Leave it out.")
-    frames = [_from_log(log, path, tasks, env, name) for path, log in logs.items()]
+    frames = [_from_environments(log, path, tasks, env, name) for path, log in logs.items()]
     runs = pl.concat(frames, how="diagonal_relaxed")
     runs = runs.with_columns(sample=pl.int_range(pl.len()).over("run", "task_id"))
     if tasks is not None:
@@ -45,11 +45,42 @@ def from_logs(
     return runs
 
 
-def _from_log(
+def _from_environments(
     log: Log, path: Path, tasks: pl.DataFrame | None, env: Environment | None, name: str | None
 ) -> pl.DataFrame:
+    """Each of the tool's environments has its own reward and way of answering, so each is read apart."""
+    parts = log.by_environment()
+    frames = [_from_log(part, numbers, path, tasks=tasks, env=env, name=name) for part, numbers in parts]
+    if len(frames) == 1:
+        return frames[0]
+    order = pl.Series([number for _, numbers in parts for number in numbers]).arg_sort()
+    runs = pl.concat(frames, how="diagonal_relaxed")[order]
+    return with_distinct_ids(runs, [rollout.task for rollout in log.rollouts]) if tasks is None else runs
+
+
+def with_distinct_ids(rows: pl.DataFrame, environments: Sequence[str | None]) -> pl.DataFrame:
+    """Where two of a tool's environments ask the same question, it is a task in each. They stay one cluster."""
+    asked_in = pl.col("_asked_in")
+    is_shared = asked_in.n_unique().over("task_id") > 1
+    task_id = pl.when(is_shared).then(pl.concat_str("task_id", asked_in, separator="-", ignore_nulls=True))
+    rows = rows.with_columns(pl.Series("_asked_in", environments, pl.String))
+    return rows.with_columns(task_id=task_id.otherwise("task_id")).drop("_asked_in")
+
+
+def recorded_tasks(log: Log, env: Environment, name: str, places: Sequence[str]) -> pl.DataFrame:
+    """Give the task that each rollout records."""
+    recorded = Table(log.task_frame(), name, places)
+    rows = as_tasks(recorded, env, {column: column for column in TASK if column in recorded.frame}, answered=True)
+    if any(rollout.options for rollout in log.rollouts):  # added last, since they are no part of a logged task's id
+        rows = rows.with_columns(nested("options", (each.options for each in log.rollouts), pl.List(pl.String)))
+    return rows
+
+
+def _from_log(
+    log: Log, numbers: list[int], path: Path, *, tasks: pl.DataFrame | None, env: Environment | None, name: str | None
+) -> pl.DataFrame:
     file_name = path.name
-    places = [f"rollout {number}" for number in range(1, len(log.rollouts) + 1)]
+    places = [f"rollout {number + 1}" for number in numbers]
 
     def where(row: int) -> str:
         return f"{file_name}, {places[row]}"
@@ -59,14 +90,11 @@ def _from_log(
             raise QakitError(
                 f"{file_name} is {log.tool} output, which holds no questions. Pass tasks=, with custom_id as their id."
             )
-        env = env or _environment_of(log)
+        env = env or environment_of(log)
         log = dataclasses.replace(log, rollouts=[_in_labels(rollout, env) for rollout in log.rollouts])
-        recorded = Table(log.task_frame(), file_name, places)
-        rows = as_tasks(recorded, env, {column: column for column in TASK if column in recorded.frame}, answered=True)
-        if any(rollout.options for rollout in log.rollouts):  # added last, since they are no part of a logged task's id
-            rows = rows.with_columns(nested("options", (each.options for each in log.rollouts), pl.List(pl.String)))
+        rows = recorded_tasks(log, env, file_name, places)
     else:
-        rows = tasks_of_rows(tasks, _task_ids(log, tasks), where)
+        rows = tasks_of_rows(tasks, task_ids(log, tasks), where)
         env = environment(rows["env"][0])
         asked = zip(log.rollouts, rows.iter_rows(named=True), strict=True)
         log = dataclasses.replace(log, rollouts=[_on_task(_in_labels(each, env), task) for each, task in asked])
@@ -100,7 +128,7 @@ def _on_task(rollout: Rollout, task: Json) -> Rollout:
     return rollout
 
 
-def _environment_of(log: Log) -> Environment:
+def environment_of(log: Log) -> Environment:
     """Take the word of qakit's own adapter, or else go by the name of the tool's task."""
     if noted := find_environment(as_text(log.rollouts[0].info.get("env"))):
         return noted
@@ -111,7 +139,7 @@ def _environment_of(log: Log) -> Environment:
     return default_environment()
 
 
-def _task_ids(log: Log, tasks: pl.DataFrame) -> list[str | None]:
+def task_ids(log: Log, tasks: pl.DataFrame) -> list[str | None]:
     """Give the id under which to look for each rollout's task. Failing any, its prompt names it in the error."""
     require(tasks, TASK, "load_runs")
     by_text = {}

@@ -32,23 +32,11 @@ def with_scores(runs: pl.DataFrame, log: Log, env: Environment) -> pl.DataFrame:
         warn(f"{log.tool} stored no weights, and these rows do not reveal them. `r_total` carries the whole reward.")
         weights = {**dict.fromkeys(scores, 0.0), "total": 1.0}
         scores["total"] = reward
-    deciding = _deciding_score(scores, weights, log.headline)
+    deciding = deciding_score(scores, weights, log.headline)
     if deciding is None and reward.count():
         warn(f"None of {log.tool}'s scores says plainly right or wrong, so the rows are ungraded. Call grade on them.")
     decided = scores[deciding] if deciding else pl.Series([None] * runs.height, dtype=pl.Float64)
-    is_partial = ~decided.is_in([0.0, 1.0]).fill_null(True) & decided.is_not_null()
-    if is_partial.any():
-        warn(f"{log.tool} gave partial credit to {is_partial.sum()} of {runs.height} rows, which are ungraded.")
-    correct = pl.lit((decided == 1).set(is_partial, None))
-    graded = pl.when(correct.is_not_null())
-    wrong = pl.when(pl.col("answer").is_null()).then(pl.lit("no_answer")).otherwise(pl.lit("incorrect"))
-    return runs.with_columns(
-        grader=graded.then(pl.lit(f"{log.tool} {deciding}")),
-        verdict=graded.then(pl.when(correct).then(pl.lit("correct")).otherwise(wrong)),
-        correct=correct,
-        rationale=pl.lit(None, GRADE["rationale"]),
-        grade_cost_usd=pl.lit(None, GRADE["grade_cost_usd"]),
-        grade_error=pl.when(correct.is_null()).then(pl.lit(f"{log.tool} gave no verdict.")),
+    return with_verdicts(runs, log.tool, deciding, decided).with_columns(
         **{f"r_{name}": values for name, values in scores.items()},
         reward=reward,
         rubric=pl.lit(log.task or log.tool),
@@ -56,7 +44,25 @@ def with_scores(runs: pl.DataFrame, log: Log, env: Environment) -> pl.DataFrame:
     )
 
 
-def _deciding_score(scores: Scores, weights: Weights, headline: str | None) -> str | None:
+def with_verdicts(runs: pl.DataFrame, tool: str, deciding: str | None, decided: pl.Series) -> pl.DataFrame:
+    """Add `grade`'s columns from the score named `deciding`, whose values are `decided`."""
+    is_partial = ~decided.is_in([0.0, 1.0]).fill_null(True) & decided.is_not_null()
+    if is_partial.any():
+        warn(f"{tool} gave partial credit to {is_partial.sum()} of {runs.height} rows, which are ungraded.")
+    correct = pl.lit((decided == 1).set(is_partial, None))
+    graded = pl.when(correct.is_not_null())
+    wrong = pl.when(pl.col("answer").is_null()).then(pl.lit("no_answer")).otherwise(pl.lit("incorrect"))
+    return runs.with_columns(
+        grader=graded.then(pl.lit(f"{tool} {deciding}")),
+        verdict=graded.then(pl.when(correct).then(pl.lit("correct")).otherwise(wrong)),
+        correct=correct,
+        rationale=pl.lit(None, GRADE["rationale"]),
+        grade_cost_usd=pl.lit(None, GRADE["grade_cost_usd"]),
+        grade_error=pl.when(correct.is_null()).then(pl.lit(f"{tool} gave no verdict.")),
+    )
+
+
+def deciding_score(scores: Scores, weights: Weights, headline: str | None) -> str | None:
     """Name the score that says right or wrong. The tool's headline may do so with some partial credit."""
     values = scores[headline].drop_nulls() if headline in scores else pl.Series(dtype=pl.Float64)
     plain = values.is_in([0.0, 1.0]).sum()
@@ -80,12 +86,12 @@ def _binary_score(scores: Scores, weights: Weights) -> str | None:
 def _weights(log: Log, scores: Scores, reward: pl.Series, env: Environment) -> Weights | None:
     stored = [rollout.weights for rollout in log.rollouts if rollout.weights is not None]
     if not stored and reward.count():
-        return _recovered_weights(scores, reward, env)
+        return recovered_weights(scores, reward, env)
     merged = {name: weight for weights in stored for name, weight in weights.items()}
     return {name: float(merged.get(name, 0)) for name in scores}
 
 
-def _recovered_weights(scores: Scores, reward: pl.Series, env: Environment) -> Weights | None:
+def recovered_weights(scores: Scores, reward: pl.Series, env: Environment) -> Weights | None:
     """Give weights that reproduce every reward: those of a known rubric, or else the only ones that do."""
     import numpy
 

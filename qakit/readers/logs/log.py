@@ -1,7 +1,7 @@
 """Another tool's log, whichever tool wrote it, and its columns."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -39,10 +39,12 @@ class Rollout:
     shots: int = 0  # how many of the first messages come before the question, as worked examples
     run: str | None = None  # only where a log holds several
     model: str | None = None  # the same
+    task: str | None = None  # the tool's name for its environment, where a log may mix several
     config: str | None = None
     error: str | None = None
     truncated: bool = False
     refused: bool = False
+    opens_thinking: bool = False  # the chat template wrote the reply's opening tag
     input_tokens: int | None = None
     output_tokens: int | None = None
     cost_usd: float | None = None
@@ -62,6 +64,16 @@ class Log:
     rollouts: list[Rollout]
     headline: str | None = None  # the score by which the tool reports its result
     replies_only: bool = False  # it has neither tasks nor scores
+
+    def by_environment(self) -> list[tuple["Log", list[int]]]:
+        """Give a log for each of the tool's environments, with the places that its rollouts have in this one."""
+        places: dict[str, list[int]] = {}
+        for place, rollout in enumerate(self.rollouts):
+            places.setdefault(rollout.task or self.task, []).append(place)
+        return [
+            (replace(self, task=task, rollouts=[self.rollouts[place] for place in own]), own)
+            for task, own in places.items()
+        ]
 
     def task_frame(self) -> pl.DataFrame:
         """Give each rollout's task, with `reference` as a list of all accepted answers, then its metadata."""

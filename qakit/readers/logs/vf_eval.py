@@ -83,14 +83,19 @@ def _is_traces(path: Path) -> bool:
 
 
 def _read_traces(path: Path, encoding: str | None) -> Log:
-    log = Log(_TOOL, task="", model=None, rollouts=[])
-    for _, episode in read_json(path, encoding):
-        log.task = episode["env"]["id"]
-        for trace in episode["traces"] or [{}]:  # an episode that failed early has no trace
-            log.rollouts.append(_trace(trace, episode))
-            if not log.model and trace.get("calls"):
-                log.model = trace["calls"][0].get("model")
-    return log
+    rollouts = [rollout for _, episode in read_json(path, encoding) for rollout in rollouts_of(episode)]
+    model = next((rollout.model for rollout in rollouts if rollout.model), None)
+    is_mixed = len({rollout.task for rollout in rollouts}) > 1
+    for rollout in rollouts:
+        rollout.model = model  # a file is one run, and a failed episode names no model
+        if is_mixed and not any(rollout.info.values()):
+            rollout.info = {"domain": rollout.task}
+    return Log(_TOOL, "", model, rollouts)
+
+
+def rollouts_of(episode: Json) -> list[Rollout]:
+    """Read one line of `traces.jsonl`. An episode that failed early has no trace."""
+    return [_trace(trace, episode) for trace in episode["traces"] or [{}]]
 
 
 def _trace(trace: Json, episode: Json) -> Rollout:
@@ -109,6 +114,8 @@ def _trace(trace: Json, episode: Json) -> Rollout:
         source_id=as_text(task.get("id")),
         reward=sum(part["score"] * part["weight"] for part in rewards.values()) if rewards else None,
         weights={name: part["weight"] for name, part in rewards.items()},
+        model=calls[0].get("model") if calls else None,
+        task=episode["env"]["id"],
         error=None if trace.get("ok") else error_text(errors[-1]),
         truncated=bool(calls) and calls[-1].get("finish_reason") == "length",
         input_tokens=total_tokens(usages, "prompt_tokens", "cached_input_tokens"),
