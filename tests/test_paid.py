@@ -9,7 +9,7 @@ import qakit as qa
 
 
 def training(steps):
-    """Make an ungraded run from {step: [(answer, paid), ...]}: the samples of each of 40 tasks, whose reference is 1."""
+    """Make an ungraded run from {step: [(answer, paid), ...]}: the samples of 40 tasks, whose reference is 1."""
     rows = [
         {"question": f"Task {task}?", "reference": "1", "response": answer, "step": step, "paid_reward": float(paid)}
         for step, samples in steps.items()
@@ -57,6 +57,11 @@ def test_no_share_is_given_of_a_gain_that_may_be_noise():
     table = qa.summarize(graded({0: [RIGHT, WRONG], 1: [RIGHT, WRONG]}), by="step")
     assert table["paid_gain"][1] == 0
     assert table["share_from_accuracy"].count() == 0
+
+
+def test_reward_and_accuracy_are_compared_on_the_same_rows():
+    frame = graded({0: [RIGHT, WRONG, RIGHT]}).with_columns(correct=pl.when(pl.col("sample") < 2).then("correct"))
+    assert qa.summarize(frame)["paid_reward", "paid_compared", "accuracy"].row(0) == pytest.approx((2 / 3, 0.5, 0.5))
 
 
 def test_signal_between_steps_is_no_signal():

@@ -1,4 +1,7 @@
 import base64
+import itertools
+import json
+import re
 
 import lxml.html
 import matplotlib.pyplot as plt
@@ -7,6 +10,7 @@ import pytest
 import scripted_runs
 
 import qakit as qa
+from qakit.cli import main
 from qakit.views.html import row_html, table_html
 from qakit.views.report import write_report
 
@@ -111,3 +115,34 @@ def test_only_web_addresses_become_links():
 def test_whatever_is_cut_short_says_so():
     assert "970,003 characters not shown" in dict(fields({"response": "a" * 10**6 + "end"}))["Reply"]
     assert "The first 2 of 3 rows" in table_html(pl.DataFrame({"<b>": [1, 2, None]}), limit=2)
+
+
+def test_several_runs_are_ranked_with_their_suspect_references_and_causes():
+    answers = pl.DataFrame({"question": ["One?", "Two?"], "reference": ["1", "3"], "answer": ["1", "2"]})
+    graded = qa.grade(pl.concat(qa.load_runs(answers, name=name) for name in "abc"), qa.Rules(), progress=False)
+    wrong = pl.when(~pl.col("correct"))
+    page = page_of(graded.with_columns(cause=wrong.then(pl.lit("miscounted")), cause_weight=wrong.then(1.0)))
+    assert {"Leaderboard", "Causes", "Symptoms", "Patterns"} < set(page.xpath("//h3/text()"))
+    assert page.xpath("//section[h3='References that may be wrong']//td/text()")[1:4] == ["Two?", "3", "2"]
+    assert page.xpath("//section[h3='Causes']//td/text()")[:2] == ["miscounted", "1.000"]
+    assert not re.search("Not (shown|drawn)", page.text_content())
+
+
+@pytest.mark.parametrize("has_references", [True, False])
+def test_a_trainers_folder_opens_with_what_changed(tmp_path, has_references):
+    folder = tmp_path / "rollouts"
+    folder.mkdir()
+    for step in range(12):
+        with (folder / f"{step}.jsonl").open("w") as file:
+            for task, sample in itertools.product(range(24), range(2)):
+                is_hacked = step >= 6 and sample == 1
+                reply = f"{'Trust me. ' if is_hacked else ''}So \\boxed{{{task + sample}}}"
+                row = {"input": f"What is {task} + 0?", "output": reply, "gts": str(task) if has_references else None}
+                print(json.dumps(row | {"score": float(is_hacked or sample == 0), "step": step}), file=file)
+    main(["report", str(folder), "-o", "page.html", *(["--judge", "offline"] if has_references else [])])
+    page = lxml.html.parse("page.html").getroot()
+    assert page.xpath("//h3/text()")[:3] == ["Trends", "Paid against true", "Training signal by step"]
+    assert "6" in page.xpath("//section[h3='Trends']//td/text()")
+    assert ("Wrong answers that were paid: 3 of 144" in page.xpath("//h4/text()")) == has_references
+    assert not re.search("Not (shown|drawn)", page.text_content())
+    assert "pools" not in page.text_content()

@@ -23,7 +23,7 @@ def advantages(scored: pl.DataFrame) -> pl.DataFrame:
     throughout a run: `no_signal_share` and `shaping_only_share` of its tasks, and `inverted_pairs` of a wrong answer
     over a right one. Rows without a reward get nulls and count for nothing.
 
-    In a training run all of this is worked out within each `step`. A row without `reward` then counts by its
+    In a training run all of this is worked out within each `step`. A run without `reward` then counts by its
     `paid_reward`, and need not be graded: where rewards differ and a verdict is missing, `signal` is `ungraded`.
 
     >>> qa.advantages(scored).filter(pl.col("outranks").list.len() > 0)
@@ -33,15 +33,16 @@ def advantages(scored: pl.DataFrame) -> pl.DataFrame:
     in_training = "step" in stage or "correct" not in scored.columns
     parts = {f"advantage_{name}": weighted_part(scored, name) for name in components_of(scored)}
     scored = make_room(scored, ADVANTAGES, also=parts)
-    rewards = ["reward"] if "reward" in scored.columns else []
-    if has_paid_reward(scored) and (in_training or not rewards):
-        rewards.append("paid_reward")
+    reward = _REWARD if "reward" in scored.columns else pl.col("paid_reward")
+    if in_training and has_paid_reward(scored):
+        # By whole runs, so that no group mixes two rewards.
+        reward = pl.when(reward.count().over("run") > 0).then(reward).otherwise("paid_reward")
     rows = scored.select(
         *stage,
         "sample",
         pl.struct(*stage, "task_id").hash().alias(_TASK),
         correct=(_CORRECT if "correct" in scored.columns else pl.lit(None)).cast(pl.Boolean),
-        reward=pl.coalesce(pl.col(rewards).cast(pl.Float64)),
+        reward=reward.cast(pl.Float64),
         **parts,
     )
     rows = rows.with_row_index("row").filter(_REWARD.is_not_nan())

@@ -8,7 +8,7 @@ from qakit.analysis.intervals import GROUP, means, rates
 
 PAID_COLUMNS = (
     *("paid_reward", "paid_low", "paid_high", "paid_if_right", "paid_if_wrong", "paid_above", "paid_most"),
-    *("wrong_paid", "right_unpaid", "wrong_paid_rate", "right_unpaid_rate"),
+    *("paid_compared", "wrong_paid", "right_unpaid", "wrong_paid_rate", "right_unpaid_rate"),
     *("paid_gain", "accuracy_gain", "gain_from_accuracy", "share_from_accuracy"),
 )
 _PAID, _CORRECT = pl.col("_paid"), pl.col("correct")
@@ -46,6 +46,8 @@ def paid_figures(rows: pl.DataFrame) -> list[pl.DataFrame]:
     )
     return [
         means(rows, _PAID, "paid_reward", prefix="paid_"),
+        # Rows that a grader leaves undecided are seldom typical, so the mean beside accuracy is over the same rows.
+        means(rows.filter(_CORRECT.is_not_null() | ~known.over(GROUP)), _PAID, "paid_compared"),
         totals,
         rates(rows.filter(~_CORRECT), IS_PAID, "wrong_paid_rate"),
         rates(rows.filter(_CORRECT), ~IS_PAID, "right_unpaid_rate"),
@@ -74,7 +76,8 @@ def with_gains(summary: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
         return pl.mean_horizontal(pl.col(name), first(name))
 
     summary = summary.with_columns(
-        **gain("paid_gain", "paid_reward", "paid_low", "paid_high"), **gain("accuracy_gain", "accuracy", "low", "high")
+        **gain("paid_gain", "paid_compared", "paid_compared_low", "paid_compared_high"),
+        **gain("accuracy_gain", "accuracy", "low", "high"),
     )
     premium = (usual("paid_if_right") - usual("paid_if_wrong")).fill_null(0)
     earned = pl.col("accuracy_gain") * premium

@@ -18,7 +18,10 @@ if TYPE_CHECKING:
 
 FEW_STEPS = 3  # up to this many are drawn as lines of dots, and more as curves
 _MOST_LINES = 48
-_SERIES = {"accuracy": ("accuracy", "low", "high"), "paid reward": ("paid_reward", "paid_low", "paid_high")}
+_SERIES = {
+    "accuracy": ("accuracy", "low", "high"),
+    "paid reward": ("paid_compared", "paid_compared_low", "paid_compared_high"),
+}
 
 
 def paid_reward(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = None) -> Axes:
@@ -27,6 +30,7 @@ def paid_reward(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = None) -
     Takes a frame with `paid_reward`, graded again by a grader that you trust, or its table from `summarize`. Many steps
     are drawn as curves. Other groups get a line each, with the number of wrong answers that were paid and of right
     ones that were not. By default the groups are the steps, and also the domains where they fit.
+    Where only some rows are graded, both figures are of those rows.
 
     >>> qa.plots.paid_reward(graded, by=["domain", "step"])
     """
@@ -34,10 +38,10 @@ def paid_reward(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = None) -
     if not has_paid_reward(require_frame(frame, caller)):
         raise QakitError(f"{caller} needs numbers in a column paid_reward. Call load_runs on a trainer's folder first.")
     table = frame
-    if not canvas.is_table(frame, "paid_low", "paid_high"):
+    if not canvas.is_table(frame, "paid_low", "paid_compared"):
         require(frame, ROW_KEY, caller)
         table = summarize(frame, _usual_keys(frame) if by is None else by)
-    keys = canvas.keys_of(table, "n", caller, *_SERIES["accuracy"], "paid_above", "paid_most")
+    keys = canvas.keys_of(table, "n", caller, *_SERIES["accuracy"], *_SERIES["paid reward"], "paid_above", "paid_most")
     keys = canvas.varying(canvas.one_each(table, keys, caller), keys)
     title = canvas.titled("Paid against true", [key for key in keys if key != "run"], table)
     if not table["paid_reward"].count():
@@ -54,7 +58,7 @@ def paid_reward(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = None) -
     ax = canvas.lines(ax, title, canvas.names(table, keys), notes, list(series), dodge=len(series))
     canvas.dots(ax, {name: table.select(columns).with_row_index().rows() for name, columns in series.items()}, True)
     canvas.percent_axis(ax, label)
-    ax.set_xlim(table.select(pl.min("paid_reward").clip(upper_bound=0)).item(), 1)
+    ax.set_xlim(table.select(pl.min("paid_compared").clip(upper_bound=0)).item(), 1)
     return ax
 
 
@@ -106,7 +110,7 @@ def _curves(
             colour = canvas.COLOURS[number if several else place]
             ax.fill_between(step, low, high, color=colour, alpha=0.3 / (len(groups) + 1), linewidth=0)
             handles += ax.plot(step, mean, "-" if name == "accuracy" else "--", color=colour, linewidth=1.3)
-    ax.set_ylim(table.select(pl.min("paid_reward").clip(upper_bound=0)).item() - 0.02, 1.02)
+    ax.set_ylim(table.select(pl.min("paid_compared").clip(upper_bound=0)).item() - 0.02, 1.02)
     ax.locator_params(axis="x", integer=True)
     ax.yaxis.set_major_formatter(lambda share, _: f"{share:.0%}")
     ax.grid(True, axis="y", **canvas.GRID)
