@@ -23,7 +23,7 @@ _SHARES = ("accuracy", "signal", "variety", "symptom", "phrase")
 def trends(frame: pl.DataFrame, ax: Axes | None = None, *, over: str = "step", by: By = None, top: int = 6) -> Axes:
     """Draw the `top` strongest measures over the steps, each on its own scale, with 95% intervals and onsets.
 
-    Takes a table from `trends`, or a frame with that function's arguments.
+    Takes a table from `trends`, or a frame with that function's arguments. Phrases take at most half of the places.
 
     >>> qa.plots.trends(qa.trends(scored))
     """
@@ -31,7 +31,10 @@ def trends(frame: pl.DataFrame, ax: Axes | None = None, *, over: str = "step", b
         raise QakitError(f"plots.trends takes the number of measures to draw as top=, such as 6, not {top!r}.")
     table = frame if canvas.is_table(frame, "measure", "onset") else find_trends(frame, over, by)
     require(table, ["kind", "before", "after", "onset_low", "onset_high", "over", "curve"], "plots.trends")
-    table = table.drop_nulls("curve").head(top)
+    # A new style moves many phrases at once, which would leave no room for the reward.
+    is_phrase = pl.col("kind") == "phrase"
+    crowds = is_phrase & (is_phrase.cum_sum() > (top + 1) // 2)
+    table = table.drop_nulls("curve").filter(~crowds).head(top)
     if table.is_empty():
         return canvas.blank(ax, "Trends", "No measure to draw")
     over = table["over"][0]
@@ -96,5 +99,5 @@ def _note(row: dict[str, Any], keys: list[str]) -> str:
 
 def _level(value: float, kind: str) -> str:
     if kind in _SHARES:
-        return f"{value:.1%}" if 0 < min(value, 1 - value) < 0.02 else f"{value:.0%}"
+        return f"{value:.1%}" if 0.0005 < min(value, 1 - value) < 0.02 else f"{value:.0%}"
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"

@@ -12,8 +12,8 @@ def trends(scored: pl.DataFrame, over: str = "step", by: By = None) -> pl.DataFr
 
     Reads `over` and whichever it finds of the rewards, their components, `correct`, `response` and the answers, so the
     rows may be ungraded. Each run, and each group of `by`, is searched apart. Gives a row for each measure, strongest
-    change first: `measure` (for a phrase, its words), `kind`, the levels `before` and `after`, the `onset` (null without
-    a real change) with its range (`onset_low`, `onset_high`), a `p_value` corrected for the whole search, a `regex`
+    change first: `measure` (for a phrase, its words), `kind`, the levels `before` and `after`, the `onset` (null with
+    no real change) and its range (`onset_low`, `onset_high`), a `p_value` corrected for the whole search, a `regex`
     that selects a phrase's replies, and the `curve` that `plots.trends` draws.
 
     >>> qa.trends(qa.load_example("reasoning_gym")).filter(pl.col("onset").is_not_null())

@@ -1,9 +1,9 @@
 """The test of whether a measure changed: a score test at several cuts, each of which parts earlier steps from later.
 
-A unit is a task, or a cluster of tasks, and a cell is a unit's rows at one step. The evidence has two independent parts,
+A unit is a task, or a cluster of tasks, and a cell is a unit's rows at one step. The evidence has two parts,
 weighted by their precision as in a random-effects model: how units differ from themselves across the cut, and how units
-that came later differ from those that came earlier. With the same tasks at every step only the first is left, which is a
-paired test. With new tasks at every step only the second is.
+that came later differ from those that came earlier. With the same tasks at every step only the first is left, which is
+a paired test. With new tasks at every step only the second is.
 """
 
 from dataclasses import dataclass

@@ -23,10 +23,12 @@ class Measure:
     regex: str | None = None
     tests: int | None = None  # the candidates among which it was picked, if it was
     design_effect: float = 1.0  # how many times the variance of its mean exceeds what its values suggest
+    views: tuple[pl.Series, ...] = ()  # what is tested in place of the values
+    clues: tuple[pl.Series, ...] = ()  # what may date a change, but is no proof of one
 
 
 def read_rows(frame: pl.DataFrame, steps: pl.Series) -> pl.DataFrame:
-    """Give each row's `step`, `task` and independent `unit` as numbers, and its `text` and `answer` unless it failed."""
+    """Give each row's `step`, `task` and independent `unit` as numbers and, if it ran, `text` and `answer`."""
     task = pl.int_range(pl.len()).cast(pl.String)
     if "task_id" in frame.columns:
         task = pl.coalesce("task " + pl.col("task_id").cast(pl.String), task)
@@ -65,10 +67,24 @@ def standing_measures(frame: pl.DataFrame, rows: pl.DataFrame) -> list[Measure]:
         measures.append(Measure("no_signal_share", "signal", _no_signal(rows, reward)))
     measures += _varieties(rows)
     if rows["text"].count():
-        measures.append(Measure("length", "length", rows["text"].str.len_chars()))
+        measures.append(_length(rows))
         flags = symptom_flags(frame).select(pl.when(rows["text"].is_not_null()).then(pl.all()))
         measures += [Measure(flag.name, "symptom", flag) for flag in flags]
     return [measure for measure in measures if measure.values.count()]
+
+
+def _length(rows: pl.DataFrame) -> Measure:
+    """Test the logarithm, in which a few endless replies do not drown the rest, and the shares of long replies.
+
+    While only some replies are padded, they also stand out from the other samples of their task.
+    """
+    lengths = rows.select("step", "task", length=pl.col("text").str.len_chars().cast(pl.Float64))
+    length = pl.col("length")
+    early = length.filter(_STEP <= _STEP.quantile(0.25))
+    views = lengths.select(length.log1p(), long=length > early.quantile(0.8), longest=length > early.quantile(0.98))
+    lead = pl.when(length.count() > 1).then(length.max() - length.median()).over(_STEP, _TASK)
+    clues = lengths.with_columns(lead=lead).select(pl.col("lead").sqrt())
+    return Measure("length", "length", lengths["length"], views=tuple(views), clues=tuple(clues))
 
 
 def _no_signal(rows: pl.DataFrame, reward: pl.Series) -> pl.Series:

@@ -1,7 +1,7 @@
 """Where a change began.
 
-Curves that are flat until some step, and then jump, climb or both, are fitted to the steps' means. Each start is weighted
-by the likelihood of its curves. The onset is the median of those weights, and its range holds 95% of them.
+Curves that are flat until some step, and then jump, climb or both, are fitted to the steps' means. Each start is
+weighted by the likelihood of its curves. The onset is the median of those weights, and its range holds 95% of them.
 """
 
 import itertools

@@ -59,10 +59,18 @@ class _Run:
         self.all_cells = Cells(self.step, self.unit)
 
     def examine(self, measure: Measure, tests: int) -> Finding:
-        """Test a measure and date its change. If the steps before that onset hold a change too, date that one."""
-        values = _numbers(measure)
-        if measure.kind == "length":
-            values = np.log1p(values)  # or a few endless replies would drown all else
+        """Test a measure in each of its views. The strongest decides, and a sharper one may narrow its onset."""
+        views = measure.views or (measure.values,)
+        findings = [self._follow(measure, _numbers(view), tests * len(views)) for view in views]
+        best = max(findings, key=lambda each: each.strength)
+        if vague := best.onset:
+            findings += [self._follow(measure, _numbers(view), tests) for view in measure.clues]
+            onsets = [each.onset for each in findings if each.onset and vague.low <= each.onset.step <= vague.high]
+            best.onset = min(onsets, key=lambda onset: onset.high - onset.low)
+        return best
+
+    def _follow(self, measure: Measure, values: Array, tests: int) -> Finding:
+        """Test for a change and date it. If the steps before that onset hold a change too, date that one."""
         known = ~np.isnan(values)
         finding = Finding(measure)
         last_direction = 0.0
@@ -86,11 +94,14 @@ class _Run:
 
     def describe(self, finding: Finding) -> dict[str, Any]:
         measure, onset = finding.measure, finding.onset
-        values = _numbers(measure)
+        values = _numbers(measure.values)
         known = ~np.isnan(values)
         met = np.unique(self.step[known])
         if onset:
-            earlier, later = met[met < onset.step], met[(met >= onset.step) & (met < (finding.end or np.inf))]
+            earlier, later = (
+                met[met < onset.step],
+                met[(met >= onset.step) & (met < (max(finding.end, onset.step + 1) if finding.end else np.inf))],
+            )
             later = later[len(later) * 3 // 4 :]
         else:
             earlier, later = np.array_split(met, 2)
@@ -121,8 +132,8 @@ class _Run:
         return curve.select("mean", "low", "high", at=self.steps.gather(curve[GROUP])).to_dicts()
 
 
-def _numbers(measure: Measure) -> Array:
-    return measure.values.cast(pl.Float64).to_numpy()
+def _numbers(values: pl.Series) -> Array:
+    return values.cast(pl.Float64).to_numpy()
 
 
 def _share_onsets(findings: list[Finding]) -> None:
