@@ -1,11 +1,11 @@
 """A trainer's dump as runs. Whatever concerns a task is worked out once for each distinct question."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import polars as pl
 
-from qakit.agent.ending import outcome, read_ending
+from qakit.agent.ending import AnswerFormat, outcome, read_ending
 from qakit.envs import Environment, environment, find_environment
 from qakit.errors import warn
 from qakit.messages import message
@@ -102,13 +102,11 @@ def _with_endings(rows: pl.DataFrame) -> pl.DataFrame:
     """Read how each rollout of one environment ended. Most are one plain reply, which needs no transcript."""
     answer_format = environment(rows["env"][0]).answer_format
     text = pl.when(IN_THINKING).then(THINK_OPEN + pl.col("response")).otherwise("response").fill_null("")
-    endings = []
-    for batch in rows.select(text, pl.col(CUT_OFF).fill_null(False)).iter_slices():
-        read = [read_ending(answer_format, reply, cut_off=cut_off) for reply, cut_off in batch.iter_rows()]
-        endings.append(pl.DataFrame({name: [getattr(each, name) for each in read] for name in _ENDING}, _ENDING))
+    said = rows.select(text=text, cut_off=pl.col(CUT_OFF).fill_null(False))
+    endings = _once_each(said, lambda distinct: _plain_endings(distinct, answer_format))
     reply = pl.concat_list(message("assistant", pl.col("response").fill_null("")))
     rows = rows.with_columns(
-        *pl.concat(endings, rechunk=True),
+        *endings,
         messages=pl.concat_list(_OPENING, pl.coalesce(REPLIES, reply)),
         turns=pl.lit(1, RUN["turns"]),
         tool_calls=pl.lit(0, RUN["tool_calls"]),
@@ -123,9 +121,23 @@ def _with_endings(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(
         stop=pl.when(has_failed).then(pl.lit("error")).otherwise("stop"),
         response=pl.when(~has_failed | (pl.col("response") != "")).then("response"),
-        thinking=THINKING,
-        final_answer=FINAL_ANSWER,
+        thinking=_once_each(rows.select("response"), lambda distinct: distinct.select(THINKING)).to_series(),
+        final_answer=_once_each(rows.select("answer"), lambda distinct: distinct.select(FINAL_ANSWER)).to_series(),
     )
+
+
+def _once_each(rows: pl.DataFrame, read: Callable[[pl.DataFrame], pl.DataFrame]) -> pl.DataFrame:
+    """Read each distinct row once, and give the result for every row. A trained model often repeats itself."""
+    first = rows.with_row_index(_POSITION).select(pl.first(_POSITION).over(rows.columns)).to_series()
+    return read(rows[first.unique(maintain_order=True)])[first.rank("dense") - 1]
+
+
+def _plain_endings(said: pl.DataFrame, answer_format: AnswerFormat) -> pl.DataFrame:
+    endings = []
+    for batch in said.iter_slices():  # so that few replies are Python objects at a time
+        read = [read_ending(answer_format, text, cut_off=cut_off) for text, cut_off in batch.iter_rows()]
+        endings.append(pl.DataFrame({name: [getattr(each, name) for each in read] for name in _ENDING}, _ENDING))
+    return pl.concat(endings, rechunk=True)
 
 
 def _with_rewards(rows: pl.DataFrame, dump: Dump) -> pl.DataFrame:
