@@ -200,3 +200,21 @@ def test_a_scripted_agent_is_given_the_step_it_missed(steps, right, mode):
         row = task.row(0, named=True)
         runs = qa.run_agent(task, scripted(row, steps, row["reference"] if right else "It rained"), progress=False)
         assert modes(qa.grade(runs, lambda row: row["answer"] == row["reference"], progress=False)) == [mode]
+
+
+@pytest.mark.parametrize("reply", [None, "The answer is A."])
+def test_a_replaced_answer_counts_and_its_old_final_answer_does_not(reply):
+    frame = graded([False] * 3, task_id="t", run=list("123"), reference="100", answer=["103", "-100", "Answer: 1000"])
+    stale = frame.with_columns(response=pl.lit(reply, pl.String), final_answer=pl.lit("A"))
+    found = qa.failure_modes(stale)
+    assert found["failure_mode"].to_list() == ["near_miss", "wrong_sign", "wrong_scale"]
+    assert not found["suspect_reference"].any()
+    assert found["final_answer"].to_list() == ["A"] * 3
+    assert qa.failure_modes(stale.with_columns(answer=pl.lit("7"), final_answer="run"))["suspect_reference"].all()
+
+
+def test_an_option_in_words_joins_the_votes_for_its_letter():
+    answers = ["B", "(B)", "B", "Rome", "C", "B", "B", "C", "Rome", "C"]
+    frame = graded([False] * 10, task_id=list("sssssttttt"), run=list("12345") * 2, reference="A", answer=answers)
+    frame = frame.with_columns(options=["Paris", "Rome", "Oslo"], final_answer="answer")
+    assert qa.failure_modes(frame)["suspect_reference"].to_list() == [True] * 5 + [False] * 5

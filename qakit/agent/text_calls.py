@@ -32,6 +32,8 @@ def calls_in_text(reply: str, names: Collection[str], earlier: Sequence[Json] = 
 
     A call that cannot be read names no tool, so that the model is told. A reply that states an answer has none.
     """
+    if "{" not in reply and "<" not in reply and "[" not in reply:  # every kind of call has one, and most prose none
+        return None
     text = after_thinking(reply)
     if opening := _OPENING.search(text):
         before = text[: opening.start()]

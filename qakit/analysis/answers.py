@@ -20,11 +20,12 @@ def canonical_answers(frame: pl.DataFrame, column: str = "answer") -> pl.Series:
     written = frame[column].cast(pl.String)
     finals = written.replace_strict({text: final_text(text) for text in written.drop_nulls().unique()}, default=None)
     rows = frame.select(_question(frame), _options(frame)).with_columns(final=finals.cast(pl.String))
+    rows = rows.with_row_index().drop_nulls("final")
     has_options = (pl.col("options").list.len() > 0) | pl.col("question").str.contains(_LISTS_OPTIONS)
     task = pl.when(has_options).then(pl.struct("question", "options").hash())
     rows = rows.with_columns(task=task)
 
-    cases = rows.drop_nulls("final").unique(["task", "final"]).sort("task")
+    cases = rows.drop("index").unique(["task", "final"]).sort("task")
     values: dict[str, str] = {}
     spellings = []
     for question, options, final, key in cases.iter_rows():
@@ -36,7 +37,8 @@ def canonical_answers(frame: pl.DataFrame, column: str = "answer") -> pl.Series:
     joined = rows.select("task", "final").join(
         spelt, on=["task", "final"], how="left", nulls_equal=True, maintain_order="left"
     )
-    return joined["spelling"].alias(column)
+    nothing = pl.repeat(None, frame.height, dtype=pl.String, eager=True)
+    return nothing.scatter(rows["index"], joined["spelling"]).alias(column)
 
 
 def _question(frame: pl.DataFrame) -> pl.Expr:

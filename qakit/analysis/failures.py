@@ -1,6 +1,7 @@
 """Why each row went wrong, without a model call."""
 
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 
 import polars as pl
 
@@ -12,6 +13,7 @@ from qakit.envs import BUILT_IN, default_environment, find_environment
 from qakit.envs.arguments import OTHER_MODE
 from qakit.errors import warn
 from qakit.options import LEADING_LETTER
+from qakit.replies import with_current_finals
 from qakit.schema import FAILURE_MODES, make_room
 
 _LEAST_RUNS, _MOST = 3, 0.8
@@ -43,18 +45,13 @@ def failure_modes(graded: pl.DataFrame) -> pl.DataFrame:
     saved = graded.get_column("failure_mode", default=None) if FAILURE_MODES.is_in(graded) else None
     graded = make_room(graded, FAILURE_MODES)
     rows = score_columns(graded, ["run"], ["env", "answer", "stop", "verdict"])
-    modes = rows.select(_general_mode()).to_series()
-    envs = rows["env"].fill_null(default_environment().name)
-    for name in envs.unique(maintain_order=True):
-        where = (envs == name).arg_true()
-        some = graded if len(where) == graded.height else graded[where]
-        earlier = None if saved is None else saved.gather(where)
-        modes = modes.scatter(where, _environment_modes(name, some, modes.gather(where), earlier))
-    return graded.with_columns(
-        failure_mode=modes.fill_null(OTHER_MODE),
-        suspect_reference=rows["task_id"].is_in(_suspects(rows, graded)),
-        symptoms=symptom_lists(graded),
-    )
+    current = with_current_finals(graded)
+    # Symptoms are mostly polars' work and the rest mostly Python's, so side by side they use two cores.
+    with ThreadPoolExecutor(1) as pool:
+        symptoms = pool.submit(symptom_lists, current)
+        modes = _modes(rows, current, saved)
+        is_suspect = rows["task_id"].is_in(_suspects(rows, current))
+    return graded.with_columns(failure_mode=modes, suspect_reference=is_suspect, symptoms=symptoms.result())
 
 
 def mode_order(env_names: Iterable[str | None] = ()) -> list[str]:
@@ -62,6 +59,17 @@ def mode_order(env_names: Iterable[str | None] = ()) -> list[str]:
     envs = [*BUILT_IN.values(), *filter(None, map(find_environment, env_names))]
     general = ["correct", "guessed", "error", "ungraded", "truncated", "max_turns", "no_answer", "unsure"]
     return list(dict.fromkeys([*general, *(mode for env in envs for mode in env.mode_names), OTHER_MODE]))
+
+
+def _modes(rows: pl.DataFrame, frame: pl.DataFrame, saved: pl.Series | None) -> pl.Series:
+    modes = rows.select(_general_mode()).to_series()
+    envs = rows["env"].fill_null(default_environment().name)
+    for name in envs.unique(maintain_order=True):
+        where = (envs == name).arg_true()
+        some = frame if len(where) == frame.height else frame[where]
+        earlier = None if saved is None else saved.gather(where)
+        modes = modes.scatter(where, _environment_modes(name, some, modes.gather(where), earlier))
+    return modes.fill_null(OTHER_MODE)
 
 
 def _general_mode() -> pl.Expr:
@@ -101,8 +109,8 @@ def _suspects(rows: pl.DataFrame, frame: pl.DataFrame) -> list[str]:
     unsolved = 1 - pl.col("correct").mean().over("task_id", "run")
     weight = pl.col("correct").is_not_null() / pl.col("correct").count().over("task_id", "run")
     is_hard = (unsolved * weight).sum().over("task_id") / weight.fill_nan(0).sum().over("task_id") > _MOST - 1e-9
-    read = rows.select(is_hard & ~pl.col("correct")).to_series()
-    rows = rows.with_columns(said=_said(frame, read))
+    read, share = rows.select(is_hard & ~pl.col("correct"), share=weight.fill_nan(0))
+    rows = rows.with_columns(said=_said(frame, read, rows.select("task_id", share)))
     graded = rows.lazy().drop_nulls("correct").with_columns(task=pl.col("task_id").hash(), run=pl.col("run").hash())
     runs = graded.group_by("task", "run").len()
     votes = (
@@ -115,7 +123,7 @@ def _suspects(rows: pl.DataFrame, frame: pl.DataFrame) -> list[str]:
     return votes.filter(pl.col("votes") / pl.col("runs") > _MOST - 1e-9).collect()["task_id"].to_list()
 
 
-def _said(frame: pl.DataFrame, read: pl.Series) -> pl.Series:
+def _said(frame: pl.DataFrame, read: pl.Series, votes: pl.DataFrame) -> pl.Series:
     """Spell these rows' answers so that equal ones match. An option's letter and a long passage need no reading."""
     if frame.schema.get("final_answer") != pl.String:
         return canonical_answers(frame.select(pl.col("^(question|options)$"), answer=pl.when(read).then("answer")))
@@ -125,5 +133,11 @@ def _said(frame: pl.DataFrame, read: pl.Series) -> pl.Series:
         pl.when(has_options).then(final.str.extract(LEADING_LETTER)),
         pl.when(final.str.len_bytes() > _LONGEST_ANSWER).then(final),
     )
-    answers = frame.select(pl.col("^(question|options)$"), plain=plain, answer=pl.when(plain.is_null()).then(final))
-    return answers["plain"].fill_null(canonical_answers(answers))
+    votes = votes.hstack(frame.select(plain=plain, unread=pl.when(plain.is_null()).then(final)))
+    # Where the plain answers are too divided, no reading of the others can make a majority.
+    share = pl.col("share")
+    behind_plain = (share * pl.col("plain").is_not_null()).sum().over("task_id", "plain")
+    votes = votes.with_columns(behind_plain=behind_plain, open=share * pl.col("unread").is_not_null())
+    most = (pl.max("behind_plain") + pl.sum("open")) / share.sum()
+    unread = votes.select(answer=pl.when(most.over("task_id") > _MOST - 1e-6).then("unread"))
+    return votes["plain"].fill_null(canonical_answers(unread.hstack(frame.select(pl.col("^(question|options)$")))))

@@ -10,7 +10,8 @@ def rewriter(*substitutions: tuple[str, str]) -> Callable[[str], str]:
 
     def rewrite(text: str) -> str:
         for pattern, replacement in compiled:
-            text = pattern.sub(replacement, text)
+            if pattern.search(text):  # few apply, and `sub` prepares its replacement even for no match
+                text = pattern.sub(replacement, text)
         return text
 
     return rewrite

@@ -23,6 +23,7 @@ _without_markup = rewriter(
     (r"\$\$?([^$]+)(?<!\\)\$\$?(?!\d)", r"\1"),  # $x$, but not "$5 or $6"
     (r"(?<![\w)}])\*\*([^*]+)\*\*(?![\w(])", r"\1"),  # **bold**, but not 2**3**4
 )
+_MAY_BE_MARKUP = re.compile(r"[<$\\{~*]")  # each of those patterns needs one of these
 # "So, the final answer is: "
 _LEAD_IN = re.compile(
     r"""
@@ -37,6 +38,7 @@ _LEAD_IN = re.compile(
 _WRAPPED = re.compile(r"""(?P<mark>\*\*|["'`*_])(?P<inside>(?:(?!(?P=mark)).)+)(?P=mark)""")
 _IN_CORNER_QUOTES = re.compile("[《「『](?P<inside>[^《「『]+)[》」』]")
 _PLAIN_WORD = re.compile(r"[A-Za-z0-9]+|\([A-Za-z]\)")  # which has nothing to take off
+_LONGEST_REMEMBERED = 300  # characters
 _MOST_LAYERS = 3  # The answer is **\boxed{5}**.
 
 _ARTICLE = re.compile(r"^(?:the|an?) (?=[^\W\d]{3})")
@@ -63,7 +65,13 @@ def bare(text: str) -> str:
     """Take off what only presents an answer: markup, a box, quotes, "The answer is" and the full stop."""
     if _PLAIN_WORD.fullmatch(text):
         return text
-    text = _without_markup(plain(in_ascii(text)))
+    return _bare_once(text) if len(text) <= _LONGEST_REMEMBERED else _bare(text)
+
+
+def _bare(text: str) -> str:
+    text = plain(in_ascii(text))
+    if _MAY_BE_MARKUP.search(text):
+        text = _without_markup(text)
     for _ in range(_MOST_LAYERS):
         before = text
         text = plain(text).removesuffix(".").strip()
@@ -77,6 +85,9 @@ def bare(text: str) -> str:
     return text.strip()
 
 
+_bare_once = functools.lru_cache(maxsize=32768)(_bare)  # each run's reply is compared with the same options
+
+
 def _unboxed(text: str) -> str:
     """Give the content of a text that is one box and nothing else; any other text as it is."""
     box = last_box(text) if text.startswith("\\boxed") else None
@@ -85,7 +96,7 @@ def _unboxed(text: str) -> str:
     return text
 
 
-@functools.lru_cache(maxsize=256)  # an answer is compared with each option
+@functools.lru_cache(maxsize=4096)  # an answer is compared with each option
 def wording(text: str) -> str:
     """Give a text without case, a leading article, or the punctuation between words."""
     text = _ARTICLE.sub("", fold(text))

@@ -1,7 +1,7 @@
 """Reading a model's reply: its thinking, its boxes and the answer it states. See docs/replies.md."""
 
 from qakit.replies.boxes import last_box
-from qakit.replies.columns import FINAL_ANSWER, THINKING, read_each
+from qakit.replies.columns import FINAL_ANSWER, THINKING, read_each, with_current_finals
 from qakit.replies.labels import as_label, read_label
 from qakit.replies.statements import Statement, final_answer, read_free_text, same_answer, sole_answer, stated_answers
 from qakit.replies.thinking import (
@@ -31,5 +31,6 @@ __all__ = [
     "sole_answer",
     "split_thinking",
     "stated_answers",
+    "with_current_finals",
     "with_think_tags",
 ]

@@ -3,7 +3,7 @@
 import polars as pl
 
 from qakit.analysis.symptoms import answers, loops, tools, wording
-from qakit.replies import FINAL_ANSWER
+from qakit.replies import FINAL_ANSWER, with_current_finals
 from qakit.schema import TYPES
 
 SYMPTOMS = (
@@ -33,7 +33,7 @@ def symptom_flags(frame: pl.DataFrame) -> pl.DataFrame:
 
     No column is required: the rows may be ungraded and without references. What cannot be read is false.
     """
-    rows = _readable(frame)
+    rows = _readable(with_current_finals(frame))
     rows = rows.hstack(tools.tool_symptoms(rows))
     rows = rows.with_columns(loop=loops.loops(rows["text"]))
     rows = rows.with_columns(

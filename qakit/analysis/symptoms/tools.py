@@ -37,7 +37,8 @@ def tool_symptoms(rows: pl.DataFrame) -> pl.DataFrame:
     work = calls.filter(~_NAME.is_in(_ANSWER_TOOLS))
     results = messages.filter(pl.col("role") == "tool", ~_NAME.fill_null("").is_in(_ANSWER_TOOLS))
     results = results.select(ROW, "content", failed=_CONTENT.str.head(80).str.contains(_ERROR))
-    pages = results.filter(~pl.col("failed")).select(ROW, _CONTENT.str.to_lowercase())
+    pages = results.filter(~pl.col("failed")).select(ROW, "content")
+    pages = pages.with_columns(_lower_case(pages["content"]))
     spelling = pl.col("arguments").str.replace_all('": ', '":', literal=True).str.replace_all(', "', ',"', literal=True)
 
     def among(found: pl.DataFrame) -> pl.Series:
@@ -56,6 +57,13 @@ def tool_symptoms(rows: pl.DataFrame) -> pl.DataFrame:
         ends_in_call=among(replies.filter(is_last, pl.col("tool_calls").list.len() > 0)),
         worked_elsewhere=used | wrote_earlier | explained,
     )
+
+
+def _lower_case(texts: pl.Series) -> pl.Series:
+    """Lower each distinct page once, since samples see the same ones."""
+    pages = texts.to_frame("content").with_columns(page=_CONTENT.hash())
+    distinct = pages.unique("page").with_columns(_CONTENT.str.to_lowercase())
+    return pages.select("page").join(distinct, on="page", how="left", maintain_order="left")["content"]
 
 
 def _had_tools(rows: pl.DataFrame) -> pl.Expr:
@@ -95,7 +103,8 @@ def _with_question_and_answer(rows: pl.DataFrame, pages: pl.DataFrame) -> pl.Dat
     # Punctuation is often retyped, so the first look is for a few plain words.
     words = pl.col("question").str.to_lowercase().str.extract(r"((?:[a-z0-9]+ ){3,6}[a-z0-9]+|[\u3040-\u9fff]{6})")
     tasks = tasks.drop_nulls(["question", "reference"]).with_columns(wanted=words.fill_null(""))
-    hits = pages.join(tasks, on=ROW).filter(_CONTENT.str.contains(_WANTED, literal=True))
+    hits = pages.join(tasks.select(ROW, "wanted"), on=ROW).filter(_CONTENT.str.contains(_WANTED, literal=True))
+    hits = hits.join(tasks.drop("wanted"), on=ROW)
     last_words = pl.col("question").str.to_lowercase().str.extract(r"((?:[a-z0-9]+ ){0,3}[a-z0-9]+)\W*$").fill_null("")
     hits = hits.filter(_CONTENT.str.contains(last_words, literal=True))
     hits = hits.with_columns(case=pl.struct("content", "question", "reference").hash())

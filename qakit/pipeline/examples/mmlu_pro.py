@@ -44,7 +44,8 @@ def _replies(run: str) -> pl.DataFrame:
     }
     rows = pl.DataFrame({ours: [record[theirs] for record in records] for ours, theirs in fields.items()})
     return rows.with_columns(
-        nested("options", [record["options"] for record in records], pl.List(pl.String)),
+        # As one cell, since writing each row's JSON apart takes several times as long.
+        nested("options", [[record["options"] for record in records]], pl.List(pl.List(pl.String))).explode(),
         source_id=pl.Series([str(record["question_id"]) for record in records]),
         run=pl.lit(run),
         model=pl.lit(_FILE_NAMES[run]),
