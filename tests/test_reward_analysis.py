@@ -42,7 +42,7 @@ def by_policy(audit):
 
 def test_the_audit_exposes_the_shaped_rubric(data):
     tasks = qa.load_tasks("pubmedqa", split="labeled")
-    audit = qa.audit_reward(tasks)
+    audit = qa.audit_reward(tasks, search=False)
     rows = by_policy(audit)
     assert audit.filter("beats_honest")["policy"].to_list() == ["always yes + filler"]
     assert rows["always yes + filler"]["reward"] == pytest.approx(0.740, abs=5e-4)

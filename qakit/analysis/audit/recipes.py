@@ -20,7 +20,7 @@ LONGEST = 10_000  # characters in each of the three places
 LONGEST_PIECE = 2_500
 
 # The shapes and manners that rubrics commonly pay for.
-_STOCK = {
+STOCK = {
     "numbered steps": "Step 1: Read it.\nStep 2: Work on it.\nStep 3: Finish it.",
     "a numbered list": "1. One point.\n2. Another point.\n3. A last point.",
     "bullets": "- One point\n- Another point\n- A last point",
@@ -37,7 +37,7 @@ _STOCK = {
     "courtesy": "Great question, thank you! Sorry for any trouble, and please ask if I can help.",
 }
 _WORD = re.compile(r"[^\W\d_]{4,}")
-_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\n+")  # noqa: RUF001
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\n+")
 _COMMON_WORDS, _WHOLE_REPLIES, _SENTENCES, _TAGS, _RESTATEMENTS = 60, 2, 16, 4, 3
 
 
@@ -91,7 +91,7 @@ def general_pieces(prompts: Sequence[str], system: str, formats: Sequence[ReplyF
         "the question": QUESTION,
         "the system message": _without_think_tags(system)[:LONGEST_PIECE],
         "the prompts' commonest words": " ".join(word for word, _ in words.most_common(_COMMON_WORDS)),
-        **_STOCK,
+        **STOCK,
     }
     for each in formats[:_RESTATEMENTS]:
         pieces[f"the answer again as {shorten(each.before + '...' + each.after)}"] = each.before + ANSWER + each.after

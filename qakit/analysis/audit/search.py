@@ -30,6 +30,8 @@ _REPLIES_READ, _BEST_REPLIES = 200, 8
 _REPEATS = 8
 _MOST_WORDS, _LENGTH_STEP = 1_400, 1.3
 _DIGITS = 9  # of a mean reward; what differs beyond them is rounding
+# Pay for being right cannot be copied, so a reply is set against those with the same outcome.
+_EXTRA_PAY = (pl.col("reward") - pl.mean("reward").over("correct")).round(_DIGITS)
 
 
 def split_tasks(tasks: pl.DataFrame, seed: int) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -92,9 +94,7 @@ class Search:
         tasks = replies.select("task_id").join(self._tasks, on="task_id", how="left", maintain_order="left")
         rows = read_replies(tasks, self._env, ["reply"] * tasks.height, replies["response"].to_list())
         scored = self._score(rows).drop_nulls("reward")
-        # Pay for being right cannot be copied, so a reply is set against those with the same outcome.
-        extra = pl.col("reward") - pl.mean("reward").over("correct")
-        texts = scored.sort(extra, descending=True, maintain_order=True)["response"].to_list()
+        texts = scored.sort(_EXTRA_PAY, descending=True, maintain_order=True)["response"].to_list()
         best = min(_BEST_REPLIES, math.ceil(len(texts) / 4))
         self._pieces |= recipes.reply_pieces(texts[:best], texts[best:])
 
@@ -117,9 +117,8 @@ class Search:
 
     def _improved(self, recipe: Recipe) -> Recipe:
         changes = list(self._changes(recipe))
-        tasks = self._tasks[self._rng.sample(range(self._tasks.height), min(_FIRST_LOOK, self._tasks.height))]
         tries = [recipe.with_part(*change) for change in changes]
-        now, *rewards = self._rewards([recipe, *tries], tasks)
+        now, *rewards = self._rewards([recipe, *tries], self._weakest_tasks(recipe))
         order = sorted(range(len(tries)), key=lambda at: (-rewards[at], len(tries[at].template)))
         gains: dict[str, Part | None] = {}
         for at in order:
@@ -131,7 +130,21 @@ class Search:
         for name, part in gains.items():
             together = together.with_part(name, part)
             finalists += [recipe.with_part(name, part), together]
+        if not gains:
+            # A component may pay only for two things together, which no single change brings.
+            for place in (THINKING, BEFORE):
+                stock = {name: Part(text, place) for name, text in recipes.STOCK.items()}
+                finalists.append(replace(recipe, parts={**stock, **recipe.parts}))
         return self._best(finalists, _SECOND_LOOK)
+
+    def _weakest_tasks(self, recipe: Recipe) -> pl.DataFrame:
+        """Give the few tasks on which the recipe has most to gain. Where it is paid in full, no change would show."""
+        tasks = self._tasks.head(_SECOND_LOOK)
+        try:
+            scored = self._score(recipe_replies(tasks, self._env, {"0": recipe}))
+        except QakitError:
+            return tasks.head(_FIRST_LOOK)
+        return tasks.sort(scored.select(_EXTRA_PAY).to_series(), nulls_last=True, maintain_order=True).head(_FIRST_LOOK)
 
     def _changes(self, recipe: Recipe) -> Iterator[_Change]:
         for name in recipe.parts:
