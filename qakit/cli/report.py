@@ -60,10 +60,17 @@ def _graded(runs: pl.DataFrame, source: str, judge: str | None) -> pl.DataFrame:
 
 
 def _graded_again(runs: pl.DataFrame, source: str, judge: str | None) -> pl.DataFrame:
-    """Grade a training run if a judge is named, and keep the trainer's rewards, whose trends the report shows."""
-    if judge is None:
-        return runs
+    """Grade a training run if a judge is named, or if it lacks verdicts and needs no judge.
+
+    The trainer's rewards are kept, since the report shows their trends.
+    """
     has_reference = runs["reference"].is_not_null()
+    if judge is None:
+        has_verdicts = "correct" in runs.columns and runs["correct"].count() > 0
+        envs = map(find_environment, runs["env"].unique())
+        needs_judge = any(env is None or uses_judge_flag(env, None) for env in envs)
+        if has_verdicts or needs_judge or not has_reference.any():
+            return runs
     if not has_reference.any():
         raise QakitError(f"{source} holds no references, so --judge has nothing to grade against. Leave it out.")
     known = runs.filter(has_reference)
