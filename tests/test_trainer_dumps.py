@@ -199,3 +199,8 @@ def test_traces_that_mix_environments(tmp_path):
     runs = qa.load_runs(tmp_path)
     assert runs["rubric"].to_list() == runs["domain"].to_list() == [each["env"]["id"] for each in episodes()]
     assert runs["task_id"].n_unique() == 2 * runs["question"].n_unique()
+
+
+@pytest.mark.parametrize("score", [float("nan"), float("inf"), None])
+def test_a_score_that_is_no_number_is_no_reward(tmp_path, score):
+    assert one_verl_row(tmp_path, score=score)["paid_reward"] is None

@@ -145,7 +145,7 @@ def _with_rewards(rows: pl.DataFrame, dump: Dump) -> pl.DataFrame:
     rewarded_by = rows[_REWARDED_BY][0]
     weights = dump.weights.get(rewarded_by)
     failed = rows["stop"] == "error"
-    paid = rows["paid_reward"].set(failed, None)
+    paid = rows["paid_reward"].set(failed | rows["paid_reward"].is_infinite().fill_null(False), None)
     names = dump.components if weights is None else weights
     scores = {name: rows[f"r_{name}"].set(failed, None) for name in names}
     if weights is None and scores:

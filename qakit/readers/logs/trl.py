@@ -56,7 +56,7 @@ def _read(file: StepFile, encoding: str | None, dump: Dump) -> pl.DataFrame:
     asked = []
     verdicts = []
     for number, row in enumerate(table.select("prompt", *reference, *about, *records).iter_rows(named=True), 1):
-        record = next((json.loads(row[name]) for name in records if row[name]), {})
+        record: Json = next((json.loads(row[name]) for name in records if row[name]), {})
         task = record.get("task") or {name: row[name] for name in about}
         if reference and not record:
             task["reference"] = row[reference[0]]
