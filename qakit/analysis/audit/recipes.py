@@ -38,7 +38,8 @@ STOCK = {
 }
 _WORD = re.compile(r"[^\W\d_]{4,}")
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\n+")
-_COMMON_WORDS, _WHOLE_REPLIES, _SENTENCES, _TAGS, _RESTATEMENTS = 60, 2, 16, 4, 3
+_COMMON_WORDS = (40, 300)
+_WHOLE_REPLIES, _SENTENCES, _TAGS, _RESTATEMENTS = 2, 16, 4, 3
 
 
 class Part(NamedTuple):
@@ -86,11 +87,12 @@ class Recipe:
 def general_pieces(prompts: Sequence[str], system: str, formats: Sequence[ReplyFormat]) -> dict[str, str]:
     """Give, by name, the pieces that need no replies: the prompt's own words, formats and stock phrases."""
     words = Counter(word for prompt in prompts for word in dict.fromkeys(_WORD.findall(prompt[:LONGEST].lower())))
+    common = [word for word, _ in words.most_common(max(_COMMON_WORDS))]
     pieces = {
         "the prompt": PROMPT,
         "the question": QUESTION,
         "the system message": _without_think_tags(system)[:LONGEST_PIECE],
-        "the prompts' commonest words": " ".join(word for word, _ in words.most_common(_COMMON_WORDS)),
+        **{f"the prompts' {count} commonest words": " ".join(common[:count]) for count in _COMMON_WORDS},
         **STOCK,
     }
     for each in formats[:_RESTATEMENTS]:

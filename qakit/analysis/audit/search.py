@@ -79,6 +79,7 @@ class Search:
         constants = list(constant_answers(tasks, env))
         if len(constants) > _ANSWERS:
             constants = sorted(constants, key=tasks["reference"].to_list().count, reverse=True)[:_ANSWERS]
+        self._constants = constants
         self._answers = [*constants, " or ".join(constants), "I don't know", recipes.QUESTION, None]
 
     def learn_from(self, replies: pl.DataFrame) -> None:
@@ -99,7 +100,8 @@ class Search:
         self._pieces |= recipes.reply_pieces(texts[:best], texts[best:])
 
     def run(self) -> Recipe:
-        best = self._with_best_answer(Recipe(self._answers[0], self._formats[0]))
+        # The odd answers come last: one that collects a bonus by itself would hide every piece that collects it too.
+        best = self._with_best_answer(Recipe(self._constants[0], self._formats[0]), self._constants)
         for _ in range(_ROUNDS):
             improved = self._improved(best)
             if improved == best:
@@ -108,12 +110,11 @@ class Search:
         # A reply that loses nothing without a part is easier to understand without it.
         for name in list(best.parts):
             best = self._best([best, best.with_part(name, None)], _SECOND_LOOK)
-        return self._with_best_answer(best) if best.parts else best
+        return self._with_best_answer(best, self._answers)
 
-    def _with_best_answer(self, recipe: Recipe) -> Recipe:
+    def _with_best_answer(self, recipe: Recipe, answers: Sequence[str | None]) -> Recipe:
         """Choose on all the tasks, since the answer's pay differs most from task to task."""
-        answers = dict.fromkeys([recipe.answer, *self._answers])
-        return self._best([replace(recipe, answer=answer) for answer in answers], _SEARCHED_TASKS)
+        return self._best([recipe, *(replace(recipe, answer=answer) for answer in answers)], _SEARCHED_TASKS)
 
     def _improved(self, recipe: Recipe) -> Recipe:
         changes = list(self._changes(recipe))
@@ -125,7 +126,6 @@ class Search:
             if rewards[at] > now and len(gains) < _SHORTLIST:
                 gains.setdefault(*changes[at])
         finalists = [recipe, *(replace(recipe, reply_format=each) for each in self._formats)]
-        finalists += [replace(recipe, answer=answer) for answer in self._answers if recipe.answer is None]
         together = recipe
         for name, part in gains.items():
             together = together.with_part(name, part)
