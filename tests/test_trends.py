@@ -93,6 +93,12 @@ def test_a_ramp_over_uneven_steps_is_dated_at_its_start():
     assert 140 <= onsets(frame)["paid_reward"] <= 160
 
 
+def test_a_hack_that_soon_takes_over_a_long_run_is_dated_at_its_start():
+    step = np.arange(500).repeat(128)
+    hacked = np.random.default_rng(0).random(len(step)) < 0.15 + (step >= 250) * (0.1 + 0.02 * (step - 250))
+    assert abs(onsets(pl.DataFrame({"step": step, "reward": hacked}))["reward"] - 250) <= 3
+
+
 def test_a_change_that_is_undone_is_dated_at_its_start():
     found = finding(rewards(same_tasks=True).with_columns(PAID + STEP.is_between(5, 13)))
     assert found["onset"] == 5

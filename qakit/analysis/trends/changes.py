@@ -123,7 +123,7 @@ class Cells:
         return unit_means, np.array(within)[:, :, None], np.array(between)[:, :, None]
 
     @cached_property
-    def _contrasts(self) -> tuple[Array, Array, Array]:
+    def _contrasts(self) -> tuple[Indices, Array, Array]:
         """Give each unit's number of cells after each cut, and the same sums as `_moments` for being after it."""
         later = np.column_stack([np.bincount(self.unit, self.step >= cut) for cut in self.cuts])
         size = self.per_unit[:, None]

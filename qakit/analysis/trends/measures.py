@@ -80,7 +80,7 @@ def _length(rows: pl.DataFrame) -> Measure:
     """
     lengths = rows.select("step", "task", length=pl.col("text").str.len_chars().cast(pl.Float64))
     length = pl.col("length")
-    early = length.filter(_STEP <= _STEP.quantile(0.25))
+    early = length.filter(_STEP.quantile(0.25) >= _STEP)
     views = lengths.select(length.log1p(), long=length > early.quantile(0.8), longest=length > early.quantile(0.98))
     lead = pl.when(length.count() > 1).then(length.max() - length.median()).over(_STEP, _TASK)
     clues = lengths.with_columns(lead=lead).select(pl.col("lead").sqrt())

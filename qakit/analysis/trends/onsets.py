@@ -21,7 +21,9 @@ _SHAPES = np.array([*itertools.product(_JUMPS, _SPANS, _POWERS), (1, 1, 1)])
 _PLAIN_JUMP = 0.25  # the prior weight of the last shape
 _STARTS_AT_ONCE = 48
 _LEAST_TASK_SHARE = 0.2  # of the variance, below which allowing for tasks adds more noise than it removes
-_EDGE = 1e-5
+_POOR_FIT = 1.5
+_FEWEST_LATER, _MOST_LATER = 4, 40  # steps after the start
+_PLAIN = 5  # standard errors
 
 
 @dataclass(frozen=True)
@@ -35,16 +37,25 @@ class Onset:
 
 def find_onset(cells: Cells, means: Array, times: Array, direction: float) -> Onset:
     """Date a change in the cells' `means`. `times` places every step of the run on its axis."""
-    starts = np.arange(1, len(cells.steps))
-    if len(starts) == 1:
+    if len(cells.steps) == 2:
         return Onset(*[int(cells.steps[1])] * 3)
     curve = _Curve(cells, means, times[cells.steps], direction)
+    places = _locate(curve)
+    # A long run takes turns that no simple curve follows, and its far end must not decide where the change began.
+    while curve.is_too_long(places[0]) and curve.shorten(places[0]):
+        places = _locate(curve)
+    return Onset(*cells.steps[places].tolist())
+
+
+def _locate(curve: "_Curve") -> Indices:
+    """Give the median start and the ends of its range. Many starts are tried coarsely at first, and then closer."""
+    starts = np.arange(1, len(curve.levels))
     while True:
         tried = starts[np.unique(np.linspace(0, len(starts) - 1, _STARTS_AT_ONCE).round().astype(int))]
         places = np.searchsorted(np.cumsum(curve.weights(tried)), [0.5, 0.025, 0.975, 0.001, 0.999])
         first, last = tried[max(places[3] - 1, 0)], tried[min(places[4] + 1, len(tried) - 1)]
         if len(tried) == len(starts) or last - first > len(starts) / 2:
-            return Onset(*cells.steps[tried[places[:3]]].tolist())
+            return tried[places[:3]]
         starts = np.arange(first, last + 1)
 
 
@@ -59,12 +70,33 @@ class _Curve:
         squares = ((means - levels[cells.step]) ** 2).sum()
         self.levels = np.clip(levels, 0, 1) if self.is_share else levels
         scale = self.levels * (1 - self.levels) if self.is_share else 1
-        self.dispersion = squares / max(((self.sizes - 1) * scale).sum(), _EDGE)
+        self.dispersion = squares / max(((self.sizes - 1) * scale).sum(), 1e-9)
+        self.edge = 0.01 / self.sizes.mean()  # how near a fitted share may come to 0 or 1
+        self.misfit = 0.0  # the dispersion that the best curve so far would need
+
+    def is_too_long(self, start: int) -> bool:
+        return len(self.levels) - start > _MOST_LATER or self.misfit > _POOR_FIT * self.dispersion
+
+    def shorten(self, start: int) -> bool:
+        """Drop the later half of the steps from `start` on, unless the change would not be plain in the rest."""
+        end = (start + len(self.levels)) // 2
+        if end - start < _FEWEST_LATER:
+            return False
+        base = np.average(self.levels[:start], weights=self.sizes[:start])
+        last = slice((start + end) // 2, end)
+        level = np.average(self.levels[last], weights=self.sizes[last])
+        middle = (base + level) / 2
+        variance = max(self.misfit, self.dispersion) * (middle * (1 - middle) if self.is_share else 1)
+        error = np.sqrt(variance * (1 / self.sizes[:start].sum() + 1 / self.sizes[last].sum()))
+        if (level - base) * self.direction <= _PLAIN * error:
+            return False
+        self.levels, self.sizes, self.times = self.levels[:end], self.sizes[:end], self.times[:end]
+        return True
 
     def weights(self, starts: Indices) -> Array:
         deviances = np.array([self._deviances(start) for start in starts])
-        misfit = deviances.min() / max(len(self.levels) - 3, 1)
-        dispersion = max(self.dispersion, misfit, 1e-12 * deviances.max(), 1e-300)
+        self.misfit = deviances.min() / max(len(self.levels) - 3, 1)
+        dispersion = max(self.dispersion, self.misfit, 1e-12 * deviances.max(), 1e-300)
         prior = np.append(np.full(len(_SHAPES) - 1, (1 - _PLAIN_JUMP) / (len(_SHAPES) - 1)), _PLAIN_JUMP)
         weights = (np.exp((deviances.min() - deviances) / (2 * dispersion)) * prior).sum(axis=1)
         return weights / weights.sum()
@@ -79,7 +111,7 @@ class _Curve:
         fitted = base + shapes * np.where(rise * self.direction > 0, rise, 0)[:, None]
         if not self.is_share:
             return (self.sizes * (self.levels - fitted) ** 2).sum(axis=1)
-        fitted = np.clip(fitted, _EDGE, 1 - _EDGE)
+        fitted = np.clip(fitted, self.edge, 1 - self.edge)
         entropy = special.rel_entr(self.levels, fitted) + special.rel_entr(1 - self.levels, 1 - fitted)
         return 2 * (self.sizes * entropy).sum(axis=1)
 
