@@ -5,8 +5,8 @@ from .analysis.comparison import compare
 from .analysis.estimate_cost import estimate_cost
 from .analysis.failures import failure_modes
 from .analysis.grading import agreement, corrected_accuracy, flips
-from .analysis.patterns import patterns
 from .analysis.leaderboard import leaderboard
+from .analysis.patterns import patterns
 from .analysis.reward_breakdown import reward_breakdown
 from .analysis.scores import pass_at_k, summarize
 from .analysis.tasks import summarize_tasks

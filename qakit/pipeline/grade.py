@@ -18,10 +18,10 @@ from qakit.errors import QakitError, warn
 from qakit.graders.judge import Judge
 from qakit.graders.protocol import Grader, GraderArgument, as_graders, needs_judge_prompt
 from qakit.models.backend import unpriced
-from qakit.schema import FAILED_STOPS, GRADE, JUDGE_TOKENS, ROW_KEY, drop_from, require
+from qakit.schema import FAILED_STOPS, GRADE, JUDGE_TOKENS, ROW_KEY, Columns, drop_from, require
 
 _NEEDED = ("env", "question", "reference", "answer", "stop")
-_ADDED = {**GRADE, **JUDGE_TOKENS}
+_ADDED: Columns = {**GRADE, **JUDGE_TOKENS}
 _READ_IF_THERE = ("aliases", "answer_type", "options")
 _TICK_SECONDS = 0.1
 

@@ -80,7 +80,8 @@ def reward_audit(frame: pl.DataFrame, ax: Axes | None = None) -> Axes:
     ax = _bars(ax, title, canvas.names(audit, keys), notes, series)
     if has_intervals:
         spans = audit.with_row_index("_line").select("_line", "reward_low", "reward_high").drop_nulls()
-        ax.hlines(*(column.to_list() for column in spans), color=ax.xaxis.label.get_color(), linewidth=1.3)
+        lines, lows, highs = (column.to_list() for column in spans)
+        ax.hlines(lines, lows, highs, color=ax.xaxis.label.get_color(), linewidth=1.3)
         left, right = ax.get_xlim()
         ax.set_xlim(min([left, *spans["reward_low"]]), max([right, *spans["reward_high"]]))
     honest = audit.with_row_index("_line").filter(pl.col("policy") == HONEST).drop_nulls("reward")
