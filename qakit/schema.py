@@ -169,7 +169,7 @@ TRAINING = ColumnSet("load_runs", "run_agent", {"step": _COUNT, "paid_reward": _
 _COLUMN_SETS = [_RUN, TRAINING, _GRADE, _REWARD, FAILURE_MODES, DIAGNOSIS, FLIPS, FLIP_GAINS, ADVANTAGES]
 
 # A label is about an answer, so it goes with run_agent. `fold` depends on the task alone, and never goes stale.
-LABELS: Columns = {"label": _FLAG, "label_note": _TEXT}
+LABELS: Columns = {"label": _FLAG, "label_note": _TEXT, "label_queue": _TEXT}
 
 
 def tag_columns(name: str) -> ColumnSet:

@@ -1,7 +1,10 @@
 """How far a grader can be trusted, measured against labels."""
 
+from collections.abc import Mapping
+
 import polars as pl
 
+from qakit.analysis import judges
 from qakit.analysis.comparison import paired
 from qakit.analysis.intervals import (
     GROUP,
@@ -15,35 +18,63 @@ from qakit.analysis.intervals import (
     table,
     with_figures,
 )
+from qakit.analysis.labelled import counts, labelled_groups, measures, no_labels
 from qakit.analysis.labels import read_labels
+from qakit.analysis.queues import INFORMATIVE
 from qakit.analysis.scores import require_graded, score_columns
 from qakit.analysis.steps import ONE_STEP, warn_of_pooling
 from qakit.errors import QakitError, warn
-from qakit.schema import FLIP_GAINS, FLIPPED, FLIPS, ROW_KEY, drop_from, make_room, require, require_unique_rows
+from qakit.schema import FLIP_GAINS, FLIPPED, FLIPS, ROW_KEY, drop_from, make_room, require, require_frame
 
 _CORRECT, _LABEL = pl.col("correct"), pl.col("_label")
 _TAKEN = ("n", "unlabelled", "ungraded", "compared", "accuracy", "kappa", "low", "high", "judged", "labels")
 
 
-def agreement(graded: pl.DataFrame, label: str = "label", by: By = None) -> pl.DataFrame:
+def agreement(
+    graded: pl.DataFrame | judges.Gradings, label: str | None = "label", by: By = None, *, column: str = "correct"
+) -> pl.DataFrame:
     """Return how well a grader's verdicts agree with a column of labels, overall or for each group of `by`.
 
     Reads `correct` and the labels (True, yes, 1, correct, or their opposites). Returns `n` (all rows), `unlabelled`,
     `ungraded`, `compared` (rows with both a label and a verdict), `accuracy`, `kappa` (Cohen's), `false_accept` (the
     share of wrong answers accepted) and `false_reject` (of right ones rejected), the last four each with `_low` and
-    `_high`: 95%, clustered by task.
+    `_high`: 95%, clustered by task. `column` checks another column instead, such as the categories of `tag` or
+    `diagnose` against labels of the same categories.
+
+    Several gradings of the same rows, as a dict, a list, or one frame in which `by` tells them apart, also get
+    `cost_usd`, `usd_per_1000`, `best` (the highest kappa), `difference` (accuracy minus the best's, paired, with `_low`
+    and `_high`) and `p_value` (corrected). Without labels, or with `label=None`, each pair of graders gets a row.
 
     >>> qa.agreement(qa.with_labels(graded), by="fold")
+    >>> qa.agreement({"small": qa.grade(runs, small), "large": qa.grade(runs, large)})
+    >>> qa.agreement(tagged, label="my_logic", column="logic")
     """
-    groups, rows = _labelled(graded, label, key_columns(graded, by, "agreement", _TAKEN), "agreement")
-    both = rows.drop_nulls(["correct", "_label"])
-    return table(
-        groups,
-        _counts(rows),
-        _accuracy_and_kappa(both),
-        rates(both.filter(~_LABEL), _CORRECT, "false_accept"),
-        rates(both.filter(_LABEL), ~_CORRECT, "false_reject"),
-    )
+    if not isinstance(column, str) or not isinstance(label, str | None):
+        raise QakitError("agreement takes the names of columns as label= and column=. Pass several frames as a list.")
+    separate = isinstance(graded, Mapping | list | tuple)
+    if isinstance(graded, Mapping | list | tuple):
+        asked = [key for key in (by if isinstance(by, list | tuple) else [by]) if isinstance(key, str)]
+        frame = judges.stacked(graded, column, label, asked)
+        graders = [judges.JUDGE]
+        keys = list(dict.fromkeys([*graders, *key_columns(frame, by, "agreement", _TAKEN)]))
+    else:
+        frame = require_frame(graded, "agreement")
+        keys = key_columns(frame, by, "agreement", _TAKEN)
+        graders = judges.grader_keys(frame, keys)
+
+    several = bool(graders) and frame.n_unique(graders) > 1
+    has_labels = label is not None and label in frame.columns and frame[label].count() > 0
+    if several and not has_labels and label in (None, "label"):
+        result = judges.against_each_other(frame, keys, graders, column)
+    elif label is None:
+        raise no_labels("agreement", label)
+    elif graders:
+        result = judges.against_labels(frame, label, keys, graders, column, only_shared=separate)
+    else:
+        groups, rows = labelled_groups(frame, label, keys, "agreement", column)
+        result = table(groups, counts(rows), *measures(rows))
+    # The names were an Enum, to keep the order in which they were given.
+    return result.cast({pl.selectors.matches("^(other_)?judge$"): pl.String}) if separate else result
 
 
 def flips(a: pl.DataFrame, b: pl.DataFrame, *, label: str = "label") -> pl.DataFrame:
@@ -77,8 +108,11 @@ def flips(a: pl.DataFrame, b: pl.DataFrame, *, label: str = "label") -> pl.DataF
 def corrected_accuracy(graded: pl.DataFrame, label: str = "label", *, by: By = None) -> pl.DataFrame:
     """Return each run's accuracy as the labellers would have found it, from labels on a random subset of its rows.
 
-    Uses prediction-powered inference. Labels on rows picked for looking wrong will bias it. Reads `correct` and the
-    labels. Returns `run`, the `by` columns, `n`, `unlabelled`, `ungraded` (left out), `compared`, `accuracy`, `low`,
+    Uses prediction-powered inference. Labels on rows picked for looking wrong would bias it, so those whose
+    `label_queue` is `informative` are left out, with a warning, and counted in `informative_labels`. Reads `correct`
+    and the labels.
+
+    Returns `run`, the `by` columns, `n`, `unlabelled`, `ungraded` (left out), `compared`, `accuracy`, `low`,
     `high` (95%), and its two ingredients, each with `_low` and `_high`: `judged` (the grader's own score) and
     `labels` (the labels alone).
 
@@ -87,55 +121,28 @@ def corrected_accuracy(graded: pl.DataFrame, label: str = "label", *, by: By = N
     keys = key_columns(graded, by, "corrected_accuracy", _TAKEN)
     if "run" in graded.columns:
         keys = list(dict.fromkeys(["run", *keys]))
-    groups, rows = _labelled(graded, label, keys, "corrected_accuracy")
+    groups, rows = labelled_groups(graded, label, keys, "corrected_accuracy")
+    rows = _without_informative(rows, graded, label)
     judged = rows.drop_nulls("correct")
     parts = [_prediction_powered(judged), rates(judged, _CORRECT, "judged"), rates(judged, _LABEL, "labels")]
-    result = table(groups, _counts(rows), *parts)
+    result = table(groups, counts(rows), *parts, rows.group_by(GROUP).agg(informative_labels=pl.sum("_picked")))
     if bare := (result["compared"] == 0).sum():
         warn(f"corrected_accuracy is null for {bare} of {result.height} groups, in which no graded row has a label.")
     return result
 
 
-def _labelled(graded: pl.DataFrame, label: str, keys: list[str], caller: str) -> tuple[pl.DataFrame, pl.DataFrame]:
-    require(graded, ["correct"], caller)
-    labels = read_labels(graded, label) if label in graded.columns else None
-    if labels is None or (graded.height and not labels.count()):
-        raise QakitError(
-            f"{caller} found no labels in a column {label!r}. Call with_labels first, or name your column with label=."
+def _without_informative(rows: pl.DataFrame, graded: pl.DataFrame, label: str) -> pl.DataFrame:
+    """Take away the labels from the informative queue, and mark their rows as `_picked`."""
+    picked = pl.lit(False)
+    if label == "label" and "label_queue" in graded.columns:  # the queue says nothing about other columns of labels
+        picked = _LABEL.is_not_null() & graded["label_queue"].cast(pl.String).eq_missing(INFORMATIVE)
+    rows = rows.with_columns(_picked=picked)
+    if left_out := rows["_picked"].sum():
+        warn(
+            f"corrected_accuracy leaves out {left_out:,} of {rows['_label'].count():,} labels: they come from the "
+            'informative queue, and would bias it. Label rows with explore(frame, queue="random") for this score.'
         )
-    # Two gradings of one run may stand in one frame, as long as `by` keeps them apart.
-    if set(ROW_KEY) <= set(graded.columns) and graded.select(list({*ROW_KEY, *keys})).is_duplicated().any():
-        require_unique_rows(graded, caller)
-    warn_of_pooling(graded, keys, caller)
-    rows = score_columns(graded.with_columns(read_labels(graded, "correct")), keys).with_columns(_label=labels)
-    if "task_id" not in graded.columns:
-        rows = rows.drop("task_id", "cluster")  # each row is then a unit of its own
-    return grouped(rows, keys)
-
-
-def _counts(rows: pl.DataFrame) -> pl.DataFrame:
-    return rows.group_by(GROUP).agg(
-        n=pl.len(),
-        unlabelled=_LABEL.is_null().sum(),
-        ungraded=_CORRECT.is_null().sum(),
-        compared=(_CORRECT == _LABEL).count(),
-    )
-
-
-def _accuracy_and_kappa(rows: pl.DataFrame) -> pl.DataFrame:
-    """Give both with their intervals. Kappa's is accuracy's, with the agreement by chance taken as known."""
-    from qakit.analysis import formulas
-
-    accepted, right = _CORRECT.mean(), _LABEL.mean()
-    by_chance = rows.group_by(GROUP).agg(chance=accepted * right + (1 - accepted) * (1 - right))
-    sums = rates(rows, _CORRECT == _LABEL, "accuracy").join(by_chance, on=GROUP)
-    accuracy, low, high, chance = arrays(sums, "accuracy", "accuracy_low", "accuracy_high", "chance")
-    return with_figures(
-        sums.drop("chance"),
-        kappa=formulas.kappa(accuracy, chance),
-        kappa_low=formulas.kappa(low, chance),
-        kappa_high=formulas.kappa(high, chance),
-    )
+    return rows.with_columns(_label=pl.when(~pl.col("_picked")).then(_LABEL))
 
 
 def _side_by_side(a: pl.DataFrame, b: pl.DataFrame) -> pl.DataFrame:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from qakit.analysis.labels import SPELLINGS
+from qakit.analysis.queues import QUEUES, RANDOM
 from qakit.engine.folders import project_root
 from qakit.errors import QakitError, warn
 from qakit.text import clean, plain, shorten
@@ -26,6 +27,7 @@ class Labels(dict[tuple[str, str], tuple[bool | None, str | None]]):
         super().__init__()
         self.from_table = from_table
         self.of_first_reading: set[tuple[str, str]] = set()  # keys whose answer may now be read differently
+        self.queues: dict[tuple[str, str], str | None] = {}  # the queue in which each label was given
 
 
 def label_key(task: str | None, answer: str | None) -> tuple[str, str]:
@@ -43,7 +45,11 @@ def store_path(path: str | os.PathLike[str] | None = None) -> Path:
 
 
 def save_label(
-    row: Mapping[str, Any], label: bool | None, note: str = "", path: str | os.PathLike[str] | None = None
+    row: Mapping[str, Any],
+    label: bool | None,
+    note: str = "",
+    path: str | os.PathLike[str] | None = None,
+    queue: str | None = None,
 ) -> None:
     """Append a label for this row's task and answer. The latest wins, and None removes."""
     file = store_path(path)
@@ -54,6 +60,7 @@ def save_label(
         _READING: 2,
         "label": label,
         "note": note,
+        "queue": queue,
         "saved": datetime.now(UTC).isoformat(timespec="seconds"),
     }
     line = json.dumps(clean(record), ensure_ascii=False).encode() + b"\n"
@@ -85,6 +92,7 @@ def saved_labels(path: str | os.PathLike[str] | None = None) -> Labels:
             key = label_key(str(record["task_id"]), record["answer"])
             removed = label is None and not note
             labels[key] = (label, None if removed else note)
+            labels.queues[key] = None if label is None else _queue(labels.queues.get(key), record.get("queue"))
             if _READING not in record:
                 labels.of_first_reading.add(key)
         except (ValueError, KeyError, TypeError, AttributeError):
@@ -93,6 +101,13 @@ def saved_labels(path: str | os.PathLike[str] | None = None) -> Labels:
     if damaged:
         warn(f"{file}: line {shorten(', '.join(damaged), 80)} cannot be read and was skipped. The rest is intact.")
     return labels
+
+
+def _queue(earlier: str | None, latest: object) -> str | None:
+    """Say how a row came to be labelled. A second look does not undo a random draw, nor does it make one."""
+    if earlier == RANDOM or latest not in QUEUES:
+        return earlier
+    return str(latest)
 
 
 def is_store(source: Any) -> bool:

@@ -6,13 +6,14 @@ from typing import Any
 import polars as pl
 
 from qakit.analysis.labels import read_labels
+from qakit.analysis.queues import QUEUES
 from qakit.envs import environment
 from qakit.errors import QakitError, warn
 from qakit.pipeline import first_reading
 from qakit.pipeline.label_store import Labels, is_store, label_key, saved_labels
 from qakit.readers.tables.table import Table, read_table
 from qakit.schema import FOLDS, LABELS, TYPES, keep_own, labelled_rows, require
-from qakit.text import digest, shorten
+from qakit.text import digest, fold, shorten
 
 _FILE_COLUMNS = {
     "task_id": ("task_id",),
@@ -21,6 +22,7 @@ _FILE_COLUMNS = {
     "answer": ("answer", "model_answer", "candidate", "prediction"),
     "label": ("label", "human_label", "acceptable", "acceptable?"),
     "note": ("label_note", "note", "notes", "comment"),
+    "queue": ("label_queue",),
 }
 
 
@@ -31,9 +33,9 @@ def with_labels(
 
     `source` is a file or a frame with `answer`, `label`, an optional `note`, and one of `task_id`, `source_id` and
     `question`; `columns` maps these names to yours, and `encoding` names a text file's. Without a source, the labels
-    saved by `explore` are used. Adds `label`, `label_note` and `fold`: `tune` or `held_out`, always the same for a
-    task. A row that gets no label keeps the one it had, and your own columns of these names stay as `source_*`. Labels
-    that match no row are reported in a warning.
+    saved by `explore` are used. Adds `label`, `label_note`, `label_queue` (`random`, `informative` or null) and
+    `fold`: `tune` or `held_out`, always the same for a task. A row that gets no label keeps the one it had, and your
+    own columns of these names stay as `source_*`. Labels that match no row are reported in a warning.
 
     >>> qa.agreement(qa.with_labels(graded, "labels.csv"), by="fold")
     """
@@ -50,20 +52,22 @@ def join_labels(
     frame: pl.DataFrame, labels: Labels, task_columns: Sequence[str], report_unmatched: bool = True
 ) -> pl.DataFrame:
     """Add `with_labels`' columns. The labels' tasks are looked for in `task_columns`."""
-    values, notes = _attach(frame, labels, task_columns, report_unmatched)
-    return keep_own_labels(frame).with_columns(label=values, label_note=notes, fold=_folds(frame))
+    values, notes, queues = _attach(frame, labels, task_columns, report_unmatched)
+    return keep_own_labels(frame).with_columns(
+        label=values, label_note=notes, label_queue=queues, fold=task_folds(frame)
+    )
 
 
 def keep_own_labels(frame: pl.DataFrame) -> pl.DataFrame:
-    """Copy the user's own `label`, `label_note` and `fold` to `source_*`."""
+    """Copy the user's own `label`, `label_note`, `label_queue` and `fold` to `source_*`."""
     frame = keep_own(frame, LABELS, made=labelled_rows(frame))
     if "fold" not in frame.columns or frame.schema["fold"].is_nested():
         return keep_own(frame, ["fold"])
     # A fold outlives the labels when the agent is run again, so it is known by its value.
-    return keep_own(frame, ["fold"], made=pl.col("fold").cast(pl.String) == _folds(frame))
+    return keep_own(frame, ["fold"], made=pl.col("fold").cast(pl.String) == task_folds(frame))
 
 
-def _folds(frame: pl.DataFrame) -> pl.Series:
+def task_folds(frame: pl.DataFrame) -> pl.Series:
     tasks = frame["task_id"].cast(pl.String)
     folds = {task: FOLDS[int(digest(task, 8), 16) % 2] for task in tasks.unique()}
     return pl.Series([folds[task] for task in tasks], dtype=pl.String)
@@ -71,14 +75,17 @@ def _folds(frame: pl.DataFrame) -> pl.Series:
 
 def _attach(
     frame: pl.DataFrame, labels: Labels, task_columns: Sequence[str], report_unmatched: bool
-) -> tuple[pl.Series, pl.Series]:
-    """Give each row's label and note."""
+) -> tuple[pl.Series, pl.Series, pl.Series]:
+    """Give each row's label, note and queue."""
     values: list[bool | None] = [None] * frame.height
     notes: list[str | None] = [None] * frame.height
     if "label" in frame.columns:
         values = read_labels(frame, "label").to_list()
     if "label_note" in frame.columns:
         notes = frame["label_note"].cast(pl.String).to_list()
+    queues: list[str | None] = [None] * frame.height
+    if "label_queue" in frame.columns:
+        queues = [queue if queue in QUEUES else None for queue in frame["label_queue"].to_list()]
     matched = set()
     for column in task_columns:
         if column not in frame.columns:
@@ -91,6 +98,7 @@ def _attach(
             # Only a joined label has a note, so removing a saved one never erases a data set's own.
             if label is not None or notes[at] is not None:
                 values[at] = label
+                queues[at] = labels.queues.get(key)
             notes[at] = note
     unmatched = [key for key, (label, _) in labels.items() if label is not None and key not in matched]
     if unmatched and report_unmatched:
@@ -99,7 +107,7 @@ def _attach(
             f"{len(unmatched)} of {len(labels)} labels match no row's task and answer, "
             f"such as task {shorten(task, 80)!r} with the answer {shorten(answer, 80)!r}."
         )
-    return pl.Series(values, dtype=pl.Boolean), pl.Series(notes, dtype=pl.String)
+    return pl.Series(values, dtype=pl.Boolean), pl.Series(notes, dtype=pl.String), pl.Series(queues, dtype=pl.String)
 
 
 def _keys(frame: pl.DataFrame, task_column: str, labels: Labels) -> list[tuple[str, str]]:
@@ -142,15 +150,17 @@ def _read_labels_table(table: Table, columns: Mapping[str, str] | None) -> tuple
     typed = table.text(found["label"]).to_frame(found["label"])
     values = read_labels(typed, found["label"], table.where)
     notes = table.text(found["note"]) if "note" in found else [None] * len(values)
+    queues = table.text(found["queue"]) if "queue" in found else [None] * len(values)
     labels = Labels(from_table=True)
     clashes = []
-    rows = zip(table.text(found[task]), table.text(found["answer"]), values, notes, strict=True)
-    for at, (name, answer, label, note) in enumerate(rows):
+    rows = zip(table.text(found[task]), table.text(found["answer"]), values, notes, queues, strict=True)
+    for at, (name, answer, label, note, queue) in enumerate(rows):
         if label is not None:
             key = label_key(name, answer)
             if key in labels and labels[key][0] != label:
                 clashes.append(at)
             labels[key] = (label, note or "")
+            labels.queues[key] = next((known for known in QUEUES if known == fold(queue or "")), None)
     if not labels:
         warn(f"{table.name} has no labels in its column {found['label']}.")
     if clashes:

@@ -7,7 +7,7 @@ Each function takes a frame and, if you have one, an `ax` to draw on, and return
 
 from qakit.plots.diagnosis import causes
 from qakit.plots.failures import confusion, failure_modes, search_funnel
-from qakit.plots.graders import agreement, corrected_accuracy, flips, probes
+from qakit.plots.graders import agreement, corrected_accuracy, flips, judges, probes
 from qakit.plots.paid import paid_reward
 from qakit.plots.patterns import patterns
 from qakit.plots.ranking import leaderboard
@@ -27,6 +27,7 @@ __all__ = [
     "failure_modes",
     "flips",
     "heatmap",
+    "judges",
     "leaderboard",
     "paid_reward",
     "pass_at_k",

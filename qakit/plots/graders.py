@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from qakit.analysis import grading
 from qakit.analysis.intervals import By
+from qakit.analysis.judges import Gradings
 from qakit.errors import QakitError
 from qakit.plots import canvas
 from qakit.plots.canvas import GREY, TEXT, holds, is_table
@@ -27,19 +29,112 @@ _ESTIMATES = {"judged": "Grader alone", "labels": "Labels alone", "accuracy": "C
 _VERDICTS = ("correct", "incorrect", "unsure", "no_answer", "ungraded")
 
 
-def agreement(frame: pl.DataFrame, ax: Axes | None = None, *, label: str = "label", by: By = None) -> Axes:
+def agreement(
+    frame: pl.DataFrame | Gradings,
+    ax: Axes | None = None,
+    *,
+    label: str | None = "label",
+    by: By = None,
+    column: str = "correct",
+) -> Axes:
     """Draw a grader's agreement with labels, its kappa and its two kinds of mistake, with 95% intervals.
 
-    Takes a graded frame with labels, or a table from `agreement`. To set graders side by side, concatenate their
-    tables with a text column that names each.
+    Takes what `agreement` takes, or its table, or several tables concatenated with a text column that names each.
 
     >>> qa.plots.agreement(qa.with_labels(graded), by="fold")
     """
-    table = frame if is_table(frame, "kappa", "kappa_low") else grading.agreement(frame, label, by)
-    ax = _measures(ax, "Agreement with labels", table, _AGREEMENT, "plots.agreement")
+    table = _agreement_table(frame, label, by, column)
+    # Categories and pairs of graders have no false accepts, and pairs have no labels.
+    shown = {name: title for name, title in _AGREEMENT.items() if name in ("accuracy", "kappa", *table.columns)}
+    of_pairs = "unlabelled" not in table.columns and any(name.startswith("other_") for name in table.columns)
+    ax = _measures(ax, "Agreement of graders" if of_pairs else "Agreement with labels", table, shown, "plots.agreement")
     ax.set_xlim(min([0, *(table["kappa_low"].drop_nulls() - 0.02)]), 1)
     ax.set_xlabel("Share of rows, or kappa, with 95% interval", **TEXT)
     return ax
+
+
+def judges(
+    frame: pl.DataFrame | Gradings,
+    ax: Axes | None = None,
+    *,
+    label: str = "label",
+    by: By = None,
+    column: str = "correct",
+) -> Axes:
+    """Draw each grader's kappa, with its 95% interval, against its cost. A hollow mark is surely worse than the best.
+
+    Takes several gradings of the same labelled rows, as `agreement` does, or its table of them.
+
+    >>> qa.plots.judges({"small": qa.grade(runs, small), "large": qa.grade(runs, large)})
+    """
+    caller, title = "plots.judges", "Agreement with labels against cost"
+    if isinstance(frame, pl.DataFrame) and by is None and not is_table(frame, "kappa", "kappa_low"):
+        frame = [frame]
+    table = _agreement_table(frame, label, by, column)
+    if not holds(table, "usd_per_1000", "best", "difference", "p_value"):
+        raise QakitError(f'{caller} needs gradings of the same rows, with labels, as in {{"small": a, "large": b}}.')
+    keys = canvas.keys_of(table, "n", caller, "kappa_low", "kappa_high", "compared")
+    if not canvas.one_each(table, keys, caller)["compared"].sum():
+        return canvas.blank(ax, title, "No row has both a verdict and a label")
+    canvas.check_size(table.height)
+    rows = table.rows(named=True)
+    names = [f"{name} ({_standing(row)})" for name, row in zip(canvas.names(table, keys), rows, strict=True)]
+    ax = canvas.start(
+        ax, f"{title}: {table.select(pl.max('compared')).item():,} rows", 2.6 + canvas.legend_height(names)
+    )
+    places = _cost_axis(ax, table["usd_per_1000"].to_list())
+    handles = []
+    for number, (row, x) in enumerate(zip(rows, places, strict=True)):
+        look = canvas.marker(number) | {"markersize": 7, "markerfacecolor": "white" if _is_worse(row) else None}
+        if row["kappa"] is None:
+            handles += ax.plot([], [], linestyle="none", **look)
+            continue
+        ax.vlines(x, row["kappa_low"], row["kappa_high"], color=look["color"], linewidth=1.3, alpha=0.75)
+        handles += ax.plot([x], [row["kappa"]], linestyle="none", **look)
+    ax.grid(True, **canvas.GRID)
+    ax.set_ylabel("Cohen's kappa, with 95% interval", **TEXT)
+    canvas.legend(ax, handles, names)
+    return ax
+
+
+def _is_worse(row: Mapping[str, Any]) -> bool:
+    return row["p_value"] is not None and row["p_value"] < 0.05 and row["difference"] < 0
+
+
+def _standing(row: Mapping[str, Any]) -> str:
+    if row["kappa"] is None:
+        return "no kappa"
+    if row["p_value"] is None:
+        return "best" if row["best"] else "not tested"
+    return f"{'worse, ' if _is_worse(row) else ''}{canvas.p_note(row['p_value'])}"
+
+
+def _cost_axis(ax: Axes, costs: Sequence[float | None]) -> list[float]:
+    """Lay out powers of ten, with a place for free graders and one for unknown costs. Gives each cost's position."""
+    powers = [math.log10(cost) for cost in costs if cost]
+    ticks = {}
+    if powers:
+        ticks = {power: f"${10.0**power:,g}" for power in range(math.floor(min(powers)), math.ceil(max(powers)) + 1)}
+    free, unknown = min(ticks, default=1) - 1, max(ticks, default=0) + 1
+    for cost, place, name in ((0, free, "free"), (None, unknown, "unknown")):
+        if cost in costs:
+            ticks[place] = name
+    ax.set_xticks(list(ticks), list(ticks.values()), **TEXT)
+    ax.set_xlim(min(ticks) - 0.4, max(ticks) + 0.4)
+    ax.set_xlabel("Cost of 1,000 verdicts", **TEXT)
+    places = []
+    for number, cost in enumerate(costs):
+        place = math.log10(cost) if cost else free if cost == 0 else unknown
+        # Graders of one cost stand side by side, so that their intervals can be told apart.
+        offset = costs[:number].count(cost) - (costs.count(cost) - 1) / 2
+        places.append(place + offset * min(0.06, 0.6 / costs.count(cost)))
+    return places
+
+
+def _agreement_table(frame: pl.DataFrame | Gradings, label: str | None, by: By, column: str) -> pl.DataFrame:
+    if isinstance(frame, pl.DataFrame) and is_table(frame, "kappa", "kappa_low"):
+        return frame
+    return grading.agreement(frame, label, by, column=column)
 
 
 def corrected_accuracy(frame: pl.DataFrame, ax: Axes | None = None, *, label: str = "label", by: By = None) -> Axes:

@@ -9,11 +9,12 @@ import polars as pl
 
 from qakit.analysis.failures import failure_modes
 from qakit.analysis.labels import read_labels
+from qakit.analysis.queues import QUEUES, RANDOM, check_queue, in_queue_order, queue_places
 from qakit.analysis.scores import fixed_labels
 from qakit.errors import QakitError, warn
 from qakit.pipeline.label_store import save_label, store_path
 from qakit.pipeline.with_labels import keep_own_labels
-from qakit.schema import FAILED_STOPS, FAILURE_MODES, MESSAGE, require
+from qakit.schema import FAILED_STOPS, FAILURE_MODES, LABELS, MESSAGE, require
 from qakit.text import HYPHENS, plain, shorten
 from qakit.views.html import row_html, table_html
 from qakit.views.widgets import (
@@ -51,18 +52,24 @@ _SEARCH_AS_TYPED = 20_000_000
 _MODES_AT_ONCE = 5_000
 
 
-def explore(frame: pl.DataFrame, *, labels: str | os.PathLike[str] | None = None) -> "Explorer":
+def explore(
+    frame: pl.DataFrame, *, labels: str | os.PathLike[str] | None = None, queue: str | None = None, seed: int = 0
+) -> "Explorer":
     """Return a widget in which to filter rows, read them one at a time, and label answers right or wrong.
 
     Reads whichever of the pipeline's columns the frame has. Labels are saved at once to `labels` (default:
     labels/labels.jsonl in your project), where `with_labels` finds them. `.selection` is the filtered frame, with
-    `label`, `label_note`, `fold` and, once it is found, `failure_mode`. `.row` is the row on show.
+    `label`, `label_note`, `label_queue`, `fold` and, once it is found, `failure_mode`. `.row` is the row on show.
+
+    `queue` orders the rows: "random" is a draw fixed by `seed`, for an honest score; "informative" puts first the
+    verdicts that are likeliest to be wrong, for tuning a judge. Each label records its queue.
 
     >>> explorer = qa.explore(scored)
     >>> explorer
     """
     require(frame, ["task_id", "question"], "explore")
-    return Explorer(frame, labels)
+    check_queue(queue, seed)
+    return Explorer(frame, labels, queue, seed)
 
 
 class _Card:
@@ -89,12 +96,18 @@ class _Card:
 class Explorer(Panel):
     """The widget that `explore` returns. Read `.selection` and `.row`."""
 
-    def __init__(self, frame: pl.DataFrame, labels: str | os.PathLike[str] | None) -> None:
+    def __init__(
+        self, frame: pl.DataFrame, labels: str | os.PathLike[str] | None, queue: str | None = None, seed: int = 0
+    ) -> None:
         super().__init__(self._summary)
+        self._seed = seed
+        self._places: dict[str, pl.Series] = {}
+        self._queue = menu("Queue", [("none", ""), *((name, name) for name in QUEUES)])
+        self._queue.value = queue or ""
         self._store, self._store_size = store_path(labels).absolute(), -1
         self._frame = frame = keep_own_labels(_own_labels_aside(frame))
         # Labels are always joined to what was given, so that clearing one brings back a data set's own.
-        self._given = frame.select(name for name in ("task_id", "answer", "label", "label_note") if name in frame)
+        self._given = frame.select(name for name in ("task_id", "answer", *LABELS) if name in frame)
         self._read_labels()
         self._build()
         with self._reporting():
@@ -140,7 +153,7 @@ class Explorer(Panel):
         self._on(self._find, self._find_modes)
         if self._lacks_modes:
             self._menus["failure_mode"] = shown(menu(_FILTERS["failure_mode"], []), False)
-        filters = [*self._menus.values(), self._by_label]
+        filters = [*self._menus.values(), self._by_label, shown(self._queue, "answer" in frame)]
         for control in (*filters, self._search):
             self._on(control, self._filter)
         for control, step in ((self._back, -1), (self._forward, 1), (self._place, 0), (self._beside, 0)):
@@ -178,6 +191,10 @@ class Explorer(Panel):
         if wanted := plain(self._search.value):
             rows = rows.filter(_holds(self._frame, wanted))
         self._found = rows.select("_at").collect().to_series()
+        if queue := self._queue.value:
+            if queue not in self._places:
+                self._places[queue] = queue_places(self._frame, queue, self._seed)
+            self._found = in_queue_order(self._found, self._places[queue])
         self._place.value, self._place.max = 1, max(len(self._found), 1)
         self._step(0)
 
@@ -217,13 +234,20 @@ class Explorer(Panel):
 
     def _annotate(self, card: _Card) -> None:
         if card.at is not None:
-            self._label(card, self._frame["label"][card.at])
+            self._save(card, self._frame["label"][card.at], queue=None)
 
     def _label(self, card: _Card, label: bool | None) -> None:
+        # A draw among rows that were picked, say for their verdict, is no random sample of a run.
+        picked = any(chosen.value for name, chosen in self._menus.items() if name not in ("run", "env"))
+        picked = picked or bool(plain(self._search.value)) or self._by_label.value not in ("", "unlabelled")
+        queue = self._queue.value
+        self._save(card, label, None if not queue or (queue == RANDOM and picked) else queue)
+
+    def _save(self, card: _Card, label: bool | None, queue: str | None) -> None:
         if card.at is not None:
             self._read_labels()
             row = self._frame.row(card.at, named=True)
-            save_label(row, label, card.note.value, self._store)
+            save_label(row, label, card.note.value, self._store, queue)
             self._read_labels((self._given["task_id"] == row["task_id"]).arg_true())
             self._mark()
 
@@ -233,7 +257,7 @@ class Explorer(Panel):
         if "answer" not in self._given or size == self._store_size:
             return
         joined = with_saved_labels(self._given if only is None else self._given[only], self._store)
-        added = [joined[name] for name in ("label", "label_note", "fold")]
+        added = [joined[name] for name in (*LABELS, "fold")]
         if only is not None:
             added = [self._frame[new.name].clone().scatter(only, new) for new in added]
         self._frame, self._store_size = self._frame.with_columns(added), size
