@@ -170,8 +170,9 @@ def _differing(rows: pl.DataFrame, column: str) -> int:
 
 
 def _name(frame: pl.DataFrame) -> str:
-    graders = frame["grader"].drop_nulls().unique().sort() if frame.schema.get("grader") == pl.String else []
-    return " + ".join(graders) or "judge"
+    if frame.schema.get("grader") != pl.String:
+        return JUDGE
+    return " + ".join(frame["grader"].drop_nulls().unique().sort()) or JUDGE
 
 
 def _distinct(names: Iterable[str]) -> list[str]:

@@ -53,9 +53,7 @@ def join_labels(
 ) -> pl.DataFrame:
     """Add `with_labels`' columns. The labels' tasks are looked for in `task_columns`."""
     values, notes, queues = _attach(frame, labels, task_columns, report_unmatched)
-    return keep_own_labels(frame).with_columns(
-        label=values, label_note=notes, label_queue=queues, fold=task_folds(frame)
-    )
+    return keep_own_labels(frame).with_columns(label=values, label_note=notes, label_queue=queues, fold=_folds(frame))
 
 
 def keep_own_labels(frame: pl.DataFrame) -> pl.DataFrame:
@@ -64,10 +62,10 @@ def keep_own_labels(frame: pl.DataFrame) -> pl.DataFrame:
     if "fold" not in frame.columns or frame.schema["fold"].is_nested():
         return keep_own(frame, ["fold"])
     # A fold outlives the labels when the agent is run again, so it is known by its value.
-    return keep_own(frame, ["fold"], made=pl.col("fold").cast(pl.String) == task_folds(frame))
+    return keep_own(frame, ["fold"], made=pl.col("fold").cast(pl.String) == _folds(frame))
 
 
-def task_folds(frame: pl.DataFrame) -> pl.Series:
+def _folds(frame: pl.DataFrame) -> pl.Series:
     tasks = frame["task_id"].cast(pl.String)
     folds = {task: FOLDS[int(digest(task, 8), 16) % 2] for task in tasks.unique()}
     return pl.Series([folds[task] for task in tasks], dtype=pl.String)

@@ -85,7 +85,8 @@ def judges(
     places = _cost_axis(ax, table["usd_per_1000"].to_list())
     handles = []
     for number, (row, x) in enumerate(zip(rows, places, strict=True)):
-        look = canvas.marker(number) | {"markersize": 7, "markerfacecolor": "white" if _is_worse(row) else None}
+        look = canvas.marker(number)
+        look.update(markersize=7, markerfacecolor="white" if _is_worse(row) else None)
         if row["kappa"] is None:
             handles += ax.plot([], [], linestyle="none", **look)
             continue
@@ -116,9 +117,10 @@ def _cost_axis(ax: Axes, costs: Sequence[float | None]) -> list[float]:
     if powers:
         ticks = {power: f"${10.0**power:,g}" for power in range(math.floor(min(powers)), math.ceil(max(powers)) + 1)}
     free, unknown = min(ticks, default=1) - 1, max(ticks, default=0) + 1
-    for cost, place, name in ((0, free, "free"), (None, unknown, "unknown")):
-        if cost in costs:
-            ticks[place] = name
+    if 0 in costs:
+        ticks[free] = "free"
+    if None in costs:
+        ticks[unknown] = "unknown"
     ax.set_xticks(list(ticks), list(ticks.values()), **TEXT)
     ax.set_xlim(min(ticks) - 0.4, max(ticks) + 0.4)
     ax.set_xlabel("Cost of 1,000 verdicts", **TEXT)
