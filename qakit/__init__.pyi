@@ -18,6 +18,7 @@ from .graders.judge import Judge
 from .graders.overlap import Overlap
 from .graders.rules import Rules
 from .models.model import Model
+from .pipeline.align_judge import align_judge
 from .pipeline.diagnose import diagnose
 from .pipeline.exclusion_tasks import exclusion_tasks
 from .pipeline.export import export
@@ -46,6 +47,7 @@ __all__ = [
     "Tavily",
     "advantages",
     "agreement",
+    "align_judge",
     "audit_reward",
     "cache_info",
     "clear_cache",

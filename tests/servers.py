@@ -93,6 +93,8 @@ def plausible(seen):
         return verdict(choices[0] if same else choices[1])
     if diagnosis := diagnosed(seen):
         return json.dumps(diagnosis)
+    if seen.messages and '"rules":' in str(seen.messages[0]["content"]):
+        return json.dumps({"reasoning": "The labels are stricter.", "rules": ["Reject whatever lacks its unit."]})
     if "submit_answer" in seen.tools:
         return call("submit_answer", explanation="A guess.", answer="Not randomised")
     if "answer" in seen.tools:

@@ -1,5 +1,6 @@
 """`Judge`: a model decides."""
 
+import difflib
 import functools
 import json
 import os
@@ -23,6 +24,9 @@ DEFAULT_MODEL = "gpt-6.1-terra"
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 # Written by the model under test, so they are fenced off.
 _UNTRUSTED = ("answer", "final_answer", "response", "thinking", "messages")
+_ONLY_ASKS = ("question", "options", "prompt")  # any other column may be the user's own reference
+_LATEX_COMMAND = re.compile(r"\\[A-Za-z]+\{[^{}]*\}")  # \boxed{Answer}
+_NEAR_MISS = 0.8  # difflib's ratio
 _HEADINGS = {"question": "Question", "reference": "Reference answer", "answer": "Answer to grade"}
 
 
@@ -63,6 +67,26 @@ def placeholders(prompt: str, columns: Collection[str]) -> list[str]:
     return [name for name in _PLACEHOLDER.findall(prompt) if name in columns]
 
 
+def prompt_warnings(prompt: str, columns: Collection[str]) -> list[str]:
+    """Say where a prompt shows the judge less than its author probably meant: a misspelt column, or no reference."""
+    messages = []
+    for name in dict.fromkeys(_PLACEHOLDER.findall(_LATEX_COMMAND.sub("", prompt))):
+        if name in columns or '"' in name:
+            continue
+        if near := difflib.get_close_matches(name.strip().lower(), list(columns), n=1, cutoff=_NEAR_MISS):
+            messages.append(
+                f"The judge's prompt has {{{name}}}, which is no column and is sent as typed. "
+                f"Did you mean {{{near[0]}}}?"
+            )
+    used = placeholders(_with_missing_sections(prompt, columns), columns)
+    if all(name in _UNTRUSTED or name in _ONLY_ASKS for name in used):
+        messages.append(
+            "The judge's prompt has no {reference}, so the judge is not shown the right answer. "
+            "Add it, unless the judge is meant to decide without one."
+        )
+    return messages
+
+
 def fence(text: str) -> str:
     """Mark text as data. It cannot hold its own digest, so it cannot close the fence; and the cache key is stable."""
     tag = f"data-{digest(text, 12)}"
@@ -92,9 +116,9 @@ def _cell_text(cell: object) -> str:
     return "" if cell is None else str(cell)
 
 
-def _with_missing_sections(prompt: str, row: Row) -> str:
+def _with_missing_sections(prompt: str, columns: Collection[str]) -> str:
     """Add what is left out if the judge would have nothing to grade, or nothing to grade it against."""
-    used = placeholders(prompt, row)
+    used = placeholders(prompt, columns)
     shows_work = any(name in _UNTRUSTED for name in used)
     shows_task = any(name not in _UNTRUSTED for name in used)
     if shows_work and shows_task:

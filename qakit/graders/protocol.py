@@ -10,7 +10,7 @@ from qakit.engine.calls import Calls, RowUsage
 from qakit.engine.failures import RowFailed
 from qakit.errors import QakitError
 from qakit.graders.decision import Decision, KeylessGrader, Row
-from qakit.graders.judge import Judge, ask_verdict, placeholders
+from qakit.graders.judge import Judge, ask_verdict, placeholders, prompt_warnings
 from qakit.models.backend import Backend, as_backend, name_of
 from qakit.text import digest, explain, shorten
 
@@ -38,6 +38,9 @@ class Grader(Protocol):
 
     def reads(self, columns: Collection[str]) -> list[str]:
         """List which of these columns it needs, beyond the question, the references and the answer."""
+
+    def warnings(self, columns: Collection[str]) -> list[str]:
+        """Say what looks like a mistake in it, for rows with these columns."""
 
     def with_key(self, key: str | None) -> "Grader":
         """Give a copy whose models use this API key."""
@@ -69,6 +72,9 @@ class _ModelGrader:
 
     def reads(self, columns: Collection[str]) -> list[str]:
         return placeholders(self.prompt, columns)
+
+    def warnings(self, columns: Collection[str]) -> list[str]:
+        return prompt_warnings(self.prompt, columns)
 
     def with_key(self, key: str | None) -> Grader:
         return replace(self, backend=self.backend.with_key(key))
@@ -112,6 +118,9 @@ class _CodeGrader:
 
     def reads(self, columns: Collection[str]) -> list[str]:
         return [] if self.description else list(columns)
+
+    def warnings(self, columns: Collection[str]) -> list[str]:
+        return []
 
     def with_key(self, key: str | None) -> Grader:
         return self

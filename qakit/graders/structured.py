@@ -37,6 +37,7 @@ async def ask_for_object(
     calls: Calls,
     usage: RowUsage,
     number: int = 0,
+    who: str = "judge",
 ) -> T:
     """Ask for a reply by `schema`, and give what `read` makes of its text.
 
@@ -58,7 +59,7 @@ async def ask_for_object(
         if result is not None:
             return result
     why = _WHY_UNREADABLE.get(reply["finish"], "was unreadable")
-    raise RowFailed(f"The judge's reply {why}, twice: {shorten(reply['content'], 200)!r}")
+    raise RowFailed(f"The {who}'s reply {why}, twice: {shorten(reply['content'], 200)!r}")
 
 
 def visible_text(reply: str) -> str:

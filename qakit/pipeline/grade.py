@@ -67,6 +67,8 @@ def grade(
     by_env = {name: graders_for(name, grader) for name in env_names}
     graders = [each for listed in by_env.values() for each in listed]
     require_prices([name for each in graders for name in unpriced(*each.backends)], execution)
+    for message in dict.fromkeys(message for each in graders for message in each.warnings(runs.columns)):
+        warn(message)
 
     # Transcripts are slow to turn into Python objects, so a row holds only what its graders can read.
     read = columns_read(graders, runs.columns)

@@ -71,6 +71,12 @@ def probe_grader(tasks: pl.DataFrame, grader: Any, **execution: Any) -> pl.DataF
     return _acceptance(grade(_probe_runs(known), grader, **execution))
 
 
+def must_fail_runs(tasks: pl.DataFrame) -> pl.DataFrame:
+    """Give the probes of distinct tasks that no grader should accept. `run` names the kind of each."""
+    kinds = [name for name, probe in _PROBES.items() if probe.should == "fail"]
+    return _probe_runs(drop_from(tasks, "run_agent")).filter(pl.col("run").is_in(kinds))
+
+
 def _probe_runs(tasks: pl.DataFrame) -> pl.DataFrame:
     """Give a frame of runs in which each kind of probe is a run."""
     pools = {env: sorted(set(part["reference"])) for (env,), part in tasks.group_by("env")}

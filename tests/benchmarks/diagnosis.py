@@ -8,19 +8,16 @@ files: each request is written to NAME.prompt.txt, and its reply is awaited in N
 """
 
 import argparse
-import asyncio
 import json
 import os
 import re
 from pathlib import Path
-from unittest import mock
 
 import polars as pl
+from exchange import model_through_files
 from scipy.stats import binomtest
 
 import qakit as qa
-from qakit.models.function import PythonFunction
-from qakit.text import digest
 
 STEP = re.compile(r"^Step (\d+):", re.MULTILINE)
 
@@ -35,29 +32,6 @@ def solutions():
         for record in records
     ]
     return qa.load_runs(rows).with_columns(correct=False)
-
-
-def diagnose_through_files(graded, folder, **arguments):
-    folder.mkdir(parents=True, exist_ok=True)
-    schemas = {}
-    ask = PythonFunction.ask
-
-    def noting_the_schema(self, turn, *more, **named):  # a function is given only the messages
-        schemas[turn.messages[-1]["content"]] = turn.json_schema
-        return ask(self, turn, *more, **named)
-
-    async def judge(messages):
-        parts = [f"=== {message['role']} ===\n{message['content']}" for message in messages]
-        parts.append(f"=== JSON schema of the reply ===\n{json.dumps(schemas[messages[-1]['content']])}\n")
-        name = digest(parts, 12)
-        (folder / f"{name}.prompt.txt").write_text("\n\n".join(parts))
-        reply = folder / f"{name}.reply.txt"
-        while not (reply.exists() and reply.stat().st_size):
-            await asyncio.sleep(1)
-        return reply.read_text()
-
-    with mock.patch.object(PythonFunction, "ask", noting_the_schema):
-        return qa.diagnose(graded, judge, concurrency=64, **arguments)
 
 
 def quoted_step(row):
@@ -81,7 +55,8 @@ def main():
     args = parser.parse_args()
     arguments = {"n": args.n, "seed": args.seed, "out": args.out}
     if args.exchange:
-        diagnosed = diagnose_through_files(solutions(), args.exchange, **arguments)
+        with model_through_files(args.exchange) as judge:
+            diagnosed = qa.diagnose(solutions(), judge, concurrency=64, **arguments)
     else:
         diagnosed = qa.diagnose(solutions(), args.judge, **arguments)
 

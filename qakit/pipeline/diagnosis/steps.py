@@ -3,15 +3,15 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import polars as pl
 
 from qakit.engine.batch import Execution, execute
 from qakit.engine.calls import Calls, Json, RowUsage
 from qakit.engine.failures import RowFailed
-from qakit.engine.progress import Ledger, Progress, Tally
 from qakit.models.backend import Backend
+from qakit.pipeline.shared_budget import SharedBudget
 from qakit.schema import Columns
 
 Ask = Callable[[Backend, Json, Calls, RowUsage], Awaitable[Json]]
@@ -82,31 +82,12 @@ class Steps:
 
     def __init__(self, backend: Backend, how: Execution) -> None:
         self._backend = backend
-        self._how = how
-        self._spent = 0.0
+        self._budget = SharedBudget(how)
 
     def run(self, stage: str, ask: Ask, rows: pl.DataFrame, adds: Columns, budget_share: float = 1.0) -> pl.DataFrame:
         """Give `adds`, `cause_cost_usd` and `cause_error` for each row, in order."""
         adds = {**adds, "cause_cost_usd": pl.Float64(), "cause_error": pl.String()}
-        budget = self._how.budget_usd
-        if budget is not None:
-            budget = max(budget * budget_share - self._spent, 0.0)
-        ledger = Ledger()
-        how = replace(self._how, budget_usd=budget, out=None, progress=self._progress(ledger))
         job = _Step(self._backend, ask, stage, rows.columns, adds)
-        done = execute(job, rows, how, settings={"judge": self._backend.describe()}, uses={"judge": self._backend})
-        self._spent += ledger.tally.usd
+        with self._budget.step(budget_share) as how:
+            done = execute(job, rows, how, settings={"judge": self._backend.describe()}, uses={"judge": self._backend})
         return done.select(*adds)
-
-    def _progress(self, ledger: Ledger) -> Progress:
-        """Show progress as the user asked, and keep the step's tally in `ledger`."""
-        asked = self._how.progress
-        if asked and not callable(asked):
-            return ledger
-
-        def keep(tally: Tally) -> None:
-            ledger.tally = tally
-            if callable(asked):
-                asked(replace(tally, usd=self._spent + tally.usd))
-
-        return keep
