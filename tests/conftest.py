@@ -57,3 +57,15 @@ def server(isolated, monkeypatch):
 def short_waits(monkeypatch):
     """Shorten the back-off. A server's own Retry-After is still obeyed."""
     monkeypatch.setattr("qakit.engine.retry.FIRST_WAIT", 0.002)
+
+
+@pytest.fixture(scope="session")
+def jupyter(tmp_path_factory):
+    """One JupyterLab for all browser tests."""
+    need("playwright"), need("jupyterlab")
+    import jupyter_lab
+
+    if not jupyter_lab.chromium():
+        unavailable("needs chromium on PATH")
+    with jupyter_lab.serve(tmp_path_factory.mktemp("jupyter")) as served:
+        yield served
