@@ -10,9 +10,9 @@ from qakit.messages import ROW, flat_messages
 from qakit.text import fold
 
 _CONTENT, _NAME, _WANTED = pl.col("content"), pl.col("name"), pl.col("wanted")
-_ANSWER_TOOLS = ["answer", "submit_answer", "submit", "final_answer"]
+ANSWER_TOOLS = ["answer", "submit_answer", "submit", "final_answer"]
 # How a failed call's result opens: "Error: ...", "KeyError: ...", '{"error": "..."}', "Section not found: x".
-_ERROR = r"""(?xi)
+FAILED_RESULT = r"""(?xi)
     ^[[:punct:][:space:]]{0,3}
     (?: (?:tool\s|an\s)?error (?:\s?[:(\n]|$|\s(?:\d|occurred|while|in\s|[a-z]+ing\s))
       | [a-z]+(?:error|exception): | error["']:\s*(?:["'][^"']|\{|true) | traceback\s\(
@@ -21,7 +21,7 @@ _ERROR = r"""(?xi)
       | (?:http\s)?[45]\d\d\s(?:bad|forbidden|unauth|internal|service|too\smany) )
 """
 # These stand in any text by chance.
-_COMMON_ANSWER = r"^(?:\(?[a-z]\)?|yes|no|maybe|true|false)?$"
+COMMON_ANSWER = r"^(?:\(?[a-z]\)?|yes|no|maybe|true|false)?$"
 _SHORT_ANSWER, _SHORT_RESULT = 2, 100  # a number of two digits counts only in a result as short as a calculator's
 _SHORTEST_QUESTION = 4  # words
 _NEAR = 300  # characters from a question to its answer
@@ -34,9 +34,9 @@ def tool_symptoms(rows: pl.DataFrame) -> pl.DataFrame:
     messages = flat_messages(rows["messages"])
     replies = messages.filter(role="assistant")
     calls = replies.select(ROW, "tool_calls").explode("tool_calls").drop_nulls().unnest("tool_calls")
-    work = calls.filter(~_NAME.is_in(_ANSWER_TOOLS))
-    results = messages.filter(pl.col("role") == "tool", ~_NAME.fill_null("").is_in(_ANSWER_TOOLS))
-    results = results.select(ROW, "content", failed=_CONTENT.str.head(80).str.contains(_ERROR))
+    work = calls.filter(~_NAME.is_in(ANSWER_TOOLS))
+    results = messages.filter(pl.col("role") == "tool", ~_NAME.fill_null("").is_in(ANSWER_TOOLS))
+    results = results.select(ROW, "content", failed=_CONTENT.str.head(80).str.contains(FAILED_RESULT))
     pages = results.filter(~pl.col("failed")).select(ROW, "content")
     pages = pages.with_columns(_lower_case(pages["content"]))
     spelling = pl.col("arguments").str.replace_all('": ', '":', literal=True).str.replace_all(', "', ',"', literal=True)
@@ -85,7 +85,7 @@ def _with_reference(rows: pl.DataFrame, pages: pl.DataFrame) -> pl.DataFrame:
     accepted = pl.concat_list("reference", pl.col("aliases").fill_null([]))
     wanted = rows.select(wanted=accepted).with_row_index(ROW).explode("wanted")
     wanted = wanted.with_columns(_WANTED.str.to_lowercase().str.strip_chars(" .\n"))
-    wanted = wanted.filter(~_WANTED.str.contains(_COMMON_ANSWER))
+    wanted = wanted.filter(~_WANTED.str.contains(COMMON_ANSWER))
     is_telling = (_WANTED.str.len_bytes() > _SHORT_ANSWER) | (_CONTENT.str.len_bytes() <= _SHORT_RESULT)
     hits = pages.join(wanted, on=ROW).filter(is_telling, _CONTENT.str.contains(_WANTED, literal=True))
     # Each occurrence lies between two neighbouring pieces.
@@ -120,7 +120,7 @@ def _leaks(result: str, question: str, reference: str, options: list[str] | None
     # A result in JSON spells its line breaks.
     pieces = _words(result.replace("\\n", " ")).split(asked)
     reach = _NEAR + len(answer) + sum(len(option or "") for option in options or ())
-    needs_cue = bool(options) or len(answer) <= _SHORT_ANSWER or re.match(_COMMON_ANSWER, answer)
+    needs_cue = bool(options) or len(answer) <= _SHORT_ANSWER or re.match(COMMON_ANSWER, answer)
     for before, after in itertools.pairwise(pieces):
         near = f" {after[:reach]} "
         if _ECHO.search(before[-20:]):  # the tool only repeats what it was asked

@@ -1,0 +1,47 @@
+"""Numbers and column names, as a reader would like them."""
+
+import math
+
+_MISSING = "–"
+_HEADINGS = {
+    "n": "Rows",
+    "env": "Environment",
+    "task_id": "Task",
+    "p_value": "p-value",
+    "macro_f1": "Macro-F1",
+    "run_a": "First run",
+    "run_b": "Second run",
+    "only_a": "Only the first is right",
+    "only_b": "Only the second is right",
+    "usd": "Cost ($)",
+    "cost_usd": "Cost ($)",
+    "grade_cost_usd": "Grading cost ($)",
+    "grade_error": "Grading error",
+}
+
+
+def percent(value: float | None, digits: int = 0) -> str:
+    """Give 0.256 as "26%". A share that is nearly none or nearly all gets a decimal, so as not to read as 0 or 100."""
+    if value is None or math.isnan(value):
+        return _MISSING
+    if 0 < abs(value) < 0.005 or 0.995 <= value < 1:
+        digits = max(digits, 1)
+    return f"{value:z.{digits}%}"
+
+
+def number(value: float | None, digits: int = 3) -> str:
+    """Give a count as "1,234" and any other number as "0.250", never with an exponent."""
+    if value is None or math.isnan(value):
+        return _MISSING
+    return f"{value:,}" if isinstance(value, int) else f"{value:z,.{digits}f}"
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    """Give "1 row" or "1,234 rows"."""
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def heading(name: object) -> str:
+    """Give a column's name, or a value such as `near_miss`, in plain words."""
+    words = _HEADINGS.get(str(name)) or str(name).replace("_", " ").strip()
+    return words if words.startswith("p-") else words[:1].upper() + words[1:]
