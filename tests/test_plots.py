@@ -83,7 +83,10 @@ def test_one_row_and_no_rows_are_drawn_on_the_axes_given(inputs, name):
     if name == "differences":
         frame = inputs[name].group_by("run").head(1)
     assert getattr(plots, name)(frame, one) is one
-    assert one.axison
+    if name in ("patterns", "symptoms"):  # one row has nothing to be set against, and the figure says so
+        assert texts(one.texts)[0].startswith("No ")
+    else:
+        assert one.axison
     assert getattr(plots, name)(frame.clear(), none) is none
     assert texts(none.texts)[0].startswith("No ")
     assert len(plt.get_fignums()) == 1
