@@ -185,7 +185,7 @@ def test_explores_frames_of_every_stage():
     assert "more than once" in text(qa.explore(pl.concat([exact(answers(1))] * 2)))
 
 
-@pytest.mark.parametrize("widget", [qa.explore, qa.tune, qa.mix_rewards])
+@pytest.mark.parametrize("widget", [qa.explore, qa.tune])
 def test_foreign_text_stays_text_live_and_static(widget, server):
     columns = dict.fromkeys(["question", "reference", "answer", "response", "run", "domain"], pl.lit(HOSTILE))
     scored = qa.reward_breakdown(exact(answers(6).with_columns(**columns)))
@@ -207,7 +207,6 @@ def test_foreign_text_stays_text_live_and_static(widget, server):
         (lambda: qa.tune(answers(), qa.Rules()), "Pass Judge"),
         (lambda: qa.tune(answers(), [qa.Judge(), "rules"]), "not a grader"),
         (lambda: qa.tune(answers(), probes=-1), "probes"),
-        (lambda: qa.mix_rewards(exact(answers())), "reward_breakdown"),
     ],
 )
 def test_bad_arguments_name_the_fix(call, said):
@@ -299,56 +298,6 @@ def test_tune_takes_new_labels_and_mixed_or_empty_frames(server):
     empty = qa.tune(frame.clear())
     wait_for(empty, "No calls needed")
     assert controls(empty, "Grade")[0].disabled and "qk-error" not in markup(empty)
-
-
-def test_sliders_give_what_the_functions_give():
-    scored = pubmedqa("a", 0.6)
-    mixer = qa.mix_rewards(scored)
-    start = mixer.weights
-    assert start == {"accuracy": 0.5, "partial_match": 0.1, "format": 0.15, "thinking": 0.15, "evidence": 0.1}
-    for thinking, gamed in [(0.1 + 0.2, True), (0, False)]:
-        enter(mixer, "thinking", thinking)
-        assert mixer.weights == start | {"thinking": round(thinking, 2)}
-        again = qa.reward_breakdown(scored, weights=mixer.weights)
-        gap = again.filter("correct")["reward"].mean() - again.filter(~pl.col("correct"))["reward"].mean()
-        best = qa.audit_reward(scored, weights=mixer.weights).filter(pl.col("accuracy") < 1).row(0, named=True)
-        for page in (text(mixer), words(static(mixer))):
-            assert f"wrong answers {gap:.3f}" in page and f"{best['reward']:.3f} {best['policy']}," in page
-            assert ("knowing nothing pays more" in page) == gamed == best["beats_honest"]
-            for domain, reward in qa.summarize(again, by="domain")["domain", "reward"].iter_rows():
-                assert re.search(rf"{domain}( \S+){{4}} {reward:.3f}", page)
-    click(mixer, "Reset")
-    assert mixer.weights == start
-
-
-def test_own_components_keep_their_scale_and_reach_the_audit():
-    own = {"length": pl.col("response").str.len_chars()}
-    scored = qa.reward_breakdown(pubmedqa("a", 0.6), components=own, weights={"length": -0.0004, "accuracy": 3})
-    assert "counts length as 0" in text(qa.mix_rewards(scored))
-    mixer = qa.mix_rewards(scored, components=own)
-    assert (mixer.weights["length"], mixer.weights["accuracy"]) == (-0.0004, 3)
-    assert controls(mixer, "length")[0].step < 0.0001
-    best = qa.audit_reward(scored, components=own, weights=mixer.weights).row(1, named=True)
-    assert f"{best['reward']:.3f} {best['policy']}," in text(mixer)
-
-
-def test_mixes_one_rubric_at_a_time_and_says_what_it_leaves_out():
-    mixer = qa.mix_rewards(mixed())
-    choose(mixer, "Rubric", "source_quality, accuracy")
-    assert mixer.weights == {"accuracy": 1.0} and "over 30 rows" in text(mixer)
-    tasks = qa.load_tasks("pubmedqa", split="starter")
-    bare = qa.reward_breakdown(qa.grade(qa.load_runs(tasks.select("task_id", answer=pl.lit("yes")), tasks=tasks)))
-    mixer = qa.mix_rewards(bare)
-    assert "30 rows with no value for format, thinking, evidence" in text(mixer)
-    for name in ("format", "thinking", "evidence"):
-        enter(mixer, name, 0)
-    assert "over 30 rows" in text(mixer) and "Left out" not in text(mixer)
-    ungraded = qa.reward_breakdown(
-        bare.with_columns(correct=pl.lit(None, pl.Boolean), reference=pl.lit(None, pl.String))
-    )
-    assert all(said in text(qa.mix_rewards(ungraded)) for said in ("30 ungraded rows", "needs tasks with a reference"))
-    empty = qa.mix_rewards(bare.clear())
-    assert empty.weights == {} and "no scored rows" in static(empty)
 
 
 def test_importing_qakit_does_not_import_ipywidgets():
