@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 from qakit.engine.cache import Cache
 from qakit.engine.failures import NOT_CACHED, OVER_BUDGET, Kind, RowFailed, TryAgain
 from qakit.engine.loop import Threads
+from qakit.engine.oversight import oversight_of
 from qakit.engine.progress import Tally
 from qakit.engine.retry import Service
 from qakit.errors import QakitError, check_count
@@ -103,6 +104,7 @@ class Calls:
         self.notes: dict[Any, Any] = {}  # what models and tools have built or learnt during this run
         self.threads = Threads(settings.concurrency)
         self._long_lived = long_lived
+        self._oversight = oversight_of(tally)
         self._cache: Cache | None = None
         self._services: dict[str, Service] = {}
         self._in_flight: dict[str, asyncio.Event] = {}
@@ -162,7 +164,8 @@ class Calls:
                 raise RowFailed(OVER_BUDGET, Kind.OVER_BUDGET)
             started = time.monotonic()
             try:
-                reply = clean(await request.send())
+                with self._oversight.call():
+                    reply = clean(await request.send())
             except TryAgain as problem:
                 self._charge_lost(request, problem)
                 raise
