@@ -24,6 +24,7 @@ lint: $(VENV)/.has-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	npx --yes oxlint@1.97.0 --deny-warnings qakit/views/static
 
 notebooks: $(VENV)/.has-local $(VENV)/.has-test
 	$(BIN)/python notebooks/execute.py

@@ -40,8 +40,8 @@ def tidy(output):
     if output.output_type == "stream":
         output.text = without_paths(WARNING.sub(r"\1", PROGRESS_BAR.sub("", output.text)))
         return bool(output.text.strip())
-    if output.data.pop(WIDGET, None) and "text/html" not in output.data:
-        return False  # qakit's widgets bring a static view; a progress bar has none
+    if WIDGET in output.data or output.metadata.get("qakit") == "progress":
+        return False  # a widget's static view is the next output
     for kind in output.data:
         if kind.startswith("text/"):
             output.data[kind] = without_paths(output.data[kind])

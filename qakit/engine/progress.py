@@ -2,12 +2,14 @@
 
 import contextlib
 import sys
+import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from qakit.text import printable
 
 _LEAST_FOR_A_PACE = 4  # rows
+_BAR = {"qakit": "progress"}  # by which a tool that tidies notebooks can know the output
 
 
 @dataclass
@@ -50,6 +52,32 @@ def seconds_left(tally: Tally, elapsed: float, concurrency: int) -> float | None
     return elapsed / worked * (tally.total - tally.done)
 
 
+def _in_notebook() -> bool:
+    if "IPython" not in sys.modules:
+        return False
+    return getattr(sys.modules["IPython"].get_ipython(), "kernel", None) is not None
+
+
+class _NotebookOutput:
+    """A file for tqdm, whose latest line is a cell's output. Unlike a widget, that can be read without the kernel."""
+
+    encoding = "utf-8"
+
+    def __init__(self) -> None:
+        self._id = uuid.uuid4().hex
+        self._is_shown = False
+
+    def write(self, text: str) -> None:
+        from IPython.display import display
+
+        if line := text.strip():
+            display({"text/plain": line}, raw=True, metadata=_BAR, display_id=self._id, update=self._is_shown)
+            self._is_shown = True
+
+    def flush(self) -> None:
+        """Every line is sent at once."""
+
+
 @contextlib.contextmanager
 def showing(tally: Tally, title: str, progress: Progress, concurrency: int) -> Iterator[Callable[[], None]]:
     """Give a function that shows the tally as it stands."""
@@ -62,12 +90,15 @@ def showing(tally: Tally, title: str, progress: Progress, concurrency: int) -> I
     if not progress or not tally.total:
         yield lambda: None
         return
-    from tqdm.auto import tqdm
+    from tqdm import tqdm
 
-    live = "ipykernel" in sys.modules or sys.stderr.isatty()
+    output = _NotebookOutput() if _in_notebook() else None
+    live = output or sys.stderr.isatty()
     interval = 0.2 if live else 15  # a log file gets a line now and then
     layout = "{desc} {bar} {n_fmt}/{total_fmt} done{postfix} [{elapsed}]"
-    with tqdm(total=tally.total, desc=printable(title), bar_format=layout, mininterval=interval, miniters=0) as bar:
+    with tqdm(
+        total=tally.total, desc=printable(title), file=output, bar_format=layout, mininterval=interval, miniters=0
+    ) as bar:
 
         def tick() -> None:
             left = seconds_left(tally, bar.format_dict["elapsed"], concurrency)

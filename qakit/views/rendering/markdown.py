@@ -10,7 +10,7 @@ from qakit.views.rendering.formulas import PLACEHOLDER, set_aside
 from qakit.views.rendering.marks import LONGEST, Piece, Wanted, abridged, highlighted, link_to, plain_text, with_links
 
 _DEEPEST = 20  # markdown-it drops what is nested deeper
-_MOST_BRACKETS = 1000  # it takes seconds over many thousands that open no link
+_MOST_MARKS = 1500  # lines, cells and opening brackets: it takes seconds over many thousands
 _INLINE_TAGS = {"em", "strong", "a"}
 _TAGS = {*_INLINE_TAGS, "p", "ul", "ol", "li", "blockquote", "table", "thead", "tbody", "tr", "th", "td"}
 
@@ -29,7 +29,7 @@ _PARSER = _Parser("zero", {"maxNesting": _DEEPEST}).enable(
 def rich(value: object, wanted: Sequence[Wanted] = (), *, inline: bool = False, longest: int = LONGEST) -> Markup:
     """Render Markdown and maths. `inline` is for a short answer, in which "- 5" or "3." starts no list."""
     text, aside = set_aside(abridged(value, wanted, longest))
-    if text.count("[") > _MOST_BRACKETS:
+    if sum(map(text.count, "\n|[")) > _MOST_MARKS:
         return plain_text(value, wanted, longest=longest)
     tokens = _PARSER.parseInline(text) if inline else _PARSER.parse(text)
     if any(token.level >= _DEEPEST - 1 for token in tokens):

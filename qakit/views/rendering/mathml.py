@@ -82,10 +82,9 @@ def _written(element: Element) -> Markup:
     text = _text_of(element)
     if tag == "mi" and len(text) > 1 and text.isascii() and text.islower() and "mathvariant" not in attributes:
         attributes["class"] = "qk-function"  # "sin x" needs its space
+    content = escape(text)
     if text and tag not in _TOKENS:
         content = Markup("<mtext>{}</mtext>").format(text)
-    else:
-        content = escape(text)
     content += Markup("").join(map(_written, element))
     spelled = Markup("").join(Markup(' {}="{}"').format(name, value) for name, value in attributes.items())
     return Markup("<{0}{1}>{2}</{0}>").format(tag, spelled, content)

@@ -1,5 +1,6 @@
 """A transcript as an agent's steps and its last reply, and the step at which it went wrong."""
 
+import itertools
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -77,13 +78,16 @@ def _messages(row: Row) -> list[Row]:
 
 
 def _result_of(call: Row, messages: Sequence[Row], place: int, paired: set[int]) -> int | None:
-    """Find a call's result within its own turn, since some servers use one id again and again."""
-    for later in range(place + 1, len(messages)):
-        if messages[later]["role"] != "tool":
-            break
-        if later not in paired and messages[later].get("tool_call_id") == call.get("id"):
-            return later
-    return None
+    """Find a call's result within its own turn, since some servers use one id again and again.
+
+    Some logs keep no ids, and then the results come in the order of the calls.
+    """
+    turn = itertools.takewhile(lambda later: messages[later]["role"] == "tool", range(place + 1, len(messages)))
+    ids = {later: messages[later].get("tool_call_id") for later in turn if later not in paired}
+    called = {each.get("id") for each in messages[place]["tool_calls"]}
+    own = [later for later, answers in ids.items() if answers == call.get("id")]
+    unclaimed = [later for later, answers in ids.items() if answers not in called]
+    return next(iter(own or unclaimed), None)
 
 
 def _spelled(call: Row) -> str:

@@ -72,7 +72,7 @@ class _Reader:
 def row_html(row: Row, *, raw: bool = False, find: str = "", hide_verdict: bool = False) -> Markup:
     """Lay out a row: its question, reference, final answer and verdict, and then its transcript.
 
-    `raw` shows Markdown and LaTeX as typed, `find` is highlighted, and `hide_verdict` leaves out all that grading added.
+    `raw` shows Markdown and LaTeX as typed, `find` is highlighted, and `hide_verdict` leaves out what grading added.
     """
     if hide_verdict:
         row = {name: row[name] for name in _NEUTRAL if name in row}
