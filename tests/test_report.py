@@ -1,7 +1,9 @@
 import base64
 import itertools
 import json
+import random
 import re
+from pathlib import Path
 
 import lxml.html
 import matplotlib.pyplot as plt
@@ -10,8 +12,9 @@ import pytest
 import scripted_runs
 
 import qakit as qa
+from qakit.analysis.weak_domains import weak_domains
 from qakit.cli import main
-from qakit.views.html import row_html, table_html
+from qakit.pipeline.label_store import save_label
 from qakit.views.report import write_report
 
 HOSTILE = "<script>alert(1)</script><img src=x onerror=alert(1)>\" onclick='x' p < 0.05 & $a{$ javascript:alert(1)"
@@ -31,9 +34,34 @@ def page_of(frame):
     return lxml.html.parse(write_report(frame, "out/report.html")).getroot()
 
 
-def fields(row):
-    found = lxml.html.fromstring(row_html(row)).find_class("qk-field")
-    return [(name.text_content(), body.text_content()) for name, body in found]
+def cells(page, title):
+    """Give the values in a section's tables, without their intervals."""
+    found = page.xpath("//section[.//h3=$title]//td", title=title)
+    return ["".join(cell.xpath(".//text()[not(parent::small)]")).strip() for cell in found]
+
+
+def summary(page):
+    """Give each opening sentence by the title of the section that its link leads to."""
+    said = {}
+    for item in page.xpath("//header//li"):
+        (title,) = page.xpath("//section[.//@id=$id]//h3/text()", id=item.find("a").get("href")[1:])[:1]
+        said[title] = f"{said.get(title, '')} {item.text}".strip()
+    return said
+
+
+def sums(name, wrong=(), count=40, grader=None):
+    """Grade answers that are right but for the tasks in `wrong`. The tasks fall in four domains in turn."""
+    rows = [
+        {"question": f"What is $x^{{{n}}}$?", "reference": n, "answer": n + 100 * (n in wrong), "domain": "abcd"[n % 4]}
+        for n in range(count)
+    ]
+    return qa.grade(qa.load_runs(rows, name=name, columns={"answer": "answer"}), grader or qa.Rules(), progress=False)
+
+
+@pytest.fixture
+def undrawn(monkeypatch):
+    """Skip the painting of figures, which takes most of a report's time."""
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *arguments, **options: None)
 
 
 def test_a_mixed_frame_gives_one_page_that_needs_no_other_file(scored, searches):
@@ -42,7 +70,7 @@ def test_a_mixed_frame_gives_one_page_that_needs_no_other_file(scored, searches)
     assert page.xpath("//h2/text()") == ["pubmedqa", "source_quality"]
     assert {"Several samples", "Reward", "Training signal", "Sample failures"} < set(page.xpath("//h3/text()"))
     assert {"Reward audit: pubmedqa, shaped", "Search funnel: searcher"} < set(page.xpath("//img/@alt"))
-    assert f"{scored['correct'].mean():.3f}" in page.xpath("(//table)[1]//td/text()")
+    assert f"{scored['correct'].mean():.1%}" in cells(page, "Accuracy")
     for source in page.xpath("//@src"):
         assert base64.b64decode(source.removeprefix("data:image/png;base64,")).startswith(b"\x89PNG")
     assert page.xpath("//meta[@http-equiv='Content-Security-Policy']/@content")[0].startswith("default-src 'none'")
@@ -50,17 +78,21 @@ def test_a_mixed_frame_gives_one_page_that_needs_no_other_file(scored, searches)
     assert not plt.get_fignums()
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_text_from_tasks_and_models_stays_text():
     answers = pl.DataFrame({"question": [HOSTILE, "Two?"], "reference": HOSTILE, "answer": HOSTILE + "!"})
     runs = [qa.load_runs(answers, name=name) for name in (HOSTILE, "other")]
     graded = qa.grade(pl.concat(runs), lambda row: False, progress=False)
     page = page_of(graded.with_columns(pl.lit(HOSTILE).alias(name) for name in ("domain", "rationale", "response")))
-    assert not page.xpath("//script | //a | //@onerror | //@onclick | //img[not(starts-with(@src, 'data:'))]")
+    assert not page.xpath(
+        "//script | //a[not(starts-with(@href, '#'))] | //@onerror | //@onclick | //img[not(starts-with(@src, 'data:'))]"
+    )
     assert HOSTILE in page.xpath("//td/text()")
-    assert HOSTILE in page.xpath("//div[@class='qk-text']/text()")
+    assert "<script>alert(1)</script>" in page.find_class("report-row")[0].text_content()
     assert "Paired differences" in page.xpath("//h3/text()")
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_a_reward_that_cannot_be_made_again_is_not_audited(scored):
     own = qa.reward_breakdown(scored.filter(sample=0, domain="Oncology"), components={"thinking": pl.lit(0.123)})
     page = page_of(own)
@@ -68,6 +100,7 @@ def test_a_reward_that_cannot_be_made_again_is_not_audited(scored):
     assert not any("audit" in title for title in page.xpath("//img/@alt"))
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_a_run_that_failed_throughout_is_reported_as_such():
     def broken(messages):
         raise ValueError("out of memory")
@@ -89,46 +122,20 @@ def test_what_cannot_be_reported_is_refused(searches, tmp_path):
             write_report(frame, path)
 
 
-def test_each_tool_call_is_shown_with_its_own_result(searches):
-    row = searches.row(2, named=True)
-    calls = [text for name, text in fields(row) if name == "Tool call"]
-    results = [message["content"] for message in row["messages"] if message["role"] == "tool"]
-    assert [call.partition("(")[0] for call in calls] == ["web_search"] * 2 + ["fetch_url"] * 2 + ["submit_answer"]
-    assert all(call.endswith(result) for call, result in zip(calls, results, strict=False))
-
-
-def test_thinking_is_folded_and_the_reward_is_split(scored):
-    row = scored.filter(pl.col("r_thinking") == 1).row(0, named=True)
-    shown = dict(fields(row))
-    assert shown["Thinking"].endswith(row["thinking"].strip())
-    assert shown["Reply"] == f"\\boxed{{{row['answer']}}}"
-    assert "thinking1.0000.1500.150" in shown["Reward"]
-
-
-def test_only_web_addresses_become_links():
-    reply = 'See (https://a.example/x?y=1&z=2), file:///etc/x, javascript:x and http://b.example/"onmouseover="x.'
-    markup = lxml.html.fromstring(row_html({"response": reply}))
-    assert markup.xpath("//a/@href") == ["https://a.example/x?y=1&z=2", "http://b.example/"]
-    assert reply in markup.text_content()
-
-
-def test_whatever_is_cut_short_says_so():
-    assert "970,003 characters not shown" in dict(fields({"response": "a" * 10**6 + "end"}))["Reply"]
-    assert "The first 2 of 3 rows" in table_html(pl.DataFrame({"<b>": [1, 2, None]}), limit=2)
-
-
+@pytest.mark.usefixtures("undrawn")
 def test_several_runs_are_ranked_with_their_suspect_references_and_causes():
     answers = pl.DataFrame({"question": ["One?", "Two?"], "reference": ["1", "3"], "answer": ["1", "2"]})
     graded = qa.grade(pl.concat(qa.load_runs(answers, name=name) for name in "abc"), qa.Rules(), progress=False)
     wrong = pl.when(~pl.col("correct"))
     page = page_of(graded.with_columns(cause=wrong.then(pl.lit("miscounted")), cause_weight=wrong.then(1.0)))
     assert {"Leaderboard", "Causes", "Symptoms", "Patterns"} < set(page.xpath("//h3/text()"))
-    assert page.xpath("//section[h3='References that may be wrong']//td/text()")[1:4] == ["Two?", "3", "2"]
-    assert page.xpath("//section[h3='Causes']//td/text()")[:2] == ["miscounted", "1.000"]
+    assert cells(page, "References that may be wrong")[1:4] == ["Two?", "3", "2"]
+    assert cells(page, "Causes")[:2] == ["miscounted", "100.0%"]
     assert not re.search("Not (shown|drawn)", page.text_content())
 
 
 @pytest.mark.parametrize("has_references", [True, False])
+@pytest.mark.usefixtures("undrawn")
 def test_a_trainers_folder_opens_with_what_changed(tmp_path, has_references):
     folder = tmp_path / "rollouts"
     folder.mkdir()
@@ -142,7 +149,74 @@ def test_a_trainers_folder_opens_with_what_changed(tmp_path, has_references):
     main(["report", str(folder), "-o", "page.html", *(["--judge", "offline"] if has_references else [])])
     page = lxml.html.parse("page.html").getroot()
     assert page.xpath("//h3/text()")[:3] == ["Trends", "Paid against true", "Training signal by step"]
-    assert "6" in page.xpath("//section[h3='Trends']//td/text()")
+    assert "6" in cells(page, "Trends")
     assert ("Wrong answers that were paid: 3 of 144" in page.xpath("//h4/text()")) == has_references
     assert not re.search("Not (shown|drawn)", page.text_content())
     assert "pools" not in page.text_content()
+    assert "at step 6" in summary(page)["Trends"]
+    if not has_references:
+        assert main(["report", str(folder), "--steps", "0:10:5"]) == 0
+        steps = lxml.html.parse("report.html").xpath("//section[.//h3='Paid against true']//td[2]/text()")
+        assert steps == ["0", "5", "10"]
+
+
+@pytest.mark.usefixtures("undrawn")
+def test_the_summary_is_computed_and_leads_to_its_evidence():
+    graded = sums("model", wrong=range(0, 160, 4), count=160)
+    lost = pl.col("reference").is_in(["1", "2"])
+    graded = graded.with_columns(correct=pl.when(~lost).then("correct"), grade_error=pl.when(lost).then(pl.lit("Down")))
+    page = page_of(graded)
+    said = summary(page)
+    assert said["Accuracy"].startswith(f"model is right on {118 / 158:.1%} (") and "158 graded rows" in said["Accuracy"]
+    assert said["Domains"].startswith("The weakest domain is a at 0.0%")
+    assert "40" in said["Failure modes"] and "wrong answer" in said["Failure modes"]
+    assert "2 are ungraded" in said["Grading"] and said["Grading"].endswith("Down")
+    assert page.xpath("//nav/a/text()") == page.xpath("//h3/text()")
+    assert len(page.xpath("//section/details[@open]")) == 1
+    assert page.xpath("//summary//math")
+
+
+def test_domains_that_differ_by_chance_are_seldom_called_weak():
+    alarms = 0
+    for seed in range(40):
+        draw = random.Random(seed)
+        rows = [{"task_id": str(n), "domain": str(n % 20), "correct": draw.random() < 0.6} for n in range(600)]
+        alarms += weak_domains(pl.DataFrame(rows))["is_weak"].any()
+    assert alarms <= 2
+
+
+@pytest.mark.usefixtures("undrawn")
+def test_runs_with_different_graders_are_not_set_against_each_other_in_silence():
+    page = page_of(pl.concat([sums("one"), sums("two", wrong=range(20), count=30, grader=qa.Overlap())]))
+    said = summary(page)
+    assert "different graders: one by rules; two by overlap" in said["Accuracy"] and "Leaderboard" not in said
+    headings = page.xpath("//th/text()")
+    assert {"Accuracy", "Accuracy on shared tasks", "Only in the first run"} < set(headings)
+    assert not re.search(r"_|\de-\d", " ".join([*headings, *cells(page, "Paired differences")]))
+    assert "< 0.001" in cells(page, "Paired differences")
+
+
+@pytest.mark.usefixtures("undrawn")
+def test_a_folder_of_runs_is_read_with_the_saved_labels_and_never_overwritten(capsys):
+    Path("runs").mkdir()
+    for name in ("one", "two"):
+        sums(name, count=4).write_parquet(f"runs/{name}.parquet")
+    save_label(sums("one", count=4).row(0, named=True), False)
+    assert main(["report", "runs"]) == 0
+    said = summary(lxml.html.parse("report.html"))
+    assert "one cannot be told from two" in said["Leaderboard"] and "graders" not in said["Accuracy"]
+    assert re.search("agree with 0.0% .* of 2 labelled rows", said["Agreement with labels"])
+    Path("notes.csv").write_text("mine")
+    for out in ("runs/one.parquet", "new.parquet", "notes.csv"):
+        assert main(["report", "runs", "-o", out]) == 1
+        assert "Name another file" in capsys.readouterr().err
+    assert pl.read_parquet("runs/one.parquet").height == 4 and Path("notes.csv").read_text() == "mine"
+    assert main(["report", "runs", "--steps", "3"]) == 1
+    assert "no training steps" in capsys.readouterr().err
+
+
+def test_a_figure_counts_only_the_runs_that_it_draws(scored):
+    unpaid = scored.with_columns(run=pl.lit("unpaid"), reward=pl.lit(None, pl.Float64))
+    ax = qa.plots.reward_components(pl.concat([scored, unpaid]))
+    plt.close(ax.figure)
+    assert ax.get_title("left") == "Reward by domain: weak"

@@ -9,8 +9,8 @@ import polars as pl
 
 from qakit.envs import Environment, environment
 from qakit.envs.row_values import RowValue, columns_read, is_row_value, numbers
-from qakit.errors import QakitError
-from qakit.schema import REWARD, drop_from, keep_own, require
+from qakit.errors import QakitError, warn
+from qakit.schema import REWARD, drop_from, keep_own, require, weights_of
 
 Component = RowValue
 _SLICE = 25_000  # rows whose replies are searched at once: copies of more would no longer fit the processor's cache
@@ -32,17 +32,19 @@ def reward_breakdown(
 
     pubmedqa has the rubrics "shaped" and "accuracy", the other built-in environments have "accuracy", and your own has
     its `rubrics`. `components` adds or replaces parts, each a polars expression or a function of a row. `weights`
-    overrides weights by name; a new part weighs 0 until it is given one.
+    overrides weights by name; a new part weighs 0 until it is given one. Earlier scores are replaced, with a warning if
+    they had another rubric and `rubric` did not ask for the change.
 
     >>> qa.reward_breakdown(graded, components={"short": pl.col("output_tokens") < 300}, weights={"short": 0.1})
     """
     require(graded, ["env", "answer", "response", "correct"], "reward_breakdown")
-    components, weights = _as_dicts(components, weights)
+    components, weights = as_dicts(components, weights)
     frame = drop_from(graded, "reward_breakdown")
     chosen = choose_rubrics(frame["env"].unique(maintain_order=True).to_list(), rubric)
     rubrics = {env: environment(env).rubrics[name] for env, name in chosen.items()}
     names = list(dict.fromkeys([*(name for parts in rubrics.values() for name in parts), *components]))
-    _check_weights(weights, names if rubrics else list(weights))
+    check_weights(weights, names if rubrics else list(weights))
+    _warn_of_changed_rubrics(graded, {env: name for env, name in chosen.items() if name != rubric})
     scorings = {}
     for env, parts in rubrics.items():
         its_weights = {name: weight for name, weight in weights.items() if name in parts or name in components}
@@ -77,11 +79,11 @@ class Scoring:
     ) -> None:
         self.env = env
         self.rubric = _choose({env.name: list(env.rubrics)}, rubric)[env.name]
-        self._components, weights = _as_dicts(components, weights)
+        self._components, weights = as_dicts(components, weights)
         parts = env.rubrics[self.rubric]
         usual = {name: weight for name, (weight, _) in parts.items()}
         names = list(dict.fromkeys([*parts, *self._components]))
-        _check_weights(weights, names)
+        check_weights(weights, names)
         self.weights = {name: float(weights.get(name, usual.get(name, 0.0))) for name in names}
         self._parts = {name: value for name, (_, value) in parts.items() if name not in self._components}
         self._reward = _IF_GRADED.then(weighted_sum(self.weights))
@@ -141,7 +143,21 @@ def _choose(offered: Mapping[str, list[str]], rubric: str | None) -> dict[str, s
     return {env: rubric if rubric in names else names[0] for env, names in offered.items()}
 
 
-def _check_weights(weights: Mapping[str, float], names: list[str]) -> None:
+def _warn_of_changed_rubrics(frame: pl.DataFrame, defaults: Mapping[str, str]) -> None:
+    spelled = list(weights_of(frame))
+    if not spelled or not defaults:
+        return
+    scored = frame.select("env", "rubric", "weights").filter(pl.col("weights").is_in(spelled))
+    for env, earlier in scored.select("env", "rubric").drop_nulls().unique(maintain_order=True).iter_rows():
+        if defaults.get(env, earlier) == earlier:
+            continue
+        fix = f"Pass rubric={defaults[env]!r} if that is meant."
+        if earlier in environment(env).rubrics:
+            fix = f"Pass rubric={earlier!r} to keep it."
+        warn(f"reward_breakdown changes the rubric of {env} from {earlier!r} to its default, {defaults[env]!r}. {fix}")
+
+
+def check_weights(weights: Mapping[str, float], names: list[str]) -> None:
     for name, weight in weights.items():
         if name not in names:
             raise QakitError(f"weights names {name!r}, which is not a component. Choose from: {', '.join(names)}.")
@@ -149,7 +165,7 @@ def _check_weights(weights: Mapping[str, float], names: list[str]) -> None:
             raise QakitError(f"The weight of {name} must be a finite number, not {weight!r}.")
 
 
-def _as_dicts(
+def as_dicts(
     components: Mapping[str, Component] | None, weights: Mapping[str, float] | None
 ) -> tuple[dict[str, Component], dict[str, float]]:
     if not (isinstance(components, Mapping | None) and isinstance(weights, Mapping | None)):

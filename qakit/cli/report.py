@@ -1,37 +1,58 @@
 """`qakit report`."""
 
 import argparse
+from pathlib import Path
 
 import polars as pl
 
 from qakit.analysis.reward_breakdown import reward_breakdown
 from qakit.cli.environments import ENVIRONMENT_HELP, environment_flag, import_environment
 from qakit.cli.flags import JUDGE_HELP, add_file_flags, chosen_grader, file_options, uses_judge_flag
+from qakit.engine.saved_runs import list_parts
 from qakit.envs import find_environment
 from qakit.errors import QakitError
 from qakit.pipeline.grade import grade
 from qakit.pipeline.load_runs import load_runs
-from qakit.schema import REWARD, ROW_KEY, components_of
+from qakit.readers.logs.dumps import holds_dump
+from qakit.schema import REWARD, ROW_KEY, components_of, step_key
 from qakit.text import printable
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("runs", nargs="+", metavar="RUN", help="a saved file or folder, or a trainer's folder")
+    add("runs", nargs="+", metavar="RUN", help="a saved run, a folder of them, or a trainer's folder")
     add("-o", "--out", default="report.html")
     add("--judge", help=f"for runs that are not graded yet, and to grade a training run again: {JUDGE_HELP}")
     add("--env", type=environment_flag, help=f"the runs' environment: {ENVIRONMENT_HELP}")
+    add("--steps", type=_steps, help="the training steps to read: 0,100,500, or FIRST:LAST:EVERY as in 0:500:10")
     add_file_flags(parser)
+
+
+def _steps(text: str) -> range | list[int]:
+    try:
+        if ":" not in text:
+            return [int(step) for step in text.split(",")]
+        first, last, *every = map(int, text.split(":"))
+        return range(first, last + 1, *every)
+    except (ValueError, TypeError):
+        raise argparse.ArgumentTypeError(f"{text!r} is neither a list, as in 0,100,500, nor FIRST:LAST:EVERY") from None
 
 
 def report(args: argparse.Namespace) -> None:
     """Write tables, figures and sample failures as one self-contained page."""
-    from qakit.views.report import is_training, write_report
+    from qakit.views.report import check_target, is_training, write_report
 
+    target = check_target(args.out)
+    sources = [source for given in args.runs for source in _runs_in(given)]
+    if any(Path(source).expanduser().resolve() == target.resolve() for source in sources):
+        raise QakitError(f"{args.out} is one of the runs. Name another file, such as report.html.")
     env = import_environment(args.env) if args.env else None
     frames: list[pl.DataFrame] = []
-    for source in args.runs:
-        frame = load_runs(source, env=env, **file_options(args))
+    for source in sources:
+        is_dump = not args.column and Path(source).expanduser().is_dir() and holds_dump(Path(source).expanduser())
+        frame = load_runs(source, env=env, steps=args.steps if is_dump else None, **file_options(args))
+        if args.steps is not None and not is_dump:
+            frame = _at_steps(frame, args.steps, source)
         if is_training(frame):
             frame = _graded_again(frame, source, args.judge)
         elif "correct" not in frame.columns:
@@ -45,6 +66,26 @@ def report(args: argparse.Namespace) -> None:
         frames.append(frame)
     write_report(pl.concat(frames, how="diagonal_relaxed"), args.out)
     print(printable(f"Wrote {args.out}"))
+
+
+def _runs_in(source: str) -> list[str]:
+    """List the runs in a folder of Parquet files. Any other source is one run."""
+    folder = Path(source).expanduser()
+    if not folder.is_dir() or list_parts(folder):
+        return [source]
+    visible = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+    runs = [path for path in visible if (list_parts(path) if path.is_dir() else path.suffix == ".parquet")]
+    return [str(run) for run in runs] if runs and not holds_dump(folder) else [source]
+
+
+def _at_steps(runs: pl.DataFrame, steps: range | list[int], source: str) -> pl.DataFrame:
+    known = runs["step"].drop_nulls().unique().sort() if step_key(runs) else []
+    if not len(known):
+        raise QakitError(f"{source} has no training steps. Leave --steps out.")
+    chosen = [step for step in known if step in steps]
+    if not chosen:
+        raise QakitError(f"{source} has none of those steps. Its steps run from {known[0]} to {known[-1]}.")
+    return runs.filter(pl.col("step").is_in(chosen))
 
 
 def _graded(runs: pl.DataFrame, source: str, judge: str | None) -> pl.DataFrame:

@@ -119,9 +119,13 @@ def is_table(frame: object, *columns: str) -> bool:
     return holds(frame, *columns) and not holds(frame, "task_id", "question", "reference")
 
 
-def titled(subject: str, keys: Sequence[str], frame: pl.DataFrame, pooled: bool = False) -> str:
-    """Say what is drawn, by what, and of which run."""
+def titled(
+    subject: str, keys: Sequence[str], frame: pl.DataFrame, pooled: bool = False, drawn: pl.Series | None = None
+) -> str:
+    """Say what is drawn, by what, and of which run. A run in which `drawn` is null throughout is not counted."""
     runs = frame["run"].unique().to_list() if "run" in frame.columns and "run" not in keys else []
+    if runs and drawn is not None and drawn.count():
+        runs = frame["run"].filter(drawn.is_not_null()).unique().to_list()
     title = subject
     if keys:
         title += " by " + " and ".join("outcome" if key == "correct" else key for key in keys)

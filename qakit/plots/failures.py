@@ -42,7 +42,7 @@ def confusion(frame: pl.DataFrame, ax: Axes | None = None) -> Axes:
     >>> qa.plots.confusion(graded.filter(pl.col("run") == "gpt-4o"))
     """
     require_graded(frame, "plots.confusion", "reference", "answer")
-    title = canvas.titled("Answers by reference", [], frame, pooled=True)
+    title = canvas.titled("Answers by reference", [], frame, pooled=True, drawn=frame["correct"])
     rows = score_columns(frame, [], ["env", "reference", "answer"]).drop_nulls(["correct", "reference"])
     if rows.is_empty():
         return canvas.blank(ax, title, "No graded rows")
@@ -116,8 +116,9 @@ def search_funnel(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "run"
     keys = key_columns(frame, by, caller)
     frame = frame.filter(pl.col("env") == _WITH_FUNNEL.name)
     several = bool(keys) and frame.select(keys).n_unique() > 1
-    title = canvas.titled("Search funnel", keys if several or keys != ["run"] else [], frame, pooled=True)
     steps = _WITH_FUNNEL.steps_taken(frame).select(pl.all().name.prefix("_"))
+    named = keys if several or keys != ["run"] else []
+    title = canvas.titled("Search funnel", named, frame, pooled=True, drawn=steps.to_series())
     if not steps.to_series().count():
         return canvas.blank(ax, title, f"No {_WITH_FUNNEL.name} transcripts")
     groups, rows = grouped(score_columns(frame, keys).hstack(steps), keys)

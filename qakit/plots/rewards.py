@@ -36,7 +36,7 @@ def reward_components(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "
     caller = "plots.reward_components"
     require_graded(frame, caller, "reward", "weights")
     keys = key_columns(frame, by, caller)
-    title = titled("Reward", keys, frame, pooled=True)
+    title = titled("Reward", keys, frame, pooled=True, drawn=frame["reward"])
     if not frame["reward"].count():
         return canvas.blank(ax, title, "No row has a reward" if frame.height else "No rows")
     parts = _parts(frame)
@@ -106,7 +106,7 @@ def advantages(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "run") -
         require_rewards(frame, caller)
         frame = with_advantages(frame)
     keys = key_columns(frame, by, caller)
-    title = titled("Training signal", keys, frame, pooled=True)
+    title = titled("Training signal", keys, frame, pooled=True, drawn=frame["signal"])
     frame = frame.drop_nulls("signal")
     if frame.is_empty():
         return canvas.blank(ax, title, "No row has a reward")

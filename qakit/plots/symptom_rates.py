@@ -25,7 +25,7 @@ def symptoms(frame: pl.DataFrame, ax: Axes | None = None) -> Axes:
     >>> qa.plots.symptoms(graded.filter(pl.col("run") == "gpt-4o"))
     """
     require_graded(frame, "plots.symptoms")
-    title = canvas.titled("Symptoms", [], frame, pooled=True)
+    title = canvas.titled("Symptoms", [], frame, pooled=True, drawn=frame["correct"])
     is_read = FAILURE_MODES.is_in(frame) and "symptoms" in frame.columns and not frame["symptoms"].has_nulls()
     found = frame["symptoms"] if is_read else symptom_lists(frame)
     rows = score_columns(frame, []).with_columns(symptoms=found).drop_nulls("correct")

@@ -43,6 +43,10 @@ def read_dump(path: Path, steps: Steps = None, encoding: str | None = None) -> D
     return dump
 
 
+def holds_dump(folder: Path) -> bool:
+    return bool(_find_runs(folder.resolve()))
+
+
 def _find_runs(path: Path) -> list[tuple[DumpReader, list[StepFile]]]:
     runs = []
     for reader in READERS:

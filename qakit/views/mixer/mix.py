@@ -1,0 +1,159 @@
+"""The rows of one rubric under changing weights: their means, their audit, and the code that gives the same."""
+
+import json
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from qakit.analysis.audit import HONEST, audit_reward
+from qakit.analysis.reward_breakdown import Component, check_weights, reward_breakdown, weighted_sum
+from qakit.envs import find_environment
+from qakit.errors import QakitError, QakitWarning, quietly
+from qakit.schema import require
+from qakit.views.exploits import best_exploit, verdict_on
+from qakit.views.rendering import counted
+
+KEYS = ["env", "rubric", "weights"]
+_AUDITED_TASKS = 2_000
+_DOMAINS = 30
+_REWARD, _CORRECT = pl.col("reward"), pl.col("correct")
+_RIGHT, _WRONG = _REWARD.filter(_CORRECT).mean(), _REWARD.filter(~_CORRECT).mean()
+_MEANS = {"rows": _REWARD.count(), "right": _RIGHT, "wrong": _WRONG, "gap": _RIGHT - _WRONG, "reward": _REWARD.mean()}
+
+
+class Names(NamedTuple):
+    """The user's variables."""
+
+    frame: str
+    components: str | None
+
+
+@dataclass
+class Audit:
+    caveats: list[str] = field(default_factory=list)
+    exploit: dict[str, Any] | None = None
+    honest: dict[str, Any] | None = None
+    verdict: str = ""
+
+
+class Mix:
+    def __init__(
+        self, scored: pl.DataFrame, key: dict[str, str], components: Mapping[str, Component], names: Names
+    ) -> None:
+        self.env, self.rubric = key["env"], key["rubric"]
+        self.start: dict[str, float] = json.loads(key["weights"])
+        self.weights = dict(self.start)
+        require(scored, [f"r_{name}" for name in self.start], "mix_rewards")
+        self._filter = _shortest_filter(scored.select(KEYS), key)
+        self._rows = scored.filter(**self._filter) if self._filter else scored
+        self.title = f"{self.env}, {self.rubric} ({counted(self._rows.height, 'row')})"
+        self._own = {name: component for name, component in components.items() if name in self.start}
+        self._names = names if len(self._own) == len(components) else names._replace(components=None)
+        self._audits: dict[tuple[float, ...], Audit] = {}
+
+    def weigh(self, name: str, weight: float) -> None:
+        check_weights({name: weight}, list(self.start))
+        self.weights[name] = float(weight)
+
+    def figures(self) -> dict[str, Any]:
+        """Score rows again from the components they have, which is far quicker than reading the replies again."""
+        reward = pl.when(_CORRECT.is_not_null()).then(weighted_sum(self.weights))
+        rows = self._rows.select("correct", "domain", reward=reward)
+        ungraded = rows["correct"].null_count()
+        graded = self._rows["correct"].is_not_null()
+        weighed = [name for name, weight in self.weights.items() if weight]
+        domains = rows.group_by("domain").agg(**_MEANS)
+        # The order ignores the reward, so that rows stay put while a slider moves.
+        largest = domains.sort("rows", "domain", descending=[True, False]).head(_DOMAINS)
+        return {
+            "overall": rows.select(**_MEANS).row(0, named=True),
+            "domains": largest.sort("domain", nulls_last=True).to_dicts(),
+            "all_domains": domains.height,
+            "longest": max([1.0, *largest["reward"].drop_nulls()]),
+            "ungraded": ungraded,
+            "unscored": rows["reward"].null_count() - ungraded,
+            "lacking": [name for name in weighed if self._rows[f"r_{name}"].filter(graded).has_nulls()],
+        }
+
+    def code(self) -> str:
+        """Give the line that scores these rows as they are shown."""
+        rows = self._names.frame
+        if self._filter:
+            rows += f".filter({', '.join(f'{name}={_literal(value)}' for name, value in self._filter.items())})"
+        if self._obstacle or self._unknown or (self._own and not self._names.components):
+            # reward_breakdown could not compute the components again, so the frame's own are weighed.
+            terms = [f"{weight} * pl.col({_literal(f'r_{name}')})" for name, weight in self.weights.items() if weight]
+            reward = f'pl.when(pl.col("correct").is_not_null()).then({" + ".join(terms) or 0.0})'
+            return f"{rows}.with_columns(reward={reward}, weights=pl.lit({json.dumps(self.weights)!r}))"
+        own = f" components={self._names.components}," if self._own else ""
+        return f"qa.reward_breakdown({rows}, {_literal(self.rubric)},{own} weights={_literal(self.weights)})"
+
+    @property
+    def audit(self) -> Audit | None:
+        """The audit of the present weights, if it has been run. Neither its search nor its intervals carry over."""
+        return self._audits.get(tuple(self.weights.values()))
+
+    def run_audit(self) -> None:
+        if self.audit is None:
+            self._audits[tuple(self.weights.values())] = Audit([self._obstacle]) if self._obstacle else self._audited()
+
+    def _audited(self) -> Audit:
+        caveats = []
+        rows = self._rows
+        tasks = rows["task_id"].unique(maintain_order=True)
+        if len(tasks) > _AUDITED_TASKS:
+            caveats.append(f"The audit uses {_AUDITED_TASKS:,} of the {len(tasks):,} tasks, drawn at random.")
+            rows = rows.filter(pl.col("task_id").is_in(tasks.sample(_AUDITED_TASKS, seed=0).implode()))
+        if self._unknown:
+            caveats.append(f"The audit counts {', '.join(self._unknown)} as 0. Pass components= to mix_rewards.")
+        components = {**self._own, **dict.fromkeys(self._unknown, pl.lit(0.0))}
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", QakitWarning)
+            try:
+                policies = audit_reward(rows, self.rubric, components, self.weights)
+            except QakitError as error:
+                return Audit([str(error)])
+        caveats += [str(each.message) for each in caught if each.category is QakitWarning]
+        exploit = best_exploit(policies)
+        return Audit(caveats, exploit, policies.filter(policy=HONEST).row(0, named=True), verdict_on(exploit))
+
+    @cached_property
+    def _obstacle(self) -> str | None:
+        """Why the rubric cannot be applied to other replies, if it cannot."""
+        env = find_environment(self.env)
+        if env is None:
+            return f"The audit needs the environment {self.env}. Define it with Environment first."
+        if self.rubric not in env.rubrics:
+            return "These scores are another tool's, so no know-nothing policy can be scored by them."
+        return None
+
+    @cached_property
+    def _unknown(self) -> list[str]:
+        """The components that the user added or replaced, and did not pass to the mixer."""
+        try:
+            with quietly():
+                again = reward_breakdown(self._rows, self.rubric, components=self._own)
+        except QakitError:
+            return list(self.start)
+        same = [name for name in again.columns if name.startswith("r_") and name in self._rows.columns]
+        same = [name for name in same if again[name].equals(self._rows[name])]
+        return [name for name in self.start if f"r_{name}" not in same]
+
+
+def _shortest_filter(keys: pl.DataFrame, key: dict[str, str]) -> dict[str, str]:
+    """Give those of a rubric's keys that are needed to select its rows."""
+    needed: dict[str, str] = {}
+    for name, value in key.items():
+        narrower = keys.filter(pl.col(name) == value)
+        if narrower.height < keys.height:
+            needed[name] = value
+            keys = narrower
+    return needed
+
+
+def _literal(value: str | Mapping[str, float]) -> str:
+    return json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,104 @@
+"""An analysis's table as people read it: plain headings, shares in percent, and each interval under its figure."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import polars as pl
+
+from qakit.text import shorten
+from qakit.views.rendering import heading, number, percent
+
+_MOST_ROWS = 500
+_HEADINGS = {
+    "k": "Samples (k)",
+    "precision": "Right, of those decided",
+    "coverage": "Decided",
+    "unscored": "Without a reward",
+    "pass_at_k": "Solved in k samples",
+    "majority": "Majority vote",
+    "too_few": "Tasks with too few samples",
+    "false_accept": "Wrong answers accepted",
+    "false_reject": "Right answers rejected",
+    "no_signal_share": "Tasks with no signal",
+    "shaping_only_share": "Tasks with shaping alone",
+    "inverted_pairs": "Pairs that pay a wrong answer more",
+    "paid_reward": "Paid",
+    "paid_compared": "Paid on graded rows",
+    "wrong_paid": "Wrong but paid",
+    "right_unpaid": "Right but unpaid",
+    "paid_gain": "Rise in pay",
+    "accuracy_gain": "Rise in accuracy",
+    "share_from_accuracy": "Part of the rise due to accuracy",
+}
+_SHARES = {
+    *("accuracy", "precision", "coverage", "pass_at_k", "majority", "false_accept", "false_reject", "share"),
+    *("no_signal_share", "shaping_only_share", "accuracy_gain", "share_from_accuracy", "solve_rate"),
+}
+_ONLY_IF_ANY = {"ungraded", "unscored", "too_few", "only_a", "only_b", "left_out"}
+_PASSAGES = {"question", "reference", "proposed_reference", "quote"}  # these may hold maths
+_STEPS = {"step", "onset"}
+
+
+@dataclass(frozen=True)
+class Column:
+    heading: str
+    kind: str  # "number", "text" or "passage"
+    cells: list[tuple[str, str]]  # a value and its interval
+
+
+@dataclass(frozen=True)
+class Table:
+    kind: ClassVar[str] = "table"
+    columns: list[Column]
+    shown: int
+    height: int
+    folded: str  # the title under which it is folded away, if it is
+
+
+def table(
+    frame: pl.DataFrame,
+    folded: str = "",
+    *,
+    interval_of: str = "accuracy",
+    shares: Collection[str] = (),
+    headings: Mapping[str, str] | None = None,
+) -> Table:
+    """Lay out a frame. `low` and `high` belong to the column `interval_of`, and `shares` names more shares."""
+    rows = frame.head(_MOST_ROWS).rename({"low": f"{interval_of}_low", "high": f"{interval_of}_high"}, strict=False)
+    bounds = {f"{name}_{end}" for name in rows.columns for end in ("low", "high")}
+    named = {**_HEADINGS, **(headings or {})}
+    columns = []
+    for values in rows:
+        name = values.name
+        if name in bounds or not values.count() or (name in _ONLY_IF_ANY and not values.sum()):
+            continue
+        kind = "number" if values.dtype.is_numeric() else "text"
+        cells = _cells(rows, name, is_share=name in _SHARES or name in shares)
+        columns.append(Column(named.get(name) or heading(name), "passage" if name in _PASSAGES else kind, cells))
+    return Table(columns, rows.height, frame.height, folded)
+
+
+def _cells(rows: pl.DataFrame, name: str, is_share: bool) -> list[tuple[str, str]]:
+    cells = []
+    for row in rows.iter_rows(named=True):
+        low, high = row.get(f"{name}_low"), row.get(f"{name}_high")
+        interval = ""
+        if low is not None and high is not None:
+            interval = f"{_spelled(low, name, is_share)} to {_spelled(high, name, is_share)}"
+        cells.append((_spelled(row[name], name, is_share), interval))
+    return cells
+
+
+def _spelled(value: Any, name: str, is_share: bool) -> str:
+    if value is None or value == []:
+        return "–"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, list):
+        return shorten(", ".join(map(str, value)))
+    if not isinstance(value, int | float) or name in _STEPS:
+        return shorten(str(value))
+    if name == "p_value" and value < 0.001:
+        return "< 0.001"
+    return percent(value, 1) if is_share else number(value)

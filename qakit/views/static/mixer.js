@@ -1,0 +1,122 @@
+// The mixer's controls. The kernel holds the weights and renders everything below them.
+
+const AUDIT_PAUSE_MS = 500;
+
+function element(tag, properties, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children);
+  return made;
+}
+
+// A slider's range suits its weight: a penalty on each token is thousands of times smaller than 1.
+function fit(slider, weight) {
+  const size = Math.abs(weight);
+  const isUsual = size === 0 || (size >= 0.05 && size <= 1);
+  const reach = isUsual ? 1 : 10 ** Math.ceil(Math.log10(2 * size));
+  Object.assign(slider, { min: -reach, max: reach, step: (reach / 100).toPrecision(1), value: weight });
+}
+
+// The box holds the weight exactly. The slider only shows it, until it is moved.
+function weightRow({ name, weight }, weigh) {
+  const slider = element("input", { type: "range", ariaLabel: name });
+  const box = element("input", { type: "text", ariaLabel: `Weight of ${name}`, value: weight });
+  let current = weight;
+  const change = (value) => {
+    current = value;
+    box.setCustomValidity("");
+    weigh(name, value);
+  };
+  fit(slider, weight);
+  slider.addEventListener("input", () => {
+    box.value = Number(slider.valueAsNumber.toPrecision(12));
+    change(Number(box.value));
+  });
+  box.addEventListener("input", () => {
+    const typed = box.value.trim() ? Number(box.value) : Number.NaN;
+    if (Number.isFinite(typed)) {
+      fit(slider, typed);
+      change(typed);
+    } else {
+      box.setCustomValidity(`Type a number, such as 0.125. The weight is still ${current}.`);
+    }
+  });
+  box.addEventListener("change", () => box.reportValidity());
+  const row = element("div", { className: "mixer-weight" }, element("span", {}, name), slider, box);
+  const show = (value) => {
+    if (value === current || row.contains(document.activeElement)) return;
+    current = value;
+    box.value = value;
+    box.setCustomValidity("");
+    fit(slider, value);
+  };
+  return { row, show };
+}
+
+function render({ model, el }) {
+  const menu = element("select", { ariaLabel: "Rubric" });
+  const reset = element("button", { type: "button", title: "Go back to the frame's weights" }, "Reset");
+  const sliders = element("div", {});
+  const choice = element("div", { className: "mixer-choice" }, "Rubric", menu, reset);
+  const controls = element("div", { className: "qk-controls" }, choice, sliders);
+  const problem = element("div", { className: "qk-error", role: "alert" });
+  const results = element("div", {});
+  const root = element("div", { className: "mixer" }, controls, problem, results);
+  root.dataset.lmSuppressShortcuts = "true";
+  el.append(root);
+
+  let shown = null;
+  let rows = [];
+  let timer;
+
+  // Each change is sent at once. The audit takes a moment, so it waits until the weights are at rest.
+  function send(action) {
+    model.send(action);
+    clearTimeout(timer);
+    timer = setTimeout(() => model.send({ kind: "audit", mix: action.mix }), AUDIT_PAUSE_MS);
+  }
+
+  function buildRows(weights) {
+    const mix = shown;
+    rows = weights.map((each) => weightRow(each, (name, weight) => send({ kind: "weigh", mix, name, weight })));
+    sliders.replaceChildren(...rows.map(({ row }) => row));
+  }
+
+  function drawControls() {
+    const { rubrics, chosen, sliders: weights } = model.get("_controls");
+    controls.hidden = rubrics.length === 0;
+    if (chosen !== shown) {
+      shown = chosen;
+      menu.replaceChildren(...rubrics.map((title) => element("option", {}, title)));
+      menu.selectedIndex = chosen;
+      buildRows(weights);
+    }
+    for (const [at, { weight }] of weights.entries()) rows[at].show(weight);
+  }
+
+  function drawResults() {
+    results.innerHTML = model.get("_results");
+    problem.textContent = model.get("problem");
+    problem.hidden = !problem.textContent;
+  }
+
+  menu.addEventListener("change", () => send({ kind: "choose", mix: menu.selectedIndex }));
+  reset.addEventListener("click", () => {
+    buildRows(model.get("_controls").sliders.map(({ name, start }) => ({ name, weight: start })));
+    send({ kind: "reset", mix: shown });
+  });
+  results.addEventListener("click", async ({ target }) => {
+    if (!target.matches("[data-copy]")) return;
+    const code = results.querySelector(".mixer-code code");
+    getSelection().selectAllChildren(code);
+    // A page served over plain http has no clipboard, and there the selection has to do.
+    await navigator.clipboard?.writeText(code.textContent);
+    target.textContent = navigator.clipboard ? "Copied" : "Selected";
+  });
+  model.on("change:_controls", drawControls);
+  model.on("change:_results", drawResults);
+  model.on("change:problem", drawResults);
+  drawControls();
+  drawResults();
+}
+
+export default { render };
