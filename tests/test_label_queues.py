@@ -4,7 +4,7 @@ from pathlib import Path
 import ipywidgets
 import polars as pl
 import pytest
-from panels import choose, click, enter
+from exploring import choose, label, note, setting
 
 import qakit as qa
 from qakit.errors import QakitWarning
@@ -75,11 +75,10 @@ def test_frames_without_verdicts_answers_or_rows_have_a_queue(queue):
 def test_labels_record_their_queue_and_the_corrected_score_leaves_informative_ones_out():
     frame = graded()
     explorer = qa.explore(frame, queue="informative")
-    click(explorer, "Wrong")
+    label(explorer, False)
     picked = explorer.row["n"]
-    enter(explorer, "Note", "too vague")
-    choose(explorer, "Queue", "none")
-    click(explorer, "Next")
+    note(explorer, "too vague")
+    setting(explorer, "queue", None)
     for row in frame.filter(pl.col("n") != picked).head(10).iter_rows(named=True):
         save_label(row, row["correct"], queue="random" if row["n"] % 2 else None)
     labelled = qa.with_labels(frame)
@@ -97,11 +96,11 @@ def test_labels_record_their_queue_and_the_corrected_score_leaves_informative_on
 
 def test_a_filtered_draw_is_not_recorded_as_random():
     explorer = qa.explore(graded(), queue="random")
-    choose(explorer, "Verdict", "incorrect")
-    click(explorer, "Right")
+    choose(explorer, "verdict", "incorrect")
+    label(explorer, True)
     assert explorer.row["label_queue"] is None
-    choose(explorer, "Verdict", "all")
-    click(explorer, "Right")
+    choose(explorer, "verdict")
+    label(explorer, True)
     assert explorer.row["label_queue"] == "random"
 
 
@@ -116,8 +115,8 @@ def test_a_filtered_draw_is_not_recorded_as_random():
 )
 def test_a_second_look_keeps_how_the_row_was_chosen(saved, queue):
     frame = graded(1)
-    for label, source in saved:
-        save_label(frame.row(0, named=True), label, queue=source)
+    for value, source in saved:
+        save_label(frame.row(0, named=True), value, queue=source)
     assert qa.with_labels(frame)["label", "label_queue"].row(0) == (saved[-1][0], queue)
     assert {json.loads(line)["qakit_labels"] for line in Path("labels/labels.jsonl").read_text().splitlines()} == {1}
 

@@ -1,4 +1,8 @@
-"""The file in which `explore` keeps labels: one JSON line for each, only ever appended to."""
+"""The file in which `explore` keeps labels: one JSON line for each, only ever appended to.
+
+A label belongs to a task and an answer. A line with `only` sets just the label, or just the note of one transcript, so
+that neither erases the other. A line without it sets the label and a note for every row with that answer.
+"""
 
 import json
 import os
@@ -6,28 +10,56 @@ import unicodedata
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from qakit.analysis.labels import SPELLINGS
 from qakit.analysis.queues import QUEUES, RANDOM
 from qakit.engine.folders import project_root
 from qakit.errors import QakitError, warn
-from qakit.text import clean, plain, shorten
+from qakit.text import clean, digest, plain, shorten
 
 # Every line of the store starts with its format's version, under this key.
 _MARK, _VERSION = "qakit_labels", 1
 # Marks a label whose answer is in today's reading of replies. The first release's lines lack it.
 _READING = "reading"
+QUESTION_START = 60  # characters
+
+Key = tuple[str, str]
 
 
-class Labels(dict[tuple[str, str], tuple[bool | None, str | None]]):
-    """(task, answer) -> (label, note)"""
+class Wording(NamedTuple):
+    """How a task read when it was labelled. Its id changes with its reference, and this finds it again."""
+
+    question: str  # its start
+    prompt: str  # a digest, as is the reference
+    reference: str
+
+
+class Labels(dict[Key, tuple[bool | None, str | None]]):
+    """(task, answer) -> (label, the note for all its rows)"""
 
     def __init__(self, from_table: bool = False) -> None:
         super().__init__()
         self.from_table = from_table
         self.of_first_reading: set[tuple[str, str]] = set()  # keys whose answer may now be read differently
         self.queues: dict[tuple[str, str], str | None] = {}  # the queue in which each label was given
+        self.notes: dict[Key, dict[Key, str]] = {}  # by `transcript_key`
+        self.wordings: dict[Key, Wording] = {}
+        self.ever_labelled: set[Key] = set()
+
+    def tasks(self) -> set[str]:
+        return {task for task, _ in (*self, *self.notes)}
+
+
+def transcript_key(run: object, sample: object) -> Key:
+    """Tell apart the rows that share a task and an answer."""
+    return "" if run is None else str(run), "" if sample is None else str(sample)
+
+
+def wording(row: Mapping[str, Any]) -> Wording:
+    question = str(row.get("question") or "")
+    prompt = str(row.get("prompt") or question)
+    return Wording(question[:QUESTION_START], digest(prompt, 12), digest(str(row.get("reference")), 12))
 
 
 def label_key(task: str | None, answer: str | None) -> tuple[str, str]:
@@ -50,9 +82,12 @@ def save_label(
     note: str = "",
     path: str | os.PathLike[str] | None = None,
     queue: str | None = None,
+    only: Literal["label", "note"] | None = None,
 ) -> None:
-    """Append a label for this row's task and answer. The latest wins, and None removes."""
+    """Append a label and a note for this row, or `only` one of them. The latest wins, and None removes."""
     file = store_path(path)
+    if is_table(file):
+        raise QakitError(f"The label was not saved: {file} is not qakit's file of labels. Pass a new file as labels=.")
     record = {
         _MARK: _VERSION,
         "task_id": row["task_id"],
@@ -63,6 +98,12 @@ def save_label(
         "queue": queue,
         "saved": datetime.now(UTC).isoformat(timespec="seconds"),
     }
+    if only:
+        record["only"] = only
+    if only == "note":
+        record["transcript"] = transcript_key(row.get("run"), row.get("sample"))
+    if row.get("question"):
+        record["wording"] = wording(row)
     line = json.dumps(clean(record), ensure_ascii=False).encode() + b"\n"
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -87,14 +128,7 @@ def saved_labels(path: str | os.PathLike[str] | None = None) -> Labels:
             record = json.loads(line)
             if record[_MARK] > _VERSION:
                 raise QakitError(f"{file}, line {number} was saved by a newer qakit. Upgrade qakit to read it.")
-            label = SPELLINGS[str(record["label"]).lower()]
-            note = record["note"]
-            key = label_key(str(record["task_id"]), record["answer"])
-            removed = label is None and not note
-            labels[key] = (label, None if removed else note)
-            labels.queues[key] = None if label is None else _queue(labels.queues.get(key), record.get("queue"))
-            if _READING not in record:
-                labels.of_first_reading.add(key)
+            _apply(record, labels)
         except (ValueError, KeyError, TypeError, AttributeError):
             if line.strip():
                 damaged.append(str(number))
@@ -103,11 +137,38 @@ def saved_labels(path: str | os.PathLike[str] | None = None) -> Labels:
     return labels
 
 
+def _apply(record: dict[str, Any], labels: Labels) -> None:
+    label = SPELLINGS[str(record["label"]).lower()]
+    note = str(record["note"] or "")
+    key = label_key(str(record["task_id"]), record["answer"])
+    if "wording" in record:
+        labels.wordings[key] = Wording(*map(str, record["wording"]))
+    if record.get("only") == "note":
+        labels.notes.setdefault(key, {})[transcript_key(*record["transcript"])] = note
+        return
+    _, earlier_note = labels.get(key, (None, None))
+    labels[key] = (label, earlier_note if record.get("only") == "label" else note)
+    labels.queues[key] = None if label is None else _queue(labels.queues.get(key), record.get("queue"))
+    if label is not None:
+        labels.ever_labelled.add(key)
+    if _READING not in record:
+        labels.of_first_reading.add(key)
+
+
 def _queue(earlier: str | None, latest: object) -> str | None:
     """Say how a row came to be labelled. A second look does not undo a random draw, nor does it make one."""
     if earlier == RANDOM or latest not in QUEUES:
         return earlier
     return str(latest)
+
+
+def is_table(file: Path) -> bool:
+    """Tell whether a file holds something of the user's, to which no line may be added."""
+    if not file.is_file() or is_store(file):
+        return False
+    with file.open("rb") as opened:
+        start = opened.readline(64).strip() or opened.read(4096).strip()
+    return not f'{{"{_MARK}":'.encode().startswith(start)  # else it is empty, or its first line was torn early
 
 
 def is_store(source: Any) -> bool:

@@ -10,7 +10,8 @@ from qakit.analysis.queues import QUEUES
 from qakit.envs import environment
 from qakit.errors import QakitError, warn
 from qakit.pipeline import first_reading
-from qakit.pipeline.label_store import Labels, is_store, label_key, saved_labels
+from qakit.pipeline.label_store import Labels, is_store, label_key, saved_labels, transcript_key
+from qakit.pipeline.stranded_labels import stranded_labels
 from qakit.readers.tables.table import Table, read_table
 from qakit.schema import FOLDS, LABELS, TYPES, keep_own, labelled_rows, require
 from qakit.text import digest, fold, shorten
@@ -35,7 +36,8 @@ def with_labels(
     `question`; `columns` maps these names to yours, and `encoding` names a text file's. Without a source, the labels
     saved by `explore` are used. Adds `label`, `label_note`, `label_queue` (`random`, `informative` or null) and
     `fold`: `tune` or `held_out`, always the same for a task. A row that gets no label keeps the one it had, and your
-    own columns of these names stay as `source_*`. Labels that match no row are reported in a warning.
+    own columns of these names stay as `source_*`. Labels that match no row are reported in a warning,
+    except saved ones for other tasks.
 
     >>> qa.agreement(qa.with_labels(graded, "labels.csv"), by="fold")
     """
@@ -52,8 +54,13 @@ def join_labels(
     frame: pl.DataFrame, labels: Labels, task_columns: Sequence[str], report_unmatched: bool = True
 ) -> pl.DataFrame:
     """Add `with_labels`' columns. The labels' tasks are looked for in `task_columns`."""
-    values, notes, queues = _attach(frame, labels, task_columns, report_unmatched)
-    return keep_own_labels(frame).with_columns(label=values, label_note=notes, label_queue=queues, fold=_folds(frame))
+    joined = attach_labels(frame, labels, task_columns, report_unmatched)
+    if report_unmatched and (stranded := stranded_labels(frame, labels)):
+        warn(
+            f"The labels or notes of {len(stranded):,} rows were saved when their task had another reference, and are "
+            "left out. To carry them over, open explore(frame)."
+        )
+    return keep_own_labels(frame).with_columns(*joined, fold=task_folds(frame))
 
 
 def keep_own_labels(frame: pl.DataFrame) -> pl.DataFrame:
@@ -62,19 +69,19 @@ def keep_own_labels(frame: pl.DataFrame) -> pl.DataFrame:
     if "fold" not in frame.columns or frame.schema["fold"].is_nested():
         return keep_own(frame, ["fold"])
     # A fold outlives the labels when the agent is run again, so it is known by its value.
-    return keep_own(frame, ["fold"], made=pl.col("fold").cast(pl.String) == _folds(frame))
+    return keep_own(frame, ["fold"], made=pl.col("fold").cast(pl.String) == task_folds(frame))
 
 
-def _folds(frame: pl.DataFrame) -> pl.Series:
+def task_folds(frame: pl.DataFrame) -> pl.Series:
     tasks = frame["task_id"].cast(pl.String)
     folds = {task: FOLDS[int(digest(task, 8), 16) % 2] for task in tasks.unique()}
     return pl.Series([folds[task] for task in tasks], dtype=pl.String)
 
 
-def _attach(
-    frame: pl.DataFrame, labels: Labels, task_columns: Sequence[str], report_unmatched: bool
-) -> tuple[pl.Series, pl.Series, pl.Series]:
-    """Give each row's label, note and queue."""
+def attach_labels(
+    frame: pl.DataFrame, labels: Labels, task_columns: Sequence[str] = ("task_id",), report_unmatched: bool = False
+) -> pl.DataFrame:
+    """Give each row's `label`, `label_note` and `label_queue`."""
     values: list[bool | None] = [None] * frame.height
     notes: list[str | None] = [None] * frame.height
     if "label" in frame.columns:
@@ -84,28 +91,41 @@ def _attach(
     queues: list[str | None] = [None] * frame.height
     if "label_queue" in frame.columns:
         queues = [queue if queue in QUEUES else None for queue in frame["label_queue"].to_list()]
-    matched = set()
+    runs, samples = (frame.get_column(name, default=None) for name in ("run", "sample"))
+    seen = set()
     for column in task_columns:
         if column not in frame.columns:
             continue
-        for at, key in enumerate(_keys(frame, column, labels)):
-            if key not in labels:
+        keys = _keys(frame, column, labels)
+        seen.update(keys)
+        for at, key in enumerate(keys):
+            if key not in labels and key not in labels.notes:
                 continue
-            matched.add(key)
-            label, note = labels[key]
+            label, note = labels.get(key, (None, None))
             # Only a joined label has a note, so removing a saved one never erases a data set's own.
-            if label is not None or notes[at] is not None:
+            is_removed = key in labels.ever_labelled and notes[at] is not None
+            if label is not None or is_removed:
                 values[at] = label
                 queues[at] = labels.queues.get(key)
-            notes[at] = note
-    unmatched = [key for key, (label, _) in labels.items() if label is not None and key not in matched]
+            if key in labels.notes:
+                transcript = transcript_key(
+                    None if runs is None else runs[at], None if samples is None else samples[at]
+                )
+                note = labels.notes[key].get(transcript, note)
+            if note is None:
+                note = notes[at]
+            notes[at] = note or (None if label is None else "")
+    unmatched = [key for key, (label, _) in labels.items() if label is not None and key not in seen]
+    if not labels.from_table:  # the store serves the whole project
+        tasks = {task for task, _ in seen}
+        unmatched = [key for key in unmatched if key[0] in tasks]
     if unmatched and report_unmatched:
         task, answer = unmatched[0]
         warn(
             f"{len(unmatched)} of {len(labels)} labels match no row's task and answer, "
             f"such as task {shorten(task, 80)!r} with the answer {shorten(answer, 80)!r}."
         )
-    return pl.Series(values, dtype=pl.Boolean), pl.Series(notes, dtype=pl.String), pl.Series(queues, dtype=pl.String)
+    return pl.DataFrame([values, notes, queues], schema=dict(LABELS), orient="col")
 
 
 def _keys(frame: pl.DataFrame, task_column: str, labels: Labels) -> list[tuple[str, str]]:
@@ -122,6 +142,8 @@ def _keys(frame: pl.DataFrame, task_column: str, labels: Labels) -> list[tuple[s
     for at, row in zip(unlabelled, frame.select(read)[unlabelled].iter_rows(named=True), strict=True):
         key = label_key(keys[at][0], first_reading.first_answer(row, _fixed_labels(row.get("env"))))
         if key in older and key[1]:
+            if keys[at] in labels.notes:
+                labels.notes[key] = labels.notes.get(key, {}) | labels.notes[keys[at]]
             keys[at] = key
     return keys
 

@@ -1,0 +1,129 @@
+"""The explorer's frame, kept up to date with a store of labels to which others may add."""
+
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+from qakit.analysis.grading import agreement, corrected_accuracy
+from qakit.analysis.labels import read_labels
+from qakit.errors import QakitError, quietly, warn
+from qakit.pipeline import first_reading
+from qakit.pipeline.label_store import Labels, is_table, label_key, save_label, saved_labels, store_path, transcript_key
+from qakit.pipeline.stranded_labels import carry_over, stranded_labels
+from qakit.pipeline.with_labels import attach_labels, keep_own_labels, task_folds, with_labels
+from qakit.schema import LABELS, ROW_KEY
+from qakit.text import digest
+
+IDENTITY = (*ROW_KEY, "answer")
+_SCORED = (*ROW_KEY, "cluster", "correct", *LABELS)
+_MOST_SCORES = 4
+
+
+class LabelledRows:
+    def __init__(self, frame: pl.DataFrame, labels: str | os.PathLike[str] | None) -> None:
+        self.store = store_path(labels).absolute()
+        self.takes_labels = "answer" in frame.columns
+        self.table: str | None = None  # the name of a user's file that is read, and never written
+        self.frame = frame = keep_own_labels(_own_labels_aside(frame))
+        if labels and self.takes_labels and is_table(self.store):
+            self.frame = frame = with_labels(frame, self.store)
+            self.table, self.store = self.store.name, store_path().absolute()
+        # Labels are always joined to what was given, so that clearing one brings back a data set's own.
+        read = dict.fromkeys([*IDENTITY, *first_reading.COLUMNS, *LABELS])
+        self._given = frame.select(name for name in read if name in frame.columns)
+        self._saved = Labels()
+        self._store_state: object = None
+        self.stranded = 0
+        self.scores: dict[str, Any] = {}
+        self.catch_up()
+
+    def catch_up(self) -> bool:
+        """Read the store if it has changed, and say whether it had."""
+        state = (self.store.stat().st_size, self.store.stat().st_mtime_ns) if self.store.is_file() else ()
+        if not self.takes_labels or state == self._store_state:
+            return False
+        self._saved = saved_labels(self.store) if state else Labels()
+        task = self._given["task_id"].cast(pl.String)
+        # Joining reads row by row. An id with spaces or accents may be spelled otherwise in the store.
+        touched = (task.is_in(list(self._saved.tasks())) | task.str.contains("[^!-~]")).arg_true()
+        joined = attach_labels(self._given[touched], self._saved)
+        columns = [self._given_labels[name].clone().scatter(touched, joined[name]) for name in LABELS]
+        self.frame = self.frame.with_columns(columns)
+        self.stranded = len(stranded_labels(self.frame, self._saved))
+        self.scores = _scores(self.frame)
+        self._store_state = state
+        return True
+
+    @cached_property
+    def _given_labels(self) -> pl.DataFrame:
+        return attach_labels(self._given, Labels(), task_columns=[])
+
+    def with_folds(self, rows: pl.Series | list[int]) -> pl.DataFrame:
+        found = self.frame[rows]
+        return found.with_columns(fold=task_folds(found)) if self.takes_labels else found
+
+    def find(self, shown: Mapping[str, Any]) -> dict[str, Any] | None:
+        """Find the row that was on screen. It may have been shown before a restart, at another place."""
+        if not self.takes_labels:
+            return None
+        same_task = (self.frame["task_id"].cast(pl.String) == shown["task"]).arg_true()
+        identities = self.frame.select(name for name in IDENTITY if name in self.frame.columns)[same_task]
+        for at, row in zip(same_task, identities.iter_rows(named=True), strict=True):
+            if identity(row) == shown["key"]:
+                return self.frame.row(at, named=True)
+        return None
+
+    def own_label(self, row: Mapping[str, Any]) -> bool | None:
+        """Give the label that the user saved, and not one that the frame came with."""
+        return self._saved.get(_key(row), (None, None))[0]
+
+    def other_notes(self, row: Mapping[str, Any]) -> list[str]:
+        """Give the notes on other transcripts with this answer, also on those that the frame lacks."""
+        own = transcript_key(row.get("run"), row.get("sample"))
+        notes = self._saved.notes.get(_key(row), {}).items()
+        return [f"{run}, sample {sample}: {note}" for (run, sample), note in notes if note and (run, sample) != own]
+
+    def save_label(self, row: Mapping[str, Any], label: bool | None, queue: str | None) -> None:
+        save_label(row, label, row["label_note"] or "", self.store, queue, only="label")
+
+    def save_note(self, row: Mapping[str, Any], note: str) -> None:
+        save_label(row, self.own_label(row), note, self.store, only="note")
+
+    def carry_over(self) -> None:
+        carry_over(self.frame, self._saved, self.store)
+
+
+def identity(row: Mapping[str, Any]) -> str:
+    return digest([str(row.get(name)) for name in IDENTITY], 16)
+
+
+def _key(row: Mapping[str, Any]) -> tuple[str, str]:
+    return label_key(str(row["task_id"]), None if row.get("answer") is None else str(row["answer"]))
+
+
+def _scores(frame: pl.DataFrame) -> dict[str, Any]:
+    """Give the agreement so far, and the corrected score of the runs with the most labels."""
+    if "correct" not in frame.columns or not frame["label"].count():
+        return {}
+    rows = frame.select(name for name in _SCORED if name in frame.columns)
+    try:
+        with quietly():
+            agreed = agreement(rows.drop_nulls("label")).row(0, named=True)
+            corrected = corrected_accuracy(rows).drop_nulls("accuracy")
+    except QakitError as error:
+        return {"problem": str(error)}
+    most = corrected.sort("compared", descending=True, maintain_order=True).head(_MOST_SCORES)
+    return {"agreement": agreed, "corrected": most.to_dicts()}
+
+
+def _own_labels_aside(frame: pl.DataFrame) -> pl.DataFrame:
+    try:
+        if "label" in frame.columns and "answer" in frame.columns:
+            read_labels(frame, "label")
+    except QakitError:
+        warn("The column label does not say whether answers are right, so explore calls it source_label.")
+        return frame.with_columns(source_label="label").drop("label")
+    return frame

@@ -1,0 +1,234 @@
+"""The explorer's side in the kernel. static/explorer.js is its side in the browser.
+
+The browser owns the place in the list, and keeps the next rows ready, so that a key never waits for the kernel. The
+kernel owns the filters and the labels, and answers each action with a new `view`.
+"""
+
+import os
+import threading
+from collections import deque
+from typing import Any
+
+import polars as pl
+import traitlets
+
+from qakit.analysis.failures import failure_modes
+from qakit.analysis.queues import QUEUES, RANDOM, in_queue_order, queue_places
+from qakit.analysis.scores import fixed_labels
+from qakit.schema import FAILURE_MODES
+from qakit.text import clean, digest, plain, shorten
+from qakit.views.explorer.filters import Filters
+from qakit.views.explorer.labelled_rows import LabelledRows
+from qakit.views.explorer.listing import entries
+from qakit.views.panel import Panel
+from qakit.views.rendering import counted, render, row_html
+
+# Failure modes are mostly read row by row. For more rows than this they wait for a click.
+_MODES_AT_ONCE = 5_000
+_LISTED, _LIST_MOVES_BY = 120, 30  # rows
+_SENT_AT_FIRST = 4  # transcripts; the browser asks for more
+_OUTCOMES_KEPT = 200
+
+
+class Explorer(Panel):
+    """The widget that `explore` returns. Read `.selection` and `.row`."""
+
+    script = "explorer.js"
+    styles = ("explorer.css",)
+
+    shell = traitlets.Unicode().tag(sync=True)
+    view = traitlets.Dict().tag(sync=True)  # type: ignore[var-annotated]
+    menus = traitlets.Dict().tag(sync=True)  # type: ignore[var-annotated]
+    first_cards = traitlets.Dict().tag(sync=True)  # type: ignore[var-annotated]
+
+    def __init__(
+        self, frame: pl.DataFrame, labels: str | os.PathLike[str] | None, queue: str | None = None, seed: int = 0
+    ) -> None:
+        rows = LabelledRows(frame, labels)
+        super().__init__()
+        # Newer kernels answer widgets on a thread of their own, while a cell may read `.selection`.
+        self._turn = threading.RLock()
+        self._rows, self._filters, self._seed = rows, Filters(), seed
+        self._settings: dict[str, Any] = {"queue": queue, "beside": None, "raw": False, "hide_verdict": False}
+        self._queue_places: dict[str, pl.Series] = {}
+        self._outcomes: deque[tuple[str, str]] = deque(maxlen=_OUTCOMES_KEPT)
+        self._found = pl.Series(dtype=pl.UInt32)
+        self._serial = self._place = 0  # the serial changes with the list, so that a place in an older one is ignored
+        self.shell = str(render("explorer.html", takes_labels=rows.takes_labels, graded="verdict" in frame.columns))
+        with self.reporting():
+            if self._lacks_modes and frame.height <= _MODES_AT_ONCE:
+                self._find_modes()
+        with self.reporting():
+            self._filter()
+            self._publish(menus=True)
+
+    @property
+    def selection(self) -> pl.DataFrame:
+        """The rows that pass the filters, with their labels."""
+        with self._turn:
+            self._prepare_for_code()
+            return self._rows.with_folds(self._found)
+
+    @property
+    def row(self) -> dict[str, Any] | None:
+        """The row on show, or None if no row passes the filters."""
+        with self._turn:
+            self._prepare_for_code()
+            return self._rows.with_folds([self._found[self._place]]).row(0, named=True) if len(self._found) else None
+
+    def act(self, action: dict[str, Any]) -> None:
+        with self._turn:
+            outcome = "failed"
+            changed = action["kind"] != "move"
+            try:
+                changed |= self._rows.catch_up()
+                outcome = self._carry_out(action)
+                self._rows.catch_up()
+            finally:
+                self._outcomes.append((action.get("id", ""), outcome))
+                self._publish(menus=changed)
+
+    def static_html(self) -> str:
+        frame, found = self._rows.frame, self._found
+        if not len(found):
+            return render("explorer_static.html", row=None)
+        by = [name for name in ("run", "verdict") if name in frame.columns]
+        by = by or [name for name in ["domain"] if name in frame.columns]
+        counts = frame.select(by)[found].group_by(by).len("rows").sort(by) if by else None
+        row = frame.row(found[self._place], named=True)
+        return render("explorer_static.html", row=row, place=self._place + 1, counts=counts, tally=self._tally())
+
+    def _carry_out(self, action: dict[str, Any]) -> str:
+        match action["kind"]:
+            case "label" | "note":
+                return self._save(action)
+            case "move":
+                if action["serial"] == self._serial:
+                    self._place = max(0, min(action["place"], len(self._found) - 1))
+                if action.get("need"):
+                    self.send(self._cards(action["need"]))
+            case "choose":
+                self._filters.choose(action["name"], action["value"])
+                self._filter()
+            case "search":
+                self._filters.search = clean(action["value"])
+                self._filter()
+            case "set":
+                self._settings[action["name"]] = action["value"]
+                if action["name"] == "queue":
+                    self._filter()
+            case "add_filter":
+                self._filters.added.append(action["value"])
+            case "find_modes":
+                self._find_modes()
+                self.first_cards = {}
+            case "carry_over":
+                self._rows.carry_over()
+        return "done"
+
+    def _save(self, action: dict[str, Any]) -> str:
+        if (row := self._rows.find(action["row"])) is None:
+            return "elsewhere"  # left unsaved by an explorer of another frame
+        if action["kind"] == "label":
+            self._rows.save_label(row, action["value"], action.get("queue"))
+        else:
+            self._rows.save_note(row, action["value"])
+        return "done"
+
+    @property
+    def _lacks_modes(self) -> bool:
+        frame = self._rows.frame
+        return {"correct", "answer"} <= set(frame.columns) and not FAILURE_MODES.is_in(frame)
+
+    def _find_modes(self) -> None:
+        self._rows.frame = failure_modes(self._rows.frame)
+
+    def _prepare_for_code(self) -> None:
+        """Read new labels. Code also gets the failure modes of a large frame if they are quick to find."""
+        self._rows.catch_up()
+        frame = self._rows.frame
+        if self._lacks_modes and frame.height > _MODES_AT_ONCE and "env" in frame.columns:
+            slow = sum(count for env, count in frame["env"].value_counts().rows() if not fixed_labels(env))
+            if slow <= _MODES_AT_ONCE:
+                with self.reporting():
+                    self._find_modes()
+
+    def _filter(self) -> None:
+        frame = self._rows.frame
+        found = self._filters.passing(frame).arg_true()
+        place = 0
+        if queue := self._settings["queue"]:
+            if queue not in self._queue_places:
+                self._queue_places[queue] = queue_places(frame, queue, self._seed)
+            found = in_queue_order(found, self._queue_places[queue])
+            if self._rows.takes_labels and len(found):  # a queue goes on where it stopped
+                place = frame["label"].gather(found).is_null().arg_max() or 0
+        self._found, self._place = found, place
+        self._serial += 1
+
+    def _look(self) -> dict[str, Any]:
+        settings = self._settings
+        return {"raw": settings["raw"], "hide_verdict": settings["hide_verdict"], "find": plain(self._filters.search)}
+
+    def _look_id(self) -> str:
+        return digest([self._look(), self._lacks_modes], 8)
+
+    def _cards(self, wanted: list[int]) -> dict[str, Any]:
+        cards = {}
+        for at in wanted:
+            cards[str(at)] = str(render("explorer_unreadable.html"))
+            with self.reporting():
+                cards[str(at)] = clean(str(row_html(self._rows.frame.row(at, named=True), **self._look())))
+        return {"look": self._look_id(), "cards": cards}
+
+    def _labelled(self) -> int:
+        return self._rows.frame["label"].gather(self._found).count() if self._rows.takes_labels else 0
+
+    def _tally(self) -> str:
+        tally = str(counted(len(self._found), "row"))
+        if len(self._found) < self._rows.frame.height:
+            tally += f" ({self._rows.frame.height:,} in all)"
+        if labelled := self._labelled():
+            tally += f", {labelled:,} labelled"
+        return tally
+
+    def _publish(self, menus: bool) -> None:
+        rows, queue = self._rows, self._settings["queue"]
+        start = max(0, self._place // _LIST_MOVES_BY - 1) * _LIST_MOVES_BY
+        is_picked = queue == RANDOM and self._filters.picks_rows
+        status = {"scores": rows.scores, "stranded": rows.stranded, "table": rows.table, "is_picked": is_picked}
+        view = {
+            **self._settings,
+            "serial": self._serial,
+            "place": self._place,
+            "found": len(self._found),
+            "total": rows.frame.height,
+            "labelled": self._labelled(),
+            "tally": self._tally(),
+            "start": start,
+            "entries": entries(rows, self._found.slice(start, _LISTED), self._settings["beside"]),
+            "look": self._look_id(),
+            "search": self._filters.search,
+            "recorded_queue": None if is_picked else queue,
+            "store": digest(str(rows.store), 12),
+            "status": str(render("explorer_status.html", queue=queue, **status)),
+            "outcomes": dict(self._outcomes),
+        }
+        with self.hold_sync():
+            if (self.first_cards.get("look"), self.view.get("serial")) != (view["look"], self._serial):
+                self.first_cards = self._cards(self._found.slice(self._place, _SENT_AT_FIRST).to_list())
+            if menus:
+                self.menus = self._menus()
+            self.view = view
+
+    def _menus(self) -> dict[str, Any]:
+        frame = self._rows.frame
+        runs = frame["run"].cast(pl.String).drop_nulls().unique(maintain_order=True) if "run" in frame.columns else []
+        has_repeats = len(runs) > 1 or (len(runs) == 1 and "sample" in frame.columns and frame["sample"].n_unique() > 1)
+        return {
+            "filters": self._filters.menus(frame),
+            "further": [[name, shorten(name, 60)] for name in self._filters.further(frame)],
+            "runs": [[run, shorten(run, 60)] for run in runs] if has_repeats else [],
+            "queues": [[name, name] for name in QUEUES] if self._rows.takes_labels else [],
+            "lacks_modes": self._lacks_modes,
+        }

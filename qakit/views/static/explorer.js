@@ -1,0 +1,512 @@
+// The explorer's side in the browser. views/explorer/widget.py says which side owns what.
+
+const KEYS = {
+  r: "right", w: "wrong", c: "clear", n: "note", s: "skip", u: "undo",
+  j: "next", ArrowRight: "next", k: "previous", ArrowLeft: "previous",
+  "/": "search", h: "highlight", t: "raw", v: "hideVerdict", ArrowDown: "scrollDown", ArrowUp: "scrollUp",
+};
+const REPEATING = ["next", "previous", "scrollDown", "scrollUp"];
+const AHEAD = 25, BEHIND = 3, ASKED_AT_ONCE = 6, CARDS_KEPT = 300; // transcripts
+const BUSY_AFTER = 1000, SEARCH_PAUSE = 300, NOTE_PAUSE = 1500; // milliseconds
+
+/** Actions that the kernel has not confirmed. Labels and notes also wait in localStorage, to outlive a restart. */
+class Outbox {
+  constructor(model, changed) {
+    this.model = model;
+    this.changed = changed;
+    this.waiting = new Map();
+    this.prefix = `qakit-unsaved ${model.get("view").store} `;
+  }
+
+  slot(edit) {
+    return `${this.prefix}${edit.kind} ${edit.kind === "label" ? edit.row.answer_key : edit.row.key}`;
+  }
+
+  edits() {
+    return [...this.waiting.values()].filter((action) => action.row);
+  }
+
+  /** Hold an action without sending it. A newer edit of the same thing replaces an older one. */
+  keep(action) {
+    const kept = { ...action, id: Math.random().toString(36).slice(2), state: "draft" };
+    if (kept.row) {
+      for (const edit of this.edits()) {
+        if (this.slot(edit) === this.slot(kept)) this.waiting.delete(edit.id);
+      }
+      attempt(() => localStorage.setItem(this.slot(kept), JSON.stringify(kept)));
+    }
+    this.waiting.set(kept.id, kept);
+    return kept;
+  }
+
+  send(action) {
+    this.flush();
+    this.keep(action);
+    this.flush();
+  }
+
+  flush() {
+    for (const action of this.waiting.values()) {
+      if (action.state !== "draft") continue;
+      Object.assign(action, { state: "sent", sentAt: Date.now() });
+      attempt(() => this.model.send({ ...action }));
+      setTimeout(this.changed, BUSY_AFTER + 50);
+    }
+    this.changed();
+  }
+
+  resendLeftovers() {
+    attempt(() => {
+      const slots = Object.keys(localStorage).filter((slot) => slot.startsWith(this.prefix));
+      for (const slot of slots) {
+        const edit = JSON.parse(localStorage.getItem(slot));
+        this.waiting.set(edit.id, { ...edit, state: "draft" });
+      }
+    });
+    this.flush();
+  }
+
+  settle(outcomes) {
+    for (const action of this.waiting.values()) {
+      const outcome = outcomes[action.id];
+      if (!outcome) continue;
+      if (outcome === "failed" && action.row) {
+        action.state = "failed";
+        action.problem ||= this.model.get("problem");
+        continue;
+      }
+      this.waiting.delete(action.id);
+      if (outcome !== "done" || !action.row) continue;
+      this.hasSaved = true;
+      attempt(() => {
+        const slot = this.slot(action);
+        if (JSON.parse(localStorage.getItem(slot))?.id === action.id) localStorage.removeItem(slot);
+      });
+    }
+  }
+
+  isBusy() {
+    return [...this.waiting.values()].some((action) => action.state === "sent" && Date.now() - action.sentAt > BUSY_AFTER);
+  }
+
+  /** Give an entry as it will be once its edits are saved. */
+  applied(entry) {
+    const result = { ...entry };
+    for (const { kind, row, value } of this.edits()) {
+      if (kind === "label" && row.answer_key === entry.answer_key) result.label = result.own_label = value;
+      if (kind === "note" && row.key === entry.key) result.note = value;
+    }
+    return result;
+  }
+}
+
+/** Storage may be forbidden and the kernel gone. Either way the edit stays on screen, marked as unsaved. */
+function attempt(work) {
+  try {
+    work();
+  } catch (error) {
+    console.warn("qakit:", error);
+  }
+}
+
+function part(parent, name) {
+  return parent.querySelector(`[data-part="${name}"]`);
+}
+
+function fill(select, options, chosen) {
+  const spelled = JSON.stringify(options);
+  if (select.filledWith !== spelled) {
+    select.replaceChildren(...options.map(([value, text]) => new Option(text, JSON.stringify(value))));
+    select.filledWith = spelled;
+  }
+  select.value = JSON.stringify(chosen);
+}
+
+function identity({ task, key, answer_key }) {
+  return { task, key, answer_key };
+}
+
+class Explorer {
+  constructor(model, root) {
+    this.model = model;
+    this.root = root;
+    this.main = part(root, "main");
+    this.other = part(root, "other");
+    this.outbox = new Outbox(model, () => this.drawSaving());
+    this.cards = new Map();
+    this.asked = new Set();
+    this.history = [];
+    this.listen();
+    this.receiveView();
+    this.outbox.resendLeftovers();
+  }
+
+  button(name, parent = this.root) {
+    return parent.querySelector(`[data-do="${name}"]`);
+  }
+
+  // What the kernel sends
+
+  receiveView() {
+    const view = this.model.get("view");
+    const isNewList = view.serial !== this.view?.serial;
+    // The row under a half-typed note must not change. Leaving the note comes back here.
+    if (this.view && (isNewList || view.beside !== this.view.beside) && this.isTypingNote()) return;
+    this.outbox.settle(view.outcomes);
+    if (view.look !== this.view?.look) {
+      this.cards.clear();
+      this.asked.clear();
+    }
+    if (isNewList) this.place = this.reported = view.place;
+    // An answer to an earlier move may list other rows than those now on screen.
+    const holdsPlace = this.place >= view.start && this.place < view.start + view.entries.length;
+    if (holdsPlace || isNewList) this.listed = view;
+    this.view = view;
+    this.keepCards(this.model.get("first_cards"));
+    this.drawControls();
+    this.draw();
+    this.askAhead();
+  }
+
+  keepCards({ look, cards }) {
+    if (look !== this.view.look) return;
+    for (const [at, html] of Object.entries(cards)) this.cards.set(Number(at), html);
+  }
+
+  askAhead() {
+    if (this.cards.size > CARDS_KEPT) {
+      const listed = new Set(this.listed.entries.flatMap((entry) => [entry.at, entry.partner?.at]));
+      for (const at of this.cards.keys()) if (!listed.has(at)) this.cards.delete(at);
+      this.asked.clear();
+    }
+    const near = [];
+    for (let step = 0; step <= AHEAD; step++) {
+      near.push(this.entry(this.place + step));
+      if (step && step <= BEHIND) near.push(this.entry(this.place - step));
+    }
+    if (this.view.queue) near.splice(1, 0, ...this.unlabelledAhead().slice(0, AHEAD).map((place) => this.entry(place)));
+    const missing = near.flatMap((entry) => [entry?.at, entry?.partner?.at]).filter((at) => at !== undefined);
+    const need = [...new Set(missing)].filter((at) => !this.cards.has(at) && !this.asked.has(at)).slice(0, ASKED_AT_ONCE);
+    if (!need.length && this.reported === this.place) return;
+    for (const at of need) this.asked.add(at);
+    this.reported = this.place;
+    this.outbox.send({ kind: "move", serial: this.view.serial, place: this.place, need });
+  }
+
+  entry(place) {
+    return this.listed.entries[place - this.listed.start];
+  }
+
+  unlabelledAhead() {
+    const places = this.listed.entries.map((_, index) => this.listed.start + index);
+    return places.filter((place) => {
+      const entry = this.entry(place);
+      return place > this.place && entry.can_label && this.outbox.applied(entry).label === null;
+    });
+  }
+
+  // Drawing
+
+  draw() {
+    const { view } = this;
+    const entry = this.entry(this.place);
+    const nothing = view.total ? "No row passes these filters." : "The frame has no rows.";
+    const waiting = "Waiting for the kernel…";
+    this.drawCard(this.main, entry, view.found ? waiting : nothing);
+    this.other.hidden = view.beside === null || !entry;
+    this.drawCard(this.other, entry?.partner, entry?.partner ? waiting : "That run has no other row for this task.");
+    this.drawList();
+    const place = part(this.root, "place");
+    if (document.activeElement !== place) place.value = view.found ? this.place + 1 : 0;
+    this.button("previous").disabled = this.place <= 0;
+    this.button("next").disabled = this.place >= view.found - 1;
+    this.button("highlight").disabled = !this.hits().length;
+    if (this.button("undo")) this.button("undo").disabled = !this.history.length;
+    this.drawSaving();
+  }
+
+  /** `card.shown` is the row whose transcript is on screen. Only that row can get a label or a note. */
+  drawCard(card, entry, instead) {
+    const html = entry && this.cards.get(entry.at);
+    const body = part(card, "body");
+    const note = part(card, "note");
+    const isSameRow = html && card.shown?.at === entry.at;
+    card.shown = html ? this.outbox.applied(entry) : null;
+    if (!html) {
+      body.textContent = instead;
+    } else if (!isSameRow || card.html !== html) {
+      body.innerHTML = html; // from qakit's templates, which escape all text
+      body.scrollTop = 0;
+      this.reveal(body.querySelector('.qk-hit[data-kind="search"]'));
+    }
+    card.html = html;
+    const canLabel = Boolean(card.shown?.can_label);
+    if (!canLabel && document.activeElement === note) this.focus();
+    part(card, "labelling").hidden = !canLabel;
+    if (!canLabel) return;
+    const { label, own_label, covers, other_notes } = card.shown;
+    this.button("right", card).setAttribute("aria-pressed", label === true);
+    this.button("wrong", card).setAttribute("aria-pressed", label === false);
+    this.button("clear", card).disabled = own_label === null;
+    if (!isSameRow || document.activeElement !== note) note.value = card.shown.note;
+    const about = [];
+    if (covers > 1) about.push(`A label covers the ${covers.toLocaleString("en")} rows with this answer.`);
+    if (label !== null && own_label === null) about.push("This label came with the data.");
+    part(card, "about").textContent = [about.join(" "), ...other_notes.map((it) => `Note on ${it}`)].join("\n").trim();
+  }
+
+  drawList() {
+    const list = part(this.root, "list");
+    const { start, entries } = this.listed;
+    const model = part(this.root, "entry").content.firstElementChild;
+    while (list.children.length > entries.length) list.lastElementChild.remove();
+    while (list.children.length < entries.length) list.append(model.cloneNode(true));
+    entries.forEach((saved, index) => {
+      const entry = this.outbox.applied(saved);
+      const item = list.children[index];
+      const marks = `${entry.note ? "✎" : ""}${{ true: "✓", false: "✗" }[entry.label] ?? ""}`;
+      [String(start + index + 1), entry.question, marks].forEach((text, cell) => {
+        if (item.children[cell].textContent !== text) item.children[cell].textContent = text;
+      });
+      item.dataset.place = start + index;
+      item.dataset.correct = this.view.hide_verdict ? "" : entry.correct;
+      item.title = this.view.hide_verdict || !entry.verdict ? entry.question : `${entry.verdict}: ${entry.question}`;
+      item.setAttribute("aria-selected", start + index === this.place);
+    });
+    const where = `${this.view.serial} ${start} ${this.place}`;
+    const current = list.children[this.place - start];
+    if (current && where !== this.scrolledTo) list.scrollTop = current.offsetTop - list.clientHeight / 3;
+    this.scrolledTo = where;
+  }
+
+  drawControls() {
+    const { view, root } = this;
+    const menus = this.model.get("menus");
+    const filters = part(root, "filters");
+    this.selects ??= new Map();
+    for (const { name, title, options, chosen } of menus.filters) {
+      if (!this.selects.has(name)) {
+        const label = document.createElement("label");
+        const select = document.createElement("select");
+        select.dataset.filter = name;
+        select.setAttribute("aria-label", title);
+        label.append(title, select);
+        filters.append(label);
+        this.selects.set(name, select);
+      }
+      fill(this.selects.get(name), options, chosen);
+      this.selects.get(name).classList.toggle("qk-ex-chosen", chosen.length > 0);
+    }
+    fill(part(root, "further"), [[null, "Add a filter…"], ...menus.further], null);
+    fill(part(root, "queue"), [[null, "none"], ...menus.queues], view.queue);
+    fill(part(root, "beside"), [[null, "nothing"], ...menus.runs], view.beside);
+    part(root, "further").hidden = !menus.further.length;
+    part(root, "queue").parentElement.hidden = !menus.queues.length;
+    part(root, "beside").parentElement.hidden = !menus.runs.length;
+    this.button("findModes").hidden = !menus.lacks_modes;
+    this.button("raw").setAttribute("aria-pressed", view.raw);
+    this.button("hideVerdict")?.setAttribute("aria-pressed", view.hide_verdict);
+    if (this.typedSearch === undefined) part(root, "search").value = view.search;
+    part(root, "tally").textContent = `of ${view.tally}`;
+    Object.assign(part(root, "progress") ?? {}, { max: view.found || 1, value: view.labelled });
+    if (this.status !== view.status) part(root, "status").innerHTML = this.status = view.status;
+  }
+
+  drawSaving() {
+    const edits = this.outbox.edits();
+    const failed = edits.filter((edit) => edit.state === "failed");
+    const changes = `${edits.length} ${edits.length === 1 ? "change" : "changes"} not saved`;
+    const isBusy = this.outbox.isBusy();
+    let words = this.outbox.hasSaved ? "Saved" : "";
+    if (edits.length) words = failed.length ? changes : `${changes} yet`;
+    if (isBusy) words = `The kernel is busy or gone${edits.length ? `: ${words}` : ""}`;
+    part(this.root, "saving").textContent = words;
+    part(this.root, "saving").classList.toggle("qk-wrong", isBusy || failed.length > 0);
+    this.button("retry").hidden = !failed.length;
+    // The kernel clears its problem at the next action, which may be a mere request for more rows.
+    this.problem = this.model.get("problem") || this.problem || "";
+    part(this.root, "problem").textContent = this.problem || failed.at(-1)?.problem || "";
+    part(this.root, "problem").hidden = !part(this.root, "problem").textContent;
+  }
+
+  hits() {
+    const hits = [...this.root.querySelectorAll(".qk-hit")];
+    const searched = hits.filter((hit) => hit.dataset.kind === "search");
+    return searched.length ? searched : hits;
+  }
+
+  reveal(hit) {
+    if (!hit) return;
+    this.root.querySelector(".qk-hit.qk-current")?.classList.remove("qk-current");
+    hit.classList.add("qk-current");
+    // scrollIntoView would move the notebook too.
+    const boxes = [];
+    for (let box = hit.parentElement; !box.matches(".qk-ex-card"); box = box.parentElement) boxes.push(box);
+    for (const box of boxes) if (box.tagName === "DETAILS") box.open = true;
+    for (const box of boxes) {
+      const below = hit.getBoundingClientRect().top - box.getBoundingClientRect().top;
+      if (below < 0 || below > box.clientHeight - 40) box.scrollTop += below - box.clientHeight / 3;
+    }
+  }
+
+  // What the user does
+
+  go(place) {
+    this.place = Math.max(0, Math.min(place, this.view.found - 1));
+    this.draw();
+    this.askAhead();
+  }
+
+  skip() {
+    this.go(this.unlabelledAhead()[0] ?? this.listed.start + this.listed.entries.length);
+  }
+
+  label(card, value) {
+    const entry = card.shown;
+    if (!entry?.can_label) return;
+    const row = identity(entry);
+    this.history.push({ row, value: entry.own_label, serial: this.view.serial, place: this.place });
+    this.outbox.send({ kind: "label", row, value, queue: this.view.recorded_queue });
+    if (value === null || this.view.beside !== null) this.draw();
+    else if (this.view.queue) this.skip();
+    else this.go(this.place + 1);
+  }
+
+  undo() {
+    const last = this.history.pop();
+    if (!last) return;
+    this.outbox.send({ kind: "label", row: last.row, value: last.value });
+    this.go(last.serial === this.view.serial ? last.place : this.place);
+  }
+
+  perform(name, card) {
+    const toggle = (setting) => this.outbox.send({ kind: "set", name: setting, value: !this.view[setting] });
+    const actions = {
+      right: () => this.label(card, true),
+      wrong: () => this.label(card, false),
+      clear: () => card.shown?.own_label !== null && this.label(card, null),
+      note: () => part(card, "note").focus({ preventScroll: true }),
+      next: () => this.go(this.place + 1),
+      previous: () => this.go(this.place - 1),
+      skip: () => this.skip(),
+      undo: () => this.undo(),
+      search: () => part(this.root, "search").focus(),
+      highlight: () => {
+        const hits = this.hits();
+        this.reveal(hits[(hits.findIndex((hit) => hit.matches(".qk-current")) + 1) % hits.length]);
+      },
+      scrollDown: () => part(card, "body").scrollBy(0, 80),
+      scrollUp: () => part(card, "body").scrollBy(0, -80),
+      raw: () => toggle("raw"),
+      hideVerdict: () => toggle("hide_verdict"),
+      findModes: () => this.outbox.send({ kind: "find_modes" }),
+      carryOver: () => this.outbox.send({ kind: "carry_over" }),
+      retry: () => this.outbox.edits().forEach((edit) => this.outbox.send({ ...edit, problem: "" })),
+    };
+    this.problem = "";
+    actions[name]();
+  }
+
+  focus() {
+    this.root.focus({ preventScroll: true });
+  }
+
+  isTypingNote() {
+    return this.root.contains(document.activeElement) && document.activeElement.matches('[data-part="note"]');
+  }
+
+  onKey(event) {
+    const inField = event.target.matches("input, select");
+    const isCommand = event.ctrlKey || event.metaKey;
+    // JupyterLab hears keys before we do, and leaves them alone only if their target has this attribute.
+    event.target.toggleAttribute("data-lm-suppress-shortcuts", inField || !isCommand);
+    if (event.type === "keyup" || (isCommand && !inField)) return;
+    event.stopPropagation();
+    if (event.isComposing || event.altKey) return;
+    const name = KEYS[event.key] ?? KEYS[event.key.toLowerCase()];
+    if (inField && ["Enter", "Escape"].includes(event.key)) {
+      event.preventDefault();
+      this.focus();
+    } else if (event.key === "Escape") {
+      this.root.blur();
+      this.root.closest(".jp-Cell")?.focus({ preventScroll: true });
+    } else if (name && !inField) {
+      event.preventDefault();
+      this.focus(); // whatever has the focus may be redrawn, and the next key would then go to Jupyter
+      if (!event.repeat || REPEATING.includes(name)) this.perform(name, this.main);
+    }
+  }
+
+  onClick({ target }) {
+    if (target.closest("input, select, label, a")) return;
+    this.focus();
+    const name = target.closest("[data-do]")?.dataset.do;
+    const place = target.closest(".qk-ex-entry")?.dataset.place;
+    if (name) this.perform(name, target.closest(".qk-ex-card"));
+    if (place) this.go(Number(place));
+  }
+
+  onInput({ target }) {
+    const entry = target.closest(".qk-ex-card")?.shown;
+    if (target.dataset.part === "note" && entry) {
+      this.outbox.keep({ kind: "note", row: identity(entry), value: target.value.toWellFormed?.() ?? target.value });
+      clearTimeout(this.noteTimer);
+      this.noteTimer = setTimeout(() => this.outbox.flush(), NOTE_PAUSE);
+      this.drawSaving();
+    } else if (target.dataset.part === "search") {
+      this.typedSearch = target.value;
+      clearTimeout(this.searchTimer);
+      this.searchTimer = setTimeout(() => this.outbox.send({ kind: "search", value: target.value }), SEARCH_PAUSE);
+    }
+  }
+
+  onChange({ target }) {
+    const name = target.dataset.part;
+    if (name === "place") this.go(Math.trunc(Number(target.value)) - 1);
+    if (target.tagName !== "SELECT") return;
+    const value = JSON.parse(target.value);
+    this.problem = "";
+    if (name === "further") this.outbox.send({ kind: "add_filter", value });
+    else if (name) this.outbox.send({ kind: "set", name, value });
+    else this.outbox.send({ kind: "choose", name: target.dataset.filter, value });
+    this.focus();
+  }
+
+  listen() {
+    const { root } = this;
+    for (const type of ["keydown", "keyup"]) root.addEventListener(type, (event) => this.onKey(event));
+    root.addEventListener("click", (event) => this.onClick(event));
+    root.addEventListener("input", (event) => this.onInput(event));
+    root.addEventListener("change", (event) => this.onChange(event));
+    root.addEventListener("focusin", ({ target }) => target.setAttribute("data-lm-suppress-shortcuts", ""));
+    root.addEventListener("focusout", ({ target }) => {
+      if (target.dataset.part !== "note") return;
+      this.outbox.flush();
+      setTimeout(() => this.receiveView());
+    });
+  }
+}
+
+function render({ model, el }) {
+  const root = document.createElement("div");
+  root.className = "qk-ex";
+  root.tabIndex = 0;
+  root.innerHTML = model.get("shell");
+  el.append(root);
+  if (!model.get("view").entries) {
+    root.textContent = model.get("problem");
+    return;
+  }
+  const explorer = new Explorer(model, root);
+  model.on("change:view", () => explorer.receiveView());
+  model.on("change:problem", () => {
+    explorer.outbox.settle(explorer.view.outcomes);
+    explorer.drawSaving();
+  });
+  model.on("msg:custom", (cards) => {
+    explorer.keepCards(cards);
+    explorer.draw();
+  });
+}
+
+export default { render };

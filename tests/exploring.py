@@ -1,0 +1,37 @@
+"""Working the explorer without a browser, by sending what its script sends."""
+
+
+def options(explorer, column):
+    """Give a filter's choices as they read, such as "correct (4)"."""
+    (menu,) = (menu for menu in explorer.menus["filters"] if menu["name"] == column)
+    return [text for _, text in menu["options"][1:]]
+
+
+def choose(explorer, column, *value):
+    explorer.act({"kind": "choose", "name": column, "value": list(value)})
+
+
+def setting(explorer, name, value):
+    explorer.act({"kind": "set", "name": name, "value": value})
+
+
+def search(explorer, text):
+    explorer.act({"kind": "search", "value": text})
+
+
+def go(explorer, place):
+    explorer.act({"kind": "move", "serial": explorer.view["serial"], "place": place})
+
+
+def shown(explorer):
+    view = explorer.view
+    return view["entries"][view["place"] - view["start"]]
+
+
+def label(explorer, value, row=None):
+    queue = explorer.view["recorded_queue"]
+    explorer.act({"kind": "label", "row": row or shown(explorer), "value": value, "queue": queue})
+
+
+def note(explorer, text, row=None):
+    explorer.act({"kind": "note", "row": row or shown(explorer), "value": text})

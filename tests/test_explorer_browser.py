@@ -1,0 +1,154 @@
+"""The explorer in a real browser, JupyterLab and kernel."""
+
+import json
+
+import pytest
+
+HOSTILE = '<script>window.hacked = 1</script><img src=x onerror="window.hacked = 1"> ![a](x) [b](javascript:alert(1))'
+SETUP = """
+import json, ipywidgets, polars as pl, qakit as qa
+
+rows = [{"question": f"Who is number {n}?", "reference": "Ada", "answer": ["Ada", "Alan"][n % 2]} for n in range(200)]
+frame = qa.grade(qa.load_runs(rows, name="run"), lambda row: row["answer"] == "Ada", progress=False)
+
+def saved(file):
+    labelled = qa.with_labels(frame, file).with_row_index().drop_nulls("label_note")
+    print(json.dumps(labelled["index", "label", "label_note"].rows()))
+"""
+
+
+@pytest.fixture(scope="module")
+def lab(jupyter):
+    with jupyter.notebook(SETUP) as opened:
+        yield opened
+
+
+@pytest.fixture(autouse=True)
+def no_cells(lab):
+    lab.clear()
+
+
+def opened(lab, code):
+    explorer = lab.run(code).locator(".qk-ex").first
+    body(explorer).click(position={"x": 3, "y": 3})
+    return explorer
+
+
+def body(explorer):
+    return explorer.locator("[data-part=body]").first
+
+
+def saved(lab, explorer, file):
+    lab.expect(explorer.get_by_role("status")).to_have_text("Saved")
+    return json.loads(lab.python(f"saved({file!r})"))
+
+
+def wait_for_rows_ahead(lab, explorer):
+    lab.expect(body(explorer)).to_contain_text("number")
+    lab.page.wait_for_timeout(500)
+    lab.expect(explorer.get_by_role("status")).not_to_contain_text("busy")
+
+
+def test_keys_label_step_and_undo_and_never_reach_jupyter(lab):
+    explorer = opened(lab, "explorer = qa.explore(frame, labels='keys.jsonl')\nexplorer")
+    keys = lab.page.keyboard
+    for key, number in [("r", 1), ("w", 2), ("j", 3), ("w", 4), ("u", 3), ("k", 2), ("ArrowLeft", 1), ("s", 2)]:
+        keys.press(key)
+        lab.expect(body(explorer)).to_contain_text(f"number {number}?")
+    keys.type("nraw words\n")
+    keys.type("ddxmab")
+    assert saved(lab, explorer, "keys.jsonl") == [[0, True, ""], [1, False, ""], [2, None, "raw words"]]
+    lab.expect(explorer).to_contain_text("Agreement with the verdict 100%")
+    assert lab.python("print(explorer.row['question'])") == "Who is number 2?"
+
+    explorer.get_by_label("Verdict", exact=True).select_option(label="incorrect (100)")
+    lab.expect(body(explorer)).to_contain_text("incorrect")
+    keys.press("v")
+    lab.expect(body(explorer)).not_to_contain_text("incorrect")
+    explorer.get_by_role("option").filter(has_text="number 9?").click()
+    lab.expect(body(explorer)).to_contain_text("number 9?")
+    keys.type("r/number 151\n")
+    lab.expect(explorer.locator(".qk-hit.qk-current")).to_have_text("number 151")
+    assert saved(lab, explorer, "keys.jsonl")[-1] == [9, True, ""]
+    assert (lab.page.locator(".jp-Cell").count(), lab.page.locator(".jp-CodeCell").count()) == (2, 2)
+    keys.press("Escape")
+    keys.press("b")
+    lab.expect(lab.page.locator(".jp-Cell")).to_have_count(3)
+
+
+def test_work_done_while_the_kernel_is_busy_lands_on_the_rows_shown(lab):
+    explorer = opened(lab, "qa.explore(frame, labels='busy.jsonl')")
+    wait_for_rows_ahead(lab, explorer)
+    with lab.busy():
+        lab.page.keyboard.type("nzero\nrnone\njw")
+        lab.expect(body(explorer)).to_contain_text("number 3?")
+        lab.expect(explorer.get_by_role("status")).to_have_text("The kernel is busy or gone: 4 changes not saved yet")
+        explorer.get_by_label("Go to row").fill("190")
+        lab.page.keyboard.type("\nrr")  # that row is not here yet, so it cannot be labelled
+        lab.expect(body(explorer)).to_contain_text("Waiting for the kernel")
+    lab.expect(body(explorer)).to_contain_text("number 189?")
+    with lab.busy():
+        explorer.get_by_label("Verdict", exact=True).select_option(label="correct (100)")
+        lab.page.keyboard.type("nbefore")
+    lab.page.wait_for_timeout(500)
+    lab.page.keyboard.type(" and after\n")
+    lab.expect(body(explorer)).to_contain_text("number 0?")
+    expected = [[0, True, "zero"], [1, None, "one"], [2, False, ""], [189, None, "before and after"]]
+    assert saved(lab, explorer, "busy.jsonl") == expected
+
+
+def test_two_explorers_in_a_box_share_a_file(lab):
+    output = lab.run("ipywidgets.HBox([qa.explore(frame, labels='two.jsonl') for _ in 'ab'])")
+    first, second = output.locator(".qk-ex").nth(0), output.locator(".qk-ex").nth(1)
+    first.get_by_label("Note").first.fill("from the first")
+    second.get_by_role("button", name="Wrong").click()
+    lab.expect(first.get_by_role("status")).to_have_text("Saved")
+    assert saved(lab, second, "two.jsonl") == [[0, False, "from the first"]]
+    lab.page.keyboard.press("k")
+    lab.expect(second.get_by_label("Note").first).to_have_value("from the first")
+
+
+def test_a_label_that_cannot_be_saved_says_so_and_can_be_saved_again(lab):
+    (lab.folder / "blocked").write_text("a file where the folder should be")
+    explorer = opened(lab, "qa.explore(frame, labels='blocked/labels.jsonl')")
+    lab.page.keyboard.press("r")
+    lab.expect(explorer.get_by_role("alert")).to_contain_text("The label was not saved")
+    lab.expect(explorer.get_by_role("status")).to_have_text("1 change not saved")
+    (lab.folder / "blocked").unlink()
+    explorer.get_by_role("button", name="Save again").click()
+    assert saved(lab, explorer, "blocked/labels.jsonl") == [[0, True, ""]]
+
+
+def test_hostile_text_stays_text(lab):
+    lab.python(f"""
+names = ["question", "reference", "answer", "response", "run", "domain", "rationale", {HOSTILE!r}]
+hostile = frame.head(2).with_columns(**dict.fromkeys(names, pl.lit({HOSTILE!r})))
+""")
+    explorer = opened(lab, "qa.explore(hostile, labels='hostile.jsonl')")
+    explorer.get_by_label("Add a filter").select_option(json.dumps(HOSTILE))
+    explorer.get_by_label("Note").first.fill(HOSTILE)
+    lab.page.keyboard.type("\nwt/<script>\n")
+    lab.expect(explorer.locator(".qk-hit").first).to_have_text("<script>")
+    lab.expect(body(explorer)).to_contain_text(HOSTILE)
+    lab.expect(explorer.get_by_label("Note").first).to_have_value(HOSTILE)
+    lab.expect(lab.page.locator(".jp-OutputArea").locator("script, img, a[href^=javascript]")).to_have_count(0)
+    assert lab.page.evaluate("window.hacked") is None
+
+
+def test_a_restart_loses_nothing_not_even_what_the_kernel_never_got(lab):
+    explorer = opened(lab, "qa.explore(frame, labels='restart.jsonl')")
+    lab.page.keyboard.press("r")
+    assert saved(lab, explorer, "restart.jsonl") == [[0, True, ""]]
+    with lab.busy():
+        lab.page.keyboard.type("wnhalf a sen")
+        lab.expect(explorer.get_by_role("status")).to_contain_text("2 changes not saved yet")
+        lab.restart()
+    explorer = opened(lab, "qa.explore(frame.reverse(), labels='restart.jsonl')")
+    assert saved(lab, explorer, "restart.jsonl") == [[0, True, ""], [1, False, ""], [2, None, "half a sen"]]
+
+
+def test_a_saved_notebook_shows_the_row_without_its_kernel(lab):
+    opened(lab, "qa.explore(frame, labels='static.jsonl')")
+    lab.reopen_without_kernel()
+    lab.expect(lab.page.locator(".qk-static").get_by_text("Who is number 0?")).to_be_visible()
+    lab.expect(lab.page.get_by_text("model not found")).to_be_hidden()
