@@ -297,6 +297,16 @@ def test_a_flipped_row_is_relabelled_in_place():
     assert min(tuner.versions["tune", "held_out"].row(1)) < 1
 
 
+def test_a_table_of_labels_is_read_and_never_written():
+    frame = exact(answers())
+    frame.select("task_id", "answer", label="correct").write_csv("mine.csv")
+    written = Path("mine.csv").read_bytes()
+    tuner = qa.tune(frame.drop("label"), qa.Judge(lenient), labels="mine.csv")
+    assert tuner.versions["tune", "held_out"].row(0) == (1, 1)
+    tuner.act({"type": "label", "row": "0", "label": "wrong"})
+    assert min(tuner.versions["tune", "held_out"].row(0)) < 1 and Path("mine.csv").read_bytes() == written
+
+
 def test_a_suggestion_is_shown_as_a_difference_and_waits_for_a_click():
     def model(messages):
         if '"rules":' in messages[0]["content"]:

@@ -68,7 +68,7 @@ class Tuner(Panel):
     shell = traitlets.Unicode().tag(sync=True)
     draft = traitlets.Dict().tag(sync=True)  # the prompt, and the last edit in the browser that it includes
     calls = traitlets.Unicode().tag(sync=True)
-    jobs = traitlets.List().tag(sync=True)
+    jobs: traitlets.List[dict[str, Any]] = traitlets.List().tag(sync=True)
     can_start = traitlets.Bool().tag(sync=True)
     results = traitlets.Unicode().tag(sync=True)
 
@@ -142,7 +142,7 @@ class Tuner(Panel):
                 self._show_draft()
                 if self._tuning.draft != before:
                     self._recount()
-            if action["type"] not in ("draft", "cancel"):
+            if action["type"] not in ("draft", "cancel", "suggest"):
                 self._reload()
 
     def _grade(self) -> None:

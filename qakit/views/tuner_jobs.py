@@ -80,7 +80,7 @@ class Job:
             if self._calls.cancelled and not self._calls.in_flight:
                 raise Stopped
 
-        execution = self._execution() | {"progress": tick}
+        execution: dict[str, Any] = self._execution() | {"progress": tick}
         aligned = align_judge(tuning.labelled, tuning.graders(self.prompt), **execution)
         if self._calls.cancelled:
             raise Stopped
@@ -89,7 +89,8 @@ class Job:
         summary = aligned.summary + (f" A round failed: {errors[-1]}" if errors.len() else "")
         if aligned.prompt in (None, first):
             self._has_failed = errors.len() > 0
-            return summary
+            dropped = aligned.history.filter(kept=False)["reason"]
+            return summary if self._has_failed or dropped.is_empty() else f"{summary} The first proposal: {dropped[0]}"
         tuning.store.write(tuning.suggestion_name, str(aligned.prompt), before=first, summary=summary)
         return "A suggestion is ready."
 
@@ -117,7 +118,7 @@ class Job:
 
     def _execution(self) -> dict[str, Any]:
         """One budget covers all the stages of a click."""
-        execution = self.tuning.execution | {"progress": self._tick}
+        execution: dict[str, Any] = self.tuning.execution | {"progress": self._tick}
         if execution["budget_usd"]:
             execution["budget_usd"] = max(execution["budget_usd"] - self._calls.usd, 0)
         return execution

@@ -16,12 +16,12 @@ from qakit.graders.judge import Judge, placeholders, prompt_warnings
 from qakit.graders.protocol import Grader
 from qakit.models.backend import as_backend
 from qakit.pipeline.grade import columns_read, grade, graders_for
-from qakit.pipeline.label_store import save_label, saved_labels, store_path
 from qakit.pipeline.probe_grader import probe_grader
 from qakit.pipeline.prompt_store import PromptStore, prompts_folder
-from qakit.pipeline.with_labels import join_labels
+from qakit.pipeline.with_labels import task_folds
 from qakit.schema import GRADE, ROW_KEY, drop_from
 from qakit.text import digest
+from qakit.views.explorer.labelled_rows import LabelledRows
 from qakit.views.versions import FIRST_LABEL, PLACE, Version
 
 Location = str | os.PathLike[str] | None
@@ -61,8 +61,8 @@ class Tuning:
         self.envs: list[str] = commonest_first or [default_environment().name]
         self.given_prompt = self.judge.prompt or environment(self.envs[0]).judge_prompt
         self.store = PromptStore(prompts_folder(prompts, self.envs, self.backend.name))
-        self._labels = store_path(labels).absolute()
-        self._labels_size = -1
+        self._labels = LabelledRows(frame, labels)
+        self._folds = task_folds(frame)
         self._columns = drop_from(frame, "grade").columns
         self._digests: dict[tuple[str, ...], pl.Series] = {}
         self.versions: list[Version] = []
@@ -78,6 +78,10 @@ class Tuning:
                 self._keep_if_new(other)
         self.read_labels(reorder=True)
         self.read_versions()
+
+    @property
+    def labelled(self) -> pl.DataFrame:
+        return self._labels.frame.with_columns(fold=self._folds)
 
     def graders(self, prompt: str) -> Any:
         """Give what was passed as the judge, with this prompt."""
@@ -128,11 +132,7 @@ class Tuning:
 
         Rows are listed by the labels that they had at the last `reorder`, so that a relabelled one stays in place.
         """
-        size = self._labels.stat().st_size if self._labels.is_file() else 0
-        has_grown = size != self._labels_size
-        if has_grown:
-            self.labelled = join_labels(self.frame, saved_labels(self._labels), ["task_id"], report_unmatched=False)
-            self._labels_size = size
+        has_grown = self._labels.catch_up()
         if reorder:
             self._first_labels = self.labelled["label"].alias(FIRST_LABEL)
         return has_grown
@@ -142,7 +142,7 @@ class Tuning:
         row = self.labelled.row(place, named=True)
         # A row that is first labelled because it flipped is no random draw.
         queue = INFORMATIVE if row["label"] is None else None
-        save_label(row, label, row["label_note"] or "", self._labels, queue)
+        self._labels.save_label(row, label, queue)
 
     def read_versions(self) -> None:
         rows = self.labelled.drop("messages", strict=False).with_columns(self._first_labels).with_row_index(PLACE)

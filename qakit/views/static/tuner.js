@@ -16,7 +16,7 @@ function unsaved(key, method, ...text) {
 // Replace HTML, and keep what was unfolded, scrolled to and focused.
 function redraw(place, html) {
   const named = () => [...place.querySelectorAll("[data-name]")];
-  const identity = (control) => JSON.stringify(control.dataset);
+  const identity = (control) => ["type", "row", "label", "version"].map((name) => control.dataset[name]).join();
   const before = new Map(named().map((part) => [part.dataset.name, [part.open, part.scrollTop]]));
   const focused = place.contains(document.activeElement) && identity(document.activeElement);
   place.innerHTML = html;
@@ -28,7 +28,6 @@ function redraw(place, html) {
 
 function render({ model, el }) {
   const root = element("qk-tuner", "");
-  root.dataset.lmSuppressShortcuts = "true";
   root.innerHTML = model.get("shell");
   el.append(root);
   const part = (name) => root.querySelector(`[data-part="${name}"]`);
@@ -100,6 +99,8 @@ function render({ model, el }) {
   }
   box.addEventListener("input", typed);
   box.addEventListener("blur", () => edit && send({ type: "draft" }));
+  // JupyterLab looks for this mark on the focused element before it runs a shortcut.
+  root.addEventListener("focusin", ({ target }) => target.setAttribute("data-lm-suppress-shortcuts", "true"));
   root.addEventListener("keydown", (event) => event.stopPropagation());
   root.addEventListener("change", ({ target }) => {
     if (target.matches("select")) send({ type: target.dataset.type, version: target.value });
