@@ -31,5 +31,5 @@ def test_typed_weights_are_exact_and_outlast_a_busy_kernel(jupyter):
         lab.expect(mixer.locator("code")).to_contain_text('"format": 0.15')
         lab.expect(mixer.get_by_label("Weight of format")).to_have_value("0.15")
         mixer.get_by_label("Rubric").select_option(index=1)
-        lab.expect(mixer.get_by_role("slider")).to_have_count(1)
+        lab.expect(mixer.get_by_role("slider")).to_have_count(2)
         lab.expect(mixer.get_by_role("status")).to_contain_text("Paid less:")

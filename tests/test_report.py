@@ -84,9 +84,8 @@ def test_text_from_tasks_and_models_stays_text():
     runs = [qa.load_runs(answers, name=name) for name in (HOSTILE, "other")]
     graded = qa.grade(pl.concat(runs), lambda row: False, progress=False)
     page = page_of(graded.with_columns(pl.lit(HOSTILE).alias(name) for name in ("domain", "rationale", "response")))
-    assert not page.xpath(
-        "//script | //a[not(starts-with(@href, '#'))] | //@onerror | //@onclick | //img[not(starts-with(@src, 'data:'))]"
-    )
+    assert not page.xpath("//a[not(starts-with(@href, '#'))]")
+    assert not page.xpath("//script | //@onerror | //@onclick | //img[not(starts-with(@src, 'data:'))]")
     assert HOSTILE in page.xpath("//td/text()")
     assert "<script>alert(1)</script>" in page.find_class("report-row")[0].text_content()
     assert "Paired differences" in page.xpath("//h3/text()")
@@ -129,7 +128,7 @@ def test_several_runs_are_ranked_with_their_suspect_references_and_causes():
     wrong = pl.when(~pl.col("correct"))
     page = page_of(graded.with_columns(cause=wrong.then(pl.lit("miscounted")), cause_weight=wrong.then(1.0)))
     assert {"Leaderboard", "Causes", "Symptoms", "Patterns"} < set(page.xpath("//h3/text()"))
-    assert cells(page, "References that may be wrong")[1:4] == ["Two?", "3", "2"]
+    assert cells(page, "References that may be wrong")[:3] == ["Two?", "3", "2"]
     assert cells(page, "Causes")[:2] == ["miscounted", "100.0%"]
     assert not re.search("Not (shown|drawn)", page.text_content())
 

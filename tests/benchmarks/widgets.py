@@ -54,7 +54,8 @@ def main(rows):
     time_explorer(frame)
     print("mix_rewards")
     mixer = timed("open", lambda: qa.mix_rewards(frame))
-    timed("move a slider", lambda: enter(mixer, "thinking", 0))
+    timed("move a slider", lambda: mixer.act({"kind": "weigh", "mix": 0, "name": "thinking", "weight": 0}))
+    timed("audit the new weights", lambda: mixer.act({"kind": "audit", "mix": 0}))
     print("tune")
     with OpenAIServer() as server:
         tuner = timed("open", lambda: qa.tune(frame, qa.Judge(qa.Model("judge", base_url=server.url))))

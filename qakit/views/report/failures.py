@@ -8,6 +8,7 @@ from qakit.analysis.patterns import patterns
 from qakit.analysis.scores import fixed_labels
 from qakit.analysis.symptoms import symptom_flags
 from qakit.envs import find_environment
+from qakit.views.rendering import percent
 from qakit.views.report.blocks import SAMPLES, Blocks, figure, finding, heading, listed, note, transcript, with_interval
 from qakit.views.report.tables import table
 
@@ -25,7 +26,7 @@ def _in_words(name: str) -> str:
 
 def modes(rows: pl.DataFrame) -> Blocks:
     wrong = rows["failure_mode"].filter(~rows["correct"].cast(pl.Boolean))
-    shares = [f"{_in_words(mode)} ({count / len(wrong):.0%})" for mode, count in _commonest(wrong)[:3]]
+    shares = [f"{_in_words(mode)} ({percent(count / len(wrong))})" for mode, count in _commonest(wrong)[:3]]
     if len(shares) > 1:
         yield finding(f"Of the {len(wrong):,} wrong rows, the commonest failures are {listed(shares)}.")
     elif shares:
@@ -60,8 +61,17 @@ def causes(rows: pl.DataFrame) -> Blocks:
 
 
 def symptoms(rows: pl.DataFrame) -> Blocks:
-    if rows["correct"].count():
-        yield figure(plots.symptoms, rows)
+    if not rows["correct"].count():
+        return
+    right, wrong = (rows["symptoms"].filter(rows["correct"] == side) for side in (True, False))
+    found = _commonest(wrong.explode())
+    if found and len(right):
+        name, count = found[0]
+        yield finding(
+            f"The commonest symptom of wrong rows is “{_in_words(name)}”: {count / len(wrong):.1%} have it, "
+            f"and {right.list.contains(name).sum() / len(right):.1%} of the right ones."
+        )
+    yield figure(plots.symptoms, rows)
 
 
 def symptom_shares(rows: pl.DataFrame) -> Blocks:

@@ -52,6 +52,8 @@ def _score(row: dict[str, Any]) -> str:
 
 
 def _summary_table(summary: pl.DataFrame, folded: str = "") -> Table:
+    if "coverage" in summary.columns and (summary["coverage"] == 1).all():
+        summary = summary.drop("precision", "coverage")  # precision is then accuracy
     says_more = summary["reward"].count() and not summary["reward"].round(9).equals(summary["accuracy"].round(9))
     return table(summary.select(_FIGURES, _REWARDS) if says_more else summary.select(_FIGURES), folded)
 

@@ -44,7 +44,7 @@ _STEPS = {"step", "onset"}
 class Column:
     heading: str
     kind: str  # "number", "text" or "passage"
-    cells: list[tuple[str, str]]  # a value and its interval
+    cells: list[tuple[str, str]]  # a value and what stands beneath it: its interval, or a question's task_id
 
 
 @dataclass(frozen=True)
@@ -67,11 +67,12 @@ def table(
     """Lay out a frame. `low` and `high` belong to the column `interval_of`, and `shares` names more shares."""
     rows = frame.head(_MOST_ROWS).rename({"low": f"{interval_of}_low", "high": f"{interval_of}_high"}, strict=False)
     bounds = {f"{name}_{end}" for name in rows.columns for end in ("low", "high")}
+    beneath = {"task_id"} if "question" in rows.columns else set()
     named = {**_HEADINGS, **(headings or {})}
     columns = []
     for values in rows:
         name = values.name
-        if name in bounds or not values.count() or (name in _ONLY_IF_ANY and not values.sum()):
+        if name in bounds | beneath or not values.count() or (name in _ONLY_IF_ANY and not values.sum()):
             continue
         kind = "number" if values.dtype.is_numeric() else "text"
         cells = _cells(rows, name, is_share=name in _SHARES or name in shares)
@@ -83,10 +84,10 @@ def _cells(rows: pl.DataFrame, name: str, is_share: bool) -> list[tuple[str, str
     cells = []
     for row in rows.iter_rows(named=True):
         low, high = row.get(f"{name}_low"), row.get(f"{name}_high")
-        interval = ""
+        remark = row.get("task_id", "") if name == "question" else ""
         if low is not None and high is not None:
-            interval = f"{_spelled(low, name, is_share)} to {_spelled(high, name, is_share)}"
-        cells.append((_spelled(row[name], name, is_share), interval))
+            remark = f"{_spelled(low, name, is_share)} to {_spelled(high, name, is_share)}"
+        cells.append((_spelled(row[name], name, is_share), remark))
     return cells
 
 

@@ -11,6 +11,7 @@ from qakit.analysis.trends import trends
 from qakit.errors import quietly
 from qakit.plots.paid import FEW_STEPS
 from qakit.schema import drop_from
+from qakit.views.rendering import number
 from qakit.views.report.blocks import SAMPLES, TOP, Blocks, figure, finding, heading, listed, note, transcript
 from qakit.views.report.tables import table
 
@@ -30,7 +31,8 @@ def changes(rows: pl.DataFrame) -> Blocks:
     strongest = []
     for row in changed.head(3).iter_rows(named=True):
         where = f" in {row['run']}" if "run" in row and rows["run"].n_unique() > 1 else ""
-        levels = f"from {row['before']:,.2f} to {row['after']:,.2f}"
+        digits = 0 if max(abs(row["before"]), abs(row["after"])) >= 100 else 2
+        levels = f"from {number(row['before'], digits)} to {number(row['after'], digits)}"
         strongest.append(f"“{row['measure'].replace('_', ' ')}”{where} ({levels}, at step {row['onset']})")
     yield finding(f"What changed most clearly during training: {listed(strongest)}.")
     yield figure(plots.trends, found)
@@ -44,9 +46,10 @@ def paid(rows: pl.DataFrame) -> Blocks:
     was_paid = payments(rows).select(IS_PAID).to_series()
     overpaid, unpaid = rows.filter(was_paid & ~rows["correct"]), rows.filter(~was_paid & rows["correct"])
     if graded := rows["correct"].count():
+        caveat = "" if overpaid.height or unpaid.height else " A trainer's own verdicts would hide its mistakes."
         yield finding(
             f"Of {graded:,} graded rows over all steps, {overpaid.height:,} were wrong but paid, "
-            f"and {unpaid.height:,} right but unpaid."
+            f"and {unpaid.height:,} right but unpaid.{caveat}"
         )
     by_step = summarize(rows, by="step")
     yield figure(plots.paid_reward, by_step)

@@ -9,24 +9,26 @@ function element(tag, properties, ...children) {
 }
 
 // A slider's range suits its weight: a penalty on each token is thousands of times smaller than 1.
-function fit(slider, weight) {
+function fit(slider, scale, weight) {
   const size = Math.abs(weight);
   const isUsual = size === 0 || (size >= 0.05 && size <= 1);
   const reach = isUsual ? 1 : 10 ** Math.ceil(Math.log10(2 * size));
   Object.assign(slider, { min: -reach, max: reach, step: (reach / 100).toPrecision(1), value: weight });
+  scale.textContent = `±${reach}`;
 }
 
 // The box holds the weight exactly. The slider only shows it, until it is moved.
 function weightRow({ name, weight }, weigh) {
   const slider = element("input", { type: "range", ariaLabel: name });
   const box = element("input", { type: "text", ariaLabel: `Weight of ${name}`, value: weight });
+  const scale = element("small", { className: "qk-note", title: "The slider's range. Type a weight to go beyond it" });
   let current = weight;
   const change = (value) => {
     current = value;
     box.setCustomValidity("");
     weigh(name, value);
   };
-  fit(slider, weight);
+  fit(slider, scale, weight);
   slider.addEventListener("input", () => {
     box.value = Number(slider.valueAsNumber.toPrecision(12));
     change(Number(box.value));
@@ -34,20 +36,20 @@ function weightRow({ name, weight }, weigh) {
   box.addEventListener("input", () => {
     const typed = box.value.trim() ? Number(box.value) : Number.NaN;
     if (Number.isFinite(typed)) {
-      fit(slider, typed);
+      fit(slider, scale, typed);
       change(typed);
     } else {
       box.setCustomValidity(`Type a number, such as 0.125. The weight is still ${current}.`);
     }
   });
   box.addEventListener("change", () => box.reportValidity());
-  const row = element("div", { className: "mixer-weight" }, element("span", {}, name), slider, box);
+  const row = element("div", { className: "mixer-weight" }, element("span", {}, name), slider, scale, box);
   const show = (value) => {
     if (value === current || row.contains(document.activeElement)) return;
     current = value;
     box.value = value;
     box.setCustomValidity("");
-    fit(slider, value);
+    fit(slider, scale, value);
   };
   return { row, show };
 }
@@ -61,8 +63,9 @@ function render({ model, el }) {
   const problem = element("div", { className: "qk-error", role: "alert" });
   const results = element("div", {});
   const root = element("div", { className: "mixer" }, controls, problem, results);
-  root.dataset.lmSuppressShortcuts = "true";
   el.append(root);
+  // JupyterLab takes the arrows and Enter for itself, unless the focused element itself says not to.
+  root.addEventListener("focusin", ({ target }) => target.setAttribute("data-lm-suppress-shortcuts", "true"));
 
   let shown = null;
   let rows = [];
