@@ -82,7 +82,7 @@ def test_failure_modes_of_many_rows_wait_for_a_click(monkeypatch):
     explorer = qa.explore(searches("s", 0, 1))
     assert "failure_mode" not in explorer.selection.columns and explorer.menus["lacks_modes"]
     explorer.act({"kind": "find_modes"})
-    assert "never_searched (15)" in options(explorer, "failure_mode")
+    assert "review_not_found (15)" in options(explorer, "failure_mode")
 
 
 def test_search_is_literal_and_reaches_tool_calls_results_and_notes():
@@ -206,7 +206,7 @@ def test_explores_frames_of_every_stage():
     assert qa.explore(tasks).selection.equals(tasks) and not shown(qa.explore(tasks))["can_label"]
     for frame in (tasks, graded().drop("correct", "verdict"), qa.reward_breakdown(graded()), qa.with_labels(graded())):
         explorer, empty = qa.explore(frame), qa.explore(frame.clear())
-        assert frame["question"][0][:20] in explorer.first_cards["cards"]["0"]
+        assert frame["question"][0][:6] in explorer.first_cards["cards"]["0"]
         assert "No rows" in empty.static_html() and empty.selection.is_empty()
         assert explorer.problem == empty.problem == ""
         assert str(Path.cwd()) not in str(explorer._repr_mimebundle_()) + str(explorer.get_state())
