@@ -65,7 +65,7 @@ def read_steps(row: Row, reference: Wanted | None) -> list[Step]:
     return [step for step in steps if step.text or step.thinking or step.call]
 
 
-def _messages(row: Row) -> list[Row]:
+def _messages(row: Row) -> Sequence[Row]:
     """Give the row's messages, filled in from its other columns. The user's own `messages` may be anything."""
     given = row.get("messages")
     messages = [each for each in given if isinstance(each, dict) and "role" in each] if isinstance(given, list) else []
