@@ -10,7 +10,7 @@ import polars as pl
 
 sys.path.insert(0, str(Path(__file__).absolute().parents[1]))
 
-from panels import choose, click, controls, enter, wait_for
+from panels import choose, click, controls, enter
 from scripted_runs import pubmedqa, searches
 from servers import OpenAIServer
 
@@ -46,6 +46,11 @@ def time_explorer(frame):
         timed("find failure modes", lambda: click(explorer, "Find failure modes"))
 
 
+def wait_until_counted(tuner):
+    while tuner.calls.startswith("Counting"):
+        time.sleep(0.05)
+
+
 def main(rows):
     short, long = pubmedqa("scripted", 0.6), searches("scripted", 1, 2, 3, 4)
     qa.explore(short), qa.mix_rewards(short)  # imports are not what is measured
@@ -59,7 +64,7 @@ def main(rows):
     print("tune")
     with OpenAIServer() as server:
         tuner = timed("open", lambda: qa.tune(frame, qa.Judge(qa.Model("judge", base_url=server.url))))
-        timed("count calls (in background)", lambda: wait_for(tuner, "Up to", 600))
+        timed("count calls (in background)", lambda: wait_until_counted(tuner))
 
 
 if __name__ == "__main__":
