@@ -43,12 +43,6 @@ def saved(lab, explorer, file):
     return json.loads(lab.python(f"saved({file!r})"))
 
 
-def wait_for_rows_ahead(lab, explorer):
-    lab.expect(body(explorer)).to_contain_text("number")
-    lab.page.wait_for_timeout(500)
-    lab.expect(explorer.get_by_role("status")).not_to_contain_text("busy")
-
-
 def test_keys_label_step_and_undo_and_never_reach_jupyter(lab):
     explorer = opened(lab, "explorer = qa.explore(frame, labels='keys.jsonl')\nexplorer")
     keys = lab.page.keyboard
@@ -78,7 +72,6 @@ def test_keys_label_step_and_undo_and_never_reach_jupyter(lab):
 
 def test_work_done_while_the_kernel_is_busy_lands_on_the_rows_shown(lab):
     explorer = opened(lab, "qa.explore(frame, labels='busy.jsonl')")
-    wait_for_rows_ahead(lab, explorer)
     with lab.busy():
         lab.page.keyboard.type("nzero\nrnone\njw")
         lab.expect(body(explorer)).to_contain_text("number 3?")

@@ -10,7 +10,7 @@ import polars as pl
 
 sys.path.insert(0, str(Path(__file__).absolute().parents[1]))
 
-from panels import choose, click, controls, enter
+from exploring import choose, go, label, search, setting
 from scripted_runs import pubmedqa, searches
 from servers import OpenAIServer
 
@@ -35,15 +35,15 @@ def timed(name, action):
 def time_explorer(frame):
     print(f"explore: {frame.height:,} rows of {frame['env'][0]}, {frame.estimated_size('mb'):,.0f} MB")
     explorer = timed("open", lambda: qa.explore(frame))
-    timed("next row", lambda: click(explorer, "Next"))
-    timed("another run beside", lambda: choose(explorer, "Beside", "run-0"))
-    timed("label", lambda: click(explorer, "Right"))
-    timed("filter", lambda: choose(explorer, "Verdict", "incorrect"))
+    timed("next row", lambda: go(explorer, 1))
+    timed("another run beside", lambda: setting(explorer, "beside", "run-0"))
+    timed("label", lambda: label(explorer, True))
+    timed("filter", lambda: choose(explorer, "verdict", "incorrect"))
     timed(".selection", lambda: explorer.selection)
-    choose(explorer, "Verdict", "all")
-    timed("search every transcript", lambda: enter(explorer, "Search the text", "cross-over design"))
-    if controls(explorer, "Find failure modes"):
-        timed("find failure modes", lambda: click(explorer, "Find failure modes"))
+    choose(explorer, "verdict")
+    timed("search every transcript", lambda: search(explorer, "cross-over design"))
+    if explorer.menus["lacks_modes"]:
+        timed("find failure modes", lambda: explorer.act({"kind": "find_modes"}))
 
 
 def wait_until_counted(tuner):
