@@ -79,8 +79,8 @@ def _runs_in(source: str) -> list[str]:
 
 
 def _at_steps(runs: pl.DataFrame, steps: range | list[int], source: str) -> pl.DataFrame:
-    known = runs["step"].drop_nulls().unique().sort() if step_key(runs) else []
-    if not len(known):
+    known = runs["step"].drop_nulls().unique().sort().to_list() if step_key(runs) else []
+    if not known:
         raise QakitError(f"{source} has no training steps. Leave --steps out.")
     chosen = [step for step in known if step in steps]
     if not chosen:
