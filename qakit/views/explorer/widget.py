@@ -54,7 +54,8 @@ class Explorer(Panel):
         self._outcomes: deque[tuple[str, str]] = deque(maxlen=_OUTCOMES_KEPT)
         self._found = pl.Series(dtype=pl.UInt32)
         self._serial = self._place = 0  # the serial changes with the list, so that a place in an older one is ignored
-        self.shell = str(render("explorer.html", takes_labels=rows.takes_labels, graded="verdict" in frame.columns))
+        graded = "verdict" in frame.columns or "correct" in frame.columns
+        self.shell = str(render("explorer.html", takes_labels=rows.takes_labels, graded=graded))
         with self.reporting():
             if self._lacks_modes and frame.height <= _MODES_AT_ONCE:
                 self._find_modes()
