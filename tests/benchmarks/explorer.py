@@ -53,13 +53,23 @@ def measure(lab):
     print(lab.python("print(f'of which the kernel: {wall:.2f} s, CPU {cpu:.2f} s')"), flush=True)
     explorer.focus()
     explorer.evaluate(STOPWATCH)
+    devtools = lab.page.context.new_cdp_session(lab.page)
+    devtools.send("Performance.enable", {"timeDomain": "threadTicks"})
+
+    def page_cpu():
+        return next(
+            it["value"] for it in devtools.send("Performance.getMetrics")["metrics"] if it["name"] == "TaskDuration"
+        )
+
     for key, name in (("j", "step"), ("r", "label")):
+        before = page_cpu()
         for _ in range(20):
             lab.page.wait_for_timeout(250)
             lab.page.keyboard.press(key)
         lab.page.wait_for_function("delays.length === 20")
         delays = lab.page.evaluate("delays.splice(0)")
-        print(f"{name}: median {statistics.median(delays):.0f} ms, slowest {max(delays):.0f} ms", flush=True)
+        print(f"{name}: median {statistics.median(delays):.0f} ms, slowest {max(delays):.0f} ms")
+        print(f"  the page's CPU for each key: {(page_cpu() - before) / 20 * 1000:.0f} ms", flush=True)
 
 
 def main(rows):

@@ -37,9 +37,9 @@ class Explorer(Panel):
     styles = ("explorer.css",)
 
     shell = traitlets.Unicode().tag(sync=True)
-    view = traitlets.Dict().tag(sync=True)  # type: ignore[var-annotated]
-    menus = traitlets.Dict().tag(sync=True)  # type: ignore[var-annotated]
-    first_cards = traitlets.Dict().tag(sync=True)  # type: ignore[var-annotated]
+    view = traitlets.Dict().tag(sync=True)
+    menus = traitlets.Dict().tag(sync=True)
+    first_cards = traitlets.Dict().tag(sync=True)
 
     def __init__(
         self, frame: pl.DataFrame, labels: str | os.PathLike[str] | None, queue: str | None = None, seed: int = 0
@@ -93,7 +93,7 @@ class Explorer(Panel):
         frame, found = self._rows.frame, self._found
         if not len(found):
             return render("explorer_static.html", row=None)
-        by = [name for name in ("run", "verdict") if name in frame.columns]
+        by: list[str] = [name for name in ("run", "verdict") if name in frame.columns]
         by = by or [name for name in ["domain"] if name in frame.columns]
         counts = frame.select(by)[found].group_by(by).len("rows").sort(by) if by else None
         row = frame.row(found[self._place], named=True)
@@ -224,7 +224,9 @@ class Explorer(Panel):
 
     def _menus(self) -> dict[str, Any]:
         frame = self._rows.frame
-        runs = frame["run"].cast(pl.String).drop_nulls().unique(maintain_order=True) if "run" in frame.columns else []
+        runs: list[str] = []
+        if "run" in frame.columns:
+            runs = frame["run"].cast(pl.String).drop_nulls().unique(maintain_order=True).to_list()
         has_repeats = len(runs) > 1 or (len(runs) == 1 and "sample" in frame.columns and frame["sample"].n_unique() > 1)
         return {
             "filters": self._filters.menus(frame),

@@ -113,13 +113,22 @@ function part(parent, name) {
   return parent.querySelector(`[data-part="${name}"]`);
 }
 
+/** Setting an attribute to the value that it has would still restyle the element. */
+function mark(element, name, value) {
+  if (element.getAttribute(name) !== String(value)) element.setAttribute(name, value);
+}
+
+function write(element, text) {
+  if (element.textContent !== text) element.textContent = text;
+}
+
 function fill(select, options, chosen) {
   const spelled = JSON.stringify(options);
   if (select.filledWith !== spelled) {
     select.replaceChildren(...options.map(([value, text]) => new Option(text, JSON.stringify(value))));
     select.filledWith = spelled;
   }
-  select.value = JSON.stringify(chosen);
+  if (select.value !== JSON.stringify(chosen)) select.value = JSON.stringify(chosen);
 }
 
 function identity({ task, key, answer_key }) {
@@ -265,17 +274,19 @@ class Explorer {
       const entry = this.outbox.applied(saved);
       const item = list.children[index];
       const marks = `${entry.note ? "✎" : ""}${{ true: "✓", false: "✗" }[entry.label] ?? ""}`;
-      [String(start + index + 1), entry.question, marks].forEach((text, cell) => {
-        if (item.children[cell].textContent !== text) item.children[cell].textContent = text;
-      });
-      item.dataset.place = start + index;
-      item.dataset.correct = this.view.hide_verdict ? "" : entry.correct;
-      item.title = this.view.hide_verdict || !entry.verdict ? entry.question : `${entry.verdict}: ${entry.question}`;
-      item.setAttribute("aria-selected", start + index === this.place);
+      [String(start + index + 1), entry.question, marks].forEach((text, cell) => write(item.children[cell], text));
+      const isHidden = this.view.hide_verdict;
+      mark(item, "data-place", start + index);
+      mark(item, "data-correct", isHidden ? "" : entry.correct);
+      mark(item, "title", isHidden || !entry.verdict ? entry.question : `${entry.verdict}: ${entry.question}`);
+      mark(item, "aria-selected", start + index === this.place);
     });
     const where = `${this.view.serial} ${start} ${this.place}`;
     const current = list.children[this.place - start];
-    if (current && where !== this.scrolledTo) list.scrollTop = current.offsetTop - list.clientHeight / 3;
+    if (current && where !== this.scrolledTo) {
+      const below = current.offsetTop - list.scrollTop;
+      if (below < 0 || below > list.clientHeight * 0.8) list.scrollTop = current.offsetTop - list.clientHeight / 5;
+    }
     this.scrolledTo = where;
   }
 
@@ -307,7 +318,7 @@ class Explorer {
     this.button("raw").setAttribute("aria-pressed", view.raw);
     this.button("hideVerdict")?.setAttribute("aria-pressed", view.hide_verdict);
     if (this.typedSearch === undefined) part(root, "search").value = view.search;
-    part(root, "tally").textContent = `of ${view.tally}`;
+    write(part(root, "tally"), `of ${view.tally}`);
     Object.assign(part(root, "progress") ?? {}, { max: view.found || 1, value: view.labelled });
     if (this.status !== view.status) part(root, "status").innerHTML = this.status = view.status;
   }
@@ -320,7 +331,7 @@ class Explorer {
     let words = this.outbox.hasSaved ? "Saved" : "";
     if (edits.length) words = failed.length ? changes : `${changes} yet`;
     if (isBusy) words = `The kernel is busy or gone${edits.length ? `: ${words}` : ""}`;
-    part(this.root, "saving").textContent = words;
+    write(part(this.root, "saving"), words);
     part(this.root, "saving").classList.toggle("qk-wrong", isBusy || failed.length > 0);
     this.button("retry").hidden = !failed.length;
     // The kernel clears its problem at the next action, which may be a mere request for more rows.
