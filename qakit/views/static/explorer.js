@@ -503,6 +503,7 @@ function render({ model, el }) {
   root.className = "qk-ex";
   root.tabIndex = 0;
   root.innerHTML = model.get("shell");
+  el.classList.add("qk-ex-host");
   el.append(root);
   if (!model.get("view").entries) {
     root.textContent = model.get("problem");
