@@ -65,7 +65,13 @@ def test_derived_columns_go_with_their_stage(graded, journey):
     }
     assert judged(everything).columns == judged(about_answers).columns
     assert set(answered(everything, "43").columns) == {*runs.columns, "fold"}
-    assert set(judged(journey(flipped(graded))).columns) == {*graded.columns, "label", "label_note", "label_queue", "fold"}
+    assert set(judged(journey(flipped(graded))).columns) == {
+        *graded.columns,
+        "label",
+        "label_note",
+        "label_queue",
+        "fold",
+    }
 
 
 def test_components_go_even_if_their_rows_were_filtered_away():
