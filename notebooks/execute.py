@@ -16,7 +16,16 @@ from nbclient import NotebookClient
 HERE = Path(__file__).resolve().parent
 NOTEBOOKS = sorted(HERE.glob("[0-9]*.ipynb"))
 WIDGET = "application/vnd.jupyter.widget-view+json"
-PROGRESS_BAR = re.compile(r"^.*\[[\d:]+<[\d:?]+.*\n?", re.M)
+PROGRESS_BAR = re.compile(
+    r"""
+    ^.*
+    (?: \[[\d:]+<[\d:?]+                 # tqdm's own:  50%|##  | 1/2 [00:03<00:03, 3s/it]
+      | \d+/\d+\ done\b.*\[[\d:]+\]      # qakit's:     run ##   1/2 done, cached 0, failed 0 [00:03]
+    )
+    .*\n?
+    """,
+    re.M | re.X,
+)
 # Python prints a warning between its file's path and the line that caused it.
 WARNING = re.compile(r"^\S.*?:\d+: (\w*Warning: .*\n)(?:  .*\n)?", re.M)
 
