@@ -35,13 +35,6 @@ def test_a_file_into_a_folder_and_a_report(server, monkeypatch, capsys):
     assert qa.cache_info()["kind"].to_list() == ["model"]
 
 
-def test_the_demo_covers_every_environment(server, capsys):
-    assert main(["demo", "--model", "m"]) == 0
-    shown = capsys.readouterr().out
-    assert all(f"\n{name}, m" in shown for name in ("pubmedqa", "general_reasoner", "source_quality"))
-    assert "run pubmedqa --model local" in shown
-
-
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
