@@ -29,8 +29,8 @@ _LOGGED = (*(name for name in TASK if name != "prompt"), "options", "answer_type
 def prompt_dataset(tasks: pl.DataFrame, *, system: str | None = None, chat: bool = True) -> Any:
     """Give tasks as a `datasets.Dataset` whose `prompt` is a list of messages, or with `chat=False` plain text.
 
-    The other columns are kept for the reward function. `system` defaults to the environment's system message; where
-    that asks for a tool call, to one that asks for a boxed answer.
+    Reads the columns added by `load_tasks`, and keeps them for the reward function. `system` defaults to the
+    environment's system message; where that asks for a tool call, to one that asks for a boxed answer.
 
     >>> prompt_dataset(qa.load_tasks("pubmedqa", split="dev"))
     """

@@ -34,10 +34,11 @@ def patterns(
 ) -> pl.DataFrame:
     """Find the phrases in a `text` column that go with a lower or higher `value`, with no model.
 
-    Rows are compared with others of the same run, step, `within` group and length; those with a null text or value
-    are left out. Gives a row for each finding, strongest first: `phrase`, the `n` rows and the `tasks` that hold it,
-    its `effect` on the value with a 95% interval (`low`, `high`), a `p_value` corrected for the whole search, the
-    plain `mean_with` and `mean_without` it, the names of the `text` and `value`, and a `regex` that selects its rows.
+    Reads the columns named by `text`, `value` and `within`. Rows are compared with others of the same run, step,
+    `within` group and length; those with a null text or value are left out. Gives a row for each finding, strongest
+    first: `phrase`, the `n` rows and the `tasks` that hold it, its `effect` on the value with a 95% interval (`low`,
+    `high`), a `p_value` corrected for the whole search, the plain `mean_with` and `mean_without` it, the names of the
+    `text` and `value`, and a `regex` that selects its rows.
 
     >>> found = qa.patterns(graded, "question")
     >>> graded.filter(pl.col("question").str.contains(found["regex"][0]))

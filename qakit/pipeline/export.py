@@ -20,6 +20,8 @@ _TRAINING_FORMATS = ("sft", "preferences")
 def export(scored: pl.DataFrame, format: str, *, path: str | os.PathLike[str] | None = None) -> Any:
     """Turn graded runs into training data.
 
+    Reads `messages`, `correct`, `config` and, if it is there, `reward`; "pubmedqa" reads the answers. Returns one of:
+
     - "sft": a `datasets.Dataset` of right transcripts, with `task_id`, `messages` (tool calls included) and `tools`.
     - "preferences": a Dataset with one pair per task, in `prompt`, `chosen` and `rejected`. Right beats wrong; among
       equals the higher `reward` wins. A training run gives a pair for each task and `step`, both of that step.

@@ -35,6 +35,8 @@ def load_runs(
 ) -> pl.DataFrame:
     """Load answers that were saved earlier or made elsewhere, as `run_agent` would give them.
 
+    Gives the columns of `load_tasks` and `run_agent`, and those of later stages where the source has them.
+
     `source` is a file or folder saved by qakit, any table, OpenAI Batch output, or what vf-eval, Inspect, lm-eval or
     promptfoo wrote. With `tasks`, a table's rows are joined on `task_id` (or the source's id) and need only `response`
     or `answer`. Without, they bring `question`, `reference` and `answer`, and `env` says whose way of reading replies

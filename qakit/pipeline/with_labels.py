@@ -32,6 +32,8 @@ def with_labels(
 ) -> pl.DataFrame:
     """Join labels (is this answer right?) to the rows with the same task and answer.
 
+    Reads `task_id` and `answer`.
+
     `source` is a file or a frame with `answer`, `label`, an optional `note`, and one of `task_id`, `source_id` and
     `question`; `columns` maps these names to yours, and `encoding` names a text file's. Without a source, the labels
     saved by `explore` are used. Adds `label`, `label_note`, `label_queue` (`random`, `informative` or null) and

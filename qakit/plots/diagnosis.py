@@ -21,8 +21,9 @@ Point = tuple[int, float, float, float]  # line, share, low, high
 def causes(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "run") -> Axes:
     """Draw each cause's share of all wrong rows, with its 95% interval.
 
-    Takes the result of `diagnose`, and weights the rows that were read by `cause_weight`. Up to five groups are drawn
-    side by side, and more as a grid. Runs are pooled unless `by` names "run".
+    Reads `cause` and `cause_weight`. Takes the result of `diagnose`, and weights the rows that were read by
+    `cause_weight`. Up to five groups are drawn side by side, and more as a grid. Runs are pooled unless `by` names
+    "run".
 
     >>> qa.plots.causes(diagnosed, by="domain")
     """

@@ -37,7 +37,8 @@ _MOST_LABELS = 12
 def confusion(frame: pl.DataFrame, ax: Axes | None = None) -> Axes:
     """Draw which answer was given for each reference, as counts and as shares of the reference's rows.
 
-    Takes a graded frame of tasks with few distinct references, such as pubmedqa. Several runs are pooled.
+    Reads `reference`, `answer` and `correct`. Takes a graded frame of tasks with few distinct references, such as
+    pubmedqa. Several runs are pooled.
 
     >>> qa.plots.confusion(graded.filter(pl.col("run") == "gpt-4o"))
     """
@@ -70,8 +71,8 @@ def failure_modes(
 ) -> Axes:
     """Draw the share of each group's rows that fall in each failure mode.
 
-    Takes a graded frame, with or without the columns of `failure_modes`. Runs are pooled unless `by` names "run".
-    `column` picks other categories, such as those that `tag` added.
+    Reads `failure_mode`. Takes a graded frame, with or without the columns of `failure_modes`. Runs are pooled unless
+    `by` names "run". `column` picks other categories, such as those that `tag` added.
 
     >>> qa.plots.failure_modes(graded, by="run")
     """
@@ -107,7 +108,8 @@ def failure_modes(
 def search_funnel(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "run") -> Axes:
     """Draw the share of source_quality episodes that took each step of the search, and that guessed right.
 
-    Takes a graded frame with transcripts. Up to five groups are drawn with 95% intervals, and more as a grid.
+    Reads `messages`, `reference` and `correct`. Takes a graded frame with transcripts. Up to five groups are drawn with
+    95% intervals, and more as a grid.
 
     >>> qa.plots.search_funnel(graded, by="domain")
     """

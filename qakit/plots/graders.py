@@ -39,7 +39,8 @@ def agreement(
 ) -> Axes:
     """Draw a grader's agreement with labels, its kappa and its two kinds of mistake, with 95% intervals.
 
-    Takes what `agreement` takes, or its table, or several tables concatenated with a text column that names each.
+    Reads `correct` and `label`. Takes what `agreement` takes, or its table, or several tables concatenated with a text
+    column that names each.
 
     >>> qa.plots.agreement(qa.with_labels(graded), by="fold")
     """
@@ -63,7 +64,8 @@ def judges(
 ) -> Axes:
     """Draw each grader's kappa, with its 95% interval, against its cost. A hollow mark is surely worse than the best.
 
-    Takes several gradings of the same labelled rows, as `agreement` does, or its table of them.
+    Reads `correct`, `label` and `grade_cost_usd`. Takes several gradings of the same labelled rows, as `agreement`
+    does, or its table of them.
 
     >>> qa.plots.judges({"small": qa.grade(runs, small), "large": qa.grade(runs, large)})
     """
@@ -142,7 +144,7 @@ def _agreement_table(frame: pl.DataFrame | Gradings, label: str | None, by: By, 
 def corrected_accuracy(frame: pl.DataFrame, ax: Axes | None = None, *, label: str = "label", by: By = None) -> Axes:
     """Draw the grader's score, the labels' score and the corrected score, with 95% intervals.
 
-    Takes a graded frame with some labels, or a table from `corrected_accuracy`.
+    Reads `correct` and `label`. Takes a graded frame with some labels, or a table from `corrected_accuracy`.
 
     >>> qa.plots.corrected_accuracy(qa.with_labels(graded))
     """
@@ -156,7 +158,8 @@ def corrected_accuracy(frame: pl.DataFrame, ax: Axes | None = None, *, label: st
 def probes(frame: pl.DataFrame, ax: Axes | None = None) -> Axes:
     """Draw how often a grader accepted each kind of probe, with 95% intervals: those that must fail, then the rest.
 
-    Takes a table from `probe_grader`, or several, concatenated with a text column that names each grader.
+    Reads `probe`, `should`, `accepted`, `low` and `high`. Takes a table from `probe_grader`, or several, concatenated
+    with a text column that names each grader.
 
     >>> qa.plots.probes(qa.probe_grader(tasks, qa.Rules()))
     """
@@ -189,7 +192,7 @@ def probes(frame: pl.DataFrame, ax: Axes | None = None) -> Axes:
 def flips(frame: pl.DataFrame, ax: Axes | None = None) -> Axes:
     """Draw how many rows moved from each verdict to each other one, and with labels how many that fixed and broke.
 
-    Takes the rows that `flips` returns.
+    Reads `verdict_before`, `verdict_after` and, if it is there, `change`. Takes the rows that `flips` returns.
 
     >>> qa.plots.flips(qa.flips(before, after))
     """

@@ -27,10 +27,10 @@ _SERIES = {
 def paid_reward(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = None) -> Axes:
     """Draw what a trainer paid beside the true accuracy, each with its 95% interval.
 
-    Takes a frame with `paid_reward`, graded again by a grader that you trust, or its table from `summarize`. Many steps
-    are drawn as curves. Other groups get a line each, with the number of wrong answers that were paid and of right
-    ones that were not. By default the groups are the steps, and also the domains where they fit.
-    Where only some rows are graded, both figures are of those rows.
+    Reads `paid_reward`, `correct` and `step`. Takes a frame with `paid_reward`, graded again by a grader that you
+    trust, or its table from `summarize`. Many steps are drawn as curves. Other groups get a line each, with the number
+    of wrong answers that were paid and of right ones that were not. By default the groups are the steps, and also the
+    domains where they fit. Where only some rows are graded, both figures are of those rows.
 
     >>> qa.plots.paid_reward(graded, by=["domain", "step"])
     """

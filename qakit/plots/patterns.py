@@ -25,7 +25,8 @@ def patterns(
 ) -> Axes:
     """Draw each phrase's effect on a value, with its 95% interval and its number of rows, strongest first.
 
-    Takes a table from `patterns`, or a frame with that function's arguments.
+    Reads `phrase`, `n`, `effect`, `low`, `high` and `p_value`. Takes a table from `patterns`, or a frame with that
+    function's arguments.
 
     >>> qa.plots.patterns(qa.patterns(graded, "question"))
     """

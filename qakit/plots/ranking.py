@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 def leaderboard(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = None, value: Value = "correct") -> Axes:
     """Draw runs from best to worst, each with its 95% interval and the number of runs that it really beats.
 
-    Takes a frame of several runs, or a table from `leaderboard`. Runs that no other beats stand out in colour.
+    Reads `run`, `task_id` and `correct`, or another `value`. Takes a frame of several runs, or a table from
+    `leaderboard`. Runs that no other beats stand out in colour.
 
     >>> qa.plots.leaderboard(graded)
     """

@@ -28,8 +28,9 @@ _MOST_STEP_BARS = 12
 def reward_components(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "domain") -> Axes:
     """Draw each group's mean reward, split into its weighted components.
 
-    Takes a frame from `reward_breakdown`. `by="correct"` sets right answers against wrong ones, and
-    `by=["domain", "correct"]` does so in each domain. Runs are pooled unless `by` names "run".
+    Reads `reward`, `weights`, each `r_<component>` and `correct`. Takes a frame from `reward_breakdown`. `by="correct"`
+    sets right answers against wrong ones, and `by=["domain", "correct"]` does so in each domain. Runs are pooled unless
+    `by` names "run".
 
     >>> qa.plots.reward_components(scored, by="correct")
     """
@@ -56,8 +57,9 @@ def reward_components(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "
 def reward_audit(frame: pl.DataFrame, ax: Axes | None = None) -> Axes:
     """Draw what each policy that knows nothing is paid, by component, against the one that is always right but terse.
 
-    Takes a table from `audit_reward`, or tasks, which are then audited under their default rubric. A whisker is the
-    95% interval of the whole reward, and the note beside it gives the verdict.
+    Reads `policy`, `reward`, `weights` and each `r_<component>`. Takes a table from `audit_reward`, or tasks, which are
+    then audited under their default rubric. A whisker is the 95% interval of the whole reward, and the note beside it
+    gives the verdict.
 
     >>> qa.plots.reward_audit(qa.audit_reward(tasks, weights={"thinking": 0}))
     """
@@ -95,9 +97,10 @@ def reward_audit(frame: pl.DataFrame, ax: Axes | None = None) -> Axes:
 def advantages(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "run") -> Axes:
     """Draw where the training signal of each group's tasks comes from.
 
-    Takes a frame from `advantages` or `reward_breakdown`, with several samples of each task. Beside each bar stand
-    the number of tasks, and of pairs in which a wrong answer is paid more than a right one. In a training run,
-    which may be ungraded, a task counts once at each step, and `by="step"` draws the shares over the steps.
+    Reads `reward` and `correct`. Takes a frame from `advantages` or `reward_breakdown`, with several samples of each
+    task. Beside each bar stand the number of tasks, and of pairs in which a wrong answer is paid more than a right one.
+    In a training run, which may be ungraded, a task counts once at each step, and `by="step"` draws the shares over the
+    steps.
 
     >>> qa.plots.advantages(scored, by="domain")
     """

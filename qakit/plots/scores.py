@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 def accuracy(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "domain") -> Axes:
     """Draw accuracy with its 95% interval and the number of rows, for each group; several runs stand side by side.
 
-    Takes a graded frame, or a table from `summarize`, which keeps its own groups and order. `by=None` compares runs.
+    Reads `correct`. Takes a graded frame, or a table from `summarize`, which keeps its own groups and order. `by=None`
+    compares runs.
 
     >>> qa.plots.accuracy(graded)
     """
@@ -52,7 +53,8 @@ def accuracy(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "domain") 
 def heatmap(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "domain", value: str = "accuracy") -> Axes:
     """Draw a grid of runs by groups, each cell shaded by its accuracy.
 
-    Takes a graded frame or a table from `summarize`. `value` picks another of that table's columns, such as "reward".
+    Reads `correct`. Takes a graded frame or a table from `summarize`. `value` picks another of that table's columns,
+    such as "reward".
 
     >>> qa.plots.heatmap(graded)
     """
@@ -97,7 +99,8 @@ def heatmap(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "domain", v
 def differences(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "domain") -> Axes:
     """Draw the paired difference between two runs, with its 95% interval and corrected p-value.
 
-    Takes a table from `compare`, or a graded frame of exactly two runs, in which the first is the baseline.
+    Reads `correct` and `task_id`. Takes a table from `compare`, or a graded frame of exactly two runs, in which the
+    first is the baseline.
 
     >>> qa.plots.differences(qa.compare(before, after, by="domain"))
     """
@@ -140,8 +143,8 @@ def differences(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "domain
 def pass_at_k(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = None) -> Axes:
     """Draw pass@k against k with its 95% band, and beside it the accuracy of a majority vote.
 
-    Takes a graded frame with several samples of each task, or a table from `pass_at_k`. More than ten curves
-    could not be told apart, and are drawn as a grid.
+    Reads `correct` and `answer`. Takes a graded frame with several samples of each task, or a table from `pass_at_k`.
+    More than ten curves could not be told apart, and are drawn as a grid.
 
     >>> qa.plots.pass_at_k(graded)
     """

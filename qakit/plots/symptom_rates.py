@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 def symptoms(frame: pl.DataFrame, ax: Axes | None = None) -> Axes:
     """Draw each symptom's rate among wrong rows and among right ones, with 95% intervals.
 
-    Takes a graded frame, with or without the columns of `failure_modes`. Runs are pooled, and symptoms that no row
-    has are left out. Those that lean most towards wrong rows come first.
+    Reads `symptoms` and `correct`. Takes a graded frame, with or without the columns of `failure_modes`. Runs are
+    pooled, and symptoms that no row has are left out. Those that lean most towards wrong rows come first.
 
     >>> qa.plots.symptoms(graded.filter(pl.col("run") == "gpt-4o"))
     """

@@ -23,7 +23,8 @@ _SHARES = ("accuracy", "signal", "variety", "symptom", "phrase")
 def trends(frame: pl.DataFrame, ax: Axes | None = None, *, over: str = "step", by: By = None, top: int = 6) -> Axes:
     """Draw the `top` strongest measures over the steps, each on its own scale, with 95% intervals and onsets.
 
-    Takes a table from `trends`, or a frame with that function's arguments. Phrases take at most half of the places.
+    Reads `measure`, `kind`, `curve`, the levels and the onsets. Takes a table from `trends`, or a frame with that
+    function's arguments. Phrases take at most half of the places.
 
     >>> qa.plots.trends(qa.trends(scored))
     """
