@@ -11,7 +11,7 @@ COLUMNS = ("env", "answer", "response", "messages")
 
 
 def first_answer(row: Mapping[str, Any], labels: tuple[str, ...]) -> str | None:
-    """Give what the row's answer used to be, which is mostly what it is. `labels` are its environment's."""
+    """Give the answer as the first release reads it, for its labels to attach. `labels` are the environment's."""
     answer: str | None = row.get("answer")
     replies = [each for each in row.get("messages") or () if each["role"] == "assistant"]
     calls = replies[-1]["tool_calls"] or () if replies else ()
