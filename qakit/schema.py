@@ -365,8 +365,3 @@ def _source_name(name: str, used: Collection[str]) -> str:
     while free in used:
         free += "_"
     return free
-
-
-def nested(name: str, cells: Iterable[object], dtype: pl.DataType) -> pl.Series:
-    """Make a column of lists or structs. polars builds one many times faster from JSON than from Python objects."""
-    return pl.Series(name, [json.dumps(cell) for cell in cells], pl.String).str.json_decode(dtype)

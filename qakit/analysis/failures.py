@@ -106,12 +106,12 @@ def _suspects(rows: pl.DataFrame, frame: pl.DataFrame) -> list[str]:
         return []
     warn_of_pooling(frame, [], "The vote behind suspect_reference", ONE_STEP)
     # Reading answers is most of the work, so only wrong ones are read, on tasks that few runs solve.
-    unsolved = 1 - pl.col("correct").mean().over("task_id", "run")
-    weight = pl.col("correct").is_not_null() / pl.col("correct").count().over("task_id", "run")
-    is_hard = (unsolved * weight).sum().over("task_id") / weight.fill_nan(0).sum().over("task_id") > _MOST - 1e-9
-    read, share = rows.select(is_hard & ~pl.col("correct"), share=weight.fill_nan(0))
-    rows = rows.with_columns(said=_said(frame, read, rows.select("task_id", share)))
-    graded = rows.lazy().drop_nulls("correct").with_columns(task=pl.col("task_id").hash(), run=pl.col("run").hash())
+    correct, share = pl.col("correct"), pl.col("share")
+    rows = rows.select("task_id", "correct", task=pl.col("task_id").hash(), run=pl.col("run").hash())
+    rows = rows.with_columns(share=(correct.is_not_null() / correct.count().over("task", "run")).fill_nan(0))
+    is_hard = (share * ~correct).sum().over("task") / share.sum().over("task") > _MOST - 1e-9
+    read = rows.select(is_hard & ~correct).to_series()
+    graded = rows.with_columns(said=_said(frame, read, rows.select("task", "share"))).lazy().drop_nulls("correct")
     runs = graded.group_by("task", "run").len()
     votes = (
         graded.filter(pl.col("said") != "")
@@ -136,8 +136,8 @@ def _said(frame: pl.DataFrame, read: pl.Series, votes: pl.DataFrame) -> pl.Serie
     votes = votes.hstack(frame.select(plain=plain, unread=pl.when(plain.is_null()).then(final)))
     # Where the plain answers are too divided, no reading of the others can make a majority.
     share = pl.col("share")
-    behind_plain = (share * pl.col("plain").is_not_null()).sum().over("task_id", "plain")
+    behind_plain = (share * pl.col("plain").is_not_null()).sum().over("task", "plain")
     votes = votes.with_columns(behind_plain=behind_plain, open=share * pl.col("unread").is_not_null())
     most = (pl.max("behind_plain") + pl.sum("open")) / share.sum()
-    unread = votes.select(answer=pl.when(most.over("task_id") > _MOST - 1e-6).then("unread"))
+    unread = votes.select(answer=pl.when(most.over("task") > _MOST - 1e-6).then("unread"))
     return votes["plain"].fill_null(canonical_answers(unread.hstack(frame.select(pl.col("^(question|options)$")))))

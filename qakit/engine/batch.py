@@ -16,7 +16,7 @@ from qakit.engine.folders import cache_folder
 from qakit.engine.progress import Progress, Tally, showing
 from qakit.engine.retry import OPEN_BREAKER_AFTER
 from qakit.engine.saved_runs import PART, POSITION, differing, latest_rows
-from qakit.engine.workers import FAILURE, Deliver, Job, result_columns, run_here
+from qakit.engine.workers import FAILURE, Job, result_columns, run_here, run_in_place
 from qakit.errors import QakitError, warn
 from qakit.schema import ROW_KEY, require_unique_rows
 
@@ -50,10 +50,12 @@ def execute(
     same: Sequence[str] = (),
     ready: pl.DataFrame | None = None,
     finish: Callable[[pl.DataFrame], pl.DataFrame] = lambda frame: frame,
+    at_once: Callable[[Json], Json] | None = None,
 ) -> pl.DataFrame:
     """Return `frame` with the job's columns.
 
-    `ready` holds results, by POSITION, that need no work. `finish` completes each batch in polars.
+    `ready` holds results, by POSITION, that need no work. `finish` completes each batch in polars. `at_once` does
+    the job for a row, where that makes no call.
 
     A folder `out` is refused if it was made with other `settings`, or with other values in the columns `same`. Its
     rows are made again where another column that the job reads has changed, or a function within `uses`, which names
@@ -78,7 +80,18 @@ def execute(
             results.add(results.missing(ready))
         rows = results.missing(results.frame.select(POSITION, *job.reads))
         if rows.height:
-            _run(job, rows, execution, limits, Tally(rows.height, resumed=resumed), results.add_from_job)
+            tally = Tally(rows.height, resumed=resumed)
+            with showing(tally, job.stage, execution.progress, limits.concurrency) as tick:
+                if execution.dask is not None:
+                    run_on_cluster(execution.dask, job, rows, limits, tally, tick, results.add_from_job)
+                elif at_once:
+                    # What is worked out about a task is remembered only briefly, so its rows go together.
+                    by_task = rows[frame["task_id"].gather(rows[POSITION]).arg_sort()]
+                    run_in_place(job, at_once, by_task, tally, tick, results.add_from_job)
+                else:
+                    run_here(job, rows, limits, tally, tick, results.add_from_job)
+            if tally.unpriced and limits.budget_usd is not None:
+                warn(f"{tally.unpriced} replies had no token counts, so budget_usd could not count them.")
 
     result = results.whole()
     if out and not folder:
@@ -159,16 +172,6 @@ class _Results:
     def failures(self) -> pl.DataFrame:
         """Give the POSITION and FAILURE of the rows that failed in this call, in order."""
         return pl.concat(self._failures).sort(POSITION)
-
-
-def _run(job: Job, rows: pl.DataFrame, execution: Execution, limits: Settings, tally: Tally, deliver: Deliver) -> None:
-    with showing(tally, job.stage, execution.progress, limits.concurrency) as tick:
-        if execution.dask is None:
-            run_here(job, rows, limits, tally, tick, deliver)
-        else:
-            run_on_cluster(execution.dask, job, rows, limits, tally, tick, deliver)
-    if tally.unpriced and limits.budget_usd is not None:
-        warn(f"{tally.unpriced} replies had no token counts, so budget_usd could not count them.")
 
 
 def _report(job: Job, result: pl.DataFrame, failures: pl.DataFrame) -> None:

@@ -23,6 +23,7 @@ _PART_ROWS = 5_000
 _SHORTEST_PAUSE = 0.5  # seconds between parts
 _LONGEST_PAUSE = 60.0
 _YIELD_EVERY = 32
+_TICK_SECONDS = 0.1
 
 
 class Job(Protocol):
@@ -52,6 +53,27 @@ def _as_line(result: Json) -> str:
     if "\\ud" in line:  # perhaps half a surrogate pair, which polars refuses
         return json.dumps(clean(json.loads(line)))
     return line
+
+
+def run_in_place(
+    job: Job, work: Callable[[Json], Json], rows: pl.DataFrame, tally: Tally, tick: Callable[[], None], deliver: Deliver
+) -> None:
+    """Do work that waits for nothing in a plain loop, since the event loop would cost more than the work itself."""
+    shown = time.monotonic()
+    for part in rows.iter_slices(_PART_ROWS):
+        finished = []
+        try:
+            for row in part.iter_rows(named=True):
+                result = work(row)
+                failure = None if result.get(job.error_column) is None else Kind.ERROR.value
+                finished.append({POSITION: row[POSITION], FAILURE: failure, **result})
+                tally.done += 1
+                tally.failed += bool(failure)
+                if time.monotonic() - shown > _TICK_SECONDS:
+                    tick()
+                    shown = time.monotonic()
+        finally:
+            deliver(pl.DataFrame(finished, schema=result_columns(job)))
 
 
 def run_here(

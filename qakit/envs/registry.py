@@ -24,11 +24,11 @@ def find_environment(name: str | None) -> "Environment | None":
 
 def environment(wanted: "str | Environment | None") -> "Environment":
     """Give the environment that an argument stands for, or say how to define it."""
-    from qakit.envs.definition import Environment
-
-    if isinstance(wanted, Environment):
-        return wanted
     if not isinstance(wanted, str):
+        from qakit.envs.definition import Environment
+
+        if isinstance(wanted, Environment):
+            return wanted
         raise QakitError(f"An environment is a name or a qa.Environment, not {wanted!r}.")
     if found := find_environment(wanted):
         return found

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 import polars as pl
 
 from qakit.envs.row_values import NoColumn, Row, RowValue, blaming, no_column
-from qakit.schema import GRADE, MESSAGE, RUN, nested
+from qakit.frames import nested
+from qakit.schema import GRADE, MESSAGE, RUN
 
 REPLY = "I cannot tell."
 

@@ -63,7 +63,7 @@ class Options:
 
     def __init__(self, question: str, listed: Sequence[str] = ()) -> None:
         self._question = question
-        self._listed = listed
+        self.listed = listed
         if listed:
             self.written = dict(zip(map(str.lower, marks_for(listed)), listed, strict=True))
         else:
@@ -74,9 +74,16 @@ class Options:
         return {letter: bare(text) for letter, text in self.written.items()}
 
     @functools.cached_property
+    def _by_wording(self) -> dict[str, list[str]]:
+        letters: dict[str, list[str]] = {}
+        for letter, text in self.texts.items():
+            letters.setdefault(wording(text), []).append(letter)
+        return letters
+
+    @functools.cached_property
     def _by_number(self) -> dict[str, str]:
         """Give the letters of options that the question itself numbers: 1), 2)..."""
-        marks = marks_in(self._question, self._listed) if self._listed else None
+        marks = marks_in(self._question, self.listed) if self.listed else None
         return {mark: letter for mark, letter in zip(marks or (), self.written, strict=False) if mark.isdigit()}
 
     def pick(self, text: str, *, letters_first: bool = False) -> Pick | None:
@@ -86,7 +93,7 @@ class Options:
         if alone := _ONE_LETTER.fullmatch(text):
             return self._letter_alone(alone, letters_first)
         several = self._several_letters(text)
-        if several and letters_first and self._listed:
+        if several and letters_first and self.listed:
             return several
         return self._text_alone(text) or several or self._letter_with_text(spaced(text)) or self._several_texts(text)
 
@@ -96,7 +103,7 @@ class Options:
     def _letter_alone(self, found: re.Match[str], letters_first: bool) -> Pick | None:
         letter = found["letter"].lower()
         picked = frozenset([letter])
-        if letter in self.written and (found["bracket"] or (letters_first and self._listed)):
+        if letter in self.written and (found["bracket"] or (letters_first and self.listed)):
             return Pick(picked)
         short = {key: text for key, text in self.written.items() if len(text) <= _LONGEST_LETTER and found[0] in text}
         spelt_out = [key for key, text in short.items() if bare(text) == found[0]]
@@ -119,7 +126,8 @@ class Options:
 
     def _spelt_out(self, text: str) -> list[str]:
         """List the options that a text spells, or else those that have its value."""
-        same = [letter for letter, option in self.texts.items() if compare_wording(option, text) == Match.SAME]
+        alike = self._by_wording.get(wording(text), ())
+        same = [letter for letter in alike if compare_wording(self.texts[letter], text) == Match.SAME]
         if same or not self.written:
             return same
         given = read_quantity(text)
@@ -207,6 +215,16 @@ def _in_question(question: str) -> dict[str, str]:
         first_line = question[mark.end() : end].strip().partition("\n")[0]
         texts[mark["letter"].lower()] = first_line.rstrip(",;")
     return texts
+
+
+def compare_bracketed_letter(reference: str, answer: str, offered: Options) -> Match:
+    """Compare a listed option's letter with an answer such as "(B)". It is the usual case, and needs no reading."""
+    if not (offered.listed and len(answer) == 3 and answer[0] == "(" and answer[2] == ")"):
+        return Match.UNKNOWN
+    wanted, given = reference.lower(), answer[1].lower()
+    if wanted not in offered.written or given not in offered.written or not (wanted + given).isalpha():
+        return Match.UNKNOWN
+    return Match.SAME if wanted == given else Match.DIFFERENT
 
 
 def compare_choices(reference: str, answer: str, offered: Options) -> Match:

@@ -1,10 +1,9 @@
 """The one protocol that graders follow, and how a user's argument becomes a list of them."""
 
-import contextlib
 import functools
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any, NoReturn, Protocol
 
 from qakit.engine.calls import Calls, RowUsage
 from qakit.engine.failures import RowFailed
@@ -100,18 +99,17 @@ class _CodeGrader:
         return self._decide_here if self.description else None
 
     def _decide_here(self, row: Row) -> Decision | None:
-        with self._failing_the_row():
+        try:
             decision: Decision | None = self.function(row)
+        except Exception as error:
+            self._fail(error)
         return decision
 
-    @contextlib.contextmanager
-    def _failing_the_row(self) -> Iterator[None]:
-        try:
-            yield
-        except QakitError:
-            raise
-        except Exception as error:
-            raise RowFailed(f"{self.name} raised {explain(error)}") from None
+    def _fail(self, error: Exception) -> NoReturn:
+        """A QakitError stops the run; any other error fails only the row."""
+        if isinstance(error, QakitError):
+            raise error
+        raise RowFailed(f"{self.name} raised {explain(error)}") from None
 
     def settings(self) -> list[Any]:
         return [self.name, self.description] if self.description else [self.name]
@@ -126,8 +124,10 @@ class _CodeGrader:
         return self
 
     async def decide(self, row: Row, calls: Calls, usage: RowUsage) -> Decision | None:
-        with self._failing_the_row():
+        try:
             returned = await calls.python(self.function, row)
+        except Exception as error:
+            self._fail(error)
         if returned is None or isinstance(returned, Decision):
             return returned
         # The length is asked for first, since an array cannot be compared with True.

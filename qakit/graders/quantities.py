@@ -123,6 +123,7 @@ _DECADE_OR_ORDINAL = re.compile(r"\d+(?:0s|st|nd|rd|th)")
 YEAR_UNITS = ("BCE", "CE", "年", "년")
 # "3,5" or "1.234,56", as much of the world writes decimals
 _DECIMAL_COMMA = re.compile(r"(?<![\d.,])(\d+|\d{1,3}(?:\.\d{3})+),(\d+)(?![\d.,])")
+_DIGIT = re.compile(r"\d")
 _LONGEST = 120  # characters
 
 # Relative gaps between two values.
@@ -167,8 +168,8 @@ def read_quantity(text: str) -> Quantity | None:
     """Read a text that is one number, perhaps with a unit, and nothing else."""
     if len(text) > _LONGEST or _DECADE_OR_ORDINAL.fullmatch(text):
         return None
-    text = _in_one_spelling(with_digits(with_carets(with_han_numerals_in_digits(text))))
-    found = _QUANTITY.fullmatch(" ".join(text.split()))
+    text = with_digits(with_carets(with_han_numerals_in_digits(text)))
+    found = _DIGIT.search(text) and _QUANTITY.fullmatch(" ".join(_in_one_spelling(text).split()))
     if not found:
         return None
     part = found.groupdict("")

@@ -8,7 +8,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from qakit.errors import QakitError
-from qakit.graders.choices import Options, compare_choices, options_of
+from qakit.graders.choices import Options, compare_bracketed_letter, compare_choices, options_of
 from qakit.graders.conclusions import final_text
 from qakit.graders.decision import Decision, KeylessGrader, Row, references
 from qakit.graders.maths.checker import as_maths, compare_maths
@@ -119,6 +119,8 @@ def match(
     if reference == answer:
         return Comparison(Match.SAME, "text")
     offered = offered or options_of(question)
+    if (level := compare_bracketed_letter(reference, answer, offered)) != Match.UNKNOWN:
+        return Comparison(level, "choice")
     checks = {
         "label": lambda: _as_labels(reference, answer, question),
         "choice": lambda: compare_choices(reference, answer, offered),

@@ -11,17 +11,18 @@ from qakit.text import fold, plain
 
 LABELS = {"yes": "yes", "true": "yes", "no": "no", "false": "no", "maybe": "maybe"}
 
+# A pattern looks behind only after its first character, since a search can skip ahead to that one.
 _without_markup = rewriter(
     (r"<sup>([^<>]{1,20})</sup>", r"^{\1}"),
     (r"</?sub>", ""),
-    (r"(?<=\d) ?\$(?=10\^)", r" \\times $"),  # 7.97$10^3$
+    (r"(\d) ?\$(?=10\^)", r"\1 \\times $"),  # 7.97$10^3$
     # \text{kg}, \mathrm{kg}
     (r"\\(?:text(?:bf|it|rm|normal)?|math(?:rm|bf|it)|mbox|operatorname) ?\{([^{}]*)\}", r" \1 "),
-    (r"\{/?eq\}|(?<!\\)\\[()\[\]]|(?<!\\)\\!", ""),  # {eq}x{/eq}, \(x\), \[x\], \!
+    (r"\{/?eq\}|\\(?<!\\\\)[()\[\]!]", ""),  # {eq}x{/eq}, \(x\), \[x\], \!
     (r"\{,\}", ","),  # 1{,}000
-    (r"(?<!\\)\\[,;: ]|\\q?quad|(?<=\S)~", " "),  # LaTeX's spaces
+    (r"\\(?<!\\\\)[,;: ]|\\q?quad|~(?<=\S~)", " "),  # LaTeX's spaces
     (r"\$\$?([^$]+)(?<!\\)\$\$?(?!\d)", r"\1"),  # $x$, but not "$5 or $6"
-    (r"(?<![\w)}])\*\*([^*]+)\*\*(?![\w(])", r"\1"),  # **bold**, but not 2**3**4
+    (r"\*(?<![\w)}]\*)\*([^*]+)\*\*(?![\w(])", r"\1"),  # **bold**, but not 2**3**4
 )
 _MAY_BE_MARKUP = re.compile(r"[<$\\{~*]")  # each of those patterns needs one of these
 # "So, the final answer is: "
@@ -44,9 +45,11 @@ _MOST_LAYERS = 3  # The answer is **\boxed{5}**.
 _ARTICLE = re.compile(r"^(?:the|an?) (?=[^\W\d]{3})")
 _PUNCTUATION = re.compile(
     r"""
-    (?<=[^\W\d]{2}) - (?=[^\W\d]{2})     # well-known, but not x-y
-    | (?<=[^\W\d]{2}) [,.:!] (?=[ ]|$)   # St. Louis, Missouri
-    | (?<=\d) , (?=[ ]\d{4}$)            # May 8, 1945
+    [-,.:!]                                    # the mark comes first, so that the search can skip to it
+    (?: (?<=[^\W\d]{2}-) (?=[^\W\d]{2})        # well-known, but not x-y
+      | (?<=[^\W\d]{2}[,.:!]) (?=[ ]|$)        # St. Louis, Missouri
+      | (?<=\d,) (?=[ ]\d{4}$)                 # May 8, 1945
+    )
     """,
     re.VERBOSE,
 )

@@ -1,7 +1,6 @@
 """`grade`, for a frame or for one row."""
 
 import os
-import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +10,7 @@ import polars as pl
 from qakit.engine.batch import Execution, execute, require_prices
 from qakit.engine.calls import CacheMode, Calls, Json, RowUsage
 from qakit.engine.failures import RowFailed
-from qakit.engine.progress import Progress, Tally, showing
+from qakit.engine.progress import Progress
 from qakit.engine.saved_runs import POSITION
 from qakit.envs import Environment, environment
 from qakit.errors import QakitError, warn
@@ -23,7 +22,7 @@ from qakit.schema import FAILED_STOPS, GRADE, JUDGE_TOKENS, ROW_KEY, Columns, dr
 _NEEDED = ("env", "question", "reference", "answer", "stop")
 _ADDED: Columns = {**GRADE, **JUDGE_TOKENS}
 _READ_IF_THERE = ("aliases", "answer_type", "options")
-_TICK_SECONDS = 0.1
+_FREE = {"grade_cost_usd": 0.0, **dict.fromkeys(JUDGE_TOKENS, 0)}
 
 _NO_RESULT = "The run has no result (stop: {})."
 _NO_REFERENCE = "The task has no reference."
@@ -77,8 +76,6 @@ def grade(
     shown = columns_read([each for each in graders if each.backends], runs.columns)
     job = _Grading(by_env, [name for name in runs.columns if name in read])
     ready = _settle_frame(runs, exact_envs=[name for name, listed in by_env.items() if not listed])
-    if graders and all(each.keyless for each in graders) and dask is None and out is None:
-        ready = pl.concat([ready, _grade_keyless(job, runs, ready, execution)])
     return execute(
         job,
         runs,
@@ -87,6 +84,7 @@ def grade(
         same=sorted(shown - {"stop"}),
         uses={f"grader in {name}": listed for name, listed in by_env.items()},
         ready=ready,
+        at_once=job.keyless if all(each.keyless for each in graders) else None,
     )
 
 
@@ -161,31 +159,8 @@ class _Grading:
         tokens = {"grade_input_tokens": usage.input_tokens, "grade_output_tokens": usage.output_tokens}
         return result | tokens | {"grade_cost_usd": usage.usd}
 
-
-def _grade_keyless(job: _Grading, runs: pl.DataFrame, settled: pl.DataFrame, execution: Execution) -> pl.DataFrame:
-    """Grade in a plain loop. The engine's tasks and threads cost more than `Rules` does, and nothing is waited for."""
-    execution.settings()  # refuses bad arguments before the work
-    rows = runs.select(job.reads).with_row_index(POSITION).join(settled, on=POSITION, how="anti", maintain_order="left")
-    tally = Tally(rows.height)
-    results = []
-    with showing(tally, job.stage, execution.progress, execution.concurrency) as tick:
-        shown = time.monotonic()
-        for row in rows.iter_rows(named=True):
-            result = _first_keyless_decision(job.graders[row["env"]], row)
-            results.append(result | {POSITION: row[POSITION], "grade_cost_usd": 0.0} | dict.fromkeys(JUDGE_TOKENS, 0))
-            tally.done += 1
-            tally.failed += "grade_error" in result
-            if time.monotonic() - shown > _TICK_SECONDS:
-                tick()
-                shown = time.monotonic()
-    graded = pl.DataFrame(results, schema=settled.schema)
-    errors = graded["grade_error"].drop_nulls()
-    if errors.len():
-        warn(
-            f"grade has no result for {errors.len()} of {runs.height} rows; "
-            f"`grade_error` says why. The first: {errors[0]}"
-        )
-    return graded
+    def keyless(self, row: Json) -> Json:
+        return _first_keyless_decision(self.graders[row["env"]], row) | _FREE
 
 
 def _first_keyless_decision(graders: Sequence[Grader], row: Json) -> Json:

@@ -12,13 +12,14 @@ import polars as pl
 from qakit.envs import BUILT_IN, Environment, default_environment, environment, find_environment
 from qakit.envs.registry import remember
 from qakit.errors import QakitError, check_count, warn
+from qakit.frames import nested
 from qakit.pipeline.task_files import checks
 from qakit.pipeline.task_files.answer_keys import FINDERS
 from qakit.pipeline.task_files.cells import read_lists
 from qakit.pipeline.task_files.columns import USUAL_NAMES, pick_columns, usual_names
 from qakit.pipeline.task_files.tasks import AS_THEY_ARE, TEXTS, Reading, as_tasks
 from qakit.readers.tables.table import Table, read_table
-from qakit.schema import TASK, drop_from, nested, set_aside
+from qakit.schema import TASK, drop_from, set_aside
 from qakit.text import shorten
 
 __all__ = ["USUAL_NAMES", "as_tasks", "load_tasks"]

@@ -3,7 +3,7 @@
 from qakit.replies.boxes import last_box
 from qakit.replies.columns import FINAL_ANSWER, THINKING, read_each, with_current_finals
 from qakit.replies.labels import as_label, read_label
-from qakit.replies.statements import Statement, final_answer, read_free_text, same_answer, sole_answer, stated_answers
+from qakit.replies.statements import Statement, final_answer, read_free_text, same_answer, stated_answers
 from qakit.replies.thinking import (
     THINK_CLOSE,
     THINK_OPEN,
@@ -28,7 +28,6 @@ __all__ = [
     "read_free_text",
     "read_label",
     "same_answer",
-    "sole_answer",
     "split_thinking",
     "stated_answers",
     "with_current_finals",

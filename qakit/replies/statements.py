@@ -122,15 +122,6 @@ def read_free_text(reply: str) -> str | None:
     return text.strip() or None
 
 
-def sole_answer(text: str) -> str | None:
-    """Give a text's only statement of an answer, if it is a box or ends the text."""
-    statements = stated_answers(text)
-    if len(statements) != 1 or statements[0].kind == "closing":
-        return None
-    only = statements[0]
-    return only.text if only.kind == "box" or not text[only.end :].strip(".* \n") else None
-
-
 def without_run_on(text: str, statements: Sequence[Statement]) -> str:
     """Cut off a next question that the model made up after it had answered."""
     invented = _NEXT_QUESTION.search(text, statements[0].end) if statements else None

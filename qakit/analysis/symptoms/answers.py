@@ -8,6 +8,7 @@ from collections.abc import Callable
 import polars as pl
 
 from qakit.envs import find_environment
+from qakit.frames import once_each
 from qakit.options import LEADING_LETTER, LETTERS
 from qakit.replies import after_thinking, as_label, same_answer, stated_answers
 
@@ -50,8 +51,12 @@ _LISTS_OPTIONS = r"(?:^|\s)\(?A[).:]\s(?s:.*)\s\(?B[).:]\s"
 def _mark(rows: pl.DataFrame, candidates: pl.Expr, test: Callable[..., bool], *columns: str) -> pl.Series:
     """Run a test on these columns of the candidate rows. The other rows are false."""
     where = rows.select(candidates.fill_null(False)).to_series().arg_true()
-    passed = [test(*row) for row in rows.select(columns)[where].iter_rows()]
-    return pl.repeat(False, rows.height, eager=True).scatter(where, pl.Series(passed, dtype=pl.Boolean))
+
+    def tested(cases: pl.DataFrame) -> pl.DataFrame:
+        return pl.Series([test(*case) for case in cases.iter_rows()], dtype=pl.Boolean).to_frame()
+
+    passed = once_each(rows.select(columns)[where], tested).to_series()
+    return pl.repeat(False, rows.height, eager=True).scatter(where, passed)
 
 
 def changed_answer(rows: pl.DataFrame) -> pl.Series:

@@ -5,6 +5,8 @@ import zlib
 
 import polars as pl
 
+from qakit.frames import once_each
+
 _PROBE = 16  # characters
 _FROM_THE_END = (16, 50, 110, 220, 400, 800, 1600)  # where probes start
 _REPEATS = 4  # five copies, read from the middle of one, hold four whole ones
@@ -20,14 +22,18 @@ _TABLE_CELL = re.compile(r" \| | & |\t|</td>")
 
 def loops(texts: pl.Series) -> pl.Series:
     """Mark the texts in which a passage comes again and again."""
+    return once_each(texts.to_frame("text"), _loops_among).to_series()
+
+
+def _loops_among(texts: pl.DataFrame) -> pl.DataFrame:
     text = pl.col("text")
-    rows = texts.to_frame("text").with_row_index().filter(text.str.len_bytes() >= _PROBE * 3)
+    rows = texts.with_row_index().filter(text.str.len_bytes() >= _PROBE * 3)
     probes = [text.str.slice(-back, _PROBE) for back in _FROM_THE_END if back < _COMPRESSIBLE]
     # Splitting at a probe counts it, and a probe from before the text's start is empty.
     recurs = [text.str.split(probe.replace("", "\0")).list.len() >= _REPEATS for probe in probes]
     rows = rows.filter(pl.any_horizontal(text.str.len_bytes() > _COMPRESSIBLE, *recurs))
     found = rows["index"].filter(pl.Series([_loops(each) for each in rows["text"]], dtype=pl.Boolean))
-    return pl.repeat(False, len(texts), eager=True).scatter(found, True)
+    return pl.repeat(False, texts.height, eager=True).scatter(found, True).to_frame()
 
 
 def _loops(text: str) -> bool:

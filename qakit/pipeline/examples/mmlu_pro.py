@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from qakit.frames import nested
 from qakit.pipeline.examples.rows import as_runs
 from qakit.readers.downloads import fetch
-from qakit.schema import nested
 
 _FILE_NAMES = {
     "gemini-1.5-pro": "gemini-1.5-pro-002",

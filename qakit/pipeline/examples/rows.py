@@ -3,6 +3,7 @@
 import polars as pl
 
 from qakit.envs import default_environment
+from qakit.frames import once_each
 from qakit.pipeline.load_tasks import USUAL_NAMES, as_tasks
 from qakit.pipeline.loaded_runs.rows import complete_runs
 from qakit.readers.tables.table import Table
@@ -17,8 +18,9 @@ def as_runs(name: str, rows: pl.DataFrame, identity: list[pl.Expr]) -> pl.DataFr
     Rows are of one task if they agree on `source_id` and, but for white space, on the texts in `identity`. The task's
     id is made of just these, so it is the same whichever runs are loaded.
     """
-    content = pl.concat_str(identity, separator="|").str.replace_all(r"\s+", "")
-    keys = rows.select("source_id", content=content)
+    written = rows.select(content=pl.concat_str(identity, separator="|"))
+    content = once_each(written, lambda distinct: distinct.select(pl.col("content").str.replace_all(r"\s+", "")))
+    keys = rows.select("source_id").hstack(content)
     is_first = keys.select(pl.struct(pl.all()).is_first_distinct()).to_series()
     keys_of_tasks = keys.filter(is_first)
 

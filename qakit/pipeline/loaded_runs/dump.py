@@ -1,13 +1,14 @@
 """A trainer's dump as runs. Whatever concerns a task is worked out once for each distinct question."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import polars as pl
 
 from qakit.agent.ending import AnswerFormat, outcome, read_ending
 from qakit.envs import Environment, environment, find_environment
 from qakit.errors import warn
+from qakit.frames import nested, once_each
 from qakit.messages import message
 from qakit.pipeline.loaded_runs.log import environment_of, recorded_tasks, task_ids, with_distinct_ids
 from qakit.pipeline.loaded_runs.log_scores import Scores, Weights, deciding_score, recovered_weights, with_verdicts
@@ -17,7 +18,7 @@ from qakit.readers.logs.dump import ASKED, CUT_OFF, IN_THINKING, IS_EVALUATION, 
 from qakit.readers.logs.log import Log, Rollout
 from qakit.readers.tables.typed_values import as_text
 from qakit.replies import FINAL_ANSWER, THINK_OPEN, THINKING
-from qakit.schema import RUN, drop_from, nested, set_aside
+from qakit.schema import RUN, drop_from, set_aside
 from qakit.text import digest
 
 _OPENING = "_opening"  # the prompt's messages
@@ -103,7 +104,7 @@ def _with_endings(rows: pl.DataFrame) -> pl.DataFrame:
     answer_format = environment(rows["env"][0]).answer_format
     text = pl.when(IN_THINKING).then(THINK_OPEN + pl.col("response")).otherwise("response").fill_null("")
     said = rows.select(text=text, cut_off=pl.col(CUT_OFF).fill_null(False))
-    endings = _once_each(said, lambda distinct: _plain_endings(distinct, answer_format))
+    endings = once_each(said, lambda distinct: _plain_endings(distinct, answer_format))
     reply = pl.concat_list(message("assistant", pl.col("response").fill_null("")))
     rows = rows.with_columns(
         *endings,
@@ -121,15 +122,9 @@ def _with_endings(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(
         stop=pl.when(has_failed).then(pl.lit("error")).otherwise("stop"),
         response=pl.when(~has_failed | (pl.col("response") != "")).then("response"),
-        thinking=_once_each(rows.select("response"), lambda distinct: distinct.select(THINKING)).to_series(),
-        final_answer=_once_each(rows.select("answer"), lambda distinct: distinct.select(FINAL_ANSWER)).to_series(),
+        thinking=once_each(rows.select("response"), lambda distinct: distinct.select(THINKING)).to_series(),
+        final_answer=once_each(rows.select("answer"), lambda distinct: distinct.select(FINAL_ANSWER)).to_series(),
     )
-
-
-def _once_each(rows: pl.DataFrame, read: Callable[[pl.DataFrame], pl.DataFrame]) -> pl.DataFrame:
-    """Read each distinct row once, and give the result for every row. A trained model often repeats itself."""
-    first = rows.with_row_index(_POSITION).select(pl.first(_POSITION).over(rows.columns)).to_series()
-    return read(rows[first.unique(maintain_order=True)])[first.rank("dense") - 1]
 
 
 def _plain_endings(said: pl.DataFrame, answer_format: AnswerFormat) -> pl.DataFrame:

@@ -10,6 +10,7 @@ import polars as pl
 from qakit.agent.ending import outcome
 from qakit.envs import BUILT_IN, Environment, default_environment, environment, find_environment
 from qakit.errors import QakitError
+from qakit.frames import nested
 from qakit.messages import Json, read_messages
 from qakit.options import LETTERS
 from qakit.pipeline.load_tasks import as_tasks
@@ -21,7 +22,7 @@ from qakit.readers.files import stem_of
 from qakit.readers.logs.log import Log, Rollout
 from qakit.readers.tables.table import Table
 from qakit.readers.tables.typed_values import as_text
-from qakit.schema import RUN, TASK, nested, require
+from qakit.schema import RUN, TASK, require
 from qakit.text import fold
 
 _ENDING = pl.Schema({name: RUN[name] for name in ("response", "answer", "stop", "turns", "tool_calls")})

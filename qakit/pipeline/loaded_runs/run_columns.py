@@ -9,11 +9,12 @@ import polars as pl
 from qakit.agent.ending import outcome
 from qakit.envs import Environment
 from qakit.errors import QakitError, warn
+from qakit.frames import nested
 from qakit.pipeline.loaded_runs.reply_objects import Reply, read_reply
 from qakit.readers.tables.nested_fields import field_names
 from qakit.readers.tables.table import Table
 from qakit.readers.tables.typed_values import as_text
-from qakit.schema import RUN, STOPS, nested
+from qakit.schema import RUN, STOPS
 from qakit.text import shorten
 
 _BLANKS = ["none", "null", "nan", "n/a", "#n/a", "na", "<na>", "nil", "-", "--", "–", "—"]

@@ -9,6 +9,7 @@ from qakit.envs import Environment
 from qakit.envs.definition import SHOWN
 from qakit.envs.registry import remember
 from qakit.errors import QakitError, warn
+from qakit.frames import nested
 from qakit.pipeline.task_files import cells
 from qakit.pipeline.task_files.columns import require_columns
 from qakit.pipeline.task_files.multiple_choice import Choice, answers_for, read_choices
@@ -16,7 +17,7 @@ from qakit.pipeline.task_files.option_layouts import Layout, find_layout
 from qakit.pipeline.task_files.solutions import final_reference
 from qakit.readers.tables.error_values import without_error_references
 from qakit.readers.tables.table import Table
-from qakit.schema import RESERVED, TASK, nested, set_aside
+from qakit.schema import RESERVED, TASK, set_aside
 from qakit.text import digest, shorten
 
 TEXTS = pl.List(pl.String)

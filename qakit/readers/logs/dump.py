@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from qakit.frames import nested
 from qakit.messages import Json
 from qakit.readers.logs.log import Rollout
 from qakit.readers.tables.typed_values import as_text, as_texts
-from qakit.schema import RESERVED, RUN, nested, set_aside
+from qakit.schema import RESERVED, RUN, set_aside
 
 # Every reader gives `step`, `response`, `paid_reward` and ASKED, and may give the others and `run_agent`'s columns.
 ASKED = "_asked"  # the row's place in `Dump.questions`

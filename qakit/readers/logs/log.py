@@ -7,9 +7,10 @@ from typing import Any
 
 import polars as pl
 
+from qakit.frames import nested
 from qakit.messages import Json
 from qakit.readers.tables.typed_values import as_text, as_texts, to_series
-from qakit.schema import RESERVED, RUN, nested, set_aside
+from qakit.schema import RESERVED, RUN, set_aside
 
 DOMAIN_KEYS = ("domain", "category", "subject")
 _TASK_COLUMNS = pl.Schema(

@@ -11,6 +11,7 @@ from typing import Any
 import polars as pl
 
 from qakit.errors import QakitError
+from qakit.frames import nested
 from qakit.readers import files
 from qakit.readers.tables import parquet
 from qakit.readers.tables.delimited import read_delimited
@@ -18,7 +19,6 @@ from qakit.readers.tables.headers import Grid, columns_of, name_key
 from qakit.readers.tables.json_records import check_limits, json_rows, parse_json
 from qakit.readers.tables.nested_fields import MISSING, field_names, reach, split_at_key, steps_of
 from qakit.readers.tables.typed_values import ErrorValue, as_text, as_texts, native, to_series
-from qakit.schema import nested
 from qakit.text import shorten
 
 MAX_COLUMNS = 5_000
