@@ -11,6 +11,7 @@ from typing import Any
 HYPHENS = "-\u2010\u2011\u2012\u2013\u2014\u2015\u2212"
 INVISIBLE = "\u00ad\u200b\u200c\u200d\u2060\ufeff"
 _PLAIN = dict.fromkeys(HYPHENS, "-") | dict.fromkeys(INVISIBLE, "") | dict(zip("‘’“”", "''\"\"", strict=True))
+_CANONICAL_JSON = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 _KEY_VARIABLES = ("OPENAI_API_KEY", "TAVILY_API_KEY", "OPENREWARD_API_KEY")
 _KEY = re.compile(r"\b(sk|tvly)-[\w*-]{6,}")  # "sk-proj-abc123", also where a server has starred a part out
 # What a terminal obeys instead of showing: control codes but tab and line feed, and overrides of the text's direction.
@@ -67,4 +68,4 @@ def explain(error: BaseException, secrets: Iterable[str | None] = ()) -> str:
 
 def digest(value: Any, length: int = 64) -> str:
     """Hash JSON data. Ids and cache keys are made of this, so it can never change."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()[:length]
+    return hashlib.sha256(_CANONICAL_JSON.encode(value).encode()).hexdigest()[:length]

@@ -325,6 +325,14 @@ def test_what_one_episode_learns_of_throttling_holds_for_later_ones(server, judg
     assert max(judging) == 2
 
 
+def test_a_served_judge_takes_a_service_tier(server, serve):
+    server.reply = plausible
+    env = serve("general_reasoner", "general_reasoner", "--service-tier", "flex")
+    with env.session(split="starter", index=0) as session:
+        assert session.call_tool("answer", {"answer": "7"}).finished
+    assert [seen.body["service_tier"] for seen in server.seen] == ["flex"]
+
+
 def test_one_sessions_bad_key_spoils_no_other(server, serve):
     server.reply = lambda seen: error(401) if "bad" in seen.headers["Authorization"] else plausible(seen)
     env = serve("general_reasoner", "general_reasoner")

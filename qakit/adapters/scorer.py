@@ -16,7 +16,7 @@ from qakit.engine.engine import Engine
 from qakit.engine.loop import together
 from qakit.envs import Environment
 from qakit.errors import warn
-from qakit.pipeline.grade import columns_read, grade_row, graders_for
+from qakit.pipeline.grade import columns_read, grade_label, grade_row, graders_for
 from qakit.replies import FINAL_ANSWER, THINKING
 from qakit.schema import GRADE, READING, RUN, TASK
 from qakit.text import clean
@@ -74,10 +74,15 @@ class Scorer:
 
     def score(self, episodes: Sequence[Json]) -> list[Score]:
         frame = self._frame(episodes)
-        grades = self._engine.run(lambda calls: self._grade(frame, calls))
+        if self._graders:
+            grades = self._engine.run(lambda calls: self._grade(frame, calls))
+        else:
+            grades = [grade_label(row) for row in frame.to_dicts()]
         return self._rewards(frame, grades)
 
     async def score_async(self, episodes: Sequence[Json]) -> list[Score]:
+        if not self._graders:
+            return await asyncio.to_thread(self.score, episodes)
         frame = self._frame(episodes)
         grades = await self._engine.submit(lambda calls: self._grade(frame, calls))
         return await asyncio.to_thread(self._rewards, frame, grades)  # a user's component may block

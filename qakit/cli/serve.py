@@ -20,6 +20,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add_task_file_flags(parser)
     add("--split", action="append", help="serve only this split; may be repeated")
     add("--judge", help=JUDGE_HELP)
+    add("--service-tier", metavar="TIER", help="the judge's, such as flex, at half price")
     add("--search", help=SEARCH_HELP)
     add("--rubric")
     add("--concurrency", type=int, default=32, help="calls at once to the judge or the search, over all sessions")
@@ -40,6 +41,7 @@ def serve(args: argparse.Namespace) -> None:
         raise QakitError(f"{env.name} has no tasks of its own. Add --tasks FILE.")
     elif args.column or args.encoding:
         raise QakitError("--column and --encoding describe a file of tasks. Add --tasks FILE, or leave them out.")
-    scorer = Scorer(env, chosen_grader(env, args.judge), args.rubric, concurrency=args.concurrency)
+    grader = chosen_grader(env, args.judge, service_tier=args.service_tier)
+    scorer = Scorer(env, grader, args.rubric, concurrency=args.concurrency)
     app = openreward.application(scorer, tasks=tasks, splits=args.split, search=read_search(args.search), token=token)
     openreward.listen(app, env.name, args.host, args.port)

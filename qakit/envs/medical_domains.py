@@ -110,16 +110,25 @@ def medical_domain(terms: Sequence[str], text: str = "") -> str:
             votes[domain] += 1
     young = bool(tags & _YOUNG) and not tags & _GROWN
     if text and not any(votes.values()):
-        words = _NEUTRAL.sub(" ", fold(text))
-        young = young or (bool(_YOUNG_IN_TEXT.search(words)) and "adult" not in words)
-        for domain, pattern in _patterns().items():
-            words, found = pattern.subn(" ", words)
-            votes[domain] += found
+        counts, names_the_young = _read_text(text)
+        votes |= counts
+        young = young or names_the_young
     # A cancer paper carries several terms for its organ too. Age alone outweighs one term of another field, not two.
     votes["Oncology"] *= 2
     votes[_CHILDREN] += 1.5 * young
     best = max(votes, key=votes.__getitem__)
     return best if votes[best] else _OTHER
+
+
+@functools.lru_cache(maxsize=4096)  # a table of answers asks each question once for each run and sample
+def _read_text(text: str) -> tuple[dict[str, int], bool]:
+    """Count each domain's words in a text, and tell whether it is about children."""
+    words = _NEUTRAL.sub(" ", fold(text))
+    names_the_young = bool(_YOUNG_IN_TEXT.search(words)) and "adult" not in words
+    counts = {}
+    for domain, pattern in _patterns().items():
+        words, counts[domain] = pattern.subn(" ", words)
+    return counts, names_the_young
 
 
 @functools.lru_cache(maxsize=65_536)  # MeSH has about 30,000 headings

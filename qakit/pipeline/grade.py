@@ -22,6 +22,7 @@ from qakit.schema import FAILED_STOPS, GRADE, JUDGE_TOKENS, ROW_KEY, Columns, dr
 _NEEDED = ("env", "question", "reference", "answer", "stop")
 _ADDED: Columns = {**GRADE, **JUDGE_TOKENS}
 _READ_IF_THERE = ("aliases", "answer_type", "options")
+_BLANK_ROW = dict.fromkeys([*_NEEDED, "aliases"])
 _FREE = {"grade_cost_usd": 0.0, **dict.fromkeys(JUDGE_TOKENS, 0)}
 
 _NO_RESULT = "The run has no result (stop: {})."
@@ -120,9 +121,14 @@ def columns_read(graders: Sequence[Grader], columns: Collection[str]) -> set[str
 
 async def grade_row(graders: Sequence[Grader], row: Json, calls: Calls, usage: RowUsage) -> Json:
     """Give the columns that `grade` would add to one row, with no frame. The cost is that of `usage`."""
-    row = dict.fromkeys([*_NEEDED, "aliases"]) | row
+    row = _BLANK_ROW | row
     result = _settle_row(row, exact=not graders) or await _first_decision(graders, row, calls, usage)
     return dict.fromkeys(GRADE) | result | {"grade_cost_usd": usage.usd}
+
+
+def grade_label(row: Json) -> Json:
+    """Do as `grade_row` does for an exact match of labels, which needs no engine."""
+    return dict.fromkeys(GRADE) | (_settle_row(_BLANK_ROW | row, exact=True) or {}) | {"grade_cost_usd": 0.0}
 
 
 async def _first_decision(graders: Sequence[Grader], row: Json, calls: Calls, usage: RowUsage) -> Json:

@@ -10,6 +10,7 @@ from qakit.replies.thinking import (
     after_opening_thinking,
     after_thinking,
     split_thinking,
+    thinking_of,
     with_think_tags,
 )
 
@@ -30,6 +31,7 @@ __all__ = [
     "same_answer",
     "split_thinking",
     "stated_answers",
+    "thinking_of",
     "with_current_finals",
     "with_think_tags",
 ]

@@ -6,6 +6,7 @@ import re
 from qakit.replies.statements import stated_answers, without_run_on
 from qakit.replies.thinking import after_thinking
 
+_ONE_WORD_IN_A_BOX = re.compile(r"\\boxed\{(\w++)\}")  # the usual reply where one is asked for, and quick to read
 # What surrounds a label without changing it, as in `\text{**Yes**}`.
 _DECORATION = re.compile(
     r"""
@@ -21,6 +22,8 @@ _DECORATION = re.compile(
 def read_label(reply: str, labels: tuple[str, ...]) -> str | None:
     """Read the label that a reply states last. A box that holds no label is no answer, unless a label follows it."""
     text = after_thinking(reply).strip()
+    if alone := _ONE_WORD_IN_A_BOX.fullmatch(text):
+        return as_label(alone[1], labels)
     statements = stated_answers(text)
     text = without_run_on(text, statements)
     marked = [each for each in statements if each.kind in ("box", "tag")]

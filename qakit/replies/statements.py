@@ -27,8 +27,17 @@ _NEXT_QUESTION = re.compile(r"\n(?:Q|Question|Problem|Human|User|问题)[:：]")
 _RECAP = re.compile(
     r"""
       (?: [Ss]ummari[sz] | [Cc]ombin | [Rr]ecap | [Cc]ompil | [Cc]onsider | [Ll]ist ) \w{0,5}+ [ ]
-      (?:all[ ])? (?:the[ ]|our[ ])? (?:questions[ ]and[ ])? answers
+      (?:all[ ])? (?:the[ ]|our[ ])? (?:questions[ ]and[ ]|final[ ])? answers
     | 总结 [^\n]{0,12}? 答案
+    """,
+    re.VERBOSE,
+)
+# Or to list them in one line, in a way that picks no options: "(1) F, (2) D, (3) A", or "C, A, C, I" with its repeat.
+_ANSWERS_IN_TURN = re.compile(
+    r"""
+      \(?1[).][ ]\(?[A-Z]\)?,[ ]\(?2[).][ ]\(?[A-Z]\b
+    | (?= (?:\(?[A-Z]\)?,[ ]){3} ) (?:\(?[A-Z]\)?,[ ]){0,25}? \(?(?P<again>[A-Z])\)?,[ ]
+      (?:\(?[A-Z]\)?,[ ]){0,25}? \(?(?P=again)\b
     """,
     re.VERBOSE,
 )
@@ -77,6 +86,7 @@ def _without_recap(text: str, found: list[Statement]) -> list[Statement]:
     """After an option has been chosen, a recap lists other questions' answers. Only a plain new choice counts there."""
     if not (found and _ONE_OPTION.match(found[0].text)):
         return found
+    found = [each for each in found if not _ANSWERS_IN_TURN.match(each.text)]
     recap = _RECAP.search(text, found[0].end)
     if recap is None:
         return found

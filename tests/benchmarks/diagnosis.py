@@ -50,7 +50,7 @@ def main():
     parser.add_argument("--judge")
     parser.add_argument("--exchange", type=Path)
     parser.add_argument("--n", type=int, default=60)
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=2)
     parser.add_argument("--out")
     args = parser.parse_args()
     arguments = {"n": args.n, "seed": args.seed, "out": args.out}

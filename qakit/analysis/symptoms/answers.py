@@ -45,6 +45,7 @@ _ENDING = 300  # characters of working in which its result must stand
 _ROUNDING = 0.05
 
 _NONE_OF_THEM = re.compile(r"(?i)\bnone of the|not (?:among|listed|in the (?:options|choices)|one of the)")
+_OPTION_MARKS = ("{}.", "{})", "({})")
 _LISTS_OPTIONS = r"(?:^|\s)\(?A[).:]\s(?s:.*)\s\(?B[).:]\s"
 
 
@@ -176,7 +177,9 @@ def not_an_option(rows: pl.DataFrame) -> pl.Series:
     is_lettered = pl.col("reference").str.contains(LEADING_LETTER).fill_null(True)
     unlisted = pl.when((offered.fill_null(0) == 0) & is_lettered).then("question")
     has_options = (offered > 0) | unlisted.str.contains(_LISTS_OPTIONS)
-    is_plain_pick = (_position() < offered).fill_null(False)
+    letter = _FINAL.str.extract(LEADING_LETTER)
+    opens_a_line = [unlisted.str.contains(pl.format(f"\n{mark} ", letter), literal=True) for mark in _OPTION_MARKS]
+    is_plain_pick = pl.any_horizontal(_position() < offered, *opens_a_line).fill_null(False)
     complete = ~pl.col("cut_off") & ~pl.col("refusal") & ~pl.col("loop")
     candidates = has_options & _FINAL.is_not_null() & ~is_plain_pick & complete
     found = _mark(rows, candidates, _picks_none, "final", "answer", "question", "options")

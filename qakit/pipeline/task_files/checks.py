@@ -23,7 +23,8 @@ def check_rows(tasks: pl.DataFrame, table: Table) -> None:
             f"{table.where(again[0])} repeats the id {ids[again[0]]!r} of {first}. Give each its own, or pass "
             'columns={"source_id": None}.'
         )
-    if len(again := tasks.select(~pl.struct("task_id", ASKED).is_first_distinct()).to_series().arg_true()):
+    twins = tasks.select("task_id", "prompt").with_row_index().filter(pl.col("task_id").is_duplicated())
+    if len(again := twins.filter(~pl.struct("task_id", ASKED).is_first_distinct())["index"]):
         warn(f"{len(again)} tasks repeat an earlier one (first: {table.where(again[0])}). All are kept.")
     if len(blank := tasks["reference"].is_null().arg_true()):
         warn(f"{len(blank)} tasks have no answer (first: {table.where(blank[0])}). They will run, and stay ungraded.")
