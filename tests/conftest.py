@@ -32,6 +32,11 @@ def no_figures_left():
         pyplot.close("all")
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not os.environ.get("CI"):
+        pytest.skip("slow: run `make test-all`")
+
+
 def unavailable(reason):
     """Skip a test that needs something optional, except in CI, which must run everything."""
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)

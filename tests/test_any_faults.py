@@ -81,7 +81,7 @@ def services():
         yield models, search
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 16))])
 def test_any_mix_of_failures_at_any_turn(services, seed, monkeypatch):
     monkeypatch.setattr("qakit.engine.retry.FIRST_WAIT", 0.0002)
     models, search = services

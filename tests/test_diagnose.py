@@ -1,7 +1,6 @@
 import json
 import re
 
-import matplotlib.pyplot as plt
 import numpy as np
 import polars as pl
 import pytest
@@ -108,7 +107,6 @@ def test_the_draw_is_spread_and_weighted_back(diagnose):
     ax = qa.plots.causes(found.filter(run="a"))
     assert [label.get_text() for label in ax.get_yticklabels()] == ["unit", "sign"]
     assert list(ax.lines[0].get_xdata()) == pytest.approx([0.9, 0.1])
-    plt.close("all")
     wrong = wrong_rows(graded)
     assert set(draw(wrong, 17, 0)) < set(draw(wrong, 30, 0))
     assert set(draw(wrong, 17, 0)) != set(draw(wrong, 17, 1))

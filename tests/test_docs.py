@@ -1,7 +1,7 @@
 """The manual's examples run, each page from top to bottom, against stand-in services.
 
-A `text` block right after a `python` block is what that example shows. `UPDATE_DOCS=1 pytest tests/test_docs.py` writes
-these blocks anew, and fills an empty one. Give one to each example whose result is short, is the same on every run,
+A `text` block right after a `python` block is what that example shows. `CI=1 UPDATE_DOCS=1 pytest tests/test_docs.py`
+writes these blocks anew, and fills an empty one. Give one to each example whose result is short, is the same on every run,
 and quotes no data set.
 """
 
@@ -53,6 +53,7 @@ def is_same(written, shown):
     return words(written) == pytest.approx(words(shown), abs=0.0011)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
 def test_python_examples(page, server, request):
     text = page.read_text()

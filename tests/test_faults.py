@@ -164,6 +164,7 @@ print(qa.grade(qa.run_agent(tasks, "m", tools=[look], concurrency=4), concurrenc
 
 
 @pytest.mark.parametrize("killed_at", [50, 140], ids=["run_agent", "grade"])
+@pytest.mark.slow
 def test_kill_9_repeats_only_what_was_in_flight(server, killed_at):
     def reply(seen):
         return call("look") if seen.tools and len(seen.results) < 2 else plausible(seen)
@@ -182,6 +183,7 @@ def test_kill_9_repeats_only_what_was_in_flight(server, killed_at):
     assert repeats == {1: 156, 2: 4}
 
 
+@pytest.mark.slow
 def test_several_processes_share_one_cache(server):
     processes = [subprocess.Popen([sys.executable, "-c", SCRIPT], stdout=subprocess.PIPE, text=True) for _ in range(3)]
     assert [process.communicate()[0] for process in processes] == ["40\n"] * 3

@@ -136,6 +136,7 @@ def test_real_questions_run_and_are_judged(data, server, api):
 
 
 @pytest.mark.skipif(not os.environ.get("CI"), reason="downloads a model: run with CI=true")
+@pytest.mark.slow
 def test_the_embedded_model(monkeypatch):
     need("mistralrs")
     tasks = starters(1)

@@ -101,6 +101,7 @@ def test_every_notebook_is_tested():
     assert sorted(path.stem for path in FOLDER.glob("*.ipynb")) == NAMES != []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_it_runs_in_a_real_kernel(name, data, server):
     notebook = executed(read(name))

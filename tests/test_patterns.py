@@ -1,6 +1,5 @@
 """`patterns` finds what was planted, and nothing in noise."""
 
-import matplotlib.pyplot as plt
 import numpy as np
 import polars as pl
 import pytest
@@ -178,4 +177,3 @@ def test_the_figure_takes_rows_or_the_table():
         ax.figure.canvas.draw()
         assert [label.get_text() for label in ax.get_yticklabels()] == ['"$x$"']
     assert "No phrase" in qa.plots.patterns(noise()).texts[0].get_text()
-    plt.close("all")

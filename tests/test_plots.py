@@ -13,12 +13,6 @@ pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore::qakit.err
 AWKWARD = "_costs $5 or $\\frac{ in a name that runs on and on, far past any sensible width, to step 12000"
 
 
-@pytest.fixture(autouse=True)
-def closed():
-    yield
-    plt.close("all")
-
-
 @pytest.fixture
 def scored():
     runs = pl.concat([scripted_runs.pubmedqa("weak", 0.3), scripted_runs.pubmedqa("strong", 0.8)])
@@ -64,6 +58,7 @@ def bars(ax):
     return {name: [bar.get_width() for bar in pieces] for name, pieces in zip(names, ax.containers, strict=True)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", plots.__all__)
 def test_awkward_names_stay_inside_the_figure_and_rcparams_stay_as_they_were(inputs, name):
     plt.figure()

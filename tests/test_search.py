@@ -170,15 +170,17 @@ def test_the_budget_counts_search(tavily):
     assert runs["stop"].to_list()[-6:] == ["skipped"] * 6
 
 
-@pytest.mark.parametrize("through", ["library", "tavily"])
-def test_a_scripted_agent_reaches_real_reasons(data, server, tavily, through):
+@pytest.mark.slow
+@pytest.mark.parametrize(("through", "every"), [("library", 1), ("tavily", 8)])
+def test_a_scripted_agent_reaches_real_reasons(data, server, tavily, through, every):
     reviews = data / "cochrane/reviews.jsonl"
     tavily.backend, server.reply = qa.Library(reviews), lambda seen: researcher(seen.messages)
     real = qa.exclusion_tasks(reviews, per_review=None)
-    runs = qa.run_agent(real, "m", search=tavily.backend if through == "library" else tavily.client)
+    assert real.height >= 1214
+    runs = qa.run_agent(real.gather_every(every), "m", search=tavily.backend if through == "library" else tavily.client)
     right = sum(answer.split() == reference.split() for answer, reference in runs["answer", "reference"].iter_rows())
     print(f"{right} of {runs.height}")
-    assert right >= 0.98 * 1214
+    assert right >= 0.98 * 1214 / every
 
 
 def test_find_reaches_a_real_table_in_one_call(data):

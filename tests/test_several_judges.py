@@ -1,4 +1,3 @@
-import matplotlib.pyplot as plt
 import polars as pl
 import pytest
 
@@ -56,7 +55,6 @@ def test_without_labels_each_pair_is_compared(gradings):
     assert table.equals(qa.agreement(gradings, label=None))
     assert qa.agreement(pl.concat(gradings.values()).drop("label"), by="grader")["other_grader"].len() == 3
     assert qa.plots.agreement(table).get_title("left").startswith("Agreement of graders")
-    plt.close("all")
 
 
 def test_gradings_that_cannot_be_compared_are_refused(gradings):
@@ -111,4 +109,3 @@ def test_the_figure_sets_kappa_against_cost(gradings):
     )
     assert [line.get_ydata()[0] for line in ax.lines] == pytest.approx([0.4, 0.96, 0.92, 0.92])
     assert [line.get_markerfacecolor() == "white" for line in ax.lines] == [True, False, False, False]
-    plt.close("all")

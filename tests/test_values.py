@@ -1,6 +1,5 @@
 """The tables of any value: summarize, compare, leaderboard and summarize_tasks."""
 
-import matplotlib.pyplot as plt
 import numpy as np
 import polars as pl
 import pytest
@@ -60,7 +59,6 @@ def test_pairing_finds_a_small_change_in_a_long_tailed_value():
     assert table.columns == qa.compare(graded([True]), graded([True], run="b")).columns
     ax = qa.plots.differences(table)
     assert ax.lines[-1].get_xdata()[0] == row["difference"] and "difference in x" in ax.get_xlabel()
-    plt.close("all")
 
 
 def test_the_interval_excludes_zero_exactly_when_the_test_does():
@@ -92,7 +90,6 @@ def test_the_leaderboard_claims_only_real_gaps():
     assert qa.leaderboard(board(), value=~pl.col("correct"))["beats"][0].to_list() == ["close", "best"]
     assert sim.false_gaps(6, 60, 15) <= 0.07
     assert [label.get_text() for label in qa.plots.leaderboard(table).get_yticklabels()] == ["best", "close", "weak"]
-    plt.close("all")
 
 
 def test_the_leaderboard_uses_shared_tasks_and_outlives_a_run_that_failed():
