@@ -32,9 +32,11 @@ notebooks: $(VENV)/.has-local $(VENV)/.has-test
 bench: $(VENV)/.has-test
 	$(BIN)/python tests/benchmarks/speed.py
 
+# The pip that comes with Python 3.11 takes twice as long to install.
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "qakit needs Python 3.11 or later. Try: make PYTHON=python3.12")'
 	$(PYTHON) -m venv $(VENV)
+	@$(BIN)/python -m pip install --quiet --upgrade pip
 
 $(VENV)/.has-%: pyproject.toml | $(BIN)/pip
 	@echo "Installing qakit[$*] into $(VENV). The first time takes a minute or two."

@@ -1,8 +1,8 @@
 """The manual's examples run, each page from top to bottom, against stand-in services.
 
 A `text` block right after a `python` block is what that example shows. `CI=1 UPDATE_DOCS=1 pytest tests/test_docs.py`
-writes these blocks anew, and fills an empty one. Give one to each example whose result is short, is the same on every run,
-and quotes no data set.
+writes these blocks anew, and fills an empty one. Give one to each example whose result is short, is the same on every
+run, and quotes no data set.
 """
 
 import json
