@@ -327,3 +327,22 @@ def test_the_child_serves_unguarded_scripts_and_daemons_and_ends_with_its_parent
         if alive():
             time.sleep(0.1)
     assert not alive()
+
+
+def test_formulas_as_programs_print_them():
+    right = r"""
+        sin(x)**2 + C :: -cos(2*x)/2 + C
+        2*x**2 + 4*x + C :: 2(x + 1)^2 + C
+        x*asin(x) - 1 :: -1 + x \arcsin(x)
+        -12*y**3/5 + 7*y**2 - y + 3 :: (3 - y + 7y^{2} - 2.4y^{3})
+    """
+    check(qa.Overlap(), "correct", right)
+    wrong = r"""
+        sin(x)**2 + C :: cos(2*x)/2 + C
+        C*x + 1 :: C*x + 2
+        5*x**10 + 9*x**3/2 + C :: 5*x^10 + 9.5*x^3 + C
+        x*asin(x) - sqrt(1 - x**2) :: x*asin(x) + sqrt(1 - x**2)
+        2*Integral(x**2*cos(x), x) + C :: 2*x**2*cos(x) + C
+    """
+    check(qa.Overlap(), "incorrect", wrong)
+    check(qa.Overlap(), "incorrect", "6*x**3 + 3*x :: (2x^2 + 1)(3x)", question="Multiply (2*x**2 + 1)*(3*x).")

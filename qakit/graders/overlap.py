@@ -56,6 +56,7 @@ _UNIT_CHARACTERS = 40
 _UNIT_WORDS = 3
 _LATEX_COMMAND = re.compile(r"\\[a-z]")
 _OPERATOR = re.compile(r"[+^=<>]|\d.*[-*/,]|[-*/,].*\d")
+_CODE = re.compile(r"\w\*\*\d|\*[A-Za-z]+\(")  # x**2, 3*Integral(
 _QUANTIFIER = re.compile(r"\bfor (?:all|any|each|every) [^,]*")  # "for all real x"
 _WORDS_AROUND_MATHS = re.compile(
     rf"""
@@ -169,9 +170,8 @@ def _objection(reference: str, answer: str, question: str, known: Sequence[str])
         return _words_objection(reference, respelt, question, known)
     if quantity and len(quantity.unit) < 4:  # a longer "unit" may be a word, as in "12 Angry Men"
         return "Not the reference's number"
-    is_formula = _LATEX_COMMAND.search(reference) or (
-        not quantity and as_maths(reference) and _OPERATOR.search(reference)
-    )
+    is_plain_formula = _CODE.search(reference) or (as_maths(reference) and _OPERATOR.search(reference))
+    is_formula = _LATEX_COMMAND.search(reference) or (not quantity and is_plain_formula)
     if is_formula and not _quotes_formula(answer, reference):
         return None if _has_formula(reference, answer, question) else "Not the reference's formula"
     return _words_objection(reference, answer, question, known)

@@ -52,6 +52,7 @@ _FRACTION = re.compile(r"(?P<top>\d{1,9})/(?P<bottom>\d{1,9})\b")
 _THOUSANDS_MARK = re.compile(r"[.,](?=\d{3}\b)")
 _DIGIT_OR_OPERATOR = re.compile(r"[\d\\+^=<>]")
 _EXPRESSION = re.compile(r"\W*+\w[^-+*^]*+[-+*^]\W*+\w")  # an operator between two terms
+_SPACING = re.compile(r"[ {}]|(?<!\d)\*|\*(?! ?\d)")  # but 2*3 is not 23
 _DECIMALS = re.compile(r"\.\d")
 _TRAILING_ZERO = re.compile(r"\.\d+0\b")
 
@@ -203,9 +204,14 @@ def _as_maths(reference: str, answer: str, question: str, tolerance: float) -> M
     if _DECIMALS.search(wanted) and _DECIMALS.search(given) and _TRAILING_ZERO.search(f"{wanted} {given}"):
         level = min(level, Match.LIKELY)
     # Asked to simplify or factor, a model can hand back the question's own expression, which is equal and no answer.
-    if _EXPRESSION.match(answer) and answer.replace(" ", "") in question.replace(" ", ""):
+    if _EXPRESSION.match(answer) and _unspaced(answer) in _unspaced(question):
         level = min(level, Match.UNLIKELY)
     return level
+
+
+def _unspaced(maths: str) -> str:
+    """Give one spelling to 2*x**2 and 2 x^{2}."""
+    return _SPACING.sub("", maths.replace("**", "^"))
 
 
 def _has_unit(text: str) -> bool:

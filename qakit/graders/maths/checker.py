@@ -59,6 +59,7 @@ _in_one_spelling = rewriter(
     (r"°|\^\s*\{\s*\\circ\s*\}", r"^\\circ "),
     (r"\\%", "%"),
     (r"\+\s*\\infty", r"\\infty"),
+    (r"(?<![\\a-zA-Z])a(sin|cos|tan)(?= ?\()", r"arc\1"),  # asin(x), as programs write it
     (_BARE_NAME, r"\\\1"),  # sin x, 2 pi
     # Arguments go in braces
     (_ROUND_ARGUMENT, r"\1{\2}"),

@@ -78,6 +78,32 @@ def _compare_expressions(a: Any, b: Any, tolerance: float) -> Match:
     if not symbols:
         return _compare_numbers(a, b, rounded, tolerance)
 
+    by_domain = _compare_at_points(a, b, symbols, rounded, tolerance)
+    if min(by_domain.values()) == Match.SAME:
+        return Match.SAME
+    usual = [by_domain[domain] for domain in _USUAL_DOMAINS]
+    if max(usual) >= Match.LIKELY:
+        # Where decimals make the comparison loose, a large leading term can hide a wrong one in some domain.
+        return Match.UNLIKELY if any(rounded) and Match.DIFFERENT in usual else Match.LIKELY
+    if len(symbols) == 2 and _adds_a_constant(a) and _adds_a_constant(b):
+        (variable,) = (symbol for symbol in symbols if symbol.name != "C")
+        slopes = _compare_at_points(a.diff(variable), b.diff(variable), symbols, rounded, tolerance)
+        if all(slopes[domain] == Match.SAME for domain in _USUAL_DOMAINS):
+            return Match.LIKELY  # two antiderivatives of one function
+    # Other letters may name the same things, and a constant of integration takes up any difference.
+    if a.free_symbols != b.free_symbols or any(symbol.name == "C" for symbol in symbols):
+        return Match.UNLIKELY
+    return max(by_domain.values())
+
+
+def _adds_a_constant(value: Any) -> bool:
+    return any(symbol.name == "C" and value.diff(symbol) == 1 for symbol in value.free_symbols)
+
+
+def _compare_at_points(
+    a: Any, b: Any, symbols: list[Any], rounded: tuple[bool, bool], tolerance: float
+) -> dict[str, Match]:
+    """Give the worst match among each domain's points."""
     draw = random.Random(0)
     by_domain = {}
     for domain, (low, high, denominator) in _DOMAINS.items():
@@ -86,18 +112,11 @@ def _compare_expressions(a: Any, b: Any, tolerance: float) -> Match:
             {symbol: sympy.Rational(draw.randint(low, high), denominator) for symbol in symbols} for _ in range(_POINTS)
         ]
         for point in points:
-            levels.append(_compare_numbers(a.subs(point), b.subs(point), rounded, tolerance))
+            levels.append(_compare_numbers(a.xreplace(point), b.xreplace(point), rounded, tolerance))
             if levels[-1] == Match.DIFFERENT:
                 break
         by_domain[domain] = min((level for level in levels if level != Match.UNKNOWN), default=Match.UNKNOWN)
-    if min(by_domain.values()) == Match.SAME:
-        return Match.SAME
-    if any(by_domain[domain] >= Match.LIKELY for domain in _USUAL_DOMAINS):
-        return Match.LIKELY
-    # Other letters may name the same things, and a constant of integration takes up any difference.
-    if a.free_symbols != b.free_symbols or any(symbol.name == "C" for symbol in symbols):
-        return Match.UNLIKELY
-    return max(by_domain.values())
+    return by_domain
 
 
 def _exact(value: Any) -> Any:

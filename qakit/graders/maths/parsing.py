@@ -1,5 +1,6 @@
 """From LaTeX to sympy's values, and to the lists and assignments that hold them. Only `worker` imports this."""
 
+import functools
 import re
 from typing import Any, NamedTuple
 
@@ -23,6 +24,12 @@ _RELATION = re.compile(r"[=<>]|\\(?:le|ge|ne)(?![a-z])")
 _BRACKETED = re.compile(r"(?P<opening>\\\{|\\langle|[(\[])(?P<inside>.*)(?P<closing>\\\}|\\rangle|[)\]])")
 _OPENING = ("(", "[", "{", "\\langle")
 _CLOSING = (")", "]", "}", "\\rangle")
+# No relation, list, bar or matrix, and a function only with its argument in brackets.
+_ONLY_ARITHMETIC = re.compile(r"(?:[-+*/^(){}. 0-9a-zA-Z]|\\(?:frac|sqrt|cdot|pi|(?:exp|sin|cos|tan|ln|log)(?=\()))*+")
+_MULTIPLE_OF_A_POWER = re.compile(  # "- 12*x^{3}/5"
+    r"(?P<sign>-?)[ ]?(?P<top>[1-9]\d*)\*?(?P<power>[a-zA-Z]\^\{\d+\})(?:/(?P<bottom>[1-9]\d*))?"
+)
+_ENDS_A_TERM = re.compile(r"[0-9a-zA-Z)}](?<!\\cdot) ?\Z")
 _PLUS_MINUS = re.compile(r"\\pm|\\mp")
 
 _FUNCTION_BEFORE_OPERATOR = r"""(?x)
@@ -69,8 +76,16 @@ def parse(text: str) -> Any:
     return Group("", [_parse_item(item) for item in items])
 
 
+@functools.lru_cache(maxsize=4096)  # samples share their reference, and sums their terms
 def parse_latex(text: str) -> Any:
     """Read one expression, relation or matrix."""
+    # The parser's time grows much faster than a sum's length, so it is given one term at a time.
+    terms = _terms(text) if _ONLY_ARITHMETIC.fullmatch(text) else []
+    if len(terms) > 1:
+        return sympy.Add(*map(parse_latex, terms), evaluate=False)
+    if term := _MULTIPLE_OF_A_POWER.fullmatch(text):
+        factor = sympy.Rational(int(term["sign"] + term["top"]), int(term["bottom"] or 1))
+        return factor * parse_latex(term["power"])
     config = ConversionConfig(lowercase_symbols=False)
     value = latex2sympy(_spelt_out(text), normalization_config=None, conversion_config=config)
     if not isinstance(value, sympy.MatrixBase):
@@ -89,6 +104,8 @@ def _parse_item(text: str) -> Any:
     bracketed = _BRACKETED.fullmatch(text)
     if bracketed and (parts := _split(bracketed["inside"])):
         opening = bracketed["opening"]
+        if opening + bracketed["closing"] == "()" and _ONLY_ARITHMETIC.fullmatch(bracketed["inside"]):
+            return parse_latex(parts[0])
         if opening == "\\{":
             return Group("{}", [_parse_item(signed) for part in parts for signed in _both_signs(part)])
         if len(parts) > 1:
@@ -113,6 +130,18 @@ def _split(text: str) -> list[str] | None:
         else:
             parts[-1] += token
     return [part.strip() for part in parts if part.strip()]
+
+
+def _terms(text: str) -> list[str]:
+    """Split a sum outside brackets: "2*x^{2} - 3" has the terms "2*x^{2}" and "- 3"."""
+    terms = [""]
+    depth = 0
+    for char in text:
+        depth += (char in "({") - (char in ")}")
+        if char in "+-" and depth == 0 and _ENDS_A_TERM.search(terms[-1]):
+            terms.append("")
+        terms[-1] += char
+    return [term.strip().removeprefix("+").strip() for term in terms]
 
 
 def _both_signs(text: str) -> list[str]:
