@@ -160,6 +160,8 @@ class Job:
         return "A function's replies are not cached, so another try asks it everything again."
 
     def _spending(self) -> str:
+        if self._calls.unpriced and self._calls.unpriced == self._calls.answered:
+            return f"Made {counted(self._calls.answered, 'call')} of unknown price."
         spent = f"Spent ${self._calls.usd:.4f} on {counted(self._calls.answered, 'call')}"
         if self._calls.unpriced:
             return f"{spent}, not counting {self._calls.unpriced:,} of unknown price."
