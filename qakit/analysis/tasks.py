@@ -5,6 +5,7 @@ import polars as pl
 from qakit.analysis.answers import canonical_answers
 from qakit.analysis.scores import comparable, require_graded, score_columns
 from qakit.analysis.steps import ONE_STEP, warn_of_pooling
+from qakit.replies import with_current_finals
 
 _CORRECT = pl.col("correct")
 _LONG, _ESSAY = 40, 300  # bytes
@@ -64,10 +65,11 @@ def _wrong_answers(rows: pl.DataFrame, graded: pl.DataFrame) -> pl.Series:
 
 
 def _short_answers(graded: pl.DataFrame) -> pl.Series:
-    """Give `final_answer` in place of a whole reply that holds it, which spares reading the reply again."""
+    """Give `final_answer` in place of a whole reply, which spares reading the reply again."""
     answer = pl.col("answer").cast(pl.String)
     if graded.schema.get("final_answer") == pl.String:
-        is_reply = (answer.str.len_bytes() > _LONG) & answer.str.contains(pl.col("final_answer"), literal=True)
+        graded = with_current_finals(graded)
+        is_reply = (answer.str.len_bytes() > _LONG) & pl.col("final_answer").is_not_null()
         answer = pl.when(is_reply).then("final_answer").otherwise(answer)
         concludes_nothing = pl.col("final_answer").is_null() & (answer.str.len_bytes() > _ESSAY)
         answer = pl.when(~concludes_nothing).then(answer)
