@@ -52,7 +52,8 @@ _FRACTION = re.compile(r"(?P<top>\d{1,9})/(?P<bottom>\d{1,9})\b")
 _THOUSANDS_MARK = re.compile(r"[.,](?=\d{3}\b)")
 _DIGIT_OR_OPERATOR = re.compile(r"[\d\\+^=<>]")
 _EXPRESSION = re.compile(r"\W*+\w[^-+*^]*+[-+*^]\W*+\w")  # an operator between two terms
-_SPACING = re.compile(r"[ {}]|(?<!\d)\*|\*(?! ?\d)")  # but 2*3 is not 23
+_SPACE_OR_TIMES = re.compile(r" |(?<!\d)\*|\*(?! ?\d)")  # but 2*3 is not 23
+_BRACED_POWER = re.compile(r"\^\{(\d+)\}")
 _DECIMALS = re.compile(r"\.\d")
 _TRAILING_ZERO = re.compile(r"\.\d+0\b")
 
@@ -211,7 +212,7 @@ def _as_maths(reference: str, answer: str, question: str, tolerance: float) -> M
 
 def _unspaced(maths: str) -> str:
     """Give one spelling to 2*x**2 and 2 x^{2}."""
-    return _SPACING.sub("", maths.replace("**", "^"))
+    return _SPACE_OR_TIMES.sub("", _BRACED_POWER.sub(r"^\1", maths).replace("**", "^"))
 
 
 def _has_unit(text: str) -> bool:

@@ -44,8 +44,8 @@ def _thinking_score(reply: str) -> float:
     return next((score for least, score in _THINKING_BY_LENGTH.items() if length >= least), 0.0)
 
 
-def _has_one_think_block(reply: str) -> float:
-    """The reply opens with its thinking, has one pair of tags, and goes on after them."""
+def _one_think_block_score(reply: str) -> float:
+    """Give 1 if the reply opens with its thinking, has one pair of tags, and goes on after them."""
     reply = with_think_tags(reply)
     one_pair = reply.count(THINK_OPEN) == 1 and reply.count(THINK_CLOSE) == 1
     return float(one_pair and reply.lstrip().startswith(THINK_OPEN) and not reply.endswith(THINK_CLOSE))
@@ -65,6 +65,6 @@ RUBRICS: dict[str, Rubric] = {
     },
     "accuracy": {
         "accuracy": (1.0, ACCURACY),
-        "format": (0.0, read_each("response", _has_one_think_block, pl.Float64())),
+        "format": (0.0, read_each("response", _one_think_block_score, pl.Float64())),
     },
 }
