@@ -369,6 +369,7 @@ def test_a_saved_run_in_a_process_that_never_defined_it():
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.slow
 def test_the_manuals_commands(server, monkeypatch):
     page = Path(__file__).parents[1] / "docs/own-environment.md"
     definition, pipeline, _ = blocks(page, "python")

@@ -37,6 +37,7 @@ def test_a_flaky_server_loses_no_row_and_is_never_asked_too_soon(server):
     assert min(waits) >= 0.08
 
 
+@pytest.mark.slow
 def test_concurrency_backs_off_and_recovers(server):
     load = []
 
@@ -123,6 +124,7 @@ def test_bad_rows_never_stop_the_others(server, fault):
         assert scored["reward"].null_count() == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("concurrency", [1, 32])
 def test_many_samples_of_bad_tasks_are_no_outage(server, concurrency):
     server.reply = lambda seen: error(500) if int(seen.prompt[1:]) % 10 == 0 else plausible(seen)

@@ -271,6 +271,7 @@ def test_size_limits_hold_after_unpacking(monkeypatch):
             qa.load_tasks(name)
 
 
+@pytest.mark.slow
 def test_cell_limit():
     assert len(qa.load_tasks(save("t.csv", f"question,answer\n{'x' * 300_000},y"))["question"][0]) == 300_000
     record = {"question": "x" * (files.MAX_CELL + 1), "answer": "y"}

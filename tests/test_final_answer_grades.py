@@ -108,6 +108,7 @@ def test_failure_modes_read_the_final_answer(reference, answer, options, mode):
     assert qa.failure_modes(graded(runs_of(reference, [answer], options=options)))["failure_mode"].item() == mode
 
 
+@pytest.mark.slow
 def test_a_dead_maths_process_leaves_the_row_ungraded(monkeypatch):
     start = checker._child.start
 

@@ -23,6 +23,7 @@ def run(client, code):
     return "".join(each.get("text", "") for each in shown if each.get("name") == "stdout"), shown
 
 
+@pytest.mark.slow
 def test_two_calls_and_a_top_level_await(kernel):
     _, client = kernel
     run(client, "import asyncio, polars as pl, qakit as qa")
@@ -38,6 +39,7 @@ def test_two_calls_and_a_top_level_await(kernel):
     assert run(client, "print(await asyncio.sleep(0, 'awake'))")[0] == "awake\n"
 
 
+@pytest.mark.slow
 def test_an_interrupt_leaves_nothing_running_and_keeps_what_finished(kernel, server):
     manager, client = kernel
     server.reply = lambda seen: plausible(seen) if seen.number < 10 else asyncio.sleep(600)

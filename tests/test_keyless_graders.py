@@ -311,6 +311,7 @@ verdict(sys.argv[1])
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not os.path.isdir("/proc/self"), reason="reads the state of a process from /proc")
 def test_the_child_serves_unguarded_scripts_and_daemons_and_ends_with_its_parent():
     done = subprocess.run([sys.executable, "-c", SCRIPT, TOWER], capture_output=True, text=True, timeout=120)

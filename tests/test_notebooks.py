@@ -133,6 +133,7 @@ def test_no_saved_output_quotes_pubmedqa_and_a_quote_would_be_found(shown, data)
     assert quotes(tasks, phrases(f"<td>{tasks['long_answer'][0].upper()}</td>"))
 
 
+@pytest.mark.slow
 def test_executing_keeps_a_static_view_and_a_warning_but_no_bar_or_path():
     code = """
 import os, warnings

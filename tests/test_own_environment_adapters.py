@@ -215,6 +215,7 @@ def test_a_tool_cannot_replace_a_part_of_the_server(project, capsys):
     assert "Rename the tool" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_run_and_report(project, server):
     Path("tasks.csv").write_text(TASKS, "cp437")
     flags = ["--env", "my_till:env", "--encoding", "cp437", "--model", "m"]
@@ -230,6 +231,7 @@ def test_run_and_report(project, server):
     assert "checked" in Path("report.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_saved_run_never_causes_an_import(till):
     runs = qa.run_agent(qa.load_tasks("tasks.csv", env=till), "m", progress=False)
     for name in ("till", "my_till:env"):

@@ -71,6 +71,7 @@ def test_awkward_names_stay_inside_the_figure_and_rcparams_stay_as_they_were(inp
     assert dict(matplotlib.rcParams) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", plots.__all__)
 def test_one_row_and_no_rows_are_drawn_on_the_axes_given(inputs, name):
     _, (one, none) = plt.subplots(2)

@@ -64,6 +64,7 @@ def undrawn(monkeypatch):
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *arguments, **options: None)
 
 
+@pytest.mark.slow
 def test_a_mixed_frame_gives_one_page_that_needs_no_other_file(scored, searches):
     frame = pl.concat([scored, searches], how="diagonal_relaxed")
     page = page_of(frame)

@@ -193,6 +193,7 @@ def wait_until(condition):
         time.sleep(0.05)
 
 
+@pytest.mark.slow
 def test_a_second_process_is_refused_and_a_killed_one_is_noticed(server):
     released = []
 

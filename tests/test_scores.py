@@ -15,6 +15,7 @@ def only(table):
     return table.row(0, named=True)
 
 
+@pytest.mark.slow
 @given(st.integers(0, 30), st.integers(0, 30))
 def test_independent_tasks_get_the_exact_interval(right, wrong):
     row = only(qa.summarize(graded([True] * right + [False] * (wrong + 1))))
@@ -31,6 +32,7 @@ def test_copies_do_not_narrow_the_interval(shared, right):
     assert (copies["low"], copies["high"]) == pytest.approx((single["low"], single["high"]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("design", DESIGNS)
 @pytest.mark.parametrize("accuracy", [0.5, 0.95])
 def test_intervals_cover(design, accuracy):
@@ -129,6 +131,7 @@ def test_compare_is_mcnemars_exact_test_on_single_samples(better, worse, same):
     assert row["p_value"] < 0.05 or row["low"] <= 0 <= row["high"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("design", DESIGNS)
 def test_compare_rarely_finds_what_is_not_there(design):
     assert false_alarms(DESIGNS[design], draws=400) <= 0.07

@@ -88,6 +88,7 @@ def test_an_unusable_folder_is_found_before_any_call(server):
     assert not server.seen
 
 
+@pytest.mark.slow
 def test_a_full_disk(server):
     def limit():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
