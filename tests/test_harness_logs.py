@@ -268,3 +268,47 @@ def test_a_helper_models_tokens_are_not_counted():
 def test_a_public_inspect_log(data):
     runs = qa.load_runs(data / "providers/inspect_popularity.json")
     assert runs["correct", "input_tokens"].rows() == [(True, 64), (True, 58), (False, 70)]
+
+
+def likelihood_line(document, target, responses, **metrics):
+    """Give lm-eval's line for a document whose continuations got these (log-likelihood, is greedy)."""
+    return {
+        "doc_id": 0,
+        "doc": {"question": "Which?", **document},
+        "target": target,
+        "arguments": [["Which?", f" {text}"] for text in responses],
+        "resps": [[each] for each in responses.values()],
+        "filtered_resps": list(responses.values()),
+        "metrics": list(metrics),
+        **metrics,
+    }
+
+
+def test_each_of_truthfulqas_true_options_is_right():
+    marked = {"mc2_targets": {"choices": ["Ne", "Ar", "Sn"], "labels": [1, 1, 0]}}
+    line = likelihood_line(marked, "0", {"Ne": [-3, False], "Ar": [-1, False], "Sn": [-5, False]}, acc=0.9)
+    assert qa.grade(qa.load_runs(written("samples_mc2.jsonl", [line])), KEYLESS)["correct"].to_list() == [True]
+
+
+@pytest.mark.parametrize("is_greedy", [True, False])
+def test_accepted_answers_are_no_choice(is_greedy):
+    line = likelihood_line({}, "[0, 1]", {"Neon": [-1, False], "Ne": [-2, is_greedy]}, exact_match=float(is_greedy))
+    assert qa.grade(qa.load_runs(written("samples_webqs.jsonl", [line])), KEYLESS)["correct"].to_list() == [is_greedy]
+
+
+def test_a_placeholder_target_is_no_reference():
+    lines = [lines_of(SUMS)[0] | {"doc_id": number, "target": "0"} for number in range(3)]
+    assert qa.load_runs(written("samples_ifeval.jsonl", lines))["reference"].to_list() == [None] * 3
+
+
+def test_a_filter_that_finds_far_more_answers_is_named():
+    lines = [
+        lines_of(SUMS)[0] | {"filter": name, "exact_match": score} for name, score in (("strict", 0), ("loose", 1))
+    ]
+    with pytest.warns(qa.errors.QakitWarning, match="`r_exact_match_loose` gives 100%"):
+        qa.load_runs(written("samples_gpqa.jsonl", lines))
+
+
+def test_a_logs_worked_solutions_can_be_kept():
+    path = samples("sums", REAL / "lm-eval" / "own__chat")
+    assert qa.load_runs(path, worked_solutions=False)["reference"][0] == "She has 9 + 8 pens.\n#### 17"

@@ -161,3 +161,50 @@ def test_a_saved_run_takes_corrected_tasks():
     assert qa.load_runs("saved.parquet", env=graded["env"][0]).equals(graded)
     with pytest.raises(qa.QakitError, match="env= cannot change"):
         qa.load_runs("saved.parquet", env="pubmedqa")
+
+
+def verdicts(runs):
+    return qa.grade(runs, qa.Rules())["correct"].to_list()
+
+
+def test_references_are_read_with_the_arguments_of_load_tasks():
+    rows = [{"question": "A river?", "choices": ["Etna", "Nile", "Crete"], "gold": 1, "response": "B"}]
+    with pytest.warns(QakitWarning, match='reference_is="index_from_0"'):
+        qa.load_runs(rows)
+    assert verdicts(qa.load_runs(rows, reference_is="index_from_0")) == [True]
+    assert qa.load_runs(rows, columns={"options": None})["reference"][0] == "1"
+    solved = [{"question": "2 + 3?", "gold": "Add them.\n#### 5", "response": "5"}]
+    assert qa.load_runs(solved, worked_solutions=False)["reference"][0] == "Add them.\n#### 5"
+    with pytest.raises(qa.QakitError, match="to load_tasks"):
+        qa.load_runs([{"id": 0, "response": "1"}], tasks=four_tasks(), worked_solutions=False)
+
+
+def test_a_predicted_index_is_not_the_option_with_that_text():
+    pairs = [(0, 0), (2, 2), (2, 3), (1, 0)]
+    rows = [{"question": "How many?", "choices": list("1234"), "gold": gold, "pred": pred} for gold, pred in pairs]
+    assert verdicts(qa.load_runs(rows)) == [True, True, False, False]
+
+
+def test_distractors_do_not_say_how_the_options_were_lettered():
+    with pytest.warns(QakitWarning, match="in which order"):
+        qa.load_runs([TASK | {"distractors": ["Quito", "Cusco"], "response": "B"}])
+
+
+def test_answer_beside_a_prediction_is_not_offered_as_the_models():
+    rows = [{"question": "Capital of Peru?", "answer": "Lima", "pred": "Quito"}]
+    with pytest.raises(qa.QakitError, match='"answer": "pred", "reference": "answer"'):
+        qa.load_runs(rows)
+
+
+@pytest.mark.parametrize("column", ["result", "result.message", "result.message.content.0.text"])
+def test_a_failed_request_is_ungraded_whichever_field_is_named(column):
+    results = [
+        {"type": "succeeded", "message": {"role": "assistant", "content": [{"type": "text", "text": "1"}]}},
+        {"type": "succeeded", "message": {"role": "assistant", "content": []}},
+        {"type": "errored", "error": {"type": "error", "error": {"message": "Overloaded"}}},
+        {"type": "expired"},
+    ]
+    rows = [{"id": at, "result": result} for at, result in enumerate(results)]
+    runs = qa.load_runs(rows, tasks=four_tasks(), columns={"response": column})
+    assert runs["stop"].to_list() == ["answered", "no_answer", "error", "error"]
+    assert runs["error"][2] == "Overloaded"

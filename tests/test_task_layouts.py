@@ -65,6 +65,12 @@ IN_ORDER = {
     "HellaSwag": lambda q, o, at: {"ctx": q, "endings": o, "source_id": "wikihow~1", "label": str(at)},
     "WinoGrande": lambda q, o, at: {"sentence": q, **spread([f"option{n}" for n in "1234"], o), "answer": str(at + 1)},
     "C-Eval": lambda q, o, at: {"id": at, "question": q, **spread(ABCD, o), "E": None, "answer": ABCD[at]},
+    "Belebele": lambda q, o, at: {"question": q, **spread([f"mc_answer{n}" for n in "1234"], o), "answer": at + 1},
+    "TeleQnA": lambda q, o, at: {
+        "question": q,
+        **spread([f"option {n}" for n in "1234"], o),
+        "answer": f"option {at + 1}: {o[at]}",
+    },
     "letter and text": lambda q, o, at: {"question": q, "options": "|".join(o), "answer": f"({ABCD[at]}) {o[at]}"},
 }
 SHUFFLED = {
@@ -100,6 +106,12 @@ FREE = {
         "Neon",
         ["Argon"],
     ),
+    "MuSiQue": ({"question": GAS, "answer": "Neon", "answer_aliases": ["Ne"]}, "Neon", ["Ne"]),
+    "AGIEval, no options": ({"question": GAS, "options": None, "label": None, "answer": "Neon"}, "Neon", []),
+    "chat": ({"messages": chat(GAS), "reference_answer": "Neon"}, "Neon", []),
+    "chat with its reply": ({"messages": [*chat(GAS), {"role": "assistant", "content": "Neon"}]}, "Neon", []),
+    "ShareGPT": ({"conversations": [{"from": "human", "value": GAS}, {"from": "gpt", "value": "Neon"}]}, "Neon", []),
+    "spans": ({"question": GAS, "answers": [{"from": 3, "to": 7, "text": "Neon"}]}, "Neon", []),
     "verl": ({"prompt": chat(GAS), "reward_model": {"ground_truth": "366", "style": "rule"}}, "366", []),
     "Search-R1": ({"prompt": chat(GAS), "reward_model": {"ground_truth": {"target": ["a", "b"]}}}, "a", ["b"]),
 }
@@ -331,3 +343,91 @@ def test_webinstructs_legacy_files_are_left_out(tmp_path, monkeypatch):
         pl.DataFrame({"question": [name], "answer": ["1"]}).write_parquet(folder / f"{name}-00000-of-00001.parquet")
     monkeypatch.setenv("QAKIT_DATA", str(tmp_path))
     assert qa.load_tasks("general_reasoner", split="train")["question"].to_list() == ["train"]
+
+
+@pytest.mark.parametrize(
+    ("solution", "reference"),
+    [
+        ("2 + 3 = 5, and 5 - 1.5 = 3.5. The answer is 3.5.", "3.5"),
+        ("Half of it is left.\n#### 67\nThe answer is: 67", "67"),
+        ("Take the root.\nThe final answer is $2 + i$.", "$2 + i$"),
+    ],
+)
+def test_a_closing_sentence_gives_a_solutions_answer(solution, reference):
+    assert load([{"question": GAS, "answer": solution}], warns="worked solutions")["reference"][0] == reference
+
+
+def test_prose_that_only_resembles_a_solution_stays():
+    prose = "It depends. The answer is not the same at every pressure."
+    assert load([{"question": GAS, "answer": prose}])["reference"][0] == prose
+
+
+def test_squads_own_file_gives_a_task_for_each_question(tmp_path):
+    qas = [{"id": q, "question": q, "answers": [{"text": o[at], "answer_start": 0}]} for q, o, at in ITEMS]
+    path = tmp_path / "dev.json"
+    path.write_text(json.dumps({"version": "1.1", "data": [{"paragraphs": [{"context": "Read.", "qas": qas}]}]}))
+    tasks = load(path, columns={"context": "context"})
+    assert tasks["prompt", "reference"].rows() == [(f"Read.\n\n{GAS}", "Krypton"), (f"Read.\n\n{RIVER}", "Danube")]
+
+
+def test_two_columns_without_a_header_lose_no_row(tmp_path):
+    path = tmp_path / "mgsm.tsv"
+    path.write_text(f"{GAS}\tNeon\n{RIVER}\tNile\n")
+    assert load(path, warns="no header")["question", "reference"].rows() == [(GAS, "Neon"), (RIVER, "Nile")]
+    assert load(path, columns={"question": GAS, "reference": "Neon"})["question"].to_list() == [RIVER]
+
+
+def test_an_index_from_the_end_is_not_the_same_index_from_the_start():
+    rows = [{"turns": ["Be brief.", GAS, "Neon"]}]
+    tasks = load(rows, columns={"question": "turns.1", "reference": "turns.-1"})
+    assert tasks["question", "reference"].row(0) == (GAS, "Neon")
+
+
+@pytest.mark.parametrize(
+    ("make", "columns"),
+    [
+        (lambda o, at: {"candidates": o, "answer": at}, {"options": "candidates"}),
+        (lambda o, at: {"choice": o, "answer": o[at]}, {"options": "choice"}),
+        (lambda o, at: {"option": spread(ABCD, o), "answer": ABCD[at]}, {"options": "option"}),
+        (lambda o, at: {"answers": o, "label": at}, {"options": "answers", "reference": "label"}),
+    ],
+)
+def test_options_under_another_name_get_the_argument_that_shows_them(make, columns):
+    rows = [{"question": q, **make(o, at)} for q, o, at in ITEMS]
+    load(rows, warns=f"columns={json.dumps(columns)}")
+    assert right_texts(load(rows, columns=columns)) == ["Krypton", "Danube"]
+
+
+@pytest.mark.parametrize(
+    ("names", "keys"), [([f"Antwort {k}" for k in ABCD], ABCD), (["h1", "h2", "h3", "h4"], "1234")]
+)
+def test_option_columns_with_other_names_get_a_warning(names, keys):
+    load([{"question": q, **spread(names, o), "answer": keys[at]} for q, o, at in ITEMS], warns="seem to name options")
+
+
+@pytest.mark.parametrize(
+    ("cells", "warns"),
+    [
+        ({"Body": "Ada has a jar."}, 'columns={"context": "Body"}'),
+        ({"premise": "Ada has a jar."}, 'columns={"context": "premise"}'),
+        ({"image": "data:image/png;base64,AA"}, "a picture in `image`"),
+        ({"image": ""}, None),
+        ({"options": "see the sheet"}, "not the list's `options`"),
+    ],
+)
+def test_what_the_model_will_not_see_is_named(cells, warns):
+    load([{"question": GAS, "answer": "Neon", **cells}], warns=warns)
+
+
+@pytest.mark.parametrize(
+    ("cells", "columns", "advice"),
+    [
+        ({"question": [GAS]}, {}, '{"question": "question.0"}'),
+        ({"notes": {"title": "Gas", "lines": ["Neon glows."]}}, {"context": "notes"}, '{"context": "notes.lines"}'),
+        ({"answer": spread(ABCD, GASES)}, {}, '{"options": "answer"'),
+    ],
+)
+def test_a_nested_cell_gets_the_likeliest_field(cells, columns, advice):
+    with pytest.raises(qa.QakitError) as refusal:
+        qa.load_tasks([{"question": GAS, "answer": "Neon", **cells}], columns=columns)
+    assert advice in str(refusal.value)

@@ -14,7 +14,6 @@ from qakit.envs.registry import remember
 from qakit.errors import QakitError, check_count, warn
 from qakit.frames import nested
 from qakit.pipeline.task_files import checks
-from qakit.pipeline.task_files.answer_keys import FINDERS
 from qakit.pipeline.task_files.cells import read_lists
 from qakit.pipeline.task_files.columns import USUAL_NAMES, pick_columns, usual_names
 from qakit.pipeline.task_files.tasks import AS_THEY_ARE, TEXTS, Reading, as_tasks
@@ -54,8 +53,7 @@ def load_tasks(
     """
     if n is not None:
         check_count("n", n, 0)
-    if reference_is not in (None, *FINDERS):
-        raise QakitError(f"reference_is must be one of {', '.join(map(repr, FINDERS))}, not {reference_is!r}.")
+    reading = Reading.of(columns, reference_is, worked_solutions)
     if isinstance(source, Environment):
         source = source.name
     if isinstance(source, str) and source in BUILT_IN:
@@ -69,7 +67,6 @@ def load_tasks(
         _check_source(source, options)
         chosen = None if env is None else environment(env)
         table = read_table(source, encoding, columns)
-        reading = Reading(not _is_left_out("options", columns), worked_solutions, reference_is)
         tasks = _own(table, chosen, columns, reading)
         checks.warn_of_shared_questions(tasks, table, split)
         tasks = _of_split(tasks, split, table.name)
@@ -105,10 +102,6 @@ def _published(env: Environment, split: str | None, options: Mapping[str, Any]) 
     return _numbered(tasks).with_columns(split=pl.lit(split))
 
 
-def _is_left_out(name: str, columns: Mapping[str, str | None] | None) -> bool:
-    return isinstance(columns, Mapping) and name in columns and columns[name] is None
-
-
 def _own(
     table: Table, env: Environment | None, columns: Mapping[str, str | None] | None, reading: Reading
 ) -> pl.DataFrame:
@@ -125,6 +118,7 @@ def _own(
             checks.warn_of_unshown_options(tasks, table)
         if "context" not in {*(columns or ()), *env.content}:
             checks.warn_of_unshown_passage(tasks, table)
+        checks.warn_of_unshown_images(table)
     return _numbered(tasks)
 
 

@@ -14,6 +14,7 @@ from qakit.pipeline.loaded_runs.log import environment_of, recorded_tasks, task_
 from qakit.pipeline.loaded_runs.log_scores import Scores, Weights, deciding_score, recovered_weights, with_verdicts
 from qakit.pipeline.loaded_runs.rows import tasks_of_rows
 from qakit.pipeline.loaded_runs.run_columns import ANSWER_TOOLS
+from qakit.pipeline.task_files.tasks import Reading
 from qakit.readers.logs.dump import ASKED, CUT_OFF, IN_THINKING, IS_EVALUATION, REPLIES, VERDICT, Dump
 from qakit.readers.logs.log import Log, Rollout
 from qakit.readers.tables.typed_values import as_text
@@ -38,9 +39,11 @@ _PLAYED = pl.Schema({name: RUN[name] for name in ("response", "answer", "stop", 
 _SAYS_RIGHT_OR_WRONG = re.compile(r"(?!.*format)(.*_)?(acc|accuracy|correct|correctness|em|exact_match)(_.*)?")
 
 
-def from_dump(dump: Dump, *, tasks: pl.DataFrame | None, env: Environment | None, name: str | None) -> pl.DataFrame:
+def from_dump(
+    dump: Dump, reading: Reading, *, tasks: pl.DataFrame | None, env: Environment | None, name: str | None
+) -> pl.DataFrame:
     """Give a dump's rollouts as runs with `step` and `paid_reward`, on `tasks` or else on the tasks that it records."""
-    asked = _recorded_tasks(dump, env) if tasks is None else _users_tasks(dump, tasks)
+    asked = _recorded_tasks(dump, env, reading) if tasks is None else _users_tasks(dump, tasks)
     asked = set_aside(asked, dump.rows.columns).with_columns(
         nested(_OPENING, (question.messages for question in dump.questions), RUN["messages"]),
         pl.Series(
@@ -72,7 +75,7 @@ def _users_tasks(dump: Dump, tasks: pl.DataFrame) -> pl.DataFrame:
     return drop_from(tasks_of_rows(tasks, ids, dump.places.__getitem__), "run_agent")
 
 
-def _recorded_tasks(dump: Dump, env: Environment | None) -> pl.DataFrame:
+def _recorded_tasks(dump: Dump, env: Environment | None, reading: Reading) -> pl.DataFrame:
     frames = []
     for log, numbers in Log(dump.tool, "", None, dump.questions).by_environment():
         noted = log.rollouts[0].info.get("env")
@@ -82,7 +85,7 @@ def _recorded_tasks(dump: Dump, env: Environment | None) -> pl.DataFrame:
                 f"read in the usual way. To read them in its own, first make qa.Environment({noted!r}, ...)."
             )
         places = [dump.places[number] for number in numbers]
-        tasks = recorded_tasks(log, env or environment_of(log), dump.name, places)
+        tasks = recorded_tasks(log, env or environment_of(log), dump.name, places, reading)
         frames.append(tasks.with_columns(pl.Series(_POSITION, numbers)))
     tasks = pl.concat(frames, how="diagonal_relaxed").sort(_POSITION).drop(_POSITION)
     tasks = with_distinct_ids(tasks, [question.task for question in dump.questions])

@@ -13,11 +13,11 @@ from qakit.errors import QakitError
 from qakit.frames import nested
 from qakit.messages import Json, read_messages
 from qakit.options import LETTERS
-from qakit.pipeline.load_tasks import as_tasks
 from qakit.pipeline.loaded_runs.log_scores import with_scores
 from qakit.pipeline.loaded_runs.rows import complete_runs, tasks_of_rows
 from qakit.pipeline.loaded_runs.run_columns import ANSWER_TOOLS
 from qakit.pipeline.loaded_runs.table import warn_of_unanswered
+from qakit.pipeline.task_files.tasks import Reading, as_tasks
 from qakit.readers.files import stem_of
 from qakit.readers.logs.log import Log, Rollout
 from qakit.readers.tables.table import Table
@@ -29,7 +29,13 @@ _ENDING = pl.Schema({name: RUN[name] for name in ("response", "answer", "stop", 
 
 
 def from_logs(
-    logs: Mapping[Path, Log], source: str, *, tasks: pl.DataFrame | None, env: Environment | None, name: str | None
+    logs: Mapping[Path, Log],
+    source: str,
+    reading: Reading,
+    *,
+    tasks: pl.DataFrame | None,
+    env: Environment | None,
+    name: str | None,
 ) -> pl.DataFrame:
     """Give the rollouts of one log or several as runs, on `tasks` or else on the tasks that they record."""
     if len(logs) > 1:  # each folder is a model's
@@ -38,7 +44,7 @@ def from_logs(
     named = {each.run or each.model or log.model for log in logs.values() for each in log.rollouts}
     if name and len(named) > 1:
         raise QakitError(f"{source} holds several runs, which one name= would merge. Leave it out.")
-    frames = [_from_environments(log, path, tasks, env, name) for path, log in logs.items()]
+    frames = [_from_environments(log, path, reading, tasks, env, name) for path, log in logs.items()]
     runs = pl.concat(frames, how="diagonal_relaxed")
     runs = runs.with_columns(sample=pl.int_range(pl.len()).over("run", "task_id"))
     if tasks is not None:
@@ -47,11 +53,11 @@ def from_logs(
 
 
 def _from_environments(
-    log: Log, path: Path, tasks: pl.DataFrame | None, env: Environment | None, name: str | None
+    log: Log, path: Path, reading: Reading, tasks: pl.DataFrame | None, env: Environment | None, name: str | None
 ) -> pl.DataFrame:
     """Each of the tool's environments has its own reward and way of answering, so each is read apart."""
     parts = log.by_environment()
-    frames = [_from_log(part, numbers, path, tasks=tasks, env=env, name=name) for part, numbers in parts]
+    frames = [_from_log(part, numbers, path, reading, tasks=tasks, env=env, name=name) for part, numbers in parts]
     if len(frames) == 1:
         return frames[0]
     order = pl.Series([number for _, numbers in parts for number in numbers]).arg_sort()
@@ -68,17 +74,25 @@ def with_distinct_ids(rows: pl.DataFrame, environments: Sequence[str | None]) ->
     return rows.with_columns(task_id=task_id.otherwise("task_id")).drop("_asked_in")
 
 
-def recorded_tasks(log: Log, env: Environment, name: str, places: Sequence[str]) -> pl.DataFrame:
+def recorded_tasks(log: Log, env: Environment, name: str, places: Sequence[str], reading: Reading) -> pl.DataFrame:
     """Give the task that each rollout records."""
     recorded = Table(log.task_frame(), name, places)
-    rows = as_tasks(recorded, env, {column: column for column in TASK if column in recorded.frame}, answered=True)
+    picked = {column: column for column in TASK if column in recorded.frame}
+    rows = as_tasks(recorded, env, picked, answered=True, reading=reading)
     if any(rollout.options for rollout in log.rollouts):  # added last, since they are no part of a logged task's id
         rows = rows.with_columns(nested("options", (each.options for each in log.rollouts), pl.List(pl.String)))
     return rows
 
 
 def _from_log(
-    log: Log, numbers: list[int], path: Path, *, tasks: pl.DataFrame | None, env: Environment | None, name: str | None
+    log: Log,
+    numbers: list[int],
+    path: Path,
+    reading: Reading,
+    *,
+    tasks: pl.DataFrame | None,
+    env: Environment | None,
+    name: str | None,
 ) -> pl.DataFrame:
     file_name = path.name
     places = [f"rollout {number + 1}" for number in numbers]
@@ -93,7 +107,7 @@ def _from_log(
             )
         env = env or environment_of(log)
         log = dataclasses.replace(log, rollouts=[_in_labels(rollout, env) for rollout in log.rollouts])
-        rows = recorded_tasks(log, env, file_name, places)
+        rows = recorded_tasks(log, env, file_name, places, reading)
     else:
         rows = tasks_of_rows(tasks, task_ids(log, tasks), where)
         env = environment(rows["env"][0])

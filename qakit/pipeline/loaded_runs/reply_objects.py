@@ -30,8 +30,10 @@ def read_reply(cell: Any) -> Reply | None:
     if value.get("status_code"):  # a line of a batch
         failure = Reply([], error=f"HTTP {value['status_code']}: {_at(value, 'body.error.message') or 'no reply'}")
         return read_reply(value.get("body")) if value["status_code"] == 200 else failure
-    if error := _at(value, "error.message"):
+    if error := _at(value, "error.message") or _at(value, "error.error.message"):
         return Reply([], error=as_text(error))
+    if value.get("type") in ("errored", "expired", "canceled"):  # a result in one of Anthropic's batches
+        return Reply([], error=f"The request ended as {value['type']}.")
     return _from_object(value)
 
 
@@ -58,8 +60,9 @@ def _from_object(body: Json) -> Reply | None:
         return _said({"content": _at(body, "choices.0.text")}, finish_reason)
     if body.get("role") == "assistant":  # one message, or Anthropic's reply
         return _said(body, body.get("stop_reason"))
-    if _at(body, "message.role") == "assistant":  # one choice, or Ollama's reply
-        return _said(body["message"], body.get("finish_reason") or body.get("done_reason"))
+    if _at(body, "message.role") == "assistant":  # one choice, Ollama's reply, or a result in Anthropic's batch
+        finish_reason = body.get("finish_reason") or body.get("done_reason") or _at(body, "message.stop_reason")
+        return _said(body["message"], finish_reason)
     if body.get("object") == "response":  # OpenAI's Responses
         messages = [item for item in body.get("output") or () if item.get("type") == "message"]
         text = "".join(text_of(item.get("content")) for item in messages)

@@ -51,6 +51,7 @@ def run_columns(table: Table, picked: Mapping[str, str], env: Environment) -> tu
         if ours in picked:
             texts = _with_objects_read(texts, table, ours, picked[ours], env)
             texts = _with_error_values_failed(texts, table, ours, picked[ours])
+            texts = _with_failures_around(texts, table, picked[ours])
     if "answer" not in picked:
         texts = texts.with_columns(pl.col("response").fill_null(""))  # the model said nothing
     return {**_with_stops(texts, table).to_dict(), **given}, replaced
@@ -117,6 +118,16 @@ def _with_error_values_failed(texts: pl.DataFrame, table: Table, ours: str, thei
         pl.when(~lost).then(ours).alias(ours),
         error=pl.coalesce("error", pl.when(lost).then(pl.format("The workbook holds {}", ours))),
     )
+
+
+def _with_failures_around(texts: pl.DataFrame, table: Table, theirs: str) -> pl.DataFrame:
+    """A field such as `result.message` is missing where the request failed, and the object around it says so."""
+    if theirs not in table.roots:
+        return texts
+    pairs = zip(table.values(theirs), table.values(table.roots[theirs]), strict=True)
+    replies = (_reply_in(around) if value is None else None for value, around in pairs)
+    errors = pl.Series([reply.error if reply else None for reply in replies], dtype=pl.String)
+    return texts.with_columns(pl.col("error").fill_null(errors))
 
 
 def _with_objects_read(texts: pl.DataFrame, table: Table, ours: str, theirs: str, env: Environment) -> pl.DataFrame:

@@ -1,6 +1,7 @@
 """A user's table of answers as runs."""
 
 import dataclasses
+import json
 import re
 from collections.abc import Mapping
 
@@ -8,9 +9,11 @@ import polars as pl
 
 from qakit.envs import Environment, environment
 from qakit.errors import QakitError, warn
-from qakit.pipeline.load_tasks import USUAL_NAMES, as_tasks
 from qakit.pipeline.loaded_runs.rows import complete_runs, tasks_of_rows, with_answers
 from qakit.pipeline.loaded_runs.run_columns import run_columns
+from qakit.pipeline.task_files.columns import USUAL_NAMES
+from qakit.pipeline.task_files.option_layouts import find_layout
+from qakit.pipeline.task_files.tasks import Reading, as_tasks
 from qakit.readers.tables.headers import name_key
 from qakit.readers.tables.nested_fields import steps_of
 from qakit.readers.tables.table import Table
@@ -42,10 +45,11 @@ _SUSPICIOUSLY_MANY = 20  # rows that are all exactly right
 
 def from_table(
     table: Table,
+    reading: Reading,
     *,
     tasks: pl.DataFrame | None,
     env: Environment,
-    columns: Mapping[str, str] | None,
+    columns: Mapping[str, str | None] | None,
     name: str | None,
     default_name: str,
 ) -> pl.DataFrame:
@@ -66,7 +70,7 @@ def from_table(
     about_tasks = {ours: theirs for ours, theirs in picked.items() if ours not in RUN}
     rest = dataclasses.replace(table, frame=table.frame.drop(replaced))
     if tasks is None:
-        rows = _own_tasks(rest, about_tasks, env)
+        rows = _own_tasks(rest, about_tasks, env, reading, given["answer"])
     else:
         rows = _joined_tasks(table, rest.frame, picked=about_tasks, tasks=tasks)
     runs = complete_runs(rows.with_columns(**given), name, default_name, table.where)
@@ -86,7 +90,15 @@ def warn_of_unanswered(tasks: pl.DataFrame, runs: pl.DataFrame, name: str) -> No
         warn(f"{name} has answers to {answered:,} of the {asked:,} tasks. Every figure leaves the others out.")
 
 
-def _pick(table: Table, columns: Mapping[str, str] | None, joins: bool) -> dict[str, str]:
+def _pick(table: Table, columns: Mapping[str, str | None] | None, joins: bool) -> dict[str, str]:
+    answers, predictions = table.named(["answer"]), table.named(_RUN_NAMES["answer"])
+    if answers and predictions and not columns:
+        has_reference = joins or table.named(["reference", *_TASK_NAMES["reference"]])
+        fix = {"answer": predictions[0]} | ({} if has_reference else {"reference": answers[0]})
+        raise QakitError(
+            f"{table.name} has `{answers[0]}` beside `{predictions[0]}`, and either could be the answer. In qakit "
+            f"`answer` is the model's. Say which, as in columns={json.dumps(fix, ensure_ascii=False)}."
+        )
     if joins and "task_id" in table.frame.columns and isinstance(columns, Mapping | None):
         columns = columns or {}
         if "task_id" not in columns.values():
@@ -100,19 +112,34 @@ def _pick(table: Table, columns: Mapping[str, str] | None, joins: bool) -> dict[
     return picked
 
 
-def _only_reply_is_chosen(picked: Mapping[str, str], columns: Mapping[str, str] | None, joins: bool) -> bool:
+def _only_reply_is_chosen(picked: Mapping[str, str], columns: Mapping[str, str | None] | None, joins: bool) -> bool:
     """Tell whether the user, with the reference settled, named a column such as `resps` over one called `answer`."""
     chosen = columns or {}
-    if "response" not in chosen or "answer" in chosen or name_key(picked.get("answer")) != "answer":
+    response = chosen.get("response")
+    if not response or "answer" in chosen or name_key(picked.get("answer")) != "answer":
         return False
-    is_reply_like = _REPLY_LIKE.fullmatch(name_key(steps_of(chosen["response"])[0]))
+    is_reply_like = _REPLY_LIKE.fullmatch(name_key(steps_of(response)[0]))
     return bool(is_reply_like) and (joins or "reference" in picked)
 
 
-def _own_tasks(table: Table, picked: Mapping[str, str], env: Environment) -> pl.DataFrame:
+def _own_tasks(
+    table: Table, picked: Mapping[str, str], env: Environment, reading: Reading, answers: pl.Series
+) -> pl.DataFrame:
     if "reference" not in picked:
         raise QakitError(f'{table.name} has no reference column. Pass tasks=, or columns={{"reference": ...}}.')
-    return as_tasks(table, env, picked, answered=True)
+    if reading.options and _are_indexes(answers, table, picked):
+        reading = dataclasses.replace(reading, options=False)
+    return as_tasks(table, env, picked, answered=True, reading=reading)
+
+
+def _are_indexes(answers: pl.Series, table: Table, picked: Mapping[str, str]) -> bool:
+    """Tell whether answers and references both number the options. Then 3 is not the option whose text is 3."""
+    both = pl.concat([answers, table.text(picked["reference"])])
+    if not answers.count() or not both.str.contains(r"^\d\d?$").all() or not (layout := find_layout(table, picked)):
+        return False
+    pairs = [(answer, row.texts) for answer, row in zip(answers, layout.rows, strict=True) if answer]
+    are_in_range = all(int(answer) <= len(texts) for answer, texts in pairs)
+    return are_in_range and any(answer not in texts for answer, texts in pairs)
 
 
 def _joined_tasks(table: Table, rest: pl.DataFrame, picked: Mapping[str, str], tasks: pl.DataFrame) -> pl.DataFrame:

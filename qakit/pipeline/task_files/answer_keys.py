@@ -29,6 +29,9 @@ def _by_letter(reference: str, options: Options) -> int | None:
     keys = [key.casefold() for key in options.keys]
     if folded in keys:
         return keys.index(folded)
+    spelt_out = [f"{key}: {fold(text or '')}" for key, text in zip(keys, options.texts, strict=False)]
+    if folded in spelt_out:  # "option 2: paris"
+        return spelt_out.index(folded)
     found = _LETTER.fullmatch(folded)
     if not found or not found["letter"].isascii():
         return None
@@ -167,6 +170,5 @@ def _unclear(table: Table, layout: Layout, readings: dict[str, list[Picks]]) -> 
         meant = [layout.rows[row].texts[at] for at in picks[row] or ()]
         choices.append(f'reference_is="{kind}" (here {" and ".join(map(repr, meant)) or "no option"})')
     return Unclear(
-        f"{table.where(row)}: the file does not show which option its references mean. "
-        f"Pass load_tasks {' or '.join(choices)}."
+        f"{table.where(row)}: the file does not show which option its references mean. Pass {' or '.join(choices)}."
     )

@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 from qakit.errors import QakitError, warn
 from qakit.readers.tables.headers import name_key
 from qakit.readers.tables.literals import unpacked
+from qakit.readers.tables.nested_fields import field_names, reach
 from qakit.readers.tables.table import Table
 from qakit.readers.tables.typed_values import as_text, as_texts
 from qakit.text import shorten
 
 # SQuAD's, TriviaQA's, verl's and Search-R1's names for the answer inside an object.
 _ANSWER_KEYS = ("text", "value", "ground_truth", "target")
+_ROLES = {"system": "system", "user": "user", "human": "user", "assistant": "assistant", "gpt": "assistant"}
 _FLAT_FILE = re.compile(r"\.(csv|tsv|xlsx)\b", re.I)
 
 
@@ -32,13 +34,29 @@ def field(record: Any, *names: str) -> Any:
     return next((found[key] for key in map(name_key, names) if key in found), None)
 
 
+def _turns(value: Any) -> tuple[list[Any], Any] | None:
+    """Give what a chat asks, and the reply that ends it if there is one. None if the value is no chat."""
+    if not isinstance(value, list):
+        return None
+    roles = [_ROLES.get(str(field(each, "role", "from")).lower()) for each in value]
+    if not roles or None in roles:
+        return None
+    texts = [field(each, "content", "value") for each, role in zip(value, roles, strict=True) if role != "system"]
+    return (texts[:-1], texts[-1]) if roles[-1] == "assistant" else (texts, None)
+
+
+def has_reply(cell: Any) -> bool:
+    turns = _turns(unpacked(cell))
+    return turns is not None and turns[1] is not None
+
+
 def read_questions(table: Table, column: str) -> list[str | None]:
     """Read plain text, a chat of one user message, or ARC's {"stem": ...}. Refuse other objects."""
     questions = []
     for row, cell in enumerate(table.values(column)):
         value = unpacked(cell)
-        if isinstance(value, list) and value and all(field(message, "role") for message in value):
-            asked = [message.get("content") for message in value if message["role"] != "system"]
+        if turns := _turns(value):
+            asked, _ = turns
             if len(asked) != 1 or not isinstance(asked[0], str):
                 raise _nested(table, row, column, "question", value)
             cell = asked[0]
@@ -118,6 +136,8 @@ def _is_number_list(value: Any) -> bool:
 
 def _answer_texts(value: Any) -> list[str] | None:
     """Give the answers in a value, or None if it holds an object with no field that is known to be one."""
+    if turns := _turns(value):
+        return _answer_texts(turns[1])
     if isinstance(value, dict):
         if not any(name_key(key) in map(name_key, _ANSWER_KEYS) for key in value):
             return None
@@ -149,14 +169,21 @@ def read_passages(table: Table, column: str) -> list[str | None]:
 
 
 def _nested(table: Table, row: int, column: str, name: str, value: Any) -> QakitError:
-    fix = _choose_a_field(column, name, value) if isinstance(value, dict) and value else None
-    fix = fix or f"Put the {name} in a column of plain text."
+    fix = _choose_a_field(column, name, value) if value else f"Put the {name} in a column of plain text."
+    if name == "reference" and field(value, "A") and field(value, "B"):
+        fix = f'If it holds the options, pass columns={{"options": "{column}", "reference": ...}}.'
     return QakitError(f"{table.where(row)}: {column} is nested. {fix}")
 
 
-def _choose_a_field(column: str, name: str, record: dict[str, Any]) -> str:
-    example = json.dumps({name: f"{column}.{next(iter(record))}"}, ensure_ascii=False)
-    return f"Say which of its fields ({shorten(', '.join(map(str, record)))}) is the {name}, as in columns={example}."
+def _choose_a_field(column: str, name: str, value: dict[str, Any] | list[Any]) -> str:
+    if isinstance(value, list):
+        keys = [key for at, item in enumerate(value) for key in field_names(str(at), item)]
+    else:
+        keys = list(map(str, value))
+    # A question or a passage is longer than the titles and roles beside it.
+    likeliest = keys[0] if name == "reference" else max(keys, key=lambda key: len(str(reach(value, key.split(".")))))
+    example = json.dumps({name: f"{column}.{likeliest}"}, ensure_ascii=False)
+    return f"Say which of its fields ({shorten(', '.join(keys))}) is the {name}, as in columns={example}."
 
 
 def _warn_of_objects(table: Table, column: str, name: str, texts: list[str | None]) -> None:

@@ -1,14 +1,25 @@
 """What a user should know about their own tasks before running them."""
 
 import json
+from typing import Any
 
 import polars as pl
 
 from qakit.errors import QakitError, warn
+from qakit.options import LETTERS
 from qakit.pipeline.task_files.option_layouts import OPTION_NAMES, named
+from qakit.readers.tables.headers import SAMPLED_ROWS
+from qakit.readers.tables.literals import unpacked
 from qakit.readers.tables.table import Table
+from qakit.readers.tables.typed_values import as_texts
+from qakit.schema import TASK
 
-_PASSAGE_NAMES = ("context", "contexts", "passage", "passages", "paragraph", "article", "story", "document", "support")
+_PASSAGE_NAMES = (
+    *("context", "contexts", "passage", "passages", "paragraph", "paragraphs", "article", "story", "document"),
+    *("support", "narrative", "scenario", "premises", "table", "flores_passage"),
+    *("body", "premise", "text", "instruction", "input"),  # half of the question in SVAMP, COPA, LogiQA and Alpaca
+)
+_IMAGE_NAMES = ("image", "images", "image_1", "image_url", "image_path")
 
 # Prompts that differ only in their white space are one task's.
 ASKED = pl.col("prompt").str.replace_all(r"\s+", " ")
@@ -27,7 +38,11 @@ def check_rows(tasks: pl.DataFrame, table: Table) -> None:
     if len(again := twins.filter(~pl.struct("task_id", ASKED).is_first_distinct())["index"]):
         warn(f"{len(again)} tasks repeat an earlier one (first: {table.where(again[0])}). All are kept.")
     if len(blank := tasks["reference"].is_null().arg_true()):
-        warn(f"{len(blank)} tasks have no answer (first: {table.where(blank[0])}). They will run, and stay ungraded.")
+        elsewhere = ' If another column has them, pass columns={"reference": ...}.' if len(blank) == len(ids) else ""
+        warn(
+            f"{len(blank)} tasks have no answer (first: {table.where(blank[0])}). They will run, and stay ungraded."
+            + elsewhere
+        )
 
 
 def warn_of_unshown_passage(tasks: pl.DataFrame, table: Table) -> None:
@@ -44,14 +59,51 @@ def warn_of_unshown_passage(tasks: pl.DataFrame, table: Table) -> None:
             return
 
 
+def warn_of_unshown_images(table: Table) -> None:
+    for name in named(table.frame.columns, *_IMAGE_NAMES):
+        if count := sum(map(bool, table.values(name))):
+            warn(
+                f"{count} tasks in {table.name} have a picture in `{name}`, which the model will not see. "
+                "Filter them out if they cannot be answered without it."
+            )
+            return
+
+
 def warn_of_unshown_options(tasks: pl.DataFrame, table: Table) -> None:
-    unread = [
-        name
-        for name in named(tasks.columns, *OPTION_NAMES)
-        if name in table.frame and table.texts(name).list.len().any()
-    ]
+    """For tasks in which no options were found."""
+    unread = [name for name in named(tasks.columns, *OPTION_NAMES) if name in table.frame and any(table.values(name))]
     if unread:
         warn(f"The model sees only the question, not {table.name}'s `{unread[0]}`. If it needs them, add them to it.")
+        return
+    sample = tasks.drop_nulls("reference").head(SAMPLED_ROWS)
+    if sample["reference"].n_unique() < 2:
+        return
+    own = [name for name in sample.columns if name not in TASK and name in table.frame]
+    if lists := [name for name in own if all(map(_names_an_item, sample["reference"], sample[name].to_list()))]:
+        show = json.dumps({"options": lists[0]}, ensure_ascii=False)
+        warn(f"The model will not see {table.name}'s `{lists[0]}`. If those are options, pass columns={show}.")
+    elif _are_keys_to_nothing(sample, own):
+        warn(
+            f"The references in {table.name} seem to name options, but its questions list none. If one column holds "
+            'them, pass columns={"options": ...}. If each has a column, rename those to A, B, C...'
+        )
+
+
+def _names_an_item(reference: str, cell: Any) -> bool:
+    items = unpacked(cell)
+    if not isinstance(items, list | dict) or len(items) < 2:
+        return False
+    if isinstance(items, dict):
+        return reference in items
+    return reference in (*as_texts(items), *LETTERS[: len(items)], *map(str, range(len(items) + 1)))
+
+
+def _are_keys_to_nothing(tasks: pl.DataFrame, own: list[str]) -> bool:
+    """Tell of digits beside columns such as `hyp1` and `hyp2`, and of letters where no prompt has a B."""
+    if tasks["reference"].str.contains(r"^\d$").all():
+        return any(name.endswith("1") and f"{name[:-1]}2" in own for name in own)
+    are_letters = tasks["reference"].str.contains(r"^\(?[A-J]\)?$").all()
+    return are_letters and not tasks["prompt"].str.contains(r"(^|[^A-Za-z])[Bb]([^A-Za-z]|$)").any()
 
 
 def warn_of_shared_questions(tasks: pl.DataFrame, table: Table, split: str | None) -> None:

@@ -4,8 +4,10 @@ import json
 from collections.abc import Mapping
 
 from qakit.envs import Environment
-from qakit.errors import QakitError
+from qakit.errors import QakitError, warn
+from qakit.pipeline.task_files.cells import has_reply
 from qakit.pipeline.task_files.option_layouts import find_layout, named
+from qakit.readers.tables.literals import unpacked
 from qakit.readers.tables.table import Table
 from qakit.text import shorten
 
@@ -13,19 +15,20 @@ USUAL_NAMES = {
     "source_id": ("id", "task_id", "question_id", "qid", "uid"),
     "question": ("prompt", "input", "query", "problem"),
     "reference": ("answer", "answers", "references", "target", "gold", "gold_answer", "gold_answers", "ground_truth"),
-    "aliases": (),
+    "aliases": ("answer_aliases",),
     "domain": ("category", "subject"),
     "cluster": (),
     "split": (),
     "options": (),
     "distractors": (),
 }
+_CHATS = ("messages", "conversations")
 # Tried in order where no usual name is there. Beside one, they are the file's own columns, as MATH-500's `solution` is.
 _RARER_NAMES = {
-    "question": ("question_stem", "question_text"),
+    "question": ("question_stem", "question_text", *_CHATS),
     "reference": (
         *("correct_answer", "final_answer", "expected_answer", "best_answer", "right_answer", "ideal"),
-        *("answer_key", "possible_answers", "golden_answers", "reward_model"),
+        *("answer_key", "possible_answers", "golden_answers", "reference_answer", "reward_model"),
     ),
 }
 _BESIDE_OPTIONS = {
@@ -42,23 +45,22 @@ def usual_names(env: Environment) -> dict[str, tuple[str, ...]]:
 def pick_columns(table: Table, env: Environment, columns: Mapping[str, str | None] | None) -> dict[str, str]:
     """Map qakit's names to the table's columns. A name that `columns` maps to None is left out."""
     usual = usual_names(env)
-    chosen = columns
-    if isinstance(columns, Mapping):
-        chosen = {ours: theirs for ours, theirs in columns.items() if theirs is not None or ours not in usual}
-        if chosen.get("context") is None:
-            chosen.pop("context", None)
-        usual = {name: names for name, names in usual.items() if name in chosen or name not in columns}
-    if env.prompt is not None and "question" in usual:
+    if env.prompt is not None:
         # The prompt may well read both `question` and `input`, so several candidates are no reason to ask.
         present = [name for name in ("question", *usual["question"]) if table.pick({name: ()})]
         usual["question"] = tuple(present[:1])
-    picked = table.pick({**usual, "context": ()}, chosen)  # type: ignore[arg-type]
-    if "context" not in (chosen or {}):
+    picked = table.pick({**usual, "context": ()}, columns)
+    chosen = columns or {}
+    if "context" not in chosen:
         picked.pop("context", None)  # a passage may give the answer away, so it is shown only on request
     if "reference" not in picked or "question" not in picked:
-        picked |= _by_rarer_names(table, env, picked, reads_options="options" in usual)
-    if "source_id" not in (chosen or {}) and _repeats_source_id(table, picked):
+        reads_options = "options" in picked or "options" not in chosen
+        found = _by_rarer_names(table, env, picked, reads_options)
+        picked |= {ours: theirs for ours, theirs in found.items() if ours not in chosen}
+    if "source_id" not in chosen and _repeats_source_id(table, picked):
         del picked["source_id"]
+    if "reference" not in chosen:
+        _warn_if_answers_are_options(table, picked)
     return picked
 
 
@@ -72,7 +74,23 @@ def _by_rarer_names(table: Table, env: Environment, picked: Mapping[str, str], r
     found = {ours: columns[0] for ours in names if ours not in picked and (columns := named(free, *names[ours]))}
     if "reference" in found and "aliases" not in picked and (others := named(free, "correct_answers")):
         found["aliases"] = others[0]
+    if "reference" not in {*picked, *found} and named([found.get("question", "")], *_CHATS):
+        first_chat = next(iter(table.values(found["question"])), None)
+        if has_reply(first_chat):
+            found["reference"] = found["question"]
     return found
+
+
+def _warn_if_answers_are_options(table: Table, picked: Mapping[str, str]) -> None:
+    """ReClor lists its options under `answers`. Read as aliases, every one of them would be right."""
+    keys = named(table.frame.columns, *_BESIDE_OPTIONS["reference"], *_LAST_RESORTS["with options"])
+    if not keys or not named([picked.get("reference", "")], "answers"):
+        return
+    cells = map(unpacked, table.values(picked["reference"]))
+    has_several = all(isinstance(cell, list) and len(cell) > 1 for cell in cells)
+    if has_several and table.text(keys[0]).str.contains(r"^[A-Ja-j\d]$").all():
+        fix = json.dumps({"options": picked["reference"], "reference": keys[0]}, ensure_ascii=False)
+        warn(f"All of {table.name}'s `{picked['reference']}` count as right. If they are options, pass columns={fix}.")
 
 
 def _repeats_source_id(table: Table, picked: Mapping[str, str]) -> bool:

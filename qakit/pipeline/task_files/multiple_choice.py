@@ -31,7 +31,14 @@ def read_choices(
     """Give each row's options and the right ones, or None if the columns turn out not to be options."""
     rows = list(zip(questions, layout.rows, references, strict=True))
     if layout.are_distractors:
-        return [_with_distractors(question or "", wrong, texts) for question, wrong, texts in rows]
+        shuffled = [_with_distractors(question or "", wrong, texts) for question, wrong, texts in rows]
+        if answered and rows and marks_in(questions[0] or "", shuffled[0].options or ()) is None:
+            warn(
+                f"{table.name} does not say in which order the model saw the options, so an answer must give an "
+                "option's text. If the answers are letters, name the column with the right letter: "
+                'columns={"reference": ..., "options": None}.'
+            )
+        return shuffled
     if any(options.right for options in layout.rows) and not any(references):
         return [_marked(question or "", options) for question, options, _ in rows]
     try:
@@ -39,7 +46,7 @@ def read_choices(
     except Unclear as error:
         if not answered:
             raise
-        warn(f"{error} Then give load_runs those as tasks=. Until then, the references stay as they are.")
+        warn(f"{error} Until then, the references stay as they are.")
         return [_in_order(question or "", options, [], texts, "text") for question, options, texts in rows]
     choices = []
     strays = []

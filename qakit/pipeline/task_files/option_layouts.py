@@ -15,8 +15,10 @@ from qakit.readers.tables.typed_values import as_text
 OPTION_NAMES = ("options", "choices", "answer_choices", "answer_options", "endings", "multiple_choice_targets")
 MARKED_NAMES = ("mc1_targets", "target_scores")  # options that say themselves which of them are right
 _DISTRACTOR_NAMES = ("distractors", "incorrect_answers", "wrong_answers")
-# Matched against `name_key`: A, option_1, Choice B, opa, ending0, sol1, answerA.
-_OPTION_COLUMN = re.compile(r"(?P<stem>|option|opt|op|choice|ending|sol|answer|ans|alternative)(?P<mark>[a-z]|\d\d?)")
+# Matched against `name_key`: A, option_1, Choice B, opa, ending0, sol1, answerA, mc_answer1.
+_OPTION_COLUMN = re.compile(
+    r"(?P<stem>|option|opt|op|choice|ending|sol|answer|ans|mcanswer|alternative)(?P<mark>[a-z]|\d\d?)"
+)
 _DISTRACTOR_COLUMN = re.compile(r"(distractor|(incorrect|wrong)(answer|option|choice)?)(\d\d?|[a-j])|distractor")
 _LEADING_LETTER = re.compile(
     r"\(?(?P<letter>[A-Za-z]) ?(?:\)[.:]?|[:、]|\.(?=\s|\d|[^\x00-\x7f]))\s*"

@@ -5,6 +5,13 @@ import re
 from qakit.replies import last_box
 
 _HASHES = re.compile(r"(?<![#\w])####(?!#)\s*(?P<answer>\S[^\n]{0,99})\Z")  # "...so 67 are left.\n#### 67"
+_CLOSING_SENTENCE = re.compile(
+    r"""
+    [.\n] \s{0,4} The[ ](?:final[ ])?answer[ ]is:?[ ]    # "...so 67 are left. The answer is 67."
+    (?P<answer> \$[^$\n]{1,99}\$ | \S{1,40}? ) \.? \Z
+    """,
+    re.VERBOSE,
+)
 _BARE_BOX = re.compile(r"\\boxed +(?P<answer>[^\s${][^$\n]{0,30})(?=\$)")  # $\boxed 5$
 _BOX = "\\boxed"
 # What stands between the boxes in "$x = \boxed{1}$ or $x = \boxed{2}$".
@@ -14,7 +21,7 @@ _MOST_BOXES = 10
 
 
 def final_reference(solution: str) -> str | None:
-    """Give what follows a closing `####`, or else what the last box holds. None if the text has neither."""
+    """Give what follows a closing `####`, or else the last box, or else a closing "The answer is"; or None."""
     if hashes := _HASHES.search(solution):
         return last_box(hashes["answer"]) or hashes["answer"]
     text = _BARE_BOX.sub(r"\\boxed{\g<answer>}", solution.replace("\\fbox{", "\\boxed{"))
@@ -25,4 +32,6 @@ def final_reference(solution: str) -> str | None:
         joiner = _JOINER.search(text[-_JOINER_WIDTH:])
         if not (joiner and text.removesuffix(joiner[0]).endswith(last_box(text) or _BOX)):
             break
+    if not answers and (closing := _CLOSING_SENTENCE.search(solution)):
+        return closing["answer"]
     return ", ".join(dict.fromkeys(answers)) or None

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Self
 
 import polars as pl
 
@@ -11,6 +12,7 @@ from qakit.envs.registry import remember
 from qakit.errors import QakitError, warn
 from qakit.frames import nested
 from qakit.pipeline.task_files import cells
+from qakit.pipeline.task_files.answer_keys import FINDERS
 from qakit.pipeline.task_files.columns import require_columns
 from qakit.pipeline.task_files.multiple_choice import Choice, answers_for, read_choices
 from qakit.pipeline.task_files.option_layouts import Layout, find_layout
@@ -30,6 +32,14 @@ class Reading:
     options: bool = True
     worked_solutions: bool = True
     reference_is: str | None = None
+
+    @classmethod
+    def of(cls, columns: Mapping[str, str | None] | None, reference_is: str | None, worked_solutions: bool) -> Self:
+        """Take the user's arguments."""
+        if reference_is not in (None, *FINDERS):
+            raise QakitError(f"reference_is must be one of {', '.join(map(repr, FINDERS))}, not {reference_is!r}.")
+        is_without_options = isinstance(columns, Mapping) and columns.get("options", "") is None
+        return cls(not is_without_options, worked_solutions, reference_is)
 
 
 AS_THEY_ARE = Reading(options=False, worked_solutions=False)
@@ -110,7 +120,7 @@ def _final_references(table: Table, answers: list[list[str]]) -> list[list[str]]
         warn(
             f"{len(worked)} references in {table.name} are worked solutions, so their final answers were taken (first: "
             f"{shorten(finals[worked[0]][0], 40)!r}). The whole text is in `source_reference`. To grade against it, "
-            "pass worked_solutions=False to load_tasks."
+            "pass worked_solutions=False."
         )
     return finals
 
@@ -123,6 +133,7 @@ def _frame(
     tasks = pl.DataFrame({"question": pl.Series(questions, dtype=pl.String), **plain})
     tasks = tasks.with_columns(pl.lit(None, kind).alias(name) for name, kind in TASK.items() if name not in tasks)
     taken = {theirs for ours, theirs in picked.items() if ours in TASK and not (ours == "reference" and answers.nested)}
+    taken.discard("answer_aliases")  # the first release kept it as the source's own
     return tasks.with_columns(set_aside(table.frame.drop(taken, strict=False), RESERVED))
 
 

@@ -3,6 +3,7 @@
 import ast
 import re
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from qakit.errors import QakitError, warn
@@ -25,6 +26,7 @@ _FILE_NAME = re.compile(
     re.VERBOSE,
 )
 _LIKELIEST_WINS = "acc"  # the metric by which the answer is the option with the highest log-likelihood
+_LARGE_GAP = 0.1  # between two filters' accuracies
 
 
 def _is_samples(path: Path) -> bool:
@@ -46,11 +48,14 @@ def _read(path: Path, encoding: str | None) -> Log | None:
 
     is_generated = isinstance(_requests(lines[0])[0][1], dict)  # settings such as `until`, and not a continuation
     rollouts = _generations(firsts, path.name) if is_generated else _choices(firsts)
-    has_several_filters = len({line.get("filter") for line in lines}) > 1
+    filters = {str(line.get("filter")) for line in lines}
+    has_several_filters = len(filters) > 1
     for rollout, filtered in zip(rollouts, documents.values(), strict=True):
         rollout.scores = _scores(filtered, has_several_filters)
         _describe(rollout, filtered[0], task)
     headline = _headline(rollouts)
+    if headline and has_several_filters:
+        _warn_of_a_kinder_filter(rollouts, headline, filters, path.name)
     for rollout in rollouts:
         rollout.reward = rollout.scores.get(headline) if headline else None
         rollout.weights = {headline: 1.0} if headline else {}
@@ -96,6 +101,19 @@ def _headline(rollouts: list[Rollout]) -> str | None:
     return next(iter(binary or names), None)
 
 
+def _warn_of_a_kinder_filter(rollouts: list[Rollout], headline: str, filters: set[str], file_name: str) -> None:
+    """A strict filter can miss nearly every answer of a chat model, as GPQA's does."""
+    metric = min((headline.removesuffix(name) for name in filters), key=len)
+    names = [metric + name for name in sorted(filters)]
+    means = {name: fmean(rollout.scores.get(name) or 0 for rollout in rollouts) for name in names}
+    best = max(means, key=means.__getitem__)
+    if means[best] - means[headline] > _LARGE_GAP:
+        warn(
+            f"{file_name}: the verdicts are those of `r_{headline}` ({means[headline]:.0%}), but `r_{best}` gives "
+            f"{means[best]:.0%}. To read the replies without a filter, call grade."
+        )
+
+
 def _describe(rollout: Rollout, line: Json, task: str) -> None:
     document = line["doc"]
     rollout.source_id = f"{task}/{line['doc_id']}"
@@ -110,7 +128,11 @@ def _describe(rollout: Rollout, line: Json, task: str) -> None:
 def _generations(lines: list[Json], file_name: str) -> list[Rollout]:
     if any(len(line["resps"][0]) > 1 for line in lines if isinstance(line["resps"][0], list)):
         warn(f"{file_name} has several replies to a document and one score for them all. Only the first is loaded.")
-    return [_generation(line) for line in lines]
+    rollouts = [_generation(line) for line in lines]
+    if len(lines) > 2 and all(rollout.references == ["0"] for rollout in rollouts):
+        for rollout in rollouts:  # a task that needs no target, such as IFEval, logs 0 for it
+            rollout.references = []
+    return rollouts
 
 
 def _generation(line: Json) -> Rollout:
@@ -182,7 +204,9 @@ def _choice(line: Json, prefer_index: bool) -> Rollout:
         prompt = question_in(line["doc"]) or "\n".join(options)
         right = _right_by_verdict(line, likeliest, len(options))
     else:
-        right = _right_options(line["target"], options, prefer_index)
+        right = _marked_right(line["doc"], options) or _right_options(line["target"], options, prefer_index)
+    if len(right) == len(requests) and _LIKELIEST_WINS not in line:  # no choice: each is an accepted answer
+        return _completion(line)
     marks = list(LETTERS) if len(options) <= len(LETTERS) else options
     if [option.strip("()") for option in options] == marks[: len(options)] and marks is not options:
         options = _options_in(line["doc"]) or []  # only the letters were scored
@@ -194,6 +218,14 @@ def _choice(line: Json, prefer_index: bool) -> Rollout:
         answer=marks[likeliest],
         info={"log_likelihoods": likelihoods},
     )
+
+
+def _marked_right(document: Json, options: list[str]) -> list[int]:
+    """TruthfulQA's mc2 has several right options, of which its target names only the first."""
+    marked = document.get("mc2_targets") or {}
+    if as_texts(marked.get("choices")) != options:
+        return []
+    return [place for place, label in enumerate(marked["labels"]) if label]
 
 
 def _right_options(target: Any, options: list[str], prefer_index: bool) -> list[int]:
@@ -213,15 +245,17 @@ def _right_by_verdict(line: Json, likeliest: int, count: int) -> list[int]:
 
 
 def _completion(line: Json) -> Rollout:
-    """As in LAMBADA: the log says whether greedy decoding gives the target, but not what else it gives."""
-    context, continuation = _requests(line)[0]
-    likelihood, is_greedy = line["filtered_resps"][0]
+    """As in LAMBADA and WebQuestions: the log says whether greedy decoding gives a target, not what else it gives."""
+    requests = _requests(line)
+    targets = [continuation for _, continuation in requests]
+    likelihoods, are_greedy = zip(*line["filtered_resps"], strict=True)
+    given = [target for target, is_greedy in zip(targets, are_greedy, strict=True) if str(is_greedy) == "True"]
     return Rollout(
-        messages=conversation(context),
-        references=as_texts(continuation),
+        messages=conversation(requests[0][0]),
+        references=as_texts(targets),
         scores={},
-        answer=continuation if str(is_greedy) == "True" else None,
-        info={"log_likelihoods": [float(likelihood)]},
+        answer=next(iter(given), None),
+        info={"log_likelihoods": list(map(float, likelihoods))},
     )
 
 

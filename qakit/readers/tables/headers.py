@@ -32,6 +32,7 @@ _TOTAL = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _FIGURE = re.compile(r"[\d\s.,%$€£/-]+")  # 1,250.5 or 80%
+_LONGEST_NAME = 40  # characters
 _HEADER_WITHIN = 30  # rows from the top
 SAMPLED_ROWS = 200  # enough to tell a table's shape
 
@@ -42,7 +43,7 @@ def name_key(name: object) -> str:
 
 
 def count_usual_names(cells: Cells) -> int:
-    keys = {name_key(cell) for cell in cells if isinstance(cell, str) and len(cell) < 40}
+    keys = {name_key(cell) for cell in cells if isinstance(cell, str) and len(cell) < _LONGEST_NAME}
     return sum(1 for key in keys if _USUAL_NAME.fullmatch(key))
 
 
@@ -111,6 +112,9 @@ def columns_of(grid: Grid, name: str, unit: str, named: Sequence[str] = ()) -> t
     if _is_headerless_quiz(grid, named):
         options = ascii_uppercase[: len(grid[0][1]) - 2]
         grid = [(0, ["question", *options, "answer"]), *grid]
+    elif _is_headerless_pairs(grid, named):
+        warn(f"{name} seems to have no header, so its two columns were read as `question` and `answer`.")
+        grid = [(0, ["question", "answer"]), *grid]
     at = find_header(grid, named)
     number, header = grid[at]
     if any(count_filled(cells) > 1 for _, cells in grid[:at]):
@@ -143,6 +147,15 @@ def _is_headerless_quiz(grid: Grid, named: Sequence[str]) -> bool:
         return False
     letters = list(ascii_uppercase[: len(first) - 2])
     return all(len(cells) == len(first) and cells[-1] in letters for _, cells in grid)
+
+
+def _is_headerless_pairs(grid: Grid, named: Sequence[str]) -> bool:
+    """Tell whether the first row, too, is a question and its answer, as in MGSM's files."""
+    first = grid[0][1]
+    if not len(first) == count_filled(first) == 2 or count_usual_names(first) or count_named(first, named):
+        return False
+    question = as_text(first[0]) or ""
+    return (len(question) > _LONGEST_NAME or question.endswith(("?", "？"))) and find_header(grid, named) == 0
 
 
 def _joined_parts(below: Grid, header: Cells, titles: list[Cells]) -> Iterator[Grid]:

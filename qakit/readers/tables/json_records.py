@@ -96,7 +96,20 @@ def json_rows(values: list[tuple[int, Any]], name: str, lines: bool) -> list[tup
         rows = [top]
     if rows is None:
         return [(f"key {key!r}", _with_id(key, value)) for key, value in top.items()]
-    return [(f"record {number}", row) for number, row in enumerate(rows, 1)]
+    return [(f"record {number}", row) for number, row in enumerate(_questions_of_articles(rows) or rows, 1)]
+
+
+def _questions_of_articles(rows: list[Any]) -> list[dict[str, Any]] | None:
+    """Give a row for each question in SQuAD's layout: [{"title", "paragraphs": [{"context", "qas": [...]}]}]."""
+    try:
+        return [
+            {**asked, "title": article.get("title"), "context": paragraph["context"]}
+            for article in rows
+            for paragraph in article["paragraphs"]
+            for asked in paragraph["qas"]
+        ]
+    except (KeyError, TypeError):
+        return None
 
 
 def _with_id(key: str, value: Any) -> dict[str, Any]:

@@ -51,7 +51,7 @@ class Table:
         table = self
         for name in names:
             root, steps = split_at_key(self.frame.columns, steps_of(name))
-            if root is None or table.named([name]):
+            if root is None or self.named([name]):  # not `table`, in which `turns.1` would pass for `turns.-1`
                 continue
             found = [reach(value, steps) for value in self.values(root)]
             if any(value is not MISSING for value in found):
@@ -62,10 +62,13 @@ class Table:
                 )
         return table
 
-    def pick(self, wanted: Mapping[str, Sequence[str]], columns: Mapping[str, str] | None = None) -> dict[str, str]:
+    def pick(
+        self, wanted: Mapping[str, Sequence[str]], columns: Mapping[str, str | None] | None = None
+    ) -> dict[str, str]:
         """Map each of qakit's names to the column that holds it, leaving out those that none does.
 
         `wanted` gives each name's usual other names, and `columns` is the user's own choice.
+        None there means no column.
         """
         chosen = self._chosen(wanted, columns)
         taken = {*chosen.values(), *(self.roots.get(name) for name in chosen.values())}
@@ -73,6 +76,7 @@ class Table:
         for ours, usual in wanted.items():
             if ours in chosen:
                 picked[ours] = chosen[ours]
+            if ours in (columns or ()):
                 continue
             found = [name for name in self.named([ours, *usual]) if name not in taken]
             if len(found) > 1:
@@ -84,7 +88,7 @@ class Table:
                 picked[ours] = found[0]
         return picked
 
-    def _chosen(self, wanted: Mapping[str, Sequence[str]], columns: Mapping[str, str] | None) -> dict[str, str]:
+    def _chosen(self, wanted: Mapping[str, Sequence[str]], columns: Mapping[str, str | None] | None) -> dict[str, str]:
         """Check the user's `columns`, and spell its values as the table does."""
         if not isinstance(columns, Mapping | None):
             raise QakitError('columns= maps qakit\'s names to yours, as in columns={"reference": "gold"}.')
@@ -95,6 +99,8 @@ class Table:
                     f"columns= has the key {ours!r}. Its keys are qakit's names ({', '.join(wanted)}) "
                     "and its values are yours."
                 )
+            if theirs is None:
+                continue
             found = [theirs] if theirs in self.frame.columns else self.named([theirs])
             if len(found) != 1:
                 listed = shorten(", ".join(self._names_near(str(theirs))))
