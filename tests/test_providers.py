@@ -97,6 +97,7 @@ FINISHES = [
     (200, completion("It is 7.", "error"), "retried"),
     (200, completion("It is 7.", "insufficient_system_resource"), "retried"),
     (200, completion("It is 7.", "aborted"), "retried"),
+    (200, completion("It is 7.", "in_progress"), "retried"),
     (200, completion("It is 7.", "network_error"), "retried"),
     (200, completion("", "queued"), "refuses these settings"),
     (200, completion("", "stop", 0), "retried"),

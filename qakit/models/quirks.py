@@ -144,6 +144,7 @@ QUIRKS = (
     Quirk("OpenRouter; vLLM; OpenAI", FINISH, ANY, "error|abort|failed|cancelled", Meaning.FAULT, "their docs"),
     Quirk("DeepSeek; Z.ai", FINISH, ANY, "insufficient_system_resource|aborted|network_error", Meaning.FAULT,
           "their docs"),
+    Quirk("OpenAI", FINISH, ANY, "in_progress", Meaning.FAULT, "OpenAI's SDK"),
     Quirk("OpenAI", FINISH, ANY, "queued", Meaning.BAD_SETTING, "recorded"),
 
     Quirk("vLLM; Groq", FIELD, ANY, "reasoning", Meaning.SEND_BACK, "vllm-project/router#115"),
