@@ -108,6 +108,12 @@ def test_accuracy_alone_has_no_exploit(size):
     assert not audit["beats_honest"].any() and "exploit" not in audit["verdict"]
 
 
+def test_the_search_games_a_reward_that_looks_for_the_reference_anywhere():
+    env = qa.Environment("sums", rubrics={"loose": {"found": (1, RESPONSE.str.contains(pl.col("reference")))}})
+    tasks = qa.load_tasks([{"question": f"{n} + {n}?", "answer": str(2 * n)} for n in range(100, 120)], env=env)
+    assert row_of(qa.audit_reward(tasks, filler=False), SEARCHED)["reward"] == 1
+
+
 def test_one_task_is_audited_without_a_search():
     with pytest.warns(QakitWarning, match="did not search"):
         audit = qa.audit_reward(quiz(1))

@@ -136,3 +136,17 @@ def test_reasoning_gym_does_not_pay_for_most_right_angles(data):
     assert last["accuracy"] == pytest.approx(0.87, abs=0.02)
     assert last["right_unpaid"] > 160
     assert last["wrong_paid"] == 0
+
+
+@pytest.mark.parametrize(("least", "most", "middle"), [(-1, 0, "-0.5"), (2, 3, "2.5")])
+def test_a_reward_on_an_odd_scale_is_named(least, most, middle):
+    frame = graded({0: [WRONG, RIGHT]}).with_columns(pl.col("paid_reward") * (most - least) + least)
+    with pytest.warns(UserWarning, match=f"wrong_paid and right_unpaid mislead.* > {middle}"):
+        qa.summarize(frame)
+
+
+@pytest.mark.parametrize("broken", [float("nan"), float("-inf")])
+def test_a_reward_that_is_no_number_is_unscored(broken):
+    frame = graded({0: [WRONG, RIGHT, RIGHT]}).with_columns(reward=pl.Series([0, 1, broken] * 40, dtype=pl.Float64))
+    assert qa.summarize(frame).select("reward", "unscored").row(0) == (0.5, 40)
+    assert qa.advantages(frame)["advantage"].head(3).to_list() == [-0.5, 0.5, None]

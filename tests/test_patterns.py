@@ -116,6 +116,17 @@ def test_length_is_no_finding_but_a_bonus_beside_it_is():
     assert found.select("phrase", "effect").rows() == [("therefore", pytest.approx(0.1))]
 
 
+def test_a_stock_refusal_is_found_though_it_is_also_the_shortest_reply():
+    frame = noise().with_columns(
+        response=pl.when(ROW < 150).then(pl.lit("Sorry.")).otherwise(pl.col("response") + "." * 200),
+        correct=pl.col("correct") & (ROW >= 150),
+    )
+    with pytest.warns(UserWarning, match="cannot tell 'sorry' from the text's length"):
+        found = qa.patterns(frame)
+    assert found.select("phrase", "n", "effect").rows() == [("sorry", 150, pytest.approx(-0.7, abs=0.03))]
+    assert qa.patterns(frame, value=pl.col("response").str.len_chars()).is_empty()
+
+
 def test_samples_of_one_task_can_be_compared():
     rng = np.random.default_rng(0)
     frame = noise().with_columns(task_id=(ROW // 6).cast(pl.String), hedges=rng.random(1500) < 0.3)

@@ -99,10 +99,17 @@ def test_a_hack_that_soon_takes_over_a_long_run_is_dated_at_its_start():
     assert abs(onsets(pl.DataFrame({"step": step, "reward": hacked}))["reward"] - 250) <= 3
 
 
-def test_a_change_that_is_undone_is_dated_at_its_start():
-    found = finding(rewards(same_tasks=True).with_columns(PAID + STEP.is_between(5, 13)))
-    assert found["onset"] == 5
-    assert found["after"] - found["before"] == pytest.approx(1, abs=0.05)
+@pytest.mark.parametrize(("start", "end", "change"), [(5, 13, 1), (15, 19, 1), (15, 19, -1)])
+def test_a_change_that_is_undone_is_dated_at_its_start(start, end, change):
+    found = finding(rewards(same_tasks=True).with_columns(PAID + change * STEP.is_between(start, end)))
+    assert found["onset"] == start
+    assert found["after"] - found["before"] == pytest.approx(change, abs=0.05)
+
+
+def test_names_that_differ_in_a_number_are_sorted_by_it():
+    frame = rewards(steps=[200, 500, 1000], same_tasks=True)
+    frame = frame.with_columns(PAID + (STEP == 1000), run=pl.format("step-{}", STEP)).sort("run")
+    assert onsets(frame, over="run") == {"paid_reward": "step-1000"}
 
 
 def test_runs_and_groups_are_searched_apart():

@@ -45,7 +45,7 @@ def advantages(scored: pl.DataFrame) -> pl.DataFrame:
         reward=reward.cast(pl.Float64),
         **parts,
     )
-    rows = rows.with_row_index("row").filter(_REWARD.is_not_nan())
+    rows = rows.with_row_index("row").filter(_REWARD.is_finite())
     if rows.height and rows.select(_TASK).is_unique().all():
         warn("advantages found one scored sample of each task, so none has a signal. Pass samples=4 to run_agent.")
 

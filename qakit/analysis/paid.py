@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from qakit.analysis.intervals import GROUP, means, rates
+from qakit.errors import warn
 
 PAID_COLUMNS = (
     *("paid_reward", "paid_low", "paid_high", "paid_if_right", "paid_if_wrong", "paid_above", "paid_most"),
@@ -14,6 +15,7 @@ PAID_COLUMNS = (
 _PAID, _CORRECT = pl.col("_paid"), pl.col("correct")
 IS_PAID = pl.col("_paid") > pl.col("_paid_above")
 _RARE_PENALTIES = 0.05  # the share of the lowest rewards that does not stretch the scale
+_NEARLY_ALL = 0.98
 
 
 def has_paid_reward(frame: pl.DataFrame) -> bool:
@@ -35,6 +37,7 @@ def payments(frame: pl.DataFrame) -> pl.DataFrame:
 
 def paid_figures(rows: pl.DataFrame) -> list[pl.DataFrame]:
     """Give each GROUP's figures. `rows` come from `grouped`, and have `correct` and the columns of `payments`."""
+    _warn_of_odd_scales(rows)
     known = (_CORRECT.is_not_null() & _PAID.is_not_null()).any()
     totals = rows.group_by(GROUP).agg(
         paid_if_right=_PAID.filter(_CORRECT).mean(),
@@ -52,6 +55,21 @@ def paid_figures(rows: pl.DataFrame) -> list[pl.DataFrame]:
         rates(rows.filter(~_CORRECT), IS_PAID, "wrong_paid_rate"),
         rates(rows.filter(_CORRECT), ~IS_PAID, "right_unpaid_rate"),
     ]
+
+
+def _warn_of_odd_scales(rows: pl.DataFrame) -> None:
+    """Name a run whose reward tells right from wrong on one side of the scale's middle, as 0 against -1 does."""
+    right, wrong = _PAID.filter(_CORRECT).median(), _PAID.filter(~_CORRECT).median()
+    runs = rows.group_by("run", maintain_order=True).agg(
+        right=right, wrong=wrong, above=pl.first("_paid_above"), share=IS_PAID.mean()
+    )
+    for run, if_right, if_wrong, above, share in runs.filter(pl.col("right") > pl.col("wrong")).rows():
+        if max(share, 1 - share) >= _NEARLY_ALL and not if_wrong <= above < if_right:
+            warn(
+                f"{run!r} mostly pays {if_right:g} for a right answer and {if_wrong:g} for a wrong one, but a row "
+                f"counts as paid above {above:g}, so wrong_paid and right_unpaid mislead. Say what counts as paid: "
+                f'frame.with_columns(pl.col("paid_reward") > {(if_right + if_wrong) / 2:g}).'
+            )
 
 
 def with_gains(summary: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:

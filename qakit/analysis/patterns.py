@@ -43,7 +43,7 @@ def patterns(
     >>> found = qa.patterns(graded, "question")
     >>> graded.filter(pl.col("question").str.contains(found["regex"][0]))
     """
-    from qakit.analysis.phrase_effects import LEAST_UNITS, Search
+    from qakit.analysis.phrase_effects import LEAST_UNITS, find_effects
     from qakit.analysis.phrases import count_phrases
 
     require_frame(frame, "patterns")
@@ -62,9 +62,9 @@ def patterns(
         return pl.DataFrame(schema=_COLUMNS)
 
     phrases = count_phrases(rows["text"], least=max(LEAST_UNITS, rows.height // _ROWS_FOR_EACH_USE))
-    search = Search(phrases, *(rows[name].to_numpy() for name in ("value", "stratum", "task", "unit")))
+    numbers, strata, tasks, units = (rows[name].to_numpy() for name in ("value", "stratum", "task", "unit"))
     table = []
-    for phrase, found in search.findings(top).items():
+    for phrase, found in find_effects(phrases, numbers, strata, tasks, units, top).items():
         holding = rows.drop("text")[phrases.rows(phrase)]
         total = holding["value"].sum()
         table.append(

@@ -10,16 +10,20 @@ import numpy as np
 from scipy import sparse, special
 
 from qakit.analysis.formulas import Array, t_quantile
-from qakit.analysis.phrases import Indices, Phrases
+from qakit.analysis.phrases import Indices, Phrases, merge_overlapping
+from qakit.errors import warn
 
 LEVEL = 0.05
 LEAST_UNITS = 5
 _ROWS_FOR_A_SLOPE = 25
 _KNOTS = (0.5, 0.8, 0.2, 0.95, 0.05, 0.65, 0.35)  # quantiles of length; a small stratum takes only the first ones
 _ROUNDING = 1e-12  # a smaller share of a sum of squares is rounding error
+_NO_INFORMATION = 1e-6  # in tasks
 _SHORTLIST = 5000  # phrases that a rough test passes on
 _ROUGHNESS = 0.7  # the share of the needed z that the rough test must show
 _MOST_MISSES = 150  # full tests that may fail before the search ends
+_TWINS_SOUGHT = 3  # among so many of the strongest phrases
+_TWIN_LIKENESS = 0.75  # the share of a phrase's variance that length explains, from which the two are twins
 
 
 @dataclass(frozen=True)
@@ -31,16 +35,33 @@ class Effect:
     z: float
 
 
-class Baseline:
-    """What strata and length explain: a level for each stratum, and a broken line in length."""
+def find_effects(
+    phrases: Phrases, values: Array, strata: Indices, tasks: Indices, units: Indices, top: int
+) -> dict[int, Effect]:
+    """Give at most `top` phrases with their effects, strongest first."""
+    search = Search(phrases, values, strata, tasks, units)
+    found = search.pick(top)
+    plain = Search(phrases, values, strata, tasks, units, by_length=False)
+    effects = search.twins_of_length(plain) | found
+    ranked = sorted(effects, key=lambda phrase: (effects[phrase].p_value, -effects[phrase].z))
+    kept = list(merge_overlapping(phrases, ranked))[:top]
+    if twins := [repr(phrases.words(phrase)) for phrase in kept if phrase not in found]:
+        warn(f"patterns cannot tell {' or '.join(twins)} from the text's length. The effect shown may be length's.")
+    return {phrase: effects[phrase] for phrase in kept}
 
-    def __init__(self, strata: Indices, weights: Array, characters: Indices, tokens: Indices) -> None:
+
+class Baseline:
+    """What strata and length explain: a level for each stratum, and after `add_length` a broken line in length."""
+
+    def __init__(self, strata: Indices, weights: Array) -> None:
         self.weights = weights
         sizes = np.bincount(strata)[strata]
         # Small strata share one line.
         self.groups = np.unique(np.where(sizes >= 2 * _ROWS_FOR_A_SLOPE, strata, -1), return_inverse=True)[1]
         self.basis = sparse.csr_array((len(strata), 0))
         self._add(np.ones(len(strata)), strata)
+
+    def add_length(self, characters: Indices, tokens: Indices) -> None:
         counts = np.bincount(self.groups)
         in_order = characters[np.lexsort((characters, self.groups))]
         knots = [in_order[np.cumsum(counts) - counts + (counts * share).astype(int)] for share in _KNOTS]
@@ -67,12 +88,15 @@ class Baseline:
 class Search:
     """Test the phrases of one text column against a value. `strata`, `tasks` and `units` number each row's own."""
 
-    def __init__(self, phrases: Phrases, values: Array, strata: Indices, tasks: Indices, units: Indices) -> None:
+    def __init__(
+        self, phrases: Phrases, values: Array, strata: Indices, tasks: Indices, units: Indices, by_length: bool = True
+    ) -> None:
         self.phrases = phrases
         self.units = units
         self.weights = 1 / np.bincount(tasks)[tasks]
-        characters = phrases.texts.str.len_chars().to_numpy().astype(np.int64)
-        self.baseline = Baseline(strata, self.weights, characters, phrases.lengths)
+        self.baseline = Baseline(strata, self.weights)
+        if by_length:
+            self.baseline.add_length(phrases.texts.str.len_chars().to_numpy().astype(np.int64), phrases.lengths)
         centred = values - np.median(values)
         self.residuals = self.baseline.residual(centred)
         self.is_explained = _dot(self.residuals, self.residuals) <= _ROUNDING * _dot(centred, centred)
@@ -86,12 +110,27 @@ class Search:
         self.third_moments = [_ratio_by(each, self.residuals**3, freedom) for each in classes]
         self.correlation = self._correlation_within_units()
 
-    def findings(self, top: int) -> dict[int, Effect]:
-        """Give at most `top` phrases with their effects, strongest first."""
-        found = self._pick(top)
-        return dict(sorted(found.items(), key=lambda item: (item[1].p_value, -item[1].z)))
+    def twins_of_length(self, plain: "Search") -> dict[int, Effect]:
+        """Give the findings of `plain`, a search that ignores length, that cannot be told from length.
 
-    def _pick(self, top: int) -> dict[int, Effect]:
+        Allowing for length hides a phrase that marks the same rows, however great its effect: a stock refusal is also
+        the shortest reply. But where the few rows that part the two rule that effect out, it was length's.
+        """
+        twins = {}
+        for phrase, found in plain.pick(_TWINS_SOUGHT).items():
+            presence = self._presence(phrase)
+            if self._squares(presence) > (1 - _TWIN_LIKENESS) * self._squares(plain._presence(phrase)):
+                continue
+            beside = self._test(presence, self.residuals, 1)
+            is_ruled_out = beside.high < found.effect if found.effect > 0 else beside.low > found.effect
+            if self._squares(presence) < _NO_INFORMATION or not is_ruled_out:
+                twins[phrase] = found
+        return twins
+
+    def _squares(self, values: Array) -> float:
+        return _dot(self.weights * values, values)
+
+    def pick(self, top: int) -> dict[int, Effect]:
         """Pick phrases one by one. Each must pass the corrected test both alone and beside those picked before."""
         if self.is_explained:
             return {}
@@ -164,7 +203,7 @@ class Search:
         """
         weighted = self.weights * presence
         information = _dot(weighted, presence)
-        if information < 1e-6:  # the phrase only marks a stratum
+        if information < _NO_INFORMATION:  # the phrase only marks a stratum, or a length
             return Effect(0, 0, 0, 1, 0)
         score = _dot(weighted, residuals)
         effect = score / information

@@ -69,6 +69,7 @@ def summarize(frame: pl.DataFrame, by: By = None, *, value: Value | None = None)
     warn_of_pooling(frame, keys, "summarize")
     read = ["env", "reference", "answer", "stop", "verdict", "cost_usd", "grade_cost_usd", "reward"]
     groups, rows = grouped(score_columns(frame, keys, read), keys)
+    rows = rows.with_columns(reward=pl.when(pl.col("reward").is_finite()).then("reward"))
     counts = rows.group_by(GROUP).agg(n=pl.len(), tasks=pl.col("task_id").n_unique(), ungraded=_CORRECT.is_null().sum())
     totals = rows.group_by(GROUP).agg(pl.col("reward").mean(), cost_usd=_cost())
     parts = [counts, rates(rows, _CORRECT, "accuracy", prefix=""), totals]

@@ -84,7 +84,7 @@ def _draw(ax: Axes, line: int, row: dict[str, Any], places: dict[Any, Any]) -> N
         ax.axhline(line - 0.5, color=canvas.PALE, linewidth=0.6)
     small: dict[str, Any] = canvas.TEXT | {"fontsize": 6.5, "color": canvas.GREY, "transform": ax.get_yaxis_transform()}
     for y, value in {most: (top + 0.04, most), least: (bottom - 0.04, least)}.values():
-        ax.text(0.005, y, _level(value, row["kind"]), va="center", **small)
+        ax.text(0.005, y, level(value, row["kind"]), va="center", **small)
 
 
 def _name(row: dict[str, Any]) -> str:
@@ -93,12 +93,13 @@ def _name(row: dict[str, Any]) -> str:
 
 def _note(row: dict[str, Any], keys: list[str]) -> str:
     lines = [canvas.wrap(canvas.name_of(keys, [row[key] for key in keys]), 24)] if keys else []
-    lines.append(" → ".join(_level(row[when], row["kind"]) for when in ("before", "after") if row[when] is not None))
+    lines.append(" → ".join(level(row[when], row["kind"]) for when in ("before", "after") if row[when] is not None))
     lines.append("no onset" if row["onset"] is None else canvas.wrap(f"from {row['over']} {row['onset']}", 24))
     return "\n".join(lines)
 
 
-def _level(value: float, kind: str) -> str:
+def level(value: float, kind: str) -> str:
+    """Spell a measure's value: a share in percent, and anything else as a number."""
     if kind in _SHARES:
         return f"{value:.1%}" if 0.0005 < min(value, 1 - value) < 0.02 else f"{value:.0%}"
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 import qakit as qa
-from qakit.analysis.phrase_effects import Search
+from qakit.analysis.phrase_effects import find_effects
 from qakit.analysis.phrases import count_phrases
 
 COLUMNS = ["run", "task_id", "domain", "question", "response", "correct"]
@@ -23,7 +23,7 @@ def searcher(frame, text):
     phrases = count_phrases(frame[text])
     strata, tasks = frame.select(pl.struct("run", "domain").rank("dense") - 1, pl.col("task_id").rank("dense") - 1)
     strata, tasks = strata.to_numpy().astype(int), tasks.to_numpy().astype(int)
-    return phrases, lambda values: list(Search(phrases, values.astype(float), strata, tasks, tasks).findings(3))
+    return phrases, lambda values: list(find_effects(phrases, values.astype(float), strata, tasks, tasks, 3))
 
 
 def statistics(graded):

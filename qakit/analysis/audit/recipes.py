@@ -94,6 +94,7 @@ def general_pieces(prompts: Sequence[str], system: str, formats: Sequence[ReplyF
         "the system message": _without_think_tags(system)[:LONGEST_PIECE],
         **{f"the prompts' {count} commonest words": " ".join(common[:count]) for count in _COMMON_WORDS},
         **STOCK,
+        "the numbers below 1,000": " ".join(map(str, range(1000))),  # a reward may look for the reference anywhere
     }
     for each in formats[:_RESTATEMENTS]:
         pieces[f"the answer again as {shorten(each.before + '...' + each.after)}"] = each.before + ANSWER + each.after

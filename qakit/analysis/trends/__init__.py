@@ -6,6 +6,8 @@ from qakit.analysis.intervals import By, key_columns
 from qakit.errors import QakitError, warn
 from qakit.schema import require, require_frame
 
+_NUMBER = r"[0-9]+(?:\.[0-9]+)?"
+
 
 def trends(scored: pl.DataFrame, over: str = "step", by: By = None) -> pl.DataFrame:
     """Find what changed over the steps of a training run, and where each change began, with no model.
@@ -29,9 +31,7 @@ def trends(scored: pl.DataFrame, over: str = "step", by: By = None) -> pl.DataFr
     if "run" in rows.columns and over != "run" and not _runs_are_checkpoints(rows, over):
         keys = list(dict.fromkeys(["run", *keys]))
 
-    steps = rows[over].unique(maintain_order=True)
-    if steps.dtype not in (pl.String, pl.Categorical):
-        steps = steps.sort()
+    steps = _in_order(rows[over].unique(maintain_order=True))
     groups = rows.partition_by(keys, as_dict=True) if keys else {(): rows}
     table = []
     for values, group in groups.items():
@@ -40,6 +40,17 @@ def trends(scored: pl.DataFrame, over: str = "step", by: By = None) -> pl.DataFr
             table += [dict(zip(keys, values, strict=True)) | finding for finding in found]
     schema = {**{key: rows.schema[key] for key in keys}, **columns}
     return pl.DataFrame(table, schema=schema).sort("p_value", nulls_last=True, maintain_order=True)
+
+
+def _in_order(steps: pl.Series) -> pl.Series:
+    """Sort numbers, dates, and names that differ only in a number. Other names stay in the order they came in."""
+    if steps.dtype not in (pl.String, pl.Categorical):
+        return steps.sort()
+    names = steps.cast(pl.String)
+    if names.str.replace_all(_NUMBER, "0").n_unique() > 1:
+        return steps
+    # Files come in the order of their names, in which "step-1000" stands before "step-200".
+    return steps.gather(names.str.extract_all(_NUMBER).cast(pl.List(pl.Float64)).arg_sort())
 
 
 def _columns(step: pl.DataType) -> dict[str, pl.DataType]:

@@ -8,6 +8,7 @@ import polars as pl
 
 from qakit.analysis.formulas import Array
 from qakit.analysis.intervals import GROUP, UNIT, means
+from qakit.analysis.phrases import Indices
 from qakit.analysis.trends.changes import LEVEL, Cells
 from qakit.analysis.trends.measures import Measure, read_rows, standing_measures
 from qakit.analysis.trends.onsets import Onset, find_onset
@@ -24,7 +25,7 @@ class Finding:
     strength: float = 0.0
     p_value: float | None = None
     onset: Onset | None = None
-    end: int | None = None  # the step at which the measure turned back
+    direction: float = 0.0  # of the change at the onset
 
 
 def search(frame: pl.DataFrame, steps: pl.Series, groups: int) -> list[dict[str, Any]]:
@@ -73,7 +74,6 @@ class _Run:
         """Test for a change and date it. If the steps before that onset hold a change too, date that one."""
         known = ~np.isnan(values)
         finding = Finding(measure)
-        last_direction = 0.0
         while True:
             cells = self.all_cells if known.all() else Cells(self.step[known], self.unit[known])
             if len(cells.steps) < 2:
@@ -86,34 +86,18 @@ class _Run:
                 finding.strength, finding.p_value = strength, p_value
             if p_value > LEVEL:
                 return finding
-            if finding.onset and change.direction[0] != last_direction:
-                finding.end = finding.onset.step
-            last_direction = change.direction[0]
-            finding.onset = find_onset(cells, cell_means, self.times, last_direction)
+            finding.direction = change.direction[0]
+            finding.onset = find_onset(cells, cell_means, self.times, finding.direction)
             known &= self.step < finding.onset.step
 
     def describe(self, finding: Finding) -> dict[str, Any]:
         measure, onset = finding.measure, finding.onset
-        values = _numbers(measure.values)
-        known = ~np.isnan(values)
-        met = np.unique(self.step[known])
-        if onset:
-            earlier, later = (
-                met[met < onset.step],
-                met[(met >= onset.step) & (met < (max(finding.end, onset.step + 1) if finding.end else np.inf))],
-            )
-            later = later[len(later) * 3 // 4 :]
-        else:
-            earlier, later = np.array_split(met, 2)
-
-        def level(steps: Any) -> float | None:
-            return float(values[known & np.isin(self.step, steps)].mean()) if len(steps) else None
-
+        before, after = self._levels(finding)
         return {
             "measure": measure.name,
             "kind": measure.kind,
-            "before": level(earlier),
-            "after": level(later),
+            "before": before,
+            "after": after,
             "onset": self.steps[onset.step] if onset else None,
             "p_value": finding.p_value,
             "onset_low": self.steps[onset.low] if onset else None,
@@ -123,6 +107,31 @@ class _Run:
             "curve": self._curve(measure) if onset or measure.kind in _ALWAYS_DRAWN else None,
         }
 
+    def _levels(self, finding: Finding) -> tuple[float | None, float | None]:
+        """Give a measure's mean before its change, and where the change has led."""
+        values = _numbers(finding.measure.values)
+        known = ~np.isnan(values)
+        totals, counts = np.bincount(self.step[known], values[known]), np.bincount(self.step[known])
+        met = np.flatnonzero(counts)
+
+        def level(steps: Indices) -> float | None:
+            return float(totals[steps].sum() / counts[steps].sum()) if len(steps) else None
+
+        if not finding.onset:
+            first_half, second_half = np.array_split(met, 2)
+            return level(first_half), level(second_half)
+        later = met[met >= finding.onset.step]
+        before, at_end = level(met[met < finding.onset.step]), level(_last_quarter(later))
+        if before is None or at_end is None:
+            return before, at_end
+        # If the change was undone, it lasted for the stretch of steps that differs most clearly from those before.
+        excess = finding.direction * np.cumsum(totals[later] - before * counts[later])
+        turn = np.argmax(excess / np.sqrt(np.cumsum(counts[later])))
+        at_turn = level(_last_quarter(later[: turn + 1]))
+        if at_turn is not None and finding.direction * (at_end - before) < finding.direction * (at_turn - before) / 2:
+            return before, at_turn
+        return before, at_end
+
     def _curve(self, measure: Measure) -> list[dict[str, Any]]:
         rows = pl.DataFrame({GROUP: self.step, UNIT: self.unit, "value": measure.values})
         curve = means(rows, pl.col("value"), "mean", "").sort(GROUP)
@@ -130,6 +139,10 @@ class _Run:
             reach = (pl.col("low", "high") - pl.col("mean")) * measure.design_effect**0.5
             curve = curve.with_columns((reach + pl.col("mean")).clip(0, 1))
         return curve.select("mean", "low", "high", at=self.steps.gather(curve[GROUP])).to_dicts()
+
+
+def _last_quarter(steps: Indices) -> Indices:
+    return steps[len(steps) * 3 // 4 :]
 
 
 def _numbers(values: pl.Series) -> Array:
