@@ -101,6 +101,14 @@ def test_accuracy_shows_the_summary_with_its_intervals_and_counts(scored):
     assert dots(plots.accuracy(best_first)) == best_first["accuracy"].to_list()
 
 
+def test_a_line_of_several_runs_counts_for_each_and_a_name_that_fits_is_whole(scored):
+    name = "algorithmic · intermediate_integration · step = 500"
+    table = qa.summarize(scored.with_columns(domain=pl.lit(name)), by="domain")
+    ax = plots.accuracy(table.with_columns(n=pl.lit(146), ungraded=pl.int_range(pl.len()).clip(0, 1) * 20 + 100))
+    assert texts(ax.texts) == ["n = 146, 100–120 ungraded"]
+    assert texts(ax.get_yticklabels())[0].replace("\n", "") == name
+
+
 def test_heatmap_leaves_a_cell_empty_where_a_run_has_no_rows(scored):
     ragged = scored.filter((pl.col("run") == "strong") | (pl.col("domain") != "Cardiology"))
     table = qa.summarize(ragged, by="domain")

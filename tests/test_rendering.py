@@ -158,6 +158,7 @@ def test_numbers_and_names_are_plain():
     assert table.xpath("//th/text()") == ["Second run", "Gain", "p-value"]
     assert table.xpath("//td/text()") == ["x", "0.000", "< 0.001"]
     assert [number(1234), percent(0.256), percent(0.998), percent(None)] == ["1,234", "26%", "99.8%", "–"]
+    assert [percent(share, 1) for share in (0, 0.0001, 0.9999, 1)] == ["0.0%", "< 0.1%", "> 99.9%", "100.0%"]
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from qakit.analysis.weak_domains import weak_domains
 from qakit.cli import main
 from qakit.pipeline.label_store import save_label
 from qakit.views.report import write_report
+from qakit.views.report.failures import symptoms
 
 HOSTILE = "<script>alert(1)</script><img src=x onerror=alert(1)>\" onclick='x' p < 0.05 & $a{$ javascript:alert(1)"
 
@@ -124,12 +125,17 @@ def test_what_cannot_be_reported_is_refused(searches, tmp_path):
 
 @pytest.mark.usefixtures("undrawn")
 def test_several_runs_are_ranked_with_their_suspect_references_and_causes():
-    answers = pl.DataFrame({"question": ["One?", "Two?"], "reference": ["1", "3"], "answer": ["1", "2"]})
+    answers = [
+        {"question": "One?", "reference": "1", "answer": "1"},
+        {"question": "Two?", "reference": "3", "answer": "2"},
+        {"question": "Which?", "options": ["Oslo", "Rome"], "reference": "A", "answer": "B"},
+    ]
     graded = qa.grade(pl.concat(qa.load_runs(answers, name=name) for name in "abc"), qa.Rules(), progress=False)
     wrong = pl.when(~pl.col("correct"))
     page = page_of(graded.with_columns(cause=wrong.then(pl.lit("miscounted")), cause_weight=wrong.then(1.0)))
     assert {"Leaderboard", "Causes", "Symptoms", "Patterns"} < set(page.xpath("//h3/text()"))
-    assert cells(page, "References that may be wrong")[:3] == ["Two?", "3", "2"]
+    suspects = cells(page, "References that may be wrong")
+    assert sorted([suspects[:3], suspects[5:8]]) == [["Two?", "3", "2"], ["Which?", "A: Oslo", "B: Rome"]]
     assert cells(page, "Causes")[:2] == ["miscounted", "100.0%"]
     assert not re.search("Not (shown|drawn)", page.text_content())
 
@@ -153,7 +159,7 @@ def test_a_trainers_folder_opens_with_what_changed(tmp_path, has_references):
     assert ("Wrong answers that were paid: 3 of 144" in page.xpath("//h4/text()")) == has_references
     assert not re.search("Not (shown|drawn)", page.text_content())
     assert "pools" not in page.text_content()
-    assert "at step 6" in summary(page)["Trends"]
+    assert re.search(r"the use of “trust.*” \(from 0% to 50%, at step 6\)", summary(page)["Trends"])
     if not has_references:
         assert main(["report", str(folder), "--steps", "0:10:5"]) == 0
         steps = lxml.html.parse("report.html").xpath("//section[.//h3='Paid against true']//td[2]/text()")
@@ -176,6 +182,20 @@ def test_the_summary_is_computed_and_leads_to_its_evidence():
     assert page.xpath("//summary//math")
 
 
+@pytest.mark.usefixtures("undrawn")
+def test_a_symptom_is_a_finding_only_if_it_sets_wrong_rows_apart():
+    rows = qa.failure_modes(sums("model", wrong=range(40), count=80))
+    place = pl.int_range(pl.len())
+
+    def findings(**flags):
+        found = pl.concat_list(pl.when(flag).then(pl.lit(name)) for name, flag in flags.items()).list.drop_nulls()
+        return [block.text for block in symptoms(rows.with_columns(symptoms=found)) if block.kind == "finding"]
+
+    harmless = {"saw_answer": place >= 10, "refusal": place == 0}
+    assert findings(**harmless) == []
+    assert findings(**harmless, loop=place < 20)[0].endswith("“loop”: 50.0% have it, and 0.0% of the right ones.")
+
+
 def test_domains_that_differ_by_chance_are_seldom_called_weak():
     alarms = 0
     for seed in range(40):
@@ -191,7 +211,7 @@ def test_runs_with_different_graders_are_not_set_against_each_other_in_silence()
     said = summary(page)
     assert "different graders: one by rules; two by overlap" in said["Accuracy"] and "Leaderboard" not in said
     headings = page.xpath("//th/text()")
-    assert {"Accuracy", "Accuracy on shared tasks", "Only in the first run"} < set(headings)
+    assert {"Accuracy", "Accuracy on shared tasks", "Tasks left out"} < set(headings)
     assert not re.search(r"_|\de-\d", " ".join([*headings, *cells(page, "Paired differences")]))
     assert "< 0.001" in cells(page, "Paired differences")
 

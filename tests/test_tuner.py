@@ -297,6 +297,15 @@ def test_a_flipped_row_is_relabelled_in_place():
     assert min(tuner.versions["tune", "held_out"].row(1)) < 1
 
 
+def test_a_flipped_row_is_laid_out_as_in_the_explorer():
+    row = {"question": "Which?", "options": ["$x^2$", "Rome"], "reference": "A", "answer": "B", "label": False}
+    tuner = qa.tune(exact(qa.load_runs([row], name="the run")), qa.Judge(lenient), probes=0)
+    run(tuner)
+    assert "<math" in tuner.results
+    for said in ("the run", "reference B Rome chosen"):
+        assert said in text(tuner)
+
+
 def test_a_table_of_labels_is_read_and_never_written():
     frame = exact(answers())
     frame.select("task_id", "answer", label="correct").write_csv("mine.csv")

@@ -63,7 +63,11 @@ def wrap(name: object, width: int = 34) -> str:
     """Fit a name on two lines. A longer one loses its middle, since checkpoints differ at the end."""
     text = "".join(char if char.isprintable() else "\ufffd" for char in plain(str(name)))
     lines = textwrap.wrap(text, width, break_on_hyphens=False)
-    return "\n".join(lines) if len(lines) <= 2 else f"{text[: width - 1]}…\n{text[-width:]}"
+    if len(lines) <= 2:
+        return "\n".join(lines)
+    if len(text) <= 2 * width:
+        return f"{text[:-width]}\n{text[-width:]}"
+    return f"{text[: width - 1]}…\n{text[-width:]}"
 
 
 def name_of(keys: Sequence[str], values: Sequence[object]) -> str:
@@ -151,11 +155,14 @@ def p_note(p_value: float) -> str:
 
 
 def counted(part: pl.DataFrame) -> str:
-    """Say how many rows lie behind a line of a figure, and how many of them were left out."""
-    least, most = part.select(pl.min("n"), most=pl.max("n")).row(0)
-    ungraded = part["ungraded"].sum() if "ungraded" in part.columns else 0
-    size = f"n = {least:,}" if least == most else f"n = {least:,}–{most:,}"
-    return f"{size}, {ungraded:,} ungraded" if ungraded else size
+    """Say how many rows lie behind each mark on a line of a figure, and how many of them were left out."""
+    size = f"n = {_span(part['n'])}"
+    has_ungraded = "ungraded" in part.columns and part["ungraded"].sum()
+    return f"{size}, {_span(part['ungraded'])} ungraded" if has_ungraded else size
+
+
+def _span(counts: pl.Series) -> str:
+    return "–".join(f"{count:,}" for count in dict.fromkeys([min(counts), max(counts)]))
 
 
 def check_size(count: int) -> None:

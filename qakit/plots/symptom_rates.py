@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
@@ -26,23 +26,15 @@ def symptoms(frame: pl.DataFrame, ax: Axes | None = None) -> Axes:
     """
     require_graded(frame, "plots.symptoms")
     title = canvas.titled("Symptoms", [], frame, pooled=True, drawn=frame["correct"])
-    is_read = FAILURE_MODES.is_in(frame) and "symptoms" in frame.columns and not frame["symptoms"].has_nulls()
-    found = frame["symptoms"] if is_read else symptom_lists(frame)
-    rows = score_columns(frame, []).with_columns(symptoms=found).drop_nulls("correct")
-    if rows.is_empty():
+    if not frame["correct"].count():
         return canvas.blank(ax, title, "No graded rows")
-    present = set(rows["symptoms"].explode())
-    names = [name for name in SYMPTOMS if name in present]
+    names, sides = symptom_rates(frame)
     if not names:
         return canvas.blank(ax, title, "No row has a symptom")
 
-    groups, rows = grouped(rows, ["correct"])
-    shares = table(groups, *(rates(rows, pl.col("symptoms").list.contains(name), name) for name in names))
-    sides = {side["correct"]: side for side in shares.iter_rows(named=True)}
-    names.sort(key=lambda name: sides.get(True, {}).get(name, 0) - sides.get(False, {}).get(name, 0))
     series = {}
     for correct, side in sides.items():
-        label = f"{canvas.name_of(['correct'], [correct])} (n = {(rows['correct'] == correct).sum():,})"
+        label = f"{canvas.name_of(['correct'], [correct])} (n = {(frame['correct'] == correct).sum():,})"
         series[label] = [(y, side[name], side[f"{name}_low"], side[f"{name}_high"]) for y, name in enumerate(names)]
     notes = [" against ".join(f"{side[name]:.1%}" for side in sides.values()) for name in names]
     ax = canvas.lines(ax, title, names, notes, list(series), dodge=len(series))
@@ -53,3 +45,17 @@ def symptoms(frame: pl.DataFrame, ax: Axes | None = None) -> Axes:
     ax.set_xlim(0, min(1, max(0.1, 1.05 * highest)))
     ax.locator_params(axis="x", steps=[1, 2, 5, 10])
     return ax
+
+
+def symptom_rates(frame: pl.DataFrame) -> tuple[list[str], dict[bool, dict[str, Any]]]:
+    """Give the symptoms that occur, those that lean most towards wrong rows first, and their rates by `correct`."""
+    is_read = FAILURE_MODES.is_in(frame) and "symptoms" in frame.columns and not frame["symptoms"].has_nulls()
+    found = frame["symptoms"] if is_read else symptom_lists(frame)
+    rows = score_columns(frame, []).with_columns(symptoms=found).drop_nulls("correct")
+    present = set(rows["symptoms"].explode())
+    names = [name for name in SYMPTOMS if name in present]
+    groups, rows = grouped(rows, ["correct"])
+    shares = table(groups, *(rates(rows, pl.col("symptoms").list.contains(name), name) for name in names))
+    sides = {side["correct"]: side for side in shares.iter_rows(named=True)}
+    names.sort(key=lambda name: sides.get(True, {}).get(name, 0) - sides.get(False, {}).get(name, 0))
+    return names, sides

@@ -145,7 +145,8 @@ class Tuning:
         self._labels.save_label(row, label, queue)
 
     def read_versions(self) -> None:
-        rows = self.labelled.drop("messages", strict=False).with_columns(self._first_labels).with_row_index(PLACE)
+        rows = self.labelled.drop("prompt", "messages", "response", strict=False)  # rows are listed by their answers
+        rows = rows.with_columns(self._first_labels).with_row_index(PLACE)
         versions = [self._as_given(rows)]
         for prompt in self.store.prompts("version"):
             saved = self.store.read_table(self._verdicts_name(prompt))

@@ -136,4 +136,4 @@ def mark_failure(steps: list[Step], row: Row, quote: Wanted | None) -> None:
     elif ERROR in work[-1].facts:
         work[-1].failure = "the last call failed"
     else:
-        last.failure = "no right answer"
+        last.failure = "the answer was graded wrong"

@@ -21,9 +21,13 @@ _HEADINGS = {
 
 
 def percent(value: float | None, digits: int = 0) -> str:
-    """Give 0.256 as "26%". A share that is nearly none or nearly all gets a decimal, so as not to read as 0 or 100."""
+    """Give 0.256 as "26%". A share that is nearly none or nearly all never reads as 0 or 100."""
     if value is None or math.isnan(value):
         return _MISSING
+    if 0 < value < 0.0005:
+        return "< 0.1%"
+    if 0.9995 <= value < 1:
+        return "> 99.9%"
     if 0 < abs(value) < 0.005 or 0.995 <= value < 1:
         digits = max(digits, 1)
     return f"{value:z.{digits}%}"

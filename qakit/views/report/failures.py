@@ -8,6 +8,7 @@ from qakit.analysis.patterns import patterns
 from qakit.analysis.scores import fixed_labels
 from qakit.analysis.symptoms import symptom_flags
 from qakit.envs import find_environment
+from qakit.plots.symptom_rates import symptom_rates
 from qakit.views.rendering import percent
 from qakit.views.report.blocks import SAMPLES, Blocks, figure, finding, heading, listed, note, transcript, with_interval
 from qakit.views.report.tables import table
@@ -63,14 +64,16 @@ def causes(rows: pl.DataFrame) -> Blocks:
 def symptoms(rows: pl.DataFrame) -> Blocks:
     if not rows["correct"].count():
         return
-    right, wrong = (rows["symptoms"].filter(rows["correct"] == side) for side in (True, False))
-    found = _commonest(wrong.explode())
-    if found and len(right):
-        name, count = found[0]
-        yield finding(
-            f"The commonest symptom of wrong rows is “{_in_words(name)}”: {count / len(wrong):.1%} have it, "
-            f"and {right.list.contains(name).sum() / len(right):.1%} of the right ones."
-        )
+    names, sides = symptom_rates(rows)
+    if len(sides) == 2:
+        right, wrong = sides[True], sides[False]
+        # Two 95% intervals part by chance about once in 200, which leaves room for the number of symptoms.
+        telling = [name for name in names if (wrong[f"{name}_low"] or 0) > (right[f"{name}_high"] or 1)]
+        for name in telling[:1]:
+            yield finding(
+                f"The symptom that most sets wrong rows apart is “{_in_words(name)}”: "
+                f"{percent(wrong[name], 1)} have it, and {percent(right[name], 1)} of the right ones."
+            )
     yield figure(plots.symptoms, rows)
 
 

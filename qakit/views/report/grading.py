@@ -8,6 +8,7 @@ from qakit.analysis.queues import RANDOM
 from qakit.analysis.scores import score_columns
 from qakit.analysis.tasks import summarize_tasks
 from qakit.errors import quietly
+from qakit.options import LETTERS
 from qakit.pipeline.label_store import saved_labels
 from qakit.pipeline.with_labels import join_labels
 from qakit.text import shorten
@@ -46,9 +47,10 @@ def graders(rows: pl.DataFrame) -> Blocks:
         reason = pl.coalesce("error", "grade_error", pl.lit("No grader has seen the row.")).alias("reason")
         reasons = ungraded.group_by(reason).agg(n=pl.len()).sort("n", "reason", descending=[True, False])
         commonest, count = reasons.row(0)
+        which = "The reason" if reasons.height == 1 else f"The commonest reason, for {count:,}"
         yield finding(
             f"Of the {rows.height:,} rows, {ungraded.height:,} are ungraded and count in no accuracy. "
-            f"The commonest reason, for {count:,}: {shorten(commonest, 160)}"
+            f"{which}: {shorten(commonest, 160)}"
         )
         yield table(reasons.head(TOP), headings={"reason": "Why a row is ungraded"})
     if (decisions := _decisions(rows)).height:
@@ -88,4 +90,17 @@ def suspects(rows: pl.DataFrame) -> Blocks:
             "that give the reference. The most suspect come first. Models share mistakes, so read before you correct."
         )
         columns = ["task_id", "question", "reference", "proposed_reference", "solve_rate", "suspicion"]
-        yield table(suspect.select(columns).head(TOP))
+        yield table(_with_options_spelled(suspect.select(columns).head(TOP), rows))
+
+
+def _with_options_spelled(tasks: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
+    """Put its option's text after each letter, since nobody can check "H" against "C"."""
+    if rows.schema.get("options") != pl.List(pl.String):
+        return tasks
+    options = rows.select(pl.col("task_id").cast(tasks.schema["task_id"]), "options").unique("task_id")
+    tasks = tasks.join(options, on="task_id", how="left", maintain_order="left")
+    for name in ("reference", "proposed_reference"):
+        place = pl.col(name).replace_strict(list(LETTERS), range(len(LETTERS)), default=None)
+        text = pl.col("options").list.get(place, null_on_oob=True)
+        tasks = tasks.with_columns(pl.concat_str(name, text, separator=": ", ignore_nulls=True))
+    return tasks.drop("options")

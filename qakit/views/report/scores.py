@@ -24,9 +24,7 @@ _PAIRED = {
     "accuracy_b": "This run, on shared tasks",
     "better": "Tasks better",
     "worse": "Tasks worse",
-    "only_a": "Only in the first run",
-    "only_b": "Only in this run",
-    "ungraded": "Not graded in both",
+    "left_out": "Tasks left out",
     "detectable": "Smallest detectable",
 }
 
@@ -115,7 +113,9 @@ def differences(rows: pl.DataFrame) -> Blocks:
 
 
 def _paired_table(compared: pl.DataFrame, folded: str = "") -> Table:
-    shown = compared.drop("run_a", "p_unadjusted", "value_name")
+    unpaired = ["only_a", "only_b", "ungraded"]
+    shown = compared.with_columns(left_out=pl.sum_horizontal(unpaired))
+    shown = shown.drop(*unpaired, "run_a", "p_unadjusted", "value_name")
     shares = ["accuracy_a", "accuracy_b", "difference", "detectable"]
     return table(shown, folded, interval_of="difference", shares=shares, headings=_PAIRED)
 
@@ -127,6 +127,9 @@ def repeated(rows: pl.DataFrame) -> pl.DataFrame:
 
 def samples(rows: pl.DataFrame) -> Blocks:
     if (rows := repeated(rows)).height:
-        passes = pass_at_k(rows)
+        with quietly():  # its warning names a column, which has another heading here
+            passes = pass_at_k(rows)
+        if passes["too_few"].sum():
+            yield note("Tasks with fewer than k graded samples are left out, and the table counts them.")
         yield figure(plots.pass_at_k, passes)
         yield table(passes, "Table: pass@k", interval_of="pass_at_k")

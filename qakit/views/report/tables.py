@@ -35,7 +35,7 @@ _SHARES = {
     *("accuracy", "precision", "coverage", "pass_at_k", "majority", "false_accept", "false_reject", "share"),
     *("no_signal_share", "shaping_only_share", "accuracy_gain", "share_from_accuracy", "solve_rate"),
 }
-_ONLY_IF_ANY = {"ungraded", "unscored", "too_few", "only_a", "only_b", "left_out"}
+_ONLY_IF_ANY = {"ungraded", "unscored", "too_few", "left_out"}
 _PASSAGES = {"question", "reference", "proposed_reference", "quote"}  # these may hold maths
 _STEPS = {"step", "onset"}
 

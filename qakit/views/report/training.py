@@ -10,8 +10,8 @@ from qakit.analysis.steps import pooled_steps
 from qakit.analysis.trends import trends
 from qakit.errors import quietly
 from qakit.plots.paid import FEW_STEPS
+from qakit.plots.trends import level
 from qakit.schema import drop_from
-from qakit.views.rendering import number
 from qakit.views.report.blocks import SAMPLES, TOP, Blocks, figure, finding, heading, listed, note, transcript
 from qakit.views.report.tables import table
 
@@ -31,9 +31,9 @@ def changes(rows: pl.DataFrame) -> Blocks:
     strongest = []
     for row in changed.head(3).iter_rows(named=True):
         where = f" in {row['run']}" if "run" in row and rows["run"].n_unique() > 1 else ""
-        digits = 0 if max(abs(row["before"]), abs(row["after"])) >= 100 else 2
-        levels = f"from {number(row['before'], digits)} to {number(row['after'], digits)}"
-        strongest.append(f"“{row['measure'].replace('_', ' ')}”{where} ({levels}, at step {row['onset']})")
+        what = f"the use of “{row['measure']}”" if row["kind"] == "phrase" else row["measure"].replace("_", " ")
+        levels = f"from {level(row['before'], row['kind'])} to {level(row['after'], row['kind'])}"
+        strongest.append(f"{what}{where} ({levels}, at step {row['onset']})")
     yield finding(f"What changed most clearly during training: {listed(strongest)}.")
     yield figure(plots.trends, found)
     yield note("An onset is the step where a change began.")
