@@ -132,3 +132,71 @@ def test_verdicts_on_real_reasoning_agree_with_the_authors(data):
     agreement = qa.agreement(graded(runs), label="source_correct")
     assert agreement["kappa"].item() >= 0.88
     assert agreement["false_accept"].item() <= 0.1
+
+
+WORKING = "First we set up the equation 3x + 4 = 19, so that x = 5, and go through the cases that remain. " * 3
+EXPLANATION = "Plants take in one of these gases by day, and give off another, as any book on botany tells. " * 3
+
+
+@pytest.mark.parametrize(
+    ("reference", "right", "wrong"),
+    [
+        ("18", ["(c) 18", r"\boxed{\textbf{(C) } 18}"], [r"\boxed{\textbf{(C) } 19}"]),
+        (r"\textbf{(C)}\ 18", ["18", "C"], ["17"]),
+        ("[12, 8, 5]", ["[12, 8, 5] mW", "[12mW, 8mW, 5mW]", "{12, 8, 5}"], ["[12, 8, 6] mW", "[12x, 8x, 5x]"]),
+        ("52_8", ["52"], ["53_8"]),
+        ("4:30 p.m.", [r"4:30 \text{ PM}"], ["4:30 AM"]),
+        ("1937-12-05", ["December 5, 1937", "5 December 1937"], ["December 6, 1937"]),
+        (r"\emptyset", [r"\text{no solution}"], ["0"]),
+        (r"\infty", ["infinity"], ["-infinity"]),
+        (r"n \equiv 1 \pmod 4", [r"n \equiv 1 \pmod{4}"], [r"n \equiv 3 \pmod{4}"]),
+        (r"\{x \mid 1<x<3\}", ["(1,3)"], ["[1,3]"]),
+        ("x_1=1, x_2=-3", [r"x=-3 \text{ or } x=1"], ["x=1, x=3"]),
+        (r"2\sqrt{2}", [r"2\sqrt{2}\ \text{cm}"], [r"3\sqrt{2}\ \text{cm}"]),
+        ("np.sqrt(2)/2", [r"\frac{\sqrt2}{2}"], [r"\sqrt2"]),
+        (r"\log_2 3", [r"\frac{\ln 3}{\ln 2}"], [r"\log_3 2"]),
+        (r"\frac{\hbar^2 k^2}{2m}", [r"E=\dfrac{k^2\hbar^2}{2m}"], [r"\dfrac{k^2\hbar^2}{m}"]),
+        (r"\frac{q}{\epsilon_0}", [r"q/\varepsilon_0"], [r"q\varepsilon_0"]),
+        (r"\frac{\pi}{4}", [r"\int_0^1 \frac{dx}{1+x^2} = \frac{\pi}{4}"], [r"\int_0^1 f = \frac{\pi}{2}"]),
+    ],
+)
+def test_a_label_a_unit_or_another_notation_changes_nothing(reference, right, wrong):
+    check(reference, right, wrong)
+
+
+def test_a_scale_word_counts_unless_the_question_sets_it():
+    check("660", ["$660 billion"], ["$660 million"], question="What is the GDP, in billions of dollars?")
+    check("660", [], ["$660 billion"], question="What is the GDP?")
+
+
+def test_a_number_that_only_describes_the_result_is_not_the_answer():
+    replies = [WORKING + "Therefore, the chance of 3 heads is 1/8.", WORKING + "She makes **$0.125** from 3 eggs."]
+    check("1/8", replies, [])
+    check("3", ["There are 3 heads, which is 1/8 of them."], [*replies, WORKING + "Next we compute 3 ×"])
+
+
+def test_an_answer_may_come_before_its_explanation():
+    check("42", [f"42\n\n{WORKING}"], [f"42\n\n{WORKING}Therefore, x = 40."])
+    check("No", [f"No, it is not. {WORKING}Thus, 91 = 7 × 13."], [f"Yes, it is. {WORKING}Thus, 91 = 91."])
+    right = [f"B\n\n{EXPLANATION}Thus, they clean the air.", f"**B) Carbon dioxide**\n\n{EXPLANATION}Thus, they grow."]
+    gone_through = f"B. Carbon dioxide\n\nNo.\n\nC. Helium\n\nYes. {EXPLANATION}\n\nSo C is the one."
+    check("B", right, [gone_through], options=GASES)
+
+
+def test_what_follows_or_surrounds_an_answer_does_not_replace_it():
+    right = [
+        "\\boxed{12}\n\nIf n were odd, the answer would be 13.",
+        "```python\nanswer = a * b\n```\n```output\n12\n```\nSo there are 12.",
+        "The answer is 12<|im_end|>",
+        "If we round down, the answer would be 12.",
+    ]
+    rows = pl.DataFrame({"question": "How many?", "reference": "12", "response": right})
+    assert graded(qa.load_runs(rows))["correct"].to_list() == [True] * len(right)
+
+
+def test_the_boxes_of_a_question_s_parts_are_one_answer():
+    replies = ["(a) It is \\boxed{5}.\n\n**(b)** It is \\boxed{12}.", "(a) It is \\boxed{5}, so it is \\boxed{12}."]
+    scored = graded(
+        qa.load_runs(pl.DataFrame({"question": "Solve.", "reference": "(a) 5; (b) 12", "response": replies}))
+    )
+    assert scored.select("final_answer", "correct").rows() == [("5, 12", True), ("12", False)]

@@ -17,6 +17,7 @@ _DIGIT = re.compile(r"\d")
 # What leads up to a value: "x = ", "the area is about "
 _LEAD_UP = re.compile(r"(?:(?<![<>!])=|≈|\\approx|\b(?:is|are|was|be|equals)\b:?(?: equal to)?) ?")
 _DOUBT = re.compile(r"\b(?:not|never|or|if|unless)\b|n't", re.I)
+_SECOND_CLAUSE = re.compile(r"\b(?:which|and|but|while|when|since|because)\b|;")
 _LONGEST_STATEMENT = 300  # characters
 
 
@@ -34,6 +35,12 @@ def without_closing_remark(answer: str, final: str) -> str:
         return final
     is_remark = all(statement.kind == "closing" for statement in stated_answers(answer))
     return answer if is_remark and not read_quantity(bare(final)) else final
+
+
+def breaks_off(answer: str) -> bool:
+    """Tell whether a long calculation states no answer and stops in the middle of a sentence."""
+    is_unfinished = final_answer(answer) is None and not answer.rstrip("*$\\]) \n").endswith((".", "!", "。"))
+    return is_unfinished and len(_CALCULATION.findall(answer)) > 1
 
 
 def last_sentence(text: str) -> str:
@@ -74,3 +81,13 @@ def stated_value(text: str) -> str:
     # "x = 1, y = 2" gives two values.
     gives_several = any(re.search(r"[,;] |\band\b", part) for part in before[1:])
     return bare(value) if before and value and not gives_several else text
+
+
+def stated_result(text: str) -> str | None:
+    """Give the number in which a `bare` statement ends, if its other numbers only describe that one.
+
+    "the chance of 3 heads is 1/8" ends in its result, but "there are 3 heads, which is 1/8 of them" does not.
+    """
+    value = stated_value(text)
+    is_result = value != text and read_quantity(value) and not _SECOND_CLAUSE.search(text)
+    return value if is_result else None

@@ -5,11 +5,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from qakit.graders.choices import Options, options_of
-from qakit.graders.conclusions import last_sentence, stated_value, without_closing_remark, without_working
+from qakit.graders.conclusions import (
+    breaks_off,
+    last_sentence,
+    stated_result,
+    stated_value,
+    without_closing_remark,
+    without_working,
+)
 from qakit.graders.coverage import coverage
 from qakit.graders.decision import Decision, KeylessGrader, Row, references
 from qakit.graders.maths.checker import as_maths
 from qakit.graders.quantities import Match, Quantity, read_quantity, with_digits
+from qakit.graders.respelling import respelt
 from qakit.graders.rules import TOLERANCE, answer_to_compare, match
 from qakit.graders.scripts import HAS_UNSPACED, spaced
 from qakit.graders.stance import among_others, denies, guesses, negates, reverses
@@ -100,6 +108,8 @@ def decide(row: Row) -> Decision:
         written = without_closing_remark(whole, written)
     right = offered.pick(accepted[0], letters_first=True)
     is_choice = right is not None and right.certain and (bool(offered.written) or len(accepted[0]) <= 3)
+    if (is_choice or read_quantity(accepted[0])) and breaks_off(whole):
+        return Decision("incorrect", "The working breaks off before a result.")
     if right and is_choice:
         objection = _choice_objection(accepted[0], right.letters, written, question, offered)
         if objection is None:
@@ -125,8 +135,10 @@ def decide(row: Row) -> Decision:
         level, kind = match(reference, answer, question, offered=offered)
         if level < Match.LIKELY and _states_value(reference, answer, question):
             level = Match.LIKELY
+        if Match.DIFFERENT < level < Match.LIKELY and not is_choice and _is_respelt(reference, answer, question):
+            level = Match.LIKELY
         if level == Match.UNKNOWN:
-            result = without_working(written) if read_quantity(reference) else written
+            result = (stated_result(answer) or without_working(written)) if read_quantity(reference) else written
             objection = _objection(reference, answer_as_list if result == written else bare(result), question, known)
         else:
             objection = None if level >= Match.LIKELY else f"Not the same {kind}"
@@ -142,7 +154,13 @@ def _states_value(reference: str, answer: str, question: str) -> bool:
     if value == answer or "=" in reference:
         return False
     level, kind = match(reference, value, question)
-    return level >= Match.LIKELY and bool(kind != "text" or read_quantity(reference) or _OPERATOR.search(reference))
+    is_value = read_quantity(reference) or _OPERATOR.search(reference) or _LATEX_COMMAND.search(reference)
+    return level >= Match.LIKELY and bool(kind != "text" or is_value)
+
+
+def _is_respelt(reference: str, answer: str, question: str) -> bool:
+    plainest = respelt(reference, answer, question)
+    return plainest is not None and match(*plainest, question).level >= Match.LIKELY
 
 
 def _without_question(answer: str, question: str) -> str:
@@ -166,8 +184,8 @@ def _objection(reference: str, answer: str, question: str, known: Sequence[str])
         return unspaced_objection(reference, answer, question)
     answer = spaced(answer)
     quantity = read_quantity(reference)
-    if quantity and (respelt := _with_quantity_as_in(reference, quantity, answer)):
-        return _words_objection(reference, respelt, question, known)
+    if quantity and (in_its_words := _with_quantity_as_in(reference, quantity, answer)):
+        return _words_objection(reference, in_its_words, question, known)
     if quantity and len(quantity.unit) < 4:  # a longer "unit" may be a word, as in "12 Angry Men"
         return "Not the reference's number"
     is_plain_formula = _CODE.search(reference) or (as_maths(reference) and _OPERATOR.search(reference))

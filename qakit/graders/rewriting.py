@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 
-def rewriter(*substitutions: tuple[str, str]) -> Callable[[str], str]:
+def rewriter(*substitutions: tuple[str, str | Callable[[re.Match[str]], str]]) -> Callable[[str], str]:
     """Give a function that applies each (pattern, replacement) in order."""
     compiled = [(re.compile(pattern), replacement) for pattern, replacement in substitutions]
 

@@ -20,7 +20,8 @@ _MONTHS = "january february march april may june july august september october n
 _ORDINALS = "first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth"
 STOP_WORDS = set(_FILLER.split())
 NEGATIONS = set(_NEGATION.split())
-MONTHS = set(_MONTHS.split())
+MONTH_NAMES = _MONTHS.split()
+MONTHS = set(MONTH_NAMES)
 _SPELLINGS = {month[:3]: month for month in MONTHS} | {"sept": "september"}
 _SPELLINGS |= {word: str(number) for number, word in enumerate(_ORDINALS.split(), 1)}
 

@@ -1,4 +1,4 @@
-"""Answers stated in words: "the answer is (B)", "Final answer: 36", "答案是1889", or a closing sentence.
+"""Answers stated in words: "the answer is (B)", "Final answer: 36" or "答案是1889".
 
 Cue words are found with `str.find`, and patterns look only at a bounded window beside each, so the time is linear.
 """
@@ -8,8 +8,7 @@ from collections.abc import Iterator
 
 Found = tuple[str, int, int]  # the answer, and where its statement starts and ends
 
-_WINDOW = 400  # characters in which a stated answer must end
-_LONGEST_BARE_LINE = 40
+WINDOW = 400  # characters in which a stated answer must end
 _PROSE_WORDS = 7
 
 # What follows the word "answer": " is", "**:", " to the question is", or the end of a heading.
@@ -58,7 +57,7 @@ _SUPPOSED = re.compile(
 _SENTENCE_OPENINGS = (". the ", ", the ", "\nthe ", "\nfinal ")
 _HEADING = re.compile(r"(?:\A|\n)[#* ]*+(?:final |correct )?\Z")
 # "The answer is to wait", "the answer is consistent with", "Answer: Let's think".
-_REMARK = re.compile(
+REMARK = re.compile(
     r"""
     (?: to | not | (?:in)?correct | right (?![ ]\w) | wrong | consistent | reasonable | valid | based | given
       | expressed | rounded | obtained | found | verified | confirmed | unique | supported | independent
@@ -70,11 +69,11 @@ _REMARK = re.compile(
 # A statement that broke off before its value: "The answer is (", "Final answer: The answer is ...".
 _UNFINISHED = re.compile(r"[ (\[.…]*+|[Tt]he(?: answer(?: is)?)?[ (.…]*+")
 _LEAD = re.compile(r"(?:[\s:]|\*++(?=[\s:])|\.\.\.|as follows|the following(?=:))*+")
-_DISPLAY = re.compile(r"\$\$(.+?)\$\$|\\\[(.+?)\\\]|```\w*+\n(.+?)```", re.DOTALL)
+DISPLAY = re.compile(r"\$\$(.+?)\$\$|\\\[(.+?)\\\]|```\w*+\n(.+?)```", re.DOTALL)
 _LIST_ITEM = re.compile(r"(?:[-*•]|\d{1,2}[.)]|\(?[a-z]\))[ ][^\n]*+\n\s*+(?:[-*•]|\d{1,2}[.)]|\(?[a-z]\))[ ]")
 _END = re.compile(
     r"""
-      \n | 。 | । | </
+      \n | 。 | । | </ | <\|
     | \. (?=[*"”]{0,3}(?:\s|\Z))                       # a full stop, but not in "3.5", "J. Doe" or "St. Louis"
       (?<!\b[A-Z]\.) (?<!\b(?:St|Dr|Mr|Ms|Mt|Jr|vs)\.) (?<!\bMrs\.) (?<!\bapprox\.) (?<!\b[a-z]\.[a-z]\.)
     | \ (?:because|since)[ ] | ,[ ](?:as|which|because|since)[ ]
@@ -85,31 +84,18 @@ _END = re.compile(
 _LETTER_THEN_SENTENCE = re.compile(
     r"\**+([A-Z])\**+\.\**+ ++(?:The|This|That|There|It|Here|An?|I|We|However|Note|Wait|Because|Explanation)\b"
 )
-_BOLD = re.compile(r"(?<![\w)*])\*\*(?![\s*])([^*\n]{1,120})\*\*(?![\w(])")
+BOLD = re.compile(r"(?<![\w)*])\*\*(?![\s*])([^*\n]{1,120})\*\*(?![\w(])")
 _WRAPPERS = (("**", "**"), ("`", "`"), ('"', '"'), ("“", "”"), ("$", "$"), ("\\(", "\\)"))
 _POLITE_ENDING = re.compile(r"(?:です|입니다|이다| है)\Z")
 _WORD = re.compile(r"(?<!\S)[^\W\d_]{2,}")
 
-# "Therefore, x = 10", "..., so the area is 6", "所以 x = 10"
-_CONCLUSION = re.compile(
-    r"""
-    (?: (?: \A | [.!?:][ ] | \n | (?P<within>[,;][ ]) ) [*# ]{0,6}+ (?:and[ ])?
-        (?: therefore | thus | hence | so (?![ ](?:that|far)) | consequently | in[ ](?:conclusion|summary)
-          | conclusion | daher | donc | por[ ]lo[ ]tanto | portanto | quindi | следовательно ) \b
-      | 所以 | 因此 | 综上(?:所述)? | したがって | 따라서 | ∴ | \\therefore
-    ) [,，、: ]*+
-    """,
-    re.VERBOSE | re.IGNORECASE,
-)
-_SIGN_OFF = re.compile(r"(?:I hope|Hope th|Let me know|Please let|Feel free|If you (?:have|need))[^\n]{0,160}\Z")
 _LABELLED_LINE = re.compile(r"[#* ]*+(?:solution|result|decision|verdict)[* ]*+:(.+)", re.IGNORECASE)
 _CHOSEN = re.compile(
     r"(?:[Oo]ption|[Cc]hoice)[ _]\(?([A-Z])\)?\** is (?:the )?(?:correct|best|right)\b[\w ]{0,12}[.*]*\Z"
 )
 _OTHER_OPTION = re.compile(r"\b(?:[Ii]f|[Nn]either|nor|or|[Ww]hether)\b")
 _OPTION_WORD = re.compile(r"\A(?:[Oo]ption|[Cc]hoice)[ _](?=\(?[A-Z]\b)")
-_BARE_VALUE = re.compile(r"\(?[A-Z]\)?|[-−$]?\d[\d.,/]*+ ?%?|(?i:yes|no|true|false)")
-_DIGIT = re.compile(r"\d")
+BARE_VALUE = re.compile(r"\(?[A-Z]\)?|[-−$]?\d[\d.,/]*+ ?%?|(?i:yes|no|true|false)")
 
 
 def phrases(text: str) -> Iterator[Found]:
@@ -119,7 +105,7 @@ def phrases(text: str) -> Iterator[Found]:
     for number, (start, end) in enumerate(cues):
         # A sentence that holds two more cues is read from those, and not once more from each.
         later = cues[number + 2][0] if number + 2 < len(cues) else None
-        if later is not None and later - end < _WINDOW and not _END.search(text, end, later):
+        if later is not None and later - end < WINDOW and not _END.search(text, end, later):
             continue
         if found := _value_at(text, end):
             yield found[0], start, found[1]
@@ -130,7 +116,7 @@ def _in_last_line(text: str) -> Iterator[Found]:
     """Read "Result: 5" or "Option B is correct". Earlier in a text, these are steps of the working."""
     end = len(text.rstrip())
     start = text.rfind("\n", 0, end) + 1
-    if end - start > _WINDOW:
+    if end - start > WINDOW:
         return
     line = text[start:end]
     if labelled := _LABELLED_LINE.fullmatch(line):
@@ -142,9 +128,12 @@ def _in_last_line(text: str) -> Iterator[Found]:
 
 
 def _cues(lowered: str) -> Iterator[tuple[int, int]]:
+    has_code = "```" in lowered
     for link, start in _linked(lowered, "answer", _LINK):
         opens_sentence = lowered.endswith(_SENTENCE_OPENINGS, 0, start)  # the usual case, and quick to tell
         if not opens_sentence and _SUPPOSED.search(lowered, max(start - 32, 0), start):
+            continue
+        if link[0].endswith("=") and has_code:  # a variable of that name
             continue
         if link["heading"] is None or _HEADING.search(lowered, max(start - 20, 0), start):
             yield start, link.end()
@@ -172,24 +161,24 @@ def _linked(lowered: str, word: str, pattern: re.Pattern[str]) -> list[tuple[re.
 
 def _value_at(text: str, at: int) -> tuple[str, int] | None:
     """Read the answer that starts here, perhaps on the next line, and give where it ends."""
-    lead = _LEAD.match(text, at, at + _WINDOW)
+    lead = _LEAD.match(text, at, at + WINDOW)
     start = lead.end() if lead else at
-    window = text[start : start + _WINDOW]
-    if _REMARK.match(window.lstrip("*")):
+    window = text[start : start + WINDOW]
+    if REMARK.match(window.lstrip("*")):
         return None
-    value, length = _first_value(window)
+    value, length = first_value(window)
     end = start + length
-    is_cut = length == _WINDOW and end < len(text)
+    is_cut = length == WINDOW and end < len(text)
     # "Answer:" may head the whole working, whose first sentence is no answer.
-    heads_working = len(text) - end > _WINDOW // 2 and _is_prose(value) and ":" in text[at - 1 : start]
+    heads_working = len(text) - end > WINDOW // 2 and _is_prose(value) and ":" in text[at - 1 : start]
     value = without_markup(value)
     if _UNFINISHED.fullmatch(value) or is_cut or heads_working or value.endswith(("?", "？")):
         return None
     return value, end
 
 
-def _first_value(window: str) -> tuple[str, int]:
-    if display := _DISPLAY.match(window):
+def first_value(window: str) -> tuple[str, int]:
+    if display := DISPLAY.match(window):
         return display[display.lastindex or 0], display.end()
     if letter := _LETTER_THEN_SENTENCE.match(window):
         return letter[1], letter.end(1)
@@ -203,13 +192,13 @@ def _first_value(window: str) -> tuple[str, int]:
 
 
 def _is_prose(value: str) -> bool:
-    return len(_WORD.findall(value)) >= _PROSE_WORDS and not _BARE_VALUE.fullmatch(value.split()[0].strip("*.:,"))
+    return len(_WORD.findall(value)) >= _PROSE_WORDS and not BARE_VALUE.fullmatch(value.split()[0].strip("*.:,"))
 
 
 def without_markup(value: str) -> str:
     """Take off the emphasis, the maths delimiters and the full stop around an answer."""
     if "**" in value:
-        value = _BOLD.sub(r"\1", value)
+        value = BOLD.sub(r"\1", value)
     value = value.strip().rstrip(".。,;").strip()
     if value.startswith("**") or value.endswith("**"):  # emphasis that began before the cue, or ends after the stop
         value = value.strip("* ").rstrip(".")
@@ -220,58 +209,3 @@ def without_markup(value: str) -> str:
                 value = inner.strip()
     value = _OPTION_WORD.sub("", value)
     return value if value.isascii() else _POLITE_ENDING.sub("", value).strip()
-
-
-def closing_sentence(text: str) -> Found | None:
-    """Find the conclusion with which a text ends, for one that states its answer in no other way."""
-    offset = max(len(text.rstrip()) - _WINDOW, 0)
-    tail = _SIGN_OFF.sub("", text[offset:].rstrip()).rstrip()
-    end = offset + len(tail)
-    earlier, _, line = tail.rpartition("\n")
-    if earlier.strip() and (value := _value_alone(line, after_blank=earlier.endswith("\n"))):
-        return value, end - len(line), end
-    conclusions = list(_CONCLUSION.finditer(tail))
-    if conclusions and (value := _concluded(tail, conclusions[-1])):
-        return value, offset + conclusions[-1].end(), end
-    return _end_of_calculation(text, tail, end)
-
-
-def _value_alone(line: str, after_blank: bool) -> str | None:
-    """Read a last line that is just a value."""
-    if len(line) > _LONGEST_BARE_LINE or not (after_blank or line.startswith("**")):
-        return None
-    value = without_markup(line)
-    return value if _BARE_VALUE.fullmatch(value) or _BOLD.fullmatch(line.rstrip(".")) else None
-
-
-def _concluded(tail: str, conclusion: re.Match[str]) -> str | None:
-    rest = tail[conclusion.end() :].lstrip("*: \n")
-    sentence, length = _first_value(rest)
-    after = rest[length:]
-    if not tail[: conclusion.start()].strip() or "=" in after or sentence.endswith("?") or _REMARK.match(sentence):
-        return None
-    if after.startswith((" ", ",")):  # "so we take B, which is 5"
-        sentence = rest
-    bold = _BOLD.findall(sentence)
-    if len(bold) == 1 and " not " not in sentence and " or " not in sentence:
-        return without_markup(bold[0])
-    # In plain prose, "so" and "thus" also bring in an aside.
-    is_aside = conclusion["within"] or len(after) > _LONGEST_BARE_LINE
-    if is_aside and not ("=" in tail and _DIGIT.search(sentence)):
-        return None
-    return without_markup(sentence)
-
-
-def _end_of_calculation(text: str, tail: str, end: int) -> Found | None:
-    """After some working with equations, the last sentence is the result if it holds a number."""
-    body = tail.rstrip(".$\\] \n")
-    start = max(body.rfind("\n") + 1, body.rfind(". ") + 1)
-    sentence = body[start:]
-    begins = end - len(tail) + start
-    if not start or text.find("=", 0, begins) < 0 or not _DIGIT.search(sentence):
-        return None
-    if sentence.count("{") > sentence.count("}") or sentence.count("(") > sentence.count(")"):  # it was cut off
-        return None
-    display = _DISPLAY.fullmatch(tail[start:].strip())
-    value = display[display.lastindex or 0] if display else tail[start:].partition("\n")[0]
-    return without_markup(value), begins, end

@@ -7,7 +7,8 @@ from fractions import Fraction
 from typing import Any, Literal, NamedTuple
 
 from qakit.replies.boxes import boxes, last_box
-from qakit.replies.phrases import closing_sentence, phrases, without_markup
+from qakit.replies.closing import closing_sentence
+from qakit.replies.phrases import phrases, without_markup
 from qakit.replies.thinking import after_thinking
 
 _SHORT = 200  # characters of a text that is its own final answer
@@ -51,9 +52,12 @@ _JOINT = re.compile(
     """,
     re.VERBOSE,
 )
+# The heading of a question's part, at the start of a line: "(b)", "**b)**", "### Part (b)".
+_PART = re.compile(r"^[-*# ]{0,8}+(?:Part \(?|\(|(?=[a-h]\)))([a-h])[):]", re.MULTILINE)
 _RETRACTION = re.compile(
     r"I made an? (?:mistake|error)|I was wrong|[Tt]hat(?:'s| is| was) (?:wrong|not right)|Correction:"
 )
+_CONDITION = re.compile(r"\b(?:if|had|without|otherwise)\b[^.!?\n]*+\Z", re.IGNORECASE)
 _LETTER = re.compile(r"\(?[A-Z](?![\w'’]| [a-z])")
 _FRACTION = re.compile(r"\\[dt]?frac\{(-?\d++)\}\{(\d++)\}")
 _TOKEN = re.compile(r"-?\d[\d./]*+|[^\W\d_]++")
@@ -74,6 +78,7 @@ def stated_answers(text: str) -> list[Statement]:
     found += [Statement(*each, "phrase") for each in phrases(text)]
     if len(found) > 1:
         found = _without_recap(text, _innermost(found))
+        found[1:] = [each for each in found[1:] if not _is_counterfactual(text, each)]
     if found:
         own = without_run_on(text, found)
         found = [each for each in found if each.start < len(own)]
@@ -91,6 +96,12 @@ def _without_recap(text: str, found: list[Statement]) -> list[Statement]:
     if recap is None:
         return found
     return [each for each in found if each.start < recap.start() or _ONE_OPTION.match(each.text)]
+
+
+def _is_counterfactual(text: str, statement: Statement) -> bool:
+    """Tell a remark such as "If n were odd, the answer would be 13", which changes no answer given before it."""
+    start = statement.start
+    return text.startswith("answer would", start) and bool(_CONDITION.search(text, max(start - 160, 0), start))
 
 
 def _correction(text: str, last: Statement) -> list[Statement]:
@@ -186,16 +197,26 @@ def _tokens(answer: str) -> list[str]:
 
 
 def _boxed(text: str) -> Iterator[Statement]:
-    r"""Boxes that are given together, as in `\boxed{2} or \boxed{3}`, are one statement: "2 or 3"."""
+    r"""Boxes that are given together, as in `\boxed{2} or \boxed{3}`, are one statement: "2 or 3".
+
+    So are those that answer the parts (a), (b) and so on.
+    """
     parts: list[str] = []
     start = end = 0
-    for box in boxes(text):
+    heading = ""  # of the part that the last box stands in
+    found = boxes(text)
+    for box in found:
         content = text[box.content].strip()
         joint = _JOINT.fullmatch(text, end, box.start) if parts else None
+        headings = _PART.findall(text, end, box.start) if len(found) > 1 else []
+        is_next_part = bool(heading) and headings == [chr(ord(heading) + 1)]
+        heading = headings[-1] if headings else heading
         if joint and not same_answer(parts[-1], content):
             parts.append(" or " if joint["word"] in ("or", "或") else ", ")
         elif joint:
             parts.pop()
+        elif is_next_part:
+            parts.append(", ")
         else:
             if parts:
                 yield Statement("".join(parts), start, end, "box")

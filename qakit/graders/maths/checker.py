@@ -25,7 +25,7 @@ _GREEK = (
 )
 _OTHERS = (
     "frac sqrt binom cdot times div pm mp infty le ge ne in cup cap setminus emptyset mathbb circ lfloor rfloor lceil "
-    "rceil langle rangle"
+    "rceil langle rangle hbar bar hat"
 )
 _COMMANDS = {*_FUNCTIONS.split(), *_GREEK.split(), *_OTHERS.split()}
 _SIGNS = {"≤": "le", "⩽": "le", "≥": "ge", "⩾": "ge", "≠": "ne", "∞": "infty", "∪": "cup", "∩": "cap", "∈": "in"}
@@ -59,12 +59,15 @@ _in_one_spelling = rewriter(
     (r"°|\^\s*\{\s*\\circ\s*\}", r"^\\circ "),
     (r"\\%", "%"),
     (r"\+\s*\\infty", r"\\infty"),
+    (r"\b(?:np|numpy|math|sympy)\.(?=[a-z])", ""),
+    (r"\\overline(?= ?\{[a-z]\})", r"\\bar"),
     (r"(?<![\\a-zA-Z])a(sin|cos|tan)(?= ?\()", r"arc\1"),  # asin(x), as programs write it
     (_BARE_NAME, r"\\\1"),  # sin x, 2 pi
     # Arguments go in braces
     (_ROUND_ARGUMENT, r"\1{\2}"),
     (_ROUND_ARGUMENT, r"\1{\2}"),  # again, for one inside another
     (r"(\\sqrt)\s*(\d+|[a-z])", r"\1{\2}"),  # \sqrt 2
+    (r"(\\log)_(\d+)", r"\1_{\2}"),  # \log_2 8
     (r"\^(-?\d+(?:\.\d+)?)", r"^{\1}"),  # x^10
     (r"(\\frac|\\binom)\s*(\w)", r"\1{\2}"),  # \frac12, its top
     (r"((?:\\frac|\\binom)\s*\{[^{}]*\})\s*(\w)", r"\1{\2}"),  # and its bottom

@@ -1,0 +1,107 @@
+"""The answer of a text that has no box, tag or phrase for it: its conclusion, or a value that stands alone."""
+
+import re
+
+from qakit.replies.phrases import BARE_VALUE, BOLD, DISPLAY, REMARK, WINDOW, Found, first_value, without_markup
+
+_LONGEST_BARE_LINE = 40
+# "Therefore, x = 10", "..., so the area is 6", "所以 x = 10"
+_CONCLUSION = re.compile(
+    r"""
+    (?: (?: \A | [.!?:][ ] | \n | (?P<within>[,;][ ]) ) [*# ]{0,6}+ (?:and[ ])?
+        (?: therefore | thus | hence | so (?![ ](?:that|far)) | consequently | in[ ](?:conclusion|summary)
+          | conclusion | daher | donc | por[ ]lo[ ]tanto | portanto | quindi | следовательно ) \b
+      | 所以 | 因此 | 综上(?:所述)? | したがって | 따라서 | ∴ | \\therefore
+    ) [,，、: ]*+
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+_SIGN_OFF = re.compile(r"(?:I hope|Hope th|Let me know|Please let|Feel free|If you (?:have|need))[^\n]{0,160}\Z")
+_DIGIT = re.compile(r"\d")
+# "B. Nitrogen" above a blank line, but not the first of the options that a reply goes through
+_OPENING_PICK = re.compile(r"\(?[A-Z][).] [^\n]{1,120}")
+_OPTION_LINE = re.compile(r"\n[-* ]{0,4}+\(?[A-Z][).]\**+ ")
+_OPENING_LABEL = re.compile(r"\**+(Yes|No|True|False)\**+[,.]")
+_LABEL = re.compile(r"\b(?i:yes|no|true|false)\b")
+_LETTER = re.compile(r"\b[A-Z]\b")
+
+
+def closing_sentence(text: str) -> Found | None:
+    """Find the conclusion with which a text ends or, where that gives no answer of its kind, the one it opens with."""
+    offset = max(len(text.rstrip()) - WINDOW, 0)
+    tail = _SIGN_OFF.sub("", text[offset:].rstrip()).rstrip()
+    end = offset + len(tail)
+    earlier, _, line = tail.rpartition("\n")
+    if earlier.strip() and (value := _value_alone(line, after_blank=earlier.endswith("\n"))):
+        return value, end - len(line), end
+    opening = _opening_value(text)
+    conclusions = list(_CONCLUSION.finditer(tail))
+    value = _concluded(tail, conclusions[-1]) if conclusions else None
+    if value and (opening is None or _kind_of(opening[0]).search(value)):
+        return value, offset + conclusions[-1].end(), end
+    return opening or _end_of_calculation(text, tail, end)
+
+
+def _value_alone(line: str, after_blank: bool) -> str | None:
+    """Read a last line that is just a value."""
+    if len(line) > _LONGEST_BARE_LINE or not (after_blank or line.startswith("**")):
+        return None
+    value = without_markup(line)
+    return value if BARE_VALUE.fullmatch(value) or BOLD.fullmatch(line.rstrip(".")) else None
+
+
+def _opening_value(text: str) -> Found | None:
+    """Read an answer that comes before its explanation."""
+    head = text[:WINDOW].lstrip()
+    start = len(text[:WINDOW]) - len(head)
+    if (label := _OPENING_LABEL.match(head)) and "=" in text:  # in prose, the words after it may be the answer
+        return label[1], start, start + label.end()
+    line, blank, _ = head.partition("\n\n")
+    if not blank:
+        return None
+    value = without_markup(line)
+    if BARE_VALUE.fullmatch(value) or (_OPENING_PICK.fullmatch(value) and not _OPTION_LINE.search(text, start)):
+        return value, start, start + len(line)
+    return None
+
+
+def _kind_of(value: str) -> re.Pattern[str]:
+    """Give the pattern that finds another answer like this one."""
+    return next((kind for kind in (_LABEL, _LETTER) if kind.match(value.lstrip("("))), _DIGIT)
+
+
+def _concluded(tail: str, conclusion: re.Match[str]) -> str | None:
+    rest = tail[conclusion.end() :].lstrip("*: \n")
+    sentence, length = first_value(rest)
+    after = rest[length:]
+    if not tail[: conclusion.start()].strip() or "=" in after or sentence.endswith("?") or REMARK.match(sentence):
+        return None
+    if after.startswith((" ", ",")):  # "so we take B, which is 5"
+        sentence = rest
+    bold = BOLD.findall(sentence)
+    if len(bold) == 1 and " not " not in sentence and " or " not in sentence:
+        return without_markup(bold[0])
+    # In plain prose, "so" and "thus" also bring in an aside.
+    is_aside = conclusion["within"] or len(after) > _LONGEST_BARE_LINE
+    if is_aside and not ("=" in tail and _DIGIT.search(sentence)):
+        return None
+    return without_markup(sentence)
+
+
+def _end_of_calculation(text: str, tail: str, end: int) -> Found | None:
+    """After some working with equations, the last sentence is the result if it holds a number."""
+    body = tail.rstrip(".$\\] \n")
+    start = max(body.rfind("\n") + 1, body.rfind(". ") + 1)
+    sentence = body[start:]
+    begins = end - len(tail) + start
+    if not start or text.find("=", 0, begins) < 0 or not _DIGIT.search(sentence):
+        return None
+    is_open = sentence.count("{") > sentence.count("}") or sentence.count("(") > sentence.count(")")
+    if is_open or sentence.endswith(("=", "+", "-", "×", "/")):  # it was cut off
+        return None
+    bold = [part for part in BOLD.findall(tail[start:]) if _DIGIT.search(part)]
+    if len(bold) == 1 and " not " not in sentence and " or " not in sentence:
+        return without_markup(bold[0]), begins, end
+    display = DISPLAY.fullmatch(tail[start:].strip())
+    value = display[display.lastindex or 0] if display else tail[start:].partition("\n")[0]
+    return without_markup(value), begins, end
