@@ -49,8 +49,18 @@ _LATEX_FRACTION = r"""(?x)
     \s* (?: \{ \s* (-?[\d.]+) \s* \} | (\d) )
     \s* (?: \{ \s* ([\d.]+) \s* \} | (\d) )
 """
+_REPEATING = r"(?<![\d.,])(?P<whole>\d*)\.(?P<fixed>\d*) ?\\(?:overline|bar) ?\{(?P<period>\d+)\}"  # 0.1\overline{6}
+
+
+def _as_fraction(repeating: re.Match[str]) -> str:
+    fixed, period = repeating["fixed"], repeating["period"]
+    tail = Fraction(int(period), 10 ** len(period) - 1)
+    return str((int(repeating["whole"] + fixed or 0) + tail) / 10 ** len(fixed))
+
+
 _in_one_spelling = rewriter(
     # LaTeX and Unicode
+    (_REPEATING, _as_fraction),
     (_LATEX_FRACTION, r" \1\2/\3\4 "),
     (r"\^\s*\{?\\circ\}?|\\degree|º", "°"),
     (r"\^\s*[{(]\s*([-+]?\d+)\s*[})]", r"^\1"),  # ^{-2}

@@ -3,8 +3,8 @@ r"""LaTeX's `\boxed{}`, whose braces nest."""
 import re
 from typing import NamedTuple
 
-_OPENING = re.compile(r"\\boxed\s*+\{")
-_BRACE = re.compile(r"\\boxed\s*+\{|[{}]")
+_BOX_OR_BRACE = re.compile(r"\\boxed\s*+\{|[{}]")
+_FRAME_OR_BRACE = re.compile(r"\\f(?:rame)?box\s*+\{|[{}]")
 # The markup around a box that ends a reply, as in `$\boxed{5}$.` What comes before it is matched backwards.
 _MARKUP_BEFORE_REVERSED = re.compile(r"(?:[$*]|[\[(]\\)*+")
 _MARKUP_AFTER = re.compile(r"(?:[\s$.*]|\\[\])])*+")
@@ -18,12 +18,18 @@ class Box(NamedTuple):
 
 def boxes(text: str) -> list[Box]:
     """Give the complete boxes in order, without those inside another."""
-    first = _OPENING.search(text)
-    if not first:
-        return []
+    return _arguments(text, _BOX_OR_BRACE, text.index("\\boxed")) if "\\boxed" in text else []
+
+
+def frames(text: str) -> list[Box]:
+    r"""Give the same for `\fbox{}` and `\framebox{}`, which some models write for a box."""
+    return _arguments(text, _FRAME_OR_BRACE, 0) if "\\fbox" in text or "\\framebox" in text else []
+
+
+def _arguments(text: str, command_or_brace: re.Pattern[str], first: int) -> list[Box]:
     found: list[Box] = []
     opened: list[re.Match[str] | None] = []  # None for a plain brace
-    for brace in _BRACE.finditer(text, first.start()):
+    for brace in command_or_brace.finditer(text, first):
         if brace[0] != "}":
             opened.append(None if brace[0] == "{" else brace)
         elif opened and (opening := opened.pop()):

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from typing import Any, Literal, NamedTuple
 
-from qakit.replies.boxes import boxes, last_box
+from qakit.replies.boxes import Box, boxes, frames, last_box
 from qakit.replies.closing import closing_sentence
 from qakit.replies.phrases import phrases, without_markup
 from qakit.replies.thinking import after_thinking
@@ -19,7 +19,8 @@ _already_read: dict[tuple[int, int], str | None] = {}
 _MOST_REMEMBERED = 300_000
 _UNREAD: Any = object()
 
-_TAG = re.compile(r"<(/?)(?:final[_ ])?answer>", re.IGNORECASE)
+# <answer> and </answer>, or GLM's <|begin_of_box|> and <|end_of_box|>
+_TAG = re.compile(r"<(?:(/?)(?:final[_ ])?answer|\|(?:begin|(end))_of_box\|)>", re.IGNORECASE)
 _HASHES = re.compile(r"####(?<!#####)[ \t]*+([^#\n][^\n]{0,80}+)(?![^\n])")
 _NUMBER = re.compile(r"[-−]?\$?\d[\d,./]*+%?")
 # A model that was shown examples may go on to invent the next one.
@@ -74,7 +75,9 @@ class Statement(NamedTuple):
 
 def stated_answers(text: str) -> list[Statement]:
     """Give every statement of an answer, in order. A closing sentence counts only where no other stands."""
-    found = [*_boxed(text), *_tagged(text), *_after_hashes(text)]
+    found = [*_boxed(text, boxes(text)), *_tagged(text), *_after_hashes(text)]
+    # A frame counts as a tag: it leaves `answer`, on which labels and cached verdicts hang, as the model wrote it.
+    found += [each._replace(kind="tag") for each in _boxed(text, frames(text))]
     found += [Statement(*each, "phrase") for each in phrases(text)]
     if len(found) > 1:
         found = _without_recap(text, _innermost(found))
@@ -196,7 +199,7 @@ def _tokens(answer: str) -> list[str]:
     return _TOKEN.findall(_plain(answer))
 
 
-def _boxed(text: str) -> Iterator[Statement]:
+def _boxed(text: str, found: Sequence[Box]) -> Iterator[Statement]:
     r"""Boxes that are given together, as in `\boxed{2} or \boxed{3}`, are one statement: "2 or 3".
 
     So are those that answer the parts (a), (b) and so on.
@@ -204,7 +207,6 @@ def _boxed(text: str) -> Iterator[Statement]:
     parts: list[str] = []
     start = end = 0
     heading = ""  # of the part that the last box stands in
-    found = boxes(text)
     for box in found:
         content = text[box.content].strip()
         joint = _JOINT.fullmatch(text, end, box.start) if parts else None
@@ -231,7 +233,7 @@ def _boxed(text: str) -> Iterator[Statement]:
 def _tagged(text: str) -> Iterator[Statement]:
     opening = None
     for tag in _TAG.finditer(text):
-        if not tag[1]:
+        if not (tag[1] or tag[2]):
             opening = tag
         elif opening:
             yield Statement(text[opening.end() : tag.start()].strip(), opening.start(), tag.end(), "tag")
