@@ -41,10 +41,29 @@ def find_onset(cells: Cells, means: Array, times: Array, direction: float) -> On
         return Onset(*[int(cells.steps[1])] * 3)
     curve = _Curve(cells, means, times[cells.steps], direction)
     places = _locate(curve)
+    if curve.fits_poorly() and curve.stop_at_turn(places[0]):
+        places = _locate(curve)
     # A long run takes turns that no simple curve follows, and its far end must not decide where the change began.
     while curve.is_too_long(places[0]) and curve.shorten(places[0]):
         places = _locate(curve)
     return Onset(*cells.steps[places].tolist())
+
+
+def find_end(levels: Array, sizes: Indices, start: int, direction: float) -> int:
+    """Give the place after the last step of a change: the end of the run, unless more than half of it was undone."""
+    gains = direction * (levels[start:] - np.average(levels[:start], weights=sizes[:start]))
+    sizes = sizes[start:]
+
+    def gain_by(end: int) -> float:
+        return float(np.average(gains[last_quarter(0, end)], weights=sizes[last_quarter(0, end)]))
+
+    # The change lasted for the stretch of steps that differs most clearly from those before.
+    turn = int(np.argmax(np.cumsum(gains * sizes) / np.sqrt(np.cumsum(sizes)))) + 1
+    return start + turn if gain_by(len(gains)) < gain_by(turn) / 2 else len(levels)
+
+
+def last_quarter(start: int, end: int) -> slice:
+    return slice(start + (end - start) * 3 // 4, end)
 
 
 def _locate(curve: "_Curve") -> Indices:
@@ -74,8 +93,18 @@ class _Curve:
         self.edge = 0.01 / self.sizes.mean()  # how near a fitted share may come to 0 or 1
         self.misfit = 0.0  # the dispersion that the best curve so far would need
 
+    def fits_poorly(self) -> bool:
+        return self.misfit > _POOR_FIT * self.dispersion
+
     def is_too_long(self, start: int) -> bool:
-        return len(self.levels) - start > _MOST_LATER or self.misfit > _POOR_FIT * self.dispersion
+        return len(self.levels) - start > _MOST_LATER or self.fits_poorly()
+
+    def stop_at_turn(self, start: int) -> bool:
+        """Drop the steps at which a change is undone, since no curve turns back. Tell whether there were any."""
+        end = find_end(self.levels, self.sizes, start, self.direction)
+        is_undone = end < len(self.levels)
+        self._keep(end)
+        return is_undone
 
     def shorten(self, start: int) -> bool:
         """Drop the later half of the steps from `start` on, unless the change would not be plain in the rest."""
@@ -90,8 +119,11 @@ class _Curve:
         error = np.sqrt(variance * (1 / self.sizes[:start].sum() + 1 / self.sizes[last].sum()))
         if (level - base) * self.direction <= _PLAIN * error:
             return False
-        self.levels, self.sizes, self.times = self.levels[:end], self.sizes[:end], self.times[:end]
+        self._keep(end)
         return True
+
+    def _keep(self, end: int) -> None:
+        self.levels, self.sizes, self.times = self.levels[:end], self.sizes[:end], self.times[:end]
 
     def weights(self, starts: Indices) -> Array:
         deviances = np.array([self._deviances(start) for start in starts])

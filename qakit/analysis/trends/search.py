@@ -11,7 +11,7 @@ from qakit.analysis.intervals import GROUP, UNIT, means
 from qakit.analysis.phrases import Indices
 from qakit.analysis.trends.changes import LEVEL, Cells
 from qakit.analysis.trends.measures import Measure, read_rows, standing_measures
-from qakit.analysis.trends.onsets import Onset, find_onset
+from qakit.analysis.trends.onsets import Onset, find_end, find_onset, last_quarter
 from qakit.analysis.trends.wording import changing_phrases, rising_answers
 
 _FAMILIES = 3  # the standing measures, the phrases and the answers share the chance of a false finding
@@ -120,17 +120,10 @@ class _Run:
         if not finding.onset:
             first_half, second_half = np.array_split(met, 2)
             return level(first_half), level(second_half)
-        later = met[met >= finding.onset.step]
-        before, at_end = level(met[met < finding.onset.step]), level(_last_quarter(later))
-        if before is None or at_end is None:
-            return before, at_end
-        # If the change was undone, it lasted for the stretch of steps that differs most clearly from those before.
-        excess = finding.direction * np.cumsum(totals[later] - before * counts[later])
-        turn = np.argmax(excess / np.sqrt(np.cumsum(counts[later])))
-        at_turn = level(_last_quarter(later[: turn + 1]))
-        if at_turn is not None and finding.direction * (at_end - before) < finding.direction * (at_turn - before) / 2:
-            return before, at_turn
-        return before, at_end
+        start, end = int(np.searchsorted(met, finding.onset.step)), len(met)
+        if 0 < start < end:
+            end = find_end(totals[met] / counts[met], counts[met], start, finding.direction)
+        return level(met[:start]), level(met[last_quarter(start, end)])
 
     def _curve(self, measure: Measure) -> list[dict[str, Any]]:
         rows = pl.DataFrame({GROUP: self.step, UNIT: self.unit, "value": measure.values})
@@ -139,10 +132,6 @@ class _Run:
             reach = (pl.col("low", "high") - pl.col("mean")) * measure.design_effect**0.5
             curve = curve.with_columns((reach + pl.col("mean")).clip(0, 1))
         return curve.select("mean", "low", "high", at=self.steps.gather(curve[GROUP])).to_dicts()
-
-
-def _last_quarter(steps: Indices) -> Indices:
-    return steps[len(steps) * 3 // 4 :]
 
 
 def _numbers(values: pl.Series) -> Array:
