@@ -89,7 +89,9 @@ def _likeliest_header(grid: Grid) -> int:
     def is_wide(cells: Cells) -> bool:
         return last_filled(cells) >= usual_last and count_filled(cells) >= min(usual_filled, 2)
 
-    first_wide = next((at for at, cells in enumerate(top) if is_wide(cells)), 0)
+    # pandas saves a single column beside an index that has no name, so its header has only one cell.
+    has_index = usual_last == 1 and top[0][0] is None and all(str(cells[0]).isdecimal() for cells in top[1:])
+    first_wide = 0 if has_index else next((at for at, cells in enumerate(top) if is_wide(cells)), 0)
     names = [count_usual_names(cells) for cells in top]
     best_named = max(range(len(top)), key=lambda at: (names[at], count_filled(top[at]) > 1))
 
