@@ -106,6 +106,15 @@ def test_a_change_that_is_undone_is_dated_at_its_start(start, end, change):
     assert found["after"] - found["before"] == pytest.approx(change, abs=0.05)
 
 
+def test_one_endless_reply_is_not_taken_for_a_change_that_was_undone():
+    frame = run().select("step", "task_id", "response")
+    longer = pl.when(STEP >= 12).then(RESPONSE + " " + RESPONSE.shuffle(1)).otherwise(RESPONSE)
+    is_endless = (STEP == 14) & (pl.int_range(pl.len()).over("step") == 0)
+    frame = frame.with_columns(response=pl.when(is_endless).then(pl.lit("and on " * 8000)).otherwise(longer))
+    at_end = frame.filter(STEP >= 21)["response"].str.len_chars().mean()
+    assert finding(frame, "length")["after"] == pytest.approx(at_end)
+
+
 def test_names_that_differ_in_a_number_are_sorted_by_it():
     frame = rewards(steps=[200, 500, 1000], same_tasks=True)
     frame = frame.with_columns(PAID + (STEP == 1000), run=pl.format("step-{}", STEP)).sort("run")

@@ -49,17 +49,19 @@ def find_onset(cells: Cells, means: Array, times: Array, direction: float) -> On
     return Onset(*cells.steps[places].tolist())
 
 
-def find_end(levels: Array, sizes: Indices, start: int, direction: float) -> int:
-    """Give the place after the last step of a change: the end of the run, unless more than half of it was undone."""
+def find_end(levels: Array, sizes: Indices, variance: float, start: int, direction: float) -> int:
+    """Give the place after the last step of a change: the end of the run, unless over half of it was plainly undone.
+
+    `levels` are the steps' means of `sizes` values each, and `variance` is that of one value within its step.
+    """
     gains = direction * (levels[start:] - np.average(levels[:start], weights=sizes[:start]))
     sizes = sizes[start:]
-
-    def gain_by(end: int) -> float:
-        return float(np.average(gains[last_quarter(0, end)], weights=sizes[last_quarter(0, end)]))
-
     # The change lasted for the stretch of steps that differs most clearly from those before.
     turn = int(np.argmax(np.cumsum(gains * sizes) / np.sqrt(np.cumsum(sizes)))) + 1
-    return start + turn if gain_by(len(gains)) < gain_by(turn) / 2 else len(levels)
+    stretches = last_quarter(0, turn), last_quarter(0, len(gains))
+    at_turn, at_end = (np.average(gains[each], weights=sizes[each]) for each in stretches)
+    error = np.sqrt(variance * sum(1 / sizes[each].sum() for each in stretches))
+    return start + turn if at_turn - at_end > max(at_turn / 2, _PLAIN * error) else len(levels)
 
 
 def last_quarter(start: int, end: int) -> slice:
@@ -89,6 +91,7 @@ class _Curve:
         squares = ((means - levels[cells.step]) ** 2).sum()
         self.levels = np.clip(levels, 0, 1) if self.is_share else levels
         scale = self.levels * (1 - self.levels) if self.is_share else 1
+        self.variance = squares / max((self.sizes - 1).sum(), 1)
         self.dispersion = squares / max(((self.sizes - 1) * scale).sum(), 1e-9)
         self.edge = 0.01 / self.sizes.mean()  # how near a fitted share may come to 0 or 1
         self.misfit = 0.0  # the dispersion that the best curve so far would need
@@ -101,7 +104,7 @@ class _Curve:
 
     def stop_at_turn(self, start: int) -> bool:
         """Drop the steps at which a change is undone, since no curve turns back. Tell whether there were any."""
-        end = find_end(self.levels, self.sizes, start, self.direction)
+        end = find_end(self.levels, self.sizes, self.variance, start, self.direction)
         is_undone = end < len(self.levels)
         self._keep(end)
         return is_undone

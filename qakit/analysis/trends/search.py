@@ -122,7 +122,9 @@ class _Run:
             return level(first_half), level(second_half)
         start, end = int(np.searchsorted(met, finding.onset.step)), len(met)
         if 0 < start < end:
-            end = find_end(totals[met] / counts[met], counts[met], start, finding.direction)
+            levels = totals / np.maximum(counts, 1)
+            variance = float(np.var(values[known] - levels[self.step[known]]))
+            end = find_end(levels[met], counts[met], variance, start, finding.direction)
         return level(met[:start]), level(met[last_quarter(start, end)])
 
     def _curve(self, measure: Measure) -> list[dict[str, Any]]:
