@@ -1,40 +1,40 @@
 from . import plots
-from .analysis.advantages import advantages
-from .analysis.audit import audit_reward
-from .analysis.comparison import compare
-from .analysis.estimate_cost import estimate_cost
-from .analysis.failures import failure_modes
-from .analysis.grading import agreement, corrected_accuracy, flips
-from .analysis.leaderboard import leaderboard
-from .analysis.patterns import patterns
-from .analysis.reward_breakdown import reward_breakdown
-from .analysis.scores import pass_at_k, summarize
-from .analysis.tasks import summarize_tasks
-from .analysis.trends import trends
 from .engine.cache import cache_info, clear_cache
 from .envs.definition import Environment
 from .errors import QakitError
+from .failures.diagnosis.diagnose import diagnose
+from .failures.modes import failure_modes
+from .failures.patterns import patterns
 from .graders.judge import Judge
 from .graders.overlap import Overlap
 from .graders.rules import Rules
+from .labels.agreement import agreement, corrected_accuracy, flips
+from .labels.alignment.align_judge import align_judge
+from .labels.probe_grader import probe_grader
+from .labels.with_labels import with_labels
+from .loading.exclusion_tasks import exclusion_tasks
+from .loading.load_example import load_example
+from .loading.load_runs import load_runs
+from .loading.load_tasks import load_tasks
 from .models.model import Model
-from .pipeline.align_judge import align_judge
-from .pipeline.diagnose import diagnose
-from .pipeline.exclusion_tasks import exclusion_tasks
-from .pipeline.export import export
+from .pipeline.estimate_cost import estimate_cost
 from .pipeline.grade import grade
-from .pipeline.load_example import load_example
-from .pipeline.load_runs import load_runs
-from .pipeline.load_tasks import load_tasks
-from .pipeline.probe_grader import probe_grader
+from .pipeline.reward_breakdown import reward_breakdown
 from .pipeline.run_agent import run_agent
 from .pipeline.tag import tag
-from .pipeline.with_labels import with_labels
+from .scores.comparison import compare
+from .scores.leaderboard import leaderboard
+from .scores.summary import pass_at_k, summarize
+from .scores.tasks import summarize_tasks
 from .search.library import Library
 from .search.tavily import Tavily
+from .training.advantages import advantages
+from .training.audit import audit_reward
+from .training.export import export
+from .training.trend import trends
 from .views.explorer import explore
 from .views.mixer import mix_rewards
-from .views.tuner import tune
+from .views.tuner.widget import tune
 
 __all__ = [
     "Environment",

@@ -18,8 +18,8 @@ from qakit.engine.calls import Json, RowUsage
 from qakit.engine.failures import RowFailed
 from qakit.envs import Environment
 from qakit.errors import QakitError
+from qakit.loading.load_tasks import load_tasks
 from qakit.messages import read_messages
-from qakit.pipeline.load_tasks import load_tasks
 from qakit.pipeline.run_agent import agent_for, check_search
 from qakit.text import printable
 

@@ -9,7 +9,6 @@ import polars as pl
 
 from qakit.agent.loop import run_tool_call
 from qakit.agent.tools import Tool
-from qakit.analysis.reward_breakdown import Component, Scoring
 from qakit.engine.batch import Execution
 from qakit.engine.calls import Calls, Json, RowUsage
 from qakit.engine.engine import Engine
@@ -17,6 +16,7 @@ from qakit.engine.loop import together
 from qakit.envs import Environment
 from qakit.errors import warn
 from qakit.pipeline.grade import columns_read, grade_label, grade_row, graders_for
+from qakit.pipeline.reward_breakdown import Component, Scoring
 from qakit.replies import FINAL_ANSWER, THINKING
 from qakit.schema import GRADE, READING, RUN, TASK
 from qakit.text import clean

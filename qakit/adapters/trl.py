@@ -11,11 +11,11 @@ import polars as pl
 from qakit.adapters.scorer import Score, Scorer
 from qakit.adapters.settings import read_judge
 from qakit.agent.ending import outcome
-from qakit.analysis.reward_breakdown import Component
 from qakit.engine.calls import Json
 from qakit.envs import Environment, environment
 from qakit.errors import QakitError
 from qakit.messages import read_messages
+from qakit.pipeline.reward_breakdown import Component
 from qakit.schema import RUN, TASK, drop_from, require
 
 __all__ = ["prompt_dataset", "reward_function"]

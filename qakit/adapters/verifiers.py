@@ -9,10 +9,10 @@ import polars as pl
 from qakit.adapters.scorer import Scorer
 from qakit.adapters.settings import read_judge, read_search
 from qakit.agent.loop import Agent
-from qakit.analysis.reward_breakdown import Component
 from qakit.envs import Environment, environment
 from qakit.errors import QakitError, check_count, import_extra
-from qakit.pipeline.load_tasks import load_tasks
+from qakit.loading.load_tasks import load_tasks
+from qakit.pipeline.reward_breakdown import Component
 from qakit.pipeline.run_agent import agent_for
 from qakit.schema import TASK
 

@@ -7,16 +7,16 @@ import sys
 
 import polars as pl
 
-from qakit.analysis.leaderboard import leaderboard
-from qakit.analysis.reward_breakdown import reward_breakdown
-from qakit.analysis.scores import summarize
 from qakit.cli.flags import chosen_grader
 from qakit.envs import BUILT_IN
+from qakit.loading.load_example import load_example
+from qakit.loading.load_tasks import load_tasks
 from qakit.pipeline.grade import grade
-from qakit.pipeline.load_example import load_example
-from qakit.pipeline.load_tasks import load_tasks
+from qakit.pipeline.reward_breakdown import reward_breakdown
 from qakit.pipeline.run_agent import run_agent
-from qakit.readers.downloads import Unavailable
+from qakit.scores.leaderboard import leaderboard
+from qakit.scores.summary import summarize
+from qakit.tables.downloads import Unavailable
 from qakit.text import printable
 from qakit.views.terminal import show_scores
 
@@ -33,7 +33,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def demo(args: argparse.Namespace) -> None:
     """Run a few starter tasks of each environment with no key, show a finding on real models, and write a report."""
-    from qakit.views.report import write_report
+    from qakit.views.reporting import write_report
 
     scored = _run_starter_tasks(args.model)
     show_scores(scored)

@@ -5,15 +5,15 @@ from pathlib import Path
 
 import polars as pl
 
-from qakit.analysis.reward_breakdown import reward_breakdown
 from qakit.cli.environments import ENVIRONMENT_HELP, environment_flag, import_environment
 from qakit.cli.flags import JUDGE_HELP, add_file_flags, chosen_grader, file_options, uses_judge_flag
 from qakit.engine.saved_runs import list_parts
 from qakit.envs import find_environment
 from qakit.errors import QakitError
+from qakit.loading.load_runs import load_runs
+from qakit.loading.logs.dumps import holds_dump
 from qakit.pipeline.grade import grade
-from qakit.pipeline.load_runs import load_runs
-from qakit.readers.logs.dumps import holds_dump
+from qakit.pipeline.reward_breakdown import reward_breakdown
 from qakit.schema import REWARD, ROW_KEY, components_of, step_key
 from qakit.text import printable
 
@@ -40,7 +40,7 @@ def _steps(text: str) -> range | list[int]:
 
 def report(args: argparse.Namespace) -> None:
     """Write tables, figures and sample failures as one self-contained page."""
-    from qakit.views.report import check_target, is_training, write_report
+    from qakit.views.reporting import check_target, is_training, write_report
 
     target = check_target(args.out)
     sources = [source for given in args.runs for source in _runs_in(given)]

@@ -10,8 +10,6 @@ from typing import Any
 import polars as pl
 
 from qakit.adapters.settings import read_search
-from qakit.analysis.estimate_cost import estimate_cost
-from qakit.analysis.reward_breakdown import choose_rubrics, reward_breakdown
 from qakit.cli.environments import ENVIRONMENT_HELP, environment_flag, import_environment, is_reference
 from qakit.cli.flags import JUDGE_HELP, SEARCH_HELP, add_task_file_flags, chosen_grader, pair, task_file_options
 from qakit.engine.batch import Execution, require_prices
@@ -20,10 +18,12 @@ from qakit.engine.progress import Ledger
 from qakit.envs import BUILT_IN, Environment, environment
 from qakit.errors import QakitError, check_count
 from qakit.graders.judge import DEFAULT_MODEL, default_model
+from qakit.loading.load_tasks import load_tasks
 from qakit.models.backend import unpriced
 from qakit.models.model import Model
+from qakit.pipeline.estimate_cost import estimate_cost
 from qakit.pipeline.grade import grade, graders_for
-from qakit.pipeline.load_tasks import load_tasks
+from qakit.pipeline.reward_breakdown import choose_rubrics, reward_breakdown
 from qakit.pipeline.run_agent import run_agent
 from qakit.text import digest, printable
 from qakit.views.terminal import show_estimate, show_scores

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from qakit.cli.environments import ENVIRONMENT_HELP, environment_flag, import_environment
-from qakit.pipeline.load_tasks import load_tasks
+from qakit.loading.load_tasks import load_tasks
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:

@@ -7,7 +7,7 @@ from qakit.adapters.settings import read_search
 from qakit.cli.environments import ENVIRONMENT_HELP, environment_flag, import_environment
 from qakit.cli.flags import JUDGE_HELP, SEARCH_HELP, add_task_file_flags, chosen_grader, task_file_options
 from qakit.errors import QakitError
-from qakit.pipeline.load_tasks import load_tasks
+from qakit.loading.load_tasks import load_tasks
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:

@@ -11,7 +11,7 @@ from qakit.agent.tools import Tool
 from qakit.envs.definition import Environment
 from qakit.envs.registry import environment
 from qakit.errors import QakitError
-from qakit.readers.tables.table import Table, read_table
+from qakit.tables.table import Table, read_table
 
 STARTER = "starter"
 

@@ -11,9 +11,9 @@ from qakit.envs import arguments, prompts, registry, rehearsal
 from qakit.envs.arguments import Rubric, expect
 from qakit.envs.row_values import RowValue, is_row_value, matching
 from qakit.errors import QakitError, check_count
-from qakit.readers.tables.table import Table
 from qakit.replies import as_label, read_free_text, read_label
 from qakit.search.tavily import Tavily
+from qakit.tables.table import Table
 
 ACCURACY = pl.col("correct").cast(pl.Float64)
 # Holds the cells that went into a user's prompt, until they have gone into the task's id.

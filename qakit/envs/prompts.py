@@ -9,7 +9,7 @@ import polars as pl
 from qakit.envs.row_values import Row, RowValue, blaming, columns_read, evaluate
 from qakit.errors import QakitError, warn
 from qakit.options import question_with_options
-from qakit.readers.tables.table import Table
+from qakit.tables.table import Table
 
 JUDGE_PROMPT = """\
 Decide whether the answer means the same as the reference answer. Take the reference as true; do not solve the \

@@ -1,1 +1,1 @@
-"""The functions that load, run, grade and reward."""
+"""The stages that run, grade, tag and reward tasks, and their cost estimate."""

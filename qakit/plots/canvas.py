@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from qakit.analysis.steps import pooled_steps
 from qakit.errors import QakitError
 from qakit.schema import require
+from qakit.scores.steps import pooled_steps
 from qakit.text import plain
 
 if TYPE_CHECKING:

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from qakit.analysis.causes import cause_shares
-from qakit.analysis.intervals import By, key_columns
+from qakit.failures.diagnosis.shares import cause_shares
 from qakit.plots import canvas
 from qakit.schema import OTHER_CAUSE, require
+from qakit.scores.intervals import By, key_columns
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from qakit.analysis import failures
-from qakit.analysis.intervals import GROUP, By, grouped, key_columns, rates, table
-from qakit.analysis.scores import comparable, comparable_labels, require_graded, score_columns
 from qakit.envs import BUILT_IN
 from qakit.errors import QakitError
+from qakit.failures import modes as failures
 from qakit.plots import canvas
 from qakit.plots.canvas import BLUE, GREEN, GREY, INDIGO, OLIVE, ORANGE, PALE, PINK, RED, SKY, TEXT, WINE
 from qakit.schema import require
+from qakit.scores.intervals import GROUP, By, grouped, key_columns, rates, table
+from qakit.scores.summary import comparable, comparable_labels, require_graded, score_columns
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from qakit.analysis import grading
-from qakit.analysis.intervals import By
-from qakit.analysis.judges import Gradings
 from qakit.errors import QakitError
+from qakit.labels import agreement as grading
+from qakit.labels.judges import Gradings
 from qakit.plots import canvas
 from qakit.plots.canvas import GREY, TEXT, holds, is_table
 from qakit.schema import require_frame
+from qakit.scores.intervals import By
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from qakit.analysis.intervals import By
-from qakit.analysis.paid import has_paid_reward
-from qakit.analysis.scores import summarize
 from qakit.errors import QakitError
 from qakit.plots import canvas
 from qakit.schema import ROW_KEY, require, require_frame, step_key
+from qakit.scores.intervals import By
+from qakit.scores.paid import has_paid_reward
+from qakit.scores.summary import summarize
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

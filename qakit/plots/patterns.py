@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from qakit.analysis.intervals import By, Value
-from qakit.analysis.patterns import patterns as find_patterns
+from qakit.failures.patterns import patterns as find_patterns
 from qakit.plots import canvas
+from qakit.scores.intervals import By, Value
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from qakit.analysis import leaderboard as ranking
-from qakit.analysis.intervals import By, Value
 from qakit.plots import canvas
+from qakit.scores import leaderboard as ranking
+from qakit.scores.intervals import By, Value
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from qakit.analysis.advantages import advantages as with_advantages
-from qakit.analysis.advantages import require_rewards, weighted_part
-from qakit.analysis.audit import HONEST, audit_reward
-from qakit.analysis.intervals import GROUP, By, grouped, key_columns, table
-from qakit.analysis.scores import require_graded
 from qakit.plots import canvas
 from qakit.plots.canvas import BLUE, GREEN, ORANGE, PALE, PINK, SKY, TEXT, holds, is_table, titled
 from qakit.schema import ADVANTAGES, components_of, require, step_key, weights_of
+from qakit.scores.intervals import GROUP, By, grouped, key_columns, table
+from qakit.scores.summary import require_graded
+from qakit.training.advantages import advantages as with_advantages
+from qakit.training.advantages import require_rewards, weighted_part
+from qakit.training.audit import HONEST, audit_reward
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

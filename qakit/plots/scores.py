@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from qakit.analysis import scores
-from qakit.analysis.comparison import compare
-from qakit.analysis.intervals import By, key_columns
 from qakit.errors import QakitError
 from qakit.plots import canvas
 from qakit.plots.canvas import TEXT, is_table, name_of, split, titled
+from qakit.scores import summary as scores
+from qakit.scores.comparison import compare
+from qakit.scores.intervals import By, key_columns
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

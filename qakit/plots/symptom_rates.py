@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from qakit.analysis.intervals import grouped, rates, table
-from qakit.analysis.scores import require_graded, score_columns
-from qakit.analysis.symptoms import SYMPTOMS, symptom_lists
+from qakit.failures.symptoms import SYMPTOMS, symptom_lists
 from qakit.plots import canvas
 from qakit.schema import FAILURE_MODES
+from qakit.scores.intervals import grouped, rates, table
+from qakit.scores.summary import require_graded, score_columns
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from qakit.analysis.intervals import By
-from qakit.analysis.trends import trends as find_trends
 from qakit.errors import QakitError
 from qakit.plots import canvas
 from qakit.schema import require
+from qakit.scores.intervals import By
+from qakit.training.trend import trends as find_trends
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -12,7 +12,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from qakit.readers.documents import Document
+from qakit.documents.reading import Document
 from qakit.text import INVISIBLE, clean, digest, plain
 
 # Raise this when the tables, the ranking or the text made from a file changes.

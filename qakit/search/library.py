@@ -11,13 +11,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from qakit.documents.reading import KINDS, Document, of_review, read_documents
+from qakit.documents.reviews.sources import list_files, read_reviews, some
 from qakit.engine.folders import cache_folder
 from qakit.errors import QakitError, check_count, warn
-from qakit.readers.documents import KINDS, Document, of_review, read_documents
-from qakit.readers.files import kind_of
-from qakit.readers.reviews.sources import list_files, read_reviews, some
 from qakit.search import index
 from qakit.search.backend import PythonSearch
+from qakit.tables.files import kind_of
 from qakit.text import digest, shorten
 
 _DAY = 24 * 3600

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from qakit.analysis.scores import summarize
+from qakit.scores.summary import summarize
 from qakit.text import printable, shorten
 
 

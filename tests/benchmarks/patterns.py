@@ -11,8 +11,8 @@ import numpy as np
 import polars as pl
 
 import qakit as qa
-from qakit.analysis.phrase_effects import find_effects
-from qakit.analysis.phrases import count_phrases
+from qakit.failures.phrase_effects import find_effects
+from qakit.failures.phrases import count_phrases
 
 COLUMNS = ["run", "task_id", "domain", "question", "response", "correct"]
 TRIES = 100

@@ -10,7 +10,7 @@ import warnings
 import polars as pl
 
 import qakit as qa
-from qakit.analysis.queues import in_queue_order, queue_places
+from qakit.labels.queues import in_queue_order, queue_places
 
 FIRST, SEEDS = 50, range(10)
 

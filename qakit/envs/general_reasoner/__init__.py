@@ -7,8 +7,8 @@ import polars as pl
 from qakit.agent.tools import Tool, parameters
 from qakit.envs.built_in import STARTER, BuiltIn, starter_tasks
 from qakit.options import question_with_options
-from qakit.readers.downloads import from_hub
-from qakit.readers.tables.table import Table
+from qakit.tables.downloads import from_hub
+from qakit.tables.table import Table
 
 _REPOSITORY = "TIGER-Lab/WebInstruct-verified"
 

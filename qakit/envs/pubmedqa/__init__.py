@@ -9,7 +9,7 @@ from qakit.envs.pubmedqa import tasks as published
 from qakit.envs.pubmedqa.export import predictions
 from qakit.envs.pubmedqa.labels import FAILURE_MODES, LABELS
 from qakit.envs.pubmedqa.rubrics import RUBRICS
-from qakit.readers.tables.table import Table
+from qakit.tables.table import Table
 
 SYSTEM = (
     "You answer a biomedical research question from the abstract of a study. First weigh the evidence inside "

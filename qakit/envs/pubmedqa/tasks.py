@@ -12,9 +12,9 @@ from qakit.envs.medical_domains import medical_domain
 from qakit.envs.pubmedqa.labels import LABELS
 from qakit.errors import QakitError
 from qakit.frames import nested
-from qakit.readers import downloads
-from qakit.readers.tables.table import Table, read_table
 from qakit.replies import as_label
+from qakit.tables import downloads
+from qakit.tables.table import Table, read_table
 
 SPLITS = ("test", "dev", "labeled", "train", "unlabeled", "holdout_train", "holdout_eval")
 _REPOSITORY = "qiaojin/PubMedQA"

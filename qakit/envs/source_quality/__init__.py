@@ -9,7 +9,7 @@ from qakit.agent.tools import Tool, parameters
 from qakit.envs.built_in import STARTER, BuiltIn, starter_tasks
 from qakit.envs.source_quality import funnel
 from qakit.envs.source_quality import tasks as published
-from qakit.readers.tables.table import Table
+from qakit.tables.table import Table
 
 SYSTEM = (
     "You find out why a study was excluded from a systematic review. If you have search tools, find the review (most "

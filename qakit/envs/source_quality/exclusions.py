@@ -2,10 +2,10 @@
 
 import polars as pl
 
+from qakit.documents.reviews.review import Exclusion, Review, one_line
+from qakit.documents.reviews.sources import some
 from qakit.envs.medical_domains import DOMAINS, medical_domain
 from qakit.errors import QakitError, warn
-from qakit.readers.reviews.review import Exclusion, Review, one_line
-from qakit.readers.reviews.sources import some
 from qakit.text import digest, fold, shorten
 
 _QUESTION = 'Why was the study "{study}" excluded from the systematic review with this research question? {objective}'

@@ -12,8 +12,8 @@ import polars as pl
 from qakit.engine import loop
 from qakit.engine.folders import cache_folder
 from qakit.errors import QakitError, import_extra
-from qakit.readers.downloads import local_copy
-from qakit.readers.tables.table import Table, read_table
+from qakit.tables.downloads import local_copy
+from qakit.tables.table import Table, read_table
 from qakit.text import redact, shorten
 
 LIBRARY = Path(__file__).parent / "library"

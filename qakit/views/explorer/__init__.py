@@ -4,7 +4,7 @@ import os
 
 import polars as pl
 
-from qakit.analysis.queues import check_queue
+from qakit.labels.queues import check_queue
 from qakit.schema import require
 from qakit.views.explorer.widget import Explorer
 

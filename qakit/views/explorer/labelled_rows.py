@@ -7,13 +7,13 @@ from typing import Any
 
 import polars as pl
 
-from qakit.analysis.grading import agreement, corrected_accuracy
-from qakit.analysis.labels import read_labels
 from qakit.errors import QakitError, quietly, warn
-from qakit.pipeline import first_reading
-from qakit.pipeline.label_store import Labels, is_table, label_key, save_label, saved_labels, store_path, transcript_key
-from qakit.pipeline.stranded_labels import carry_over, stranded_labels
-from qakit.pipeline.with_labels import attach_labels, keep_own_labels, task_folds, with_labels
+from qakit.labels.agreement import agreement, corrected_accuracy
+from qakit.labels.store import Labels, is_table, label_key, save_label, saved_labels, store_path, transcript_key
+from qakit.labels.stranded import carry_over, stranded_labels
+from qakit.labels.values import read_labels
+from qakit.labels.with_labels import attach_labels, keep_own_labels, task_folds, with_labels
+from qakit.migrations import first_reading
 from qakit.schema import LABELS, ROW_KEY
 from qakit.text import digest
 

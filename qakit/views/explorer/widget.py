@@ -12,10 +12,10 @@ from typing import Any
 import polars as pl
 import traitlets
 
-from qakit.analysis.failures import failure_modes
-from qakit.analysis.queues import QUEUES, RANDOM, in_queue_order, queue_places
-from qakit.analysis.scores import fixed_labels
+from qakit.failures.modes import failure_modes
+from qakit.labels.queues import QUEUES, RANDOM, in_queue_order, queue_places
 from qakit.schema import FAILURE_MODES
+from qakit.scores.summary import fixed_labels
 from qakit.text import clean, digest, plain, shorten
 from qakit.views.explorer.filters import Filters
 from qakit.views.explorer.labelled_rows import LabelledRows

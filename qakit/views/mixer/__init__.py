@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 import traitlets
 
-from qakit.analysis.reward_breakdown import Component, as_dicts
+from qakit.pipeline.reward_breakdown import Component, as_dicts
 from qakit.schema import require, weights_of
 from qakit.views.mixer.mix import KEYS, Mix, Names
 from qakit.views.panel import Panel

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from qakit.analysis.audit import HONEST, audit_reward
-from qakit.analysis.reward_breakdown import Component, check_weights, reward_breakdown, weighted_sum
 from qakit.envs import find_environment
 from qakit.errors import QakitError, QakitWarning, quietly
+from qakit.pipeline.reward_breakdown import Component, check_weights, reward_breakdown, weighted_sum
 from qakit.schema import require
+from qakit.training.audit import HONEST, audit_reward
 from qakit.views.exploits import best_exploit, verdict_on
 from qakit.views.rendering import counted
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import polars as pl
 
-from qakit.analysis.symptoms.tools import ANSWER_TOOLS, FAILED_RESULT
 from qakit.envs import find_environment
+from qakit.failures.symptoms.tools import ANSWER_TOOLS, FAILED_RESULT
 from qakit.replies import split_thinking
 from qakit.views.rendering.marks import Wanted
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import polars as pl
 from markupsafe import Markup
 
-from qakit.analysis.symptoms.tools import COMMON_ANSWER
+from qakit.failures.symptoms.tools import COMMON_ANSWER
 from qakit.graders.choices import options_of
 from qakit.graders.wording import bare
 from qakit.options import question_with_options

@@ -1,0 +1,1 @@
+"""Documents as text: HTML, Markdown and systematic reviews."""

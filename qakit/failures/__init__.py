@@ -1,0 +1,1 @@
+"""Where and why a model fails: failure modes, symptoms, patterns and diagnosed causes."""

@@ -1,0 +1,143 @@
+"""Why each row went wrong, without a model call."""
+
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+
+import polars as pl
+
+from qakit.envs import BUILT_IN, default_environment, find_environment
+from qakit.envs.arguments import OTHER_MODE
+from qakit.errors import warn
+from qakit.failures.symptoms import symptom_lists
+from qakit.options import LEADING_LETTER
+from qakit.replies import with_current_finals
+from qakit.schema import FAILURE_MODES, make_room
+from qakit.scores.answers import canonical_answers
+from qakit.scores.steps import ONE_STEP, warn_of_pooling
+from qakit.scores.summary import require_graded, score_columns
+
+_LEAST_RUNS, _MOST = 3, 0.8
+_LONGEST_ANSWER = 200  # bytes of an answer that is read for its meaning
+
+
+def failure_modes(graded: pl.DataFrame) -> pl.DataFrame:
+    """Say why each row went wrong, without a model call.
+
+    Reads the columns added by `grade`. Adds `failure_mode`, the first of these that applies:
+
+    - anywhere: `error`, `ungraded`, `correct`, `truncated`, `max_turns`, `no_answer`, `unsure`
+    - pubmedqa: `overconfident` (the reference is maybe), `hedged` (the answer is maybe), `opposite`
+    - general_reasoner: `wrong_choice`, `wrong_unit`, `near_miss` (within 5%), `wrong_sign`, `wrong_scale`
+    - source_quality, the first step missed: `never_searched`, `review_not_found`, `review_not_opened`,
+      `reason_not_reached`, `misread`; and `guessed` in place of `correct` if the agent never saw the reason
+    - your own environment: its `failure_modes`, in order
+    - otherwise `wrong_answer`
+
+    Adds `symptoms`, a list of plain facts about the transcript, on right and wrong rows alike: `loop`, `cut_off`,
+    `no_working`, `changed_answer`, `answer_contradicts_working`, `not_an_option`, `refusal`, `language_switch`, and
+    for agents `no_tool_use`, `repeated_call`, `tool_error`, `saw_answer` and `leaked_answer`.
+
+    Also adds `suspect_reference`: true for a task on which 80% of three or more runs give the same other answer.
+
+    >>> qa.failure_modes(graded).group_by("domain", "failure_mode").len()
+    """
+    require_graded(graded, "failure_modes", "reference", "answer")
+    saved = graded.get_column("failure_mode", default=None) if FAILURE_MODES.is_in(graded) else None
+    graded = make_room(graded, FAILURE_MODES)
+    rows = score_columns(graded, ["run"], ["env", "answer", "stop", "verdict"])
+    current = with_current_finals(graded)
+    # Symptoms are mostly polars' work and the rest mostly Python's, so side by side they use two cores.
+    with ThreadPoolExecutor(1) as pool:
+        symptoms = pool.submit(symptom_lists, current)
+        modes = _modes(rows, current, saved)
+        is_suspect = rows["task_id"].is_in(_suspects(rows, current))
+    return graded.with_columns(failure_mode=modes, suspect_reference=is_suspect, symptoms=symptoms.result())
+
+
+def mode_order(env_names: Iterable[str | None] = ()) -> list[str]:
+    """List the modes in the order in which they are shown, with those of the named environments of the user's."""
+    envs = [*BUILT_IN.values(), *filter(None, map(find_environment, env_names))]
+    general = ["correct", "guessed", "error", "ungraded", "truncated", "max_turns", "no_answer", "unsure"]
+    return list(dict.fromkeys([*general, *(mode for env in envs for mode in env.mode_names), OTHER_MODE]))
+
+
+def _modes(rows: pl.DataFrame, frame: pl.DataFrame, saved: pl.Series | None) -> pl.Series:
+    modes = rows.select(_general_mode()).to_series()
+    envs = rows["env"].fill_null(default_environment().name)
+    for name in envs.unique(maintain_order=True):
+        where = (envs == name).arg_true()
+        some = frame if len(where) == frame.height else frame[where]
+        earlier = None if saved is None else saved.gather(where)
+        modes = modes.scatter(where, _environment_modes(name, some, modes.gather(where), earlier))
+    return modes.fill_null(OTHER_MODE)
+
+
+def _general_mode() -> pl.Expr:
+    stop, verdict = pl.col("stop"), pl.col("verdict")
+    tests = {
+        "error": stop == "error",
+        "ungraded": pl.col("correct").is_null(),
+        "correct": pl.col("correct"),
+        "truncated": stop == "max_tokens",
+        "max_turns": stop == "max_turns",
+        "no_answer": (verdict == "no_answer") | ~pl.col("answer").str.contains(r"[^\s.]").fill_null(False),
+        "unsure": verdict == "unsure",
+    }
+    return pl.coalesce(pl.when(test).then(pl.lit(mode)) for mode, test in tests.items())
+
+
+def _environment_modes(name: str, rows: pl.DataFrame, modes: pl.Series, saved: pl.Series | None) -> pl.Series:
+    """Fill in the modes of one environment's rows. A saved run may name one that this process never defined."""
+    if env := find_environment(name):
+        return env.find_modes(rows, modes)
+    if saved is not None and not saved.has_nulls():
+        return modes.fill_null(saved.cast(pl.String))
+    if modes.has_nulls():
+        warn(
+            f"The environment {name!r} is not defined here, so its own failure modes are left out. "
+            f"To get them, first run or import the code that makes qa.Environment({name!r}, ...)."
+        )
+    return default_environment().find_modes(rows, modes)
+
+
+def _suspects(rows: pl.DataFrame, frame: pl.DataFrame) -> list[str]:
+    """List the tasks on which nearly every run gives one wrong answer. A run has one vote, split among its samples."""
+    if rows["run"].n_unique() < _LEAST_RUNS:
+        return []
+    warn_of_pooling(frame, [], "The vote behind suspect_reference", ONE_STEP)
+    # Reading answers is most of the work, so only wrong ones are read, on tasks that few runs solve.
+    correct, share = pl.col("correct"), pl.col("share")
+    rows = rows.select("task_id", "correct", task=pl.col("task_id").hash(), run=pl.col("run").hash())
+    rows = rows.with_columns(share=(correct.is_not_null() / correct.count().over("task", "run")).fill_nan(0))
+    is_hard = (share * ~correct).sum().over("task") / share.sum().over("task") > _MOST - 1e-9
+    read = rows.select(is_hard & ~correct).to_series()
+    graded = rows.with_columns(said=_said(frame, read, rows.select("task", "share"))).lazy().drop_nulls("correct")
+    runs = graded.group_by("task", "run").len()
+    votes = (
+        graded.filter(pl.col("said") != "")
+        .join(runs, on=["task", "run"])
+        .group_by("task", "said")
+        .agg(pl.first("task_id"), votes=(1 / pl.col("len")).sum())
+        .join(runs.group_by("task").agg(runs=pl.len()).filter(pl.col("runs") >= _LEAST_RUNS), on="task")
+    )
+    return votes.filter(pl.col("votes") / pl.col("runs") > _MOST - 1e-9).collect()["task_id"].to_list()
+
+
+def _said(frame: pl.DataFrame, read: pl.Series, votes: pl.DataFrame) -> pl.Series:
+    """Spell these rows' answers so that equal ones match. An option's letter and a long passage need no reading."""
+    if frame.schema.get("final_answer") != pl.String:
+        return canonical_answers(frame.select(pl.col("^(question|options)$"), answer=pl.when(read).then("answer")))
+    final = pl.when(read).then(pl.coalesce("final_answer", "answer"))
+    has_options = pl.col("options").list.len() > 0 if frame.schema.get("options") == pl.List(pl.String) else False
+    plain = pl.coalesce(
+        pl.when(has_options).then(final.str.extract(LEADING_LETTER)),
+        pl.when(final.str.len_bytes() > _LONGEST_ANSWER).then(final),
+    )
+    votes = votes.hstack(frame.select(plain=plain, unread=pl.when(plain.is_null()).then(final)))
+    # Where the plain answers are too divided, no reading of the others can make a majority.
+    share = pl.col("share")
+    behind_plain = (share * pl.col("plain").is_not_null()).sum().over("task", "plain")
+    votes = votes.with_columns(behind_plain=behind_plain, open=share * pl.col("unread").is_not_null())
+    most = (pl.max("behind_plain") + pl.sum("open")) / share.sum()
+    unread = votes.select(answer=pl.when(most.over("task") > _MOST - 1e-6).then("unread"))
+    return votes["plain"].fill_null(canonical_answers(unread.hstack(frame.select(pl.col("^(question|options)$")))))

@@ -1,0 +1,121 @@
+"""The phrases that go with a lower or a higher value."""
+
+import polars as pl
+
+from qakit.errors import QakitError, warn
+from qakit.schema import require, require_frame
+from qakit.scores.intervals import By, Value, key_columns, read_value, value_name
+from qakit.scores.steps import pooled_steps
+
+_COLUMNS = {
+    "phrase": pl.String,
+    "n": pl.Int64,
+    "tasks": pl.Int64,
+    "effect": pl.Float64,
+    "low": pl.Float64,
+    "high": pl.Float64,
+    "p_value": pl.Float64,
+    "mean_with": pl.Float64,
+    "mean_without": pl.Float64,
+    "text": pl.String,
+    "value": pl.String,
+    "regex": pl.String,
+}
+_ROWS_FOR_EACH_USE = 4000  # of 100,000 rows, a phrase must stand in 25
+
+
+def patterns(
+    frame: pl.DataFrame,
+    text: str = "response",
+    *,
+    value: Value = "correct",
+    within: By = "domain",
+    top: int = 20,
+) -> pl.DataFrame:
+    """Find the phrases in a `text` column that go with a lower or higher `value`, with no model.
+
+    Reads the columns named by `text`, `value` and `within`. Rows are compared with others of the same run, step,
+    `within` group and length; those with a null text or value are left out. Gives a row for each finding, strongest
+    first: `phrase`, the `n` rows and the `tasks` that hold it, its `effect` on the value with a 95% interval (`low`,
+    `high`), a `p_value` corrected for the whole search, the plain `mean_with` and `mean_without` it, the names of the
+    `text` and `value`, and a `regex` that selects its rows.
+
+    >>> found = qa.patterns(graded, "question")
+    >>> graded.filter(pl.col("question").str.contains(found["regex"][0]))
+    """
+    from qakit.failures.phrase_effects import LEAST_UNITS, find_effects
+    from qakit.failures.phrases import count_phrases
+
+    require_frame(frame, "patterns")
+    if isinstance(top, bool) or not isinstance(top, int) or top < 1:
+        raise QakitError(f"patterns takes the greatest number of findings as top=, such as 20, not {top!r}.")
+    values = read_value(frame, value, "patterns")
+    if steps := pooled_steps(frame):
+        warn(
+            f"patterns compares rows within each of {steps:,} training steps, and pools the effects. "
+            "For the phrases that rise or fall between steps, call trends."
+        )
+    rows = pl.DataFrame({"text": _texts(frame, text), "value": values}).hstack(_groups(frame, within))
+    rows = rows.filter(pl.col("text").is_not_null(), pl.col("value").is_not_null())
+    rows = rows.with_columns(pl.col("stratum", "task", "unit").rank("dense").cast(pl.Int64) - 1)
+    if rows["value"].n_unique() < 2:
+        return pl.DataFrame(schema=_COLUMNS)
+
+    phrases = count_phrases(rows["text"], least=max(LEAST_UNITS, rows.height // _ROWS_FOR_EACH_USE))
+    numbers, strata, tasks, units = (rows[name].to_numpy() for name in ("value", "stratum", "task", "unit"))
+    table = []
+    for phrase, found in find_effects(phrases, numbers, strata, tasks, units, top).items():
+        holding = rows.drop("text")[phrases.rows(phrase)]
+        total = holding["value"].sum()
+        table.append(
+            {
+                "phrase": phrases.words(phrase),
+                "n": holding.height,
+                "tasks": holding["task"].n_unique(),
+                "effect": found.effect,
+                "low": found.low,
+                "high": found.high,
+                "p_value": found.p_value,
+                "mean_with": float(total) / holding.height,
+                "mean_without": (float(rows["value"].sum()) - float(total)) / (rows.height - holding.height),
+                "text": text,
+                "value": value_name(value),
+                "regex": phrases.regex(phrase),
+            }
+        )
+    return pl.DataFrame(table, schema=_COLUMNS)
+
+
+def _texts(frame: pl.DataFrame, text: str) -> pl.Series:
+    if not isinstance(text, str):
+        raise QakitError(f'patterns takes the name of one column as text=, such as "question", not {text!r}.')
+    require(frame, [text], "patterns")
+    if frame.schema[text] not in (pl.String, pl.Categorical, pl.Enum, pl.Null):
+        raise QakitError(
+            f"patterns reads text, and {text} holds {frame.schema[text]}. "
+            f'Name a text column, such as "response". To explain {text}, pass value="{text}".'
+        )
+    return frame[text].cast(pl.String)
+
+
+def _groups(frame: pl.DataFrame, within: By) -> pl.DataFrame:
+    """Give each row's `stratum`, in which it is compared, its `task`, and its independent `unit`, as hashes."""
+    if isinstance(within, str) and within == "domain" and "domain" not in frame.columns:
+        within = None
+    names = list(within) if isinstance(within, list | tuple) else [within]
+    if within is not None and not all(isinstance(name, str) for name in names):
+        raise QakitError(f"patterns takes a column's name, a list of names or None as within=, not {within!r}.")
+    # A weak model's style, or an early checkpoint's, would otherwise look like a cause of failure.
+    always = [name for name in ("run", "step") if name in frame.columns]
+    keys = list(dict.fromkeys([*always, *key_columns(frame, within, "patterns")]))
+    row = pl.int_range(pl.len())
+
+    def first_known(*sources: str) -> pl.Expr:
+        known = [name + pl.col(name).cast(pl.String) for name in sources if name in frame.columns]
+        return pl.coalesce(*known, row.cast(pl.String)).hash()
+
+    return frame.select(
+        stratum=pl.struct(keys).hash() if keys else row * 0,
+        task=first_known("task_id"),
+        unit=first_known("cluster", "task_id"),
+    )

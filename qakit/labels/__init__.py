@@ -1,0 +1,1 @@
+"""Whether a grader can be trusted: labels, queues, agreement, probes and aligned judges."""

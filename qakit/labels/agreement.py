@@ -1,0 +1,218 @@
+"""How far a grader can be trusted, measured against labels."""
+
+from collections.abc import Mapping
+
+import polars as pl
+
+from qakit.errors import QakitError, warn
+from qakit.labels import judges
+from qakit.labels.labelled import counts, labelled_groups, measures, no_labels
+from qakit.labels.queues import INFORMATIVE
+from qakit.labels.values import read_labels
+from qakit.schema import FLIP_GAINS, FLIPPED, FLIPS, ROW_KEY, drop_from, make_room, require, require_frame
+from qakit.scores.comparison import paired
+from qakit.scores.intervals import (
+    GROUP,
+    UNIT,
+    By,
+    arrays,
+    effective_sizes,
+    grouped,
+    key_columns,
+    rates,
+    table,
+    with_figures,
+)
+from qakit.scores.steps import ONE_STEP, warn_of_pooling
+from qakit.scores.summary import require_graded, score_columns
+
+_CORRECT, _LABEL = pl.col("correct"), pl.col("_label")
+_TAKEN = ("n", "unlabelled", "ungraded", "compared", "accuracy", "kappa", "low", "high", "judged", "labels")
+
+
+def agreement(
+    graded: pl.DataFrame | judges.Gradings, label: str | None = "label", by: By = None, *, column: str = "correct"
+) -> pl.DataFrame:
+    """Return how well a grader's verdicts agree with a column of labels, overall or for each group of `by`.
+
+    Reads `correct` and the labels (True, yes, 1, correct, or their opposites). Returns `n` (all rows), `unlabelled`,
+    `ungraded`, `compared` (rows with both a label and a verdict), `accuracy`, `kappa` (Cohen's), `false_accept` (the
+    share of wrong answers accepted) and `false_reject` (of right ones rejected), the last four each with `_low` and
+    `_high`: 95%, clustered by task. `column` checks another column instead, such as the categories of `tag` or
+    `diagnose` against labels of the same categories.
+
+    Several gradings of the same rows, as a dict, a list, or one frame in which `by` tells them apart, also get
+    `cost_usd`, `usd_per_1000`, `best` (the highest kappa), `difference` (accuracy minus the best's, paired, with `_low`
+    and `_high`) and `p_value` (corrected). Without labels, or with `label=None`, each pair of graders gets a row.
+
+    >>> qa.agreement(qa.with_labels(graded), by="fold")
+    >>> qa.agreement({"small": qa.grade(runs, small), "large": qa.grade(runs, large)})
+    >>> qa.agreement(tagged, label="my_logic", column="logic")
+    """
+    if not isinstance(column, str) or not isinstance(label, str | None):
+        raise QakitError("agreement takes the names of columns as label= and column=. Pass several frames as a list.")
+    separate = isinstance(graded, Mapping | list | tuple)
+    if isinstance(graded, Mapping | list | tuple):
+        asked = [key for key in (by if isinstance(by, list | tuple) else [by]) if isinstance(key, str)]
+        frame = judges.stacked(graded, column, label, asked)
+        graders = [judges.JUDGE]
+        keys = list(dict.fromkeys([*graders, *key_columns(frame, by, "agreement", _TAKEN)]))
+    else:
+        frame = require_frame(graded, "agreement")
+        keys = key_columns(frame, by, "agreement", _TAKEN)
+        graders = judges.grader_keys(frame, keys)
+
+    several = bool(graders) and frame.n_unique(graders) > 1
+    has_labels = label is not None and label in frame.columns and frame[label].count() > 0
+    if several and not has_labels and label in (None, "label"):
+        result = judges.against_each_other(frame, keys, graders, column)
+    elif label is None:
+        raise no_labels("agreement", label)
+    elif graders:
+        result = judges.against_labels(frame, label, keys, graders, column, only_shared=separate)
+    else:
+        groups, rows = labelled_groups(frame, label, keys, "agreement", column)
+        result = table(groups, counts(rows), *measures(rows))
+    # The names were an Enum, to keep the order in which they were given.
+    return result.cast({pl.selectors.matches("^(other_)?judge$"): pl.String}) if separate else result
+
+
+def flips(a: pl.DataFrame, b: pl.DataFrame, *, label: str = "label") -> pl.DataFrame:
+    """Return the rows that two gradings of the same runs disagree on: a is before, b is after.
+
+    Reads the columns added by `grade`, and puts in their place `verdict`, `correct`, `rationale` and `grader`, each
+    with `_before` and `_after`. If either frame has labels, adds `change` (`fixed`, `broken`, or null if neither) and,
+    the same on every row, `gain` (in agreement with the labels, over all labelled rows), `gain_low`, `gain_high` and
+    `p_value`.
+
+    >>> qa.flips(qa.grade(runs, old_judge), qa.grade(runs, new_judge))
+    """
+    for frame in (a, b):
+        require_graded(frame, "flips", "answer", "verdict")
+    a = a.cast({"task_id": pl.String})
+    b = b.cast({"task_id": pl.String})
+    rows = _side_by_side(a, b)
+    known = [frame.select(*ROW_KEY, read_labels(frame, label)) for frame in (b, a) if label in frame.columns]
+    if known:
+        labels = pl.concat(known, how="vertical_relaxed").drop_nulls(label).unique(ROW_KEY, keep="first")
+        rows = rows.drop(label, strict=False).join(labels, on=ROW_KEY, how="left", maintain_order="left")
+        rows = _with_gain(rows, label)
+    elif label != "label":
+        require(b, [label], "flips")
+    return rows.filter(
+        pl.col("verdict_before").ne_missing(pl.col("verdict_after"))
+        | pl.col("correct_before").ne_missing(pl.col("correct_after"))
+    )
+
+
+def corrected_accuracy(graded: pl.DataFrame, label: str = "label", *, by: By = None) -> pl.DataFrame:
+    """Return each run's accuracy as the labellers would have found it, from labels on a random subset of its rows.
+
+    Uses prediction-powered inference. Labels on rows picked for looking wrong would bias it, so those whose
+    `label_queue` is `informative` are left out, with a warning, and counted in `informative_labels`. Reads `correct`
+    and the labels.
+
+    Returns `run`, the `by` columns, `n`, `unlabelled`, `ungraded` (left out), `compared`, `accuracy`, `low`,
+    `high` (95%), and its two ingredients, each with `_low` and `_high`: `judged` (the grader's own score) and
+    `labels` (the labels alone).
+
+    >>> qa.corrected_accuracy(qa.with_labels(graded, "labels.csv"))
+    """
+    keys = key_columns(graded, by, "corrected_accuracy", _TAKEN)
+    if "run" in graded.columns:
+        keys = list(dict.fromkeys(["run", *keys]))
+    groups, rows = labelled_groups(graded, label, keys, "corrected_accuracy")
+    rows = _without_informative(rows, graded, label)
+    judged = rows.drop_nulls("correct")
+    parts = [_prediction_powered(judged), rates(judged, _CORRECT, "judged"), rates(judged, _LABEL, "labels")]
+    result = table(groups, counts(rows), *parts, rows.group_by(GROUP).agg(informative_labels=pl.sum("_picked")))
+    if bare := (result["compared"] == 0).sum():
+        warn(f"corrected_accuracy is null for {bare} of {result.height} groups, in which no graded row has a label.")
+    return result
+
+
+def _without_informative(rows: pl.DataFrame, graded: pl.DataFrame, label: str) -> pl.DataFrame:
+    """Take away the labels from the informative queue, and mark their rows as `_picked`."""
+    picked = pl.lit(False)
+    if label == "label" and "label_queue" in graded.columns:  # the queue says nothing about other columns of labels
+        picked = _LABEL.is_not_null() & graded["label_queue"].cast(pl.String).eq_missing(INFORMATIVE)
+    rows = rows.with_columns(_picked=picked)
+    if left_out := rows["_picked"].sum():
+        warn(
+            f"corrected_accuracy leaves out {left_out:,} of {rows['_label'].count():,} labels: they come from the "
+            'informative queue, and would bias it. Label rows with explore(frame, queue="random") for this score.'
+        )
+    return rows.with_columns(_label=pl.when(~pl.col("_picked")).then(_LABEL))
+
+
+def _side_by_side(a: pl.DataFrame, b: pl.DataFrame) -> pl.DataFrame:
+    """Give the rows of b that a has too, with both gradings in place of b's."""
+    rows = make_room(drop_from(b, "grade"), FLIPS).with_columns(_grading(b, "after"))
+    rows = rows.join(_grading(a, "before"), on=ROW_KEY, maintain_order="left")
+    if rows.is_empty() and (a.height or b.height):
+        raise QakitError("flips found no run, task_id and sample that both frames have. Grade the same runs twice.")
+    if changed := rows["_answer_before"].ne_missing(rows["_answer_after"]).sum():
+        raise QakitError(
+            f"flips needs two gradings of the same answers, but {changed} differ. To compare two runs, call compare."
+        )
+    if rows.height < max(a.height, b.height):
+        warn(f"flips left out rows: {a.height - rows.height} only in a, {b.height - rows.height} only in b.")
+    return rows.select(pl.exclude("_answer_before", "_answer_after", *FLIPS.columns), *FLIPS.columns)
+
+
+def _grading(graded: pl.DataFrame, when: str) -> pl.DataFrame:
+    return score_columns(graded, ROW_KEY, ["answer", *FLIPPED]).select(
+        *ROW_KEY, pl.col("answer").alias(f"_answer_{when}"), pl.col(FLIPPED).name.suffix(f"_{when}")
+    )
+
+
+def _with_gain(rows: pl.DataFrame, label: str) -> pl.DataFrame:
+    agreed_before = (pl.col("correct_before") == pl.col(label)).cast(pl.Int8)
+    agrees_now = (pl.col("correct_after") == pl.col(label)).cast(pl.Int8)
+    step = agrees_now - agreed_before
+    warn_of_pooling(rows, [], "The gain of flips", ONE_STEP)
+    groups, scored = grouped(rows, [])
+    gain = table(groups, paired(scored, step)).row(0, named=True)
+    return make_room(rows, FLIP_GAINS).with_columns(
+        change=pl.when(step > 0).then(pl.lit("fixed")).when(step < 0).then(pl.lit("broken")),
+        gain=pl.lit(gain["difference"], pl.Float64),
+        gain_low=pl.lit(gain["low"], pl.Float64),
+        gain_high=pl.lit(gain["high"], pl.Float64),
+        p_value=pl.lit(gain["p_value"], pl.Float64),
+    )
+
+
+def _prediction_powered(rows: pl.DataFrame) -> pl.DataFrame:
+    """Give the PPI++ estimate: weight * mean(verdict) over all rows + mean(label - weight * verdict) over labelled."""
+    from qakit.scores import formulas
+
+    verdict, label, weight = pl.col("verdict"), pl.col("label"), pl.col("weight")
+    n, labelled = pl.col("n"), pl.col("labelled")
+    # How much an acceptance raises the chance of a true label is the weight with the least variance.
+    slope = _LABEL.filter(_CORRECT).mean() - _LABEL.filter(~_CORRECT).mean()
+    fitted = rows.select(
+        GROUP,
+        UNIT,
+        verdict=_CORRECT.cast(pl.Float64),
+        label=_LABEL.cast(pl.Float64),
+        weight=slope.fill_null(0.0).clip(0, 1).over(GROUP),
+        n=pl.len().over(GROUP).cast(pl.Float64),
+        labelled=_LABEL.count().over(GROUP).cast(pl.Float64),
+    ).filter(labelled > 0)
+
+    residual = label - weight * verdict
+    estimate = weight * verdict.mean() + residual.mean()
+    # A row's part in the estimate's error. Summed within units and squared, these give the clustered variance.
+    influence = weight * (verdict - verdict.mean()) / n + ((residual - residual.mean()) / labelled).fill_null(0.0)
+    of_group = pl.first("accuracy", "weight", "n", "labelled")
+    sums = (
+        fitted.with_columns(accuracy=estimate.over(GROUP).clip(0, 1), influence=influence.over(GROUP))
+        .group_by(GROUP, UNIT)
+        .agg(of_group, pl.sum("influence"), has_label=label.count() > 0)
+        .group_by(GROUP)
+        .agg(of_group, units=pl.sum("has_label"), variance=(pl.col("influence") ** 2).sum())
+        .join(effective_sizes(rows, _LABEL), on=GROUP)
+    )
+    accuracy, *others = arrays(sums, "accuracy", "variance", "weight", "n", "labelled", "units", "size")
+    low, high = formulas.clopper_pearson(accuracy, formulas.prediction_powered_size(accuracy, *others))
+    return with_figures(sums.select(GROUP, "accuracy"), low=low, high=high)

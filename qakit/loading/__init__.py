@@ -1,0 +1,1 @@
+"""Loading tasks and runs: users' files, public examples, and other tools' logs."""

@@ -1,0 +1,59 @@
+"""The formats of log that qakit reads. Another tool joins with a file of its own and an entry in `READERS`."""
+
+from pathlib import Path
+
+from qakit.errors import QakitError, warn
+from qakit.loading.logs import inspect_ai, lm_eval, openai_batch, promptfoo, vf_eval
+from qakit.loading.logs.log import Log, LogReader
+
+# The first that recognises a file reads it.
+READERS = [inspect_ai.LOGS, vf_eval.TRACES, vf_eval.RESULTS, lm_eval.SAMPLES, promptfoo.RESULTS, openai_batch.OUTPUT]
+
+
+def read_folder(folder: Path, encoding: str | None = None) -> dict[Path, Log]:
+    """Read the one log below a folder, or all of lm-eval's, which writes a file for each task."""
+    paths = _find_logs(folder)
+    if len(paths) > 1 and any(_reader_for(path) is not lm_eval.SAMPLES for path in paths):
+        raise QakitError(f"{folder} holds {len(paths)} runs. Pass one of them, such as {paths[-1]}.")
+    logs: dict[Path, Log] = {}
+    for path in paths:
+        try:
+            log = read_log(path, encoding)
+        except lm_eval.NoAnswers:
+            warn(f"{path.name} measures perplexity, so it holds no answers and is left out.")
+            continue
+        if log is None:
+            continue
+        if any((earlier.parent, each.task) == (path.parent, log.task) for earlier, each in logs.items()):
+            raise QakitError(f"{path.parent} holds several runs of {log.task}. Pass one of them, such as {path}.")
+        logs[path] = log
+    if not logs:
+        raise QakitError(f"{folder} holds no saved rows. Pass a folder given as out=, another tool's run, or a file.")
+    return logs
+
+
+def _find_logs(folder: Path) -> list[Path]:
+    """List the logs below a folder."""
+    named = {path for reader in READERS for pattern in reader.patterns for path in folder.rglob(pattern)}
+    return sorted(path for path in named if path.is_file() and _reader_for(path))
+
+
+def read_log(path: Path, encoding: str | None = None) -> Log | None:
+    """Read another tool's log; None for any other file."""
+    reader = _reader_for(path)
+    if reader is None:
+        return None
+    try:
+        log = reader.read(path, encoding)
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise QakitError(
+            f"{path.name} looks like another tool's log, but not of a version that qakit knows ({error!r}). "
+            "Save its questions, references and answers as a table."
+        ) from None
+    if log and not log.rollouts:
+        raise QakitError(f"{path.name} holds no samples. Run the tool again and let it save them.")
+    return log
+
+
+def _reader_for(path: Path) -> LogReader | None:
+    return next((reader for reader in READERS if reader.recognises(path)), None)

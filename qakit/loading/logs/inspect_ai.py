@@ -1,0 +1,165 @@
+"""Inspect's logs: a `.eval` archive, or one JSON document."""
+
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+from qakit.errors import QakitError, warn
+from qakit.loading.logs.log import Log, LogReader, Rollout
+from qakit.loading.logs.opening import opening
+from qakit.loading.logs.values import as_number, error_text, total_tokens
+from qakit.messages import Json, read_messages
+from qakit.options import LETTERS
+from qakit.tables import files
+from qakit.tables.json_records import parse_json, read_json
+from qakit.tables.typed_values import as_text, as_texts
+
+_JSON_OPENING = re.compile(
+    rb"""
+    \s* \{
+    \s* "version": \s* \d+ ,     # "version": 2,
+    \s* "status": \s* "\w+" ,    # "status": "success",
+    \s* "eval":
+    """,
+    re.VERBOSE,
+)
+_LETTER_SCORES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}  # correct, partial, incorrect, no answer
+_WORD_SCORES = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
+
+ScoreNames = dict[tuple[str, str], str]  # from a scorer and one of its scores to the name that qakit gives it
+
+
+def _is_log(path: Path) -> bool:
+    kind = files.kind_of(path)
+    if kind == ".json":
+        return bool(_JSON_OPENING.match(opening(path, 800)))
+    return kind == ".eval"
+
+
+def _read(path: Path, encoding: str | None) -> Log:
+    log = _unzipped(path) if path.suffix.lower() == ".eval" else read_json(path, encoding)[0][1]
+    samples = sorted(log.get("samples") or (), key=lambda sample: sample["epoch"])
+    if log.get("status") != "success":
+        warn(f"{path.name} is of a run that did not finish. It holds {len(samples)} samples.")
+    model = log["eval"]["model"]
+    names = _score_names(samples)
+    headline = _headline(log, names)
+    rollouts = [_rollout(sample, model, names, headline) for sample in samples]
+    return Log("Inspect", log["eval"]["task"], model, rollouts, headline)
+
+
+def _unzipped(path: Path) -> Json:
+    """Give an archive in the form of the JSON log."""
+    if sys.version_info >= (3, 14):
+        import zipfile
+    else:
+        from backports.zstd import zipfile  # Inspect compresses with Zstandard
+
+    files.read_bytes(path, 0)  # a missing file gets the usual message
+    try:
+        with zipfile.ZipFile(path) as archive:
+            # A sample that was retried stands twice under one name; the later one counts.
+            parts = {part.filename: part for part in archive.infolist()}
+            if sum(part.file_size for part in parts.values()) > files.MAX_BYTES:
+                raise files.too_large(path.name, files.MAX_BYTES)
+
+            def read(name: str) -> Any:
+                return parse_json(archive.read(parts[name]).decode(), f"{path.name}/{name}")[0][1]
+
+            header = read("header.json" if "header.json" in parts else "_journal/start.json")
+            samples = [read(name) for name in parts if name.startswith("samples/") and name.endswith(".json")]
+    except (QakitError, KeyError):
+        raise
+    except Exception as error:  # each decompressor has its own
+        raise QakitError(f"{path.name} is not a readable Inspect log ({error}). Copy it again.") from None
+    return {**header, "samples": samples}
+
+
+def _rollout(sample: Json, model: str, names: ScoreNames, headline: str | None) -> Rollout:
+    scores = {names[source]: _as_score(value) for source, value in _score_values(sample).items()}
+    usages = [_own_usage(sample, model)]
+    options = [as_text(option) or "" for option in sample.get("choices") or ()]
+    choices = (sample.get("output") or {}).get("choices") or [{}]
+    return Rollout(
+        messages=_messages(sample),
+        references=as_texts(sample.get("target")),
+        scores=scores,
+        info=sample.get("metadata") or {},
+        source_id=as_text(sample["id"]),
+        reward=scores.get(headline) if headline else None,  # Inspect has no total
+        weights={headline: 1.0} if headline else {},
+        answer=_chosen_option(sample),
+        options=options if 0 < len(options) <= len(LETTERS) else None,
+        error=error_text(sample.get("error")),
+        truncated=choices[0].get("stop_reason") in ("max_tokens", "model_length"),
+        input_tokens=total_tokens(usages, "input_tokens", "input_tokens_cache_read", "input_tokens_cache_write"),
+        output_tokens=total_tokens(usages, "output_tokens"),
+        seconds=as_number(sample.get("total_time")),
+    )
+
+
+def _own_usage(sample: Json, model: str) -> Any:
+    """Leave out the tokens of graders and other helper models."""
+    usages = sample.get("model_usage") or {}
+    return usages.get(model) if len(usages) > 1 else next(iter(usages.values()), None)
+
+
+def _score_values(sample: Json) -> dict[tuple[str, str], Any]:
+    """A scorer gives one value, or several by name."""
+    values: dict[tuple[str, str], Any] = {}
+    for scorer, score in (sample.get("scores") or {}).items():
+        named = score["value"] if isinstance(score["value"], dict) else {scorer: score["value"]}
+        values |= {(scorer, name): value for name, value in named.items()}
+    return values
+
+
+def _score_names(samples: list[Json]) -> ScoreNames:
+    names: ScoreNames = {}
+    for scorer, name in dict.fromkeys(source for sample in samples for source in _score_values(sample)):
+        names[scorer, name] = f"{scorer}_{name}" if name in names.values() else name
+    return names
+
+
+def _headline(log: Json, names: ScoreNames) -> str | None:
+    """Name the score that the task declares as its result. Failing that, Inspect reports the first."""
+    results = log.get("results") or {}
+    declared = results.get("headline") or log["eval"].get("headline_metric") or {}
+    if isinstance(declared, str):
+        declared = {"scorer": declared}
+    metrics = {(each.get("scorer"), each["name"]): each.get("metrics") or {} for each in results.get("scores") or ()}
+    for (scorer, score), name in names.items():
+        is_named = declared.get("scorer") in (None, scorer) and declared.get("score") in (None, score)
+        has_metric = (scorer, score) not in metrics or declared.get("metric") in (None, *metrics[scorer, score])
+        if is_named and has_metric:
+            return name
+    return next(iter(names.values()), None)
+
+
+def _as_score(value: Any) -> float | None:
+    """Read a value as Inspect does, except that one it cannot read is no score, where Inspect counts 0."""
+    if not isinstance(value, str):
+        return as_number(value)
+    if value in _LETTER_SCORES:
+        return _LETTER_SCORES[value]
+    return _WORD_SCORES.get(value.lower(), as_number(value))
+
+
+def _messages(sample: Json) -> list[Json]:
+    messages = read_messages(sample.get("messages") or sample["input"])
+    attachments = sample.get("attachments") or {}  # long texts may be stored once, apart
+    for message in messages:
+        key = message["content"].removeprefix("attachment://")
+        message["content"] = attachments.get(key, message["content"])
+    return messages
+
+
+def _chosen_option(sample: Json) -> str | None:
+    """In multiple choice, give the letter that the first scorer read."""
+    scores = list((sample.get("scores") or {}).values())
+    if not sample.get("choices") or not scores:
+        return None
+    return as_text(scores[0].get("answer"))
+
+
+LOGS = LogReader(patterns=["*.eval", "*.json"], recognises=_is_log, read=_read)

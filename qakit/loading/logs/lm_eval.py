@@ -1,0 +1,262 @@
+"""lm-evaluation-harness: `samples_<task>_<time>.jsonl`, which has a line for each document and filter."""
+
+import ast
+import re
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from qakit.errors import QakitError, warn
+from qakit.loading.logs.log import DOMAIN_KEYS, Log, LogReader, Rollout
+from qakit.loading.logs.opening import mentions, records_with
+from qakit.loading.logs.values import as_number, conversation, last_question, question_in
+from qakit.messages import Json
+from qakit.options import LETTERS
+from qakit.tables import files
+from qakit.tables.json_records import read_json
+from qakit.tables.typed_values import as_text, as_texts
+
+TOOL = "lm-eval"
+_KEYS = ("doc_id", "doc", "target", "arguments", "resps", "filtered_resps")
+_FILE_NAME = re.compile(
+    r"""
+    samples_ (?P<task> .+ )                                    # samples_gsm8k
+    _ (?P<time> \d{4}-\d\d-\d\d T \d\d-\d\d-\d\d (\.\d+)? )    # _2026-05-01T10-00-00.000000
+    """,
+    re.VERBOSE,
+)
+_LIKELIEST_WINS = "acc"  # the metric by which the answer is the option with the highest log-likelihood
+_LARGE_GAP = 0.1  # between two filters' accuracies
+
+
+def _is_samples(path: Path) -> bool:
+    return mentions(path, "doc_id", "filtered_resps")
+
+
+def _read(path: Path, encoding: str | None) -> Log | None:
+    lines = records_with(path, encoding, *_KEYS)
+    if lines is None:
+        return None
+    named = _FILE_NAME.search(path.name)
+    task = named["task"] if named else files.stem_of(path).removeprefix("samples_")
+    documents: dict[Any, list[Json]] = {}
+    for line in lines:
+        documents.setdefault(line["doc_id"], []).append(line)
+    firsts = [each[0] for each in documents.values()]
+    if len(_requests(lines[0])[0]) < 2:
+        raise NoAnswers(f"{path.name} measures perplexity, so it holds no answers. Pass another task's samples.")
+
+    is_generated = isinstance(_requests(lines[0])[0][1], dict)  # settings such as `until`, and not a continuation
+    rollouts = _generations(firsts, path.name) if is_generated else _choices(firsts)
+    filters = {str(line.get("filter")) for line in lines}
+    has_several_filters = len(filters) > 1
+    for rollout, filtered in zip(rollouts, documents.values(), strict=True):
+        rollout.scores = _scores(filtered, has_several_filters)
+        _describe(rollout, filtered[0], task)
+    headline = _headline(rollouts)
+    if headline and has_several_filters:
+        _warn_of_a_kinder_filter(rollouts, headline, filters, path.name)
+    for rollout in rollouts:
+        rollout.reward = rollout.scores.get(headline) if headline else None
+        rollout.weights = {headline: 1.0} if headline else {}
+    model = _model(path.with_name(f"results_{named['time']}.json")) if named else None
+    return Log(TOOL, task, model, rollouts, headline)
+
+
+class NoAnswers(QakitError):
+    """The task is not one of questions and answers."""
+
+
+def _model(results: Path) -> str | None:
+    return as_text(read_json(results)[0][1].get("model_name")) if results.is_file() else None
+
+
+def _requests(line: Json) -> list[list[Any]]:
+    """Give each request's arguments: a prompt, then settings or a continuation. Early versions store them as lists."""
+    arguments = line["arguments"]
+    if isinstance(arguments, dict):
+        return [_in_order(request, "arg") for request in _in_order(arguments, "gen_args")]
+    return list(arguments)
+
+
+def _in_order(numbered: Json, prefix: str) -> list[Any]:
+    """Go by the number in each key, since a program that sorts keys puts `gen_args_10` before `gen_args_2`."""
+    return [numbered[f"{prefix}_{number}"] for number in range(len(numbered))]
+
+
+def _scores(lines: list[Json], by_filter: bool) -> dict[str, float | None]:
+    scores = {}
+    for line in lines:
+        for metric in line.get("metrics") or [key for key in line if key not in _KEYS]:
+            value = as_number(line.get(metric))  # a metric over the whole corpus, such as BLEU, logs texts
+            if value is not None:
+                scores[f"{metric}_{line.get('filter')}" if by_filter else metric] = value
+    return dict(scores)
+
+
+def _headline(rollouts: list[Rollout]) -> str | None:
+    """Name the first metric that is always 0 or 1, or else the first."""
+    names = list(dict.fromkeys(name for rollout in rollouts for name in rollout.scores))
+    binary = [name for name in names if all(each.scores.get(name) in (0, 1, None) for each in rollouts)]
+    return next(iter(binary or names), None)
+
+
+def _warn_of_a_kinder_filter(rollouts: list[Rollout], headline: str, filters: set[str], file_name: str) -> None:
+    """A strict filter can miss nearly every answer of a chat model, as GPQA's does."""
+    metric = min((headline.removesuffix(name) for name in filters), key=len)
+    names = [metric + name for name in sorted(filters)]
+    means = {name: fmean(rollout.scores.get(name) or 0 for rollout in rollouts) for name in names}
+    best = max(means, key=means.__getitem__)
+    if means[best] - means[headline] > _LARGE_GAP:
+        warn(
+            f"{file_name}: the verdicts are those of `r_{headline}` ({means[headline]:.0%}), but `r_{best}` gives "
+            f"{means[best]:.0%}. To read the replies without a filter, call grade."
+        )
+
+
+def _describe(rollout: Rollout, line: Json, task: str) -> None:
+    document = line["doc"]
+    rollout.source_id = f"{task}/{line['doc_id']}"
+    rollout.shots = last_question(rollout.messages)
+    rollout.info = {
+        "question": question_in(document),
+        "domain": next((document[key] for key in DOMAIN_KEYS if document.get(key)), task),
+        "columns": rollout.info,
+    }
+
+
+def _generations(lines: list[Json], file_name: str) -> list[Rollout]:
+    if any(len(line["resps"][0]) > 1 for line in lines if isinstance(line["resps"][0], list)):
+        warn(f"{file_name} has several replies to a document and one score for them all. Only the first is loaded.")
+    rollouts = [_generation(line) for line in lines]
+    if len(lines) > 2 and all(rollout.references == ["0"] for rollout in rollouts):
+        for rollout in rollouts:  # a task that needs no target, such as IFEval, logs 0 for it
+            rollout.references = []
+    return rollouts
+
+
+def _generation(line: Json) -> Rollout:
+    references = _targets(line["target"])
+    options = _options_in(line["doc"])
+    is_lettered = options and references and references[0].strip("()") in list(LETTERS[: len(options)])
+    return Rollout(
+        messages=conversation(_requests(line)[0][0], reply=as_text(_first(line["resps"])) or ""),
+        references=references,
+        scores={},
+        options=options if is_lettered else None,
+        info={"source_answer": as_text(_first(line["filtered_resps"]))},
+    )
+
+
+def _first(value: Any) -> Any:
+    while isinstance(value, list):
+        value = value[0] if value else None
+    return value
+
+
+def _targets(target: Any) -> list[str]:
+    """Several accepted answers are logged as Python prints a list of texts."""
+    if isinstance(target, str) and target.startswith(("['", '["')):
+        target = _literal(target)
+    return as_texts(target)
+
+
+def _literal(text: str) -> Any:
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError, MemoryError, RecursionError):
+        return text
+
+
+def _options_in(document: Json) -> list[str] | None:
+    options = document.get("options") or document.get("choices")
+    if isinstance(options, dict):
+        options = options.get("text")
+    return [as_text(option) or "" for option in options] if isinstance(options, list) else None
+
+
+def _choices(lines: list[Json]) -> list[Rollout]:
+    """Read a task that is scored by log-likelihood. It has no replies, and the likeliest option is the answer."""
+    # With options such as "1", "2" and "3", the target "2" may be an index or a text. The tool's verdicts tell which.
+    readings = [[_choice(line, prefer_index) for line in lines] for prefer_index in (True, False)]
+
+    def agreement(rollouts: list[Rollout]) -> int:
+        pairs = zip(rollouts, lines, strict=True)
+        return sum(
+            (rollout.answer in rollout.references) == as_number(line.get(_LIKELIEST_WINS)) for rollout, line in pairs
+        )
+
+    return max(readings, key=agreement)
+
+
+def _choice(line: Json, prefer_index: bool) -> Rollout:
+    requests = _requests(line)
+    if len(requests) == 1:
+        return _completion(line)
+    if requests[0][0]:  # mutual information asks for each option again, with no context
+        requests = [request for request in requests if request[0]]
+    likelihoods = [float(_first(response)) for response in line["filtered_resps"][: len(requests)]]
+    likeliest = likelihoods.index(max(likelihoods))
+    options = [continuation.strip() for _, continuation in requests]
+    prompt = requests[0][0]
+    if len(set(options)) == 1 and prompt != requests[1][0]:  # as in Winogrande: the beginnings differ, not the ending
+        options = [f"{context}{ending}".rpartition("\n\n")[2] for context, ending in requests]
+        prompt = question_in(line["doc"]) or "\n".join(options)
+        right = _right_by_verdict(line, likeliest, len(options))
+    else:
+        right = _marked_right(line["doc"], options) or _right_options(line["target"], options, prefer_index)
+    if len(right) == len(requests) and _LIKELIEST_WINS not in line:  # no choice: each is an accepted answer
+        return _completion(line)
+    marks = list(LETTERS) if len(options) <= len(LETTERS) else options
+    if [option.strip("()") for option in options] == marks[: len(options)] and marks is not options:
+        options = _options_in(line["doc"]) or []  # only the letters were scored
+    return Rollout(
+        messages=conversation(prompt),
+        references=[marks[place] for place in right],
+        scores={},
+        options=options if len(options) == len(requests) <= len(LETTERS) else None,
+        answer=marks[likeliest],
+        info={"log_likelihoods": likelihoods},
+    )
+
+
+def _marked_right(document: Json, options: list[str]) -> list[int]:
+    """TruthfulQA's mc2 has several right options, of which its target names only the first."""
+    marked = document.get("mc2_targets") or {}
+    if as_texts(marked.get("choices")) != options:
+        return []
+    return [place for place, label in enumerate(marked["labels"]) if label]
+
+
+def _right_options(target: Any, options: list[str], prefer_index: bool) -> list[int]:
+    """Give the places of the options that a target names, by index or by text."""
+    text = (as_text(target) or "").strip()
+    by_text = [options.index(text)] if text in options else []
+    named = _literal(text)
+    items = named if isinstance(named, list) else [named]
+    by_index = [int(item) for item in items if isinstance(item, int) and 0 <= item < len(options)]
+    return (by_index or by_text) if prefer_index else (by_text or by_index)
+
+
+def _right_by_verdict(line: Json, likeliest: int, count: int) -> list[int]:
+    if as_number(line.get(_LIKELIEST_WINS)) == 1:
+        return [likeliest]
+    return [1 - likeliest] if count == 2 and as_number(line.get(_LIKELIEST_WINS)) == 0 else []
+
+
+def _completion(line: Json) -> Rollout:
+    """As in LAMBADA and WebQuestions: the log says whether greedy decoding gives a target, not what else it gives."""
+    requests = _requests(line)
+    targets = [continuation for _, continuation in requests]
+    likelihoods, are_greedy = zip(*line["filtered_resps"], strict=True)
+    given = [target for target, is_greedy in zip(targets, are_greedy, strict=True) if str(is_greedy) == "True"]
+    return Rollout(
+        messages=conversation(requests[0][0]),
+        references=as_texts(targets),
+        scores={},
+        answer=next(iter(given), None),
+        info={"log_likelihoods": list(map(float, likelihoods))},
+    )
+
+
+SAMPLES = LogReader(patterns=["*samples_*.jsonl", "*samples_*.jsonl.gz"], recognises=_is_samples, read=_read)

@@ -1,0 +1,66 @@
+"""Single values in a log, any of which may be missing."""
+
+import json
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from qakit.messages import Json, read_messages
+from qakit.models.turn import count
+from qakit.tables.typed_values import as_text
+from qakit.text import shorten
+
+_QUESTION_FIELDS = ("question", "problem", "query", "input")
+
+
+def as_number(value: Any) -> float | None:
+    if isinstance(value, str):
+        try:
+            number = float(value)
+        except ValueError:
+            return None
+        return number if math.isfinite(number) else None
+    if isinstance(value, int | float) and not math.isnan(value):
+        return float(value)
+    return None
+
+
+def error_text(error: Any) -> str | None:
+    """Give a failure that was recorded as text or as an object, in one line."""
+    if isinstance(error, dict):
+        error = error.get("error_chain_repr") or error.get("message") or error
+    return shorten(str(error)) if error else None
+
+
+def total_tokens(usages: Iterable[Any], *names: str) -> int | None:
+    """Add up these counts over several calls; None if no call has any."""
+    counts = [count(usage, name) for usage in usages for name in names]
+    known = [each for each in counts if each is not None]
+    return sum(known) if known else None
+
+
+def question_in(fields: Json) -> str | None:
+    """Find the question among the fields of a task."""
+    by_name = {name.lower(): value for name, value in fields.items()}
+    texts = (by_name.get(name) for name in _QUESTION_FIELDS)
+    return next((text for text in texts if isinstance(text, str) and text.strip()), None)
+
+
+def conversation(prompt: Any, reply: str | None = None) -> list[Json]:
+    """Give a prompt, which is plain text or a chat written as JSON, and the reply to it as messages."""
+    if isinstance(prompt, list) and len(prompt) == 1:  # lm-eval wraps a chat's JSON in a list
+        prompt = prompt[0]
+    return read_messages(_as_chat(prompt) or as_text(prompt)) + read_messages(reply, "assistant")
+
+
+def _as_chat(prompt: Any) -> list[Json] | None:
+    try:
+        chat = json.loads(prompt) if isinstance(prompt, str) and prompt.lstrip().startswith("[") else None
+    except (ValueError, RecursionError):
+        return None
+    return chat if chat and all(isinstance(each, dict) and "role" in each for each in chat) else None
+
+
+def last_question(messages: list[Json]) -> int:
+    """Give the place of the last user message. In a few-shot chat, those before it are worked examples."""
+    return max((place for place, message in enumerate(messages) if message["role"] == "user"), default=0)

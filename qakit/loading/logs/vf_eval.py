@@ -1,0 +1,137 @@
+"""What vf-eval saves: `results.jsonl` up to verifiers 0.3, and `traces.jsonl` from 0.4."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from qakit.loading.logs.log import DOMAIN_KEYS, Log, LogReader, Rollout
+from qakit.loading.logs.values import as_number, error_text, total_tokens
+from qakit.messages import Json, read_messages
+from qakit.tables import files
+from qakit.tables.json_records import read_json
+from qakit.tables.typed_values import as_text, as_texts
+
+_TOOL = "vf-eval"
+# verifiers counts turns and each tool's calls, such as `search_calls`, beside the rewards.
+_COUNTER = re.compile(r"num_turns|\w+_calls")
+_TIMINGS = ("generation_ms", "scoring_ms", "total_ms")
+
+
+def _first_record(path: Path) -> Json:
+    """Give the first line of a JSONL file; an empty record for any other file."""
+    if files.kind_of(path) != ".jsonl":
+        return {}
+    first_line, _, _ = files.read_bytes(path, files.MAX_CELL).partition(b"\n")
+    try:
+        record = json.loads(first_line)
+    except (ValueError, RecursionError):
+        return {}
+    return record if isinstance(record, dict) else {}
+
+
+def _is_results(path: Path) -> bool:
+    first = _first_record(path)
+    if not {"prompt", "completion", "reward"} <= first.keys():
+        return False
+    # A user's own table may have those three columns too.
+    return isinstance(first["prompt"], list) or path.with_name("metadata.json").exists()
+
+
+def _read_results(path: Path, encoding: str | None) -> Log:
+    metadata = path.with_name("metadata.json")
+    about = read_json(metadata)[0][1] if metadata.exists() else {}
+    rollouts = [_result(row) for _, row in read_json(path, encoding)]
+    return Log(_TOOL, about.get("env_id") or about.get("env") or "", about.get("model"), rollouts)
+
+
+def _result(row: Json) -> Rollout:
+    info = json.loads(row["info"]) if isinstance(row.get("info"), str) else row.get("info")
+    usages = [row.get("token_usage")]
+    # The row's id is left out: it only numbers the rows, and in 0.1.3 not even by question.
+    return Rollout(
+        messages=read_messages(row["prompt"]) + read_messages(row["completion"], "assistant"),
+        references=as_texts(row.get("answer")),
+        scores=_result_scores(row),
+        info=info or {},
+        reward=as_number(row["reward"]),
+        error=error_text(row.get("error")),
+        truncated=bool(row.get("is_truncated")),
+        input_tokens=total_tokens(usages, "input_tokens"),
+        output_tokens=total_tokens(usages, "output_tokens"),
+        seconds=_seconds(row),
+    )
+
+
+def _seconds(row: Json) -> float | None:
+    milliseconds = as_number(row.get("total_ms"))
+    if milliseconds is not None:
+        return milliseconds / 1000
+    return as_number((row.get("timing") or {}).get("total"))
+
+
+def _result_scores(row: Json) -> dict[str, float | None]:
+    scores = row.get("metrics")
+    if not scores:  # early versions give each reward function a field of the row
+        floats = {name: value for name, value in row.items() if isinstance(value, float)}
+        scores = {name: value for name, value in floats.items() if name not in ("reward", "answer", *_TIMINGS)}
+    return {name: as_number(value) for name, value in scores.items() if not _COUNTER.fullmatch(name)}
+
+
+def _is_traces(path: Path) -> bool:
+    return {"traces", "task", "env"} <= _first_record(path).keys()
+
+
+def _read_traces(path: Path, encoding: str | None) -> Log:
+    rollouts = [rollout for _, episode in read_json(path, encoding) for rollout in rollouts_of(episode)]
+    model = next((rollout.model for rollout in rollouts if rollout.model), None)
+    is_mixed = len({rollout.task for rollout in rollouts}) > 1
+    for rollout in rollouts:
+        rollout.model = model  # a file is one run, and a failed episode names no model
+        if is_mixed and not any(rollout.info.values()):
+            rollout.info = {"domain": rollout.task}
+    return Log(_TOOL, "", model, rollouts)
+
+
+def rollouts_of(episode: Json) -> list[Rollout]:
+    """Read one line of `traces.jsonl`. An episode that failed early has no trace."""
+    return [_trace(trace, episode) for trace in episode["traces"] or [{}]]
+
+
+def _trace(trace: Json, episode: Json) -> Rollout:
+    task = episode["task"]["data"]
+    calls = trace.get("calls") or []
+    usages = [call.get("usage") for call in calls]
+    rewards = {name: part for name, part in (trace.get("rewards") or {}).items() if part}
+    scores = {**trace.get("metrics", {}), **{name: part["score"] for name, part in rewards.items()}}
+    errors = trace.get("errors") or episode["errors"] or ["The episode failed."]
+    reference = next((task[key] for key in ("answer", "reference", "target") if key in task), None)
+    return Rollout(
+        messages=read_messages(_last_branch(trace.get("nodes") or []) or task.get("prompt")),
+        references=as_texts(reference),
+        scores={name: as_number(value) for name, value in scores.items()},
+        info={key: value for key, value in task.items() if key in DOMAIN_KEYS},
+        source_id=as_text(task.get("id")),
+        reward=sum(part["score"] * part["weight"] for part in rewards.values()) if rewards else None,
+        weights={name: part["weight"] for name, part in rewards.items()},
+        model=calls[0].get("model") if calls else None,
+        task=episode["env"]["id"],
+        error=None if trace.get("ok") else error_text(errors[-1]),
+        truncated=bool(calls) and calls[-1].get("finish_reason") == "length",
+        input_tokens=total_tokens(usages, "prompt_tokens", "cached_input_tokens"),
+        output_tokens=total_tokens(usages, "completion_tokens"),
+    )
+
+
+def _last_branch(nodes: list[Json]) -> list[Any]:
+    """The nodes form a tree. Give the messages from its root to the last node, which ends the episode."""
+    branch: list[Any] = []
+    at: int | None = len(nodes) - 1
+    while at is not None and len(branch) < len(nodes):  # the count also ends a damaged file's cycle
+        branch.append(nodes[at]["message"])
+        at = nodes[at].get("parent")
+    return branch[::-1]
+
+
+RESULTS = LogReader(patterns=["results.jsonl"], recognises=_is_results, read=_read_results)
+TRACES = LogReader(patterns=["traces.jsonl"], recognises=_is_traces, read=_read_traces)

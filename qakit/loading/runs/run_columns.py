@@ -1,0 +1,200 @@
+"""Reading `run_agent`'s columns from a user's table."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import polars as pl
+
+from qakit.agent.ending import outcome
+from qakit.envs import Environment
+from qakit.errors import QakitError, warn
+from qakit.frames import nested
+from qakit.loading.runs.reply_objects import Reply, read_reply
+from qakit.schema import RUN, STOPS
+from qakit.tables.nested_fields import field_names
+from qakit.tables.table import Table
+from qakit.tables.typed_values import as_text
+from qakit.text import shorten
+
+_BLANKS = ["none", "null", "nan", "n/a", "#n/a", "na", "<na>", "nil", "-", "--", "–", "—"]
+_NO_ERROR = [*_BLANKS, "false", "0", "0.0", "no", "{}", "[]", "ok", "success", "no error"]
+_STOP_NAMES = ("finish_reason", "stop_reason", "done_reason")
+_STOPS = {
+    **{stop: stop for stop in STOPS},
+    **dict.fromkeys(["length", "max_output_tokens", "model_length"], "max_tokens"),
+    **dict.fromkeys(["content_filter", "refusal", "safety"], "refused"),
+}
+_FAILURE = r"time.?d?.?out|error|fail|abort|cancel|exception|rate.?limit|overload"  # timed_out, api_error
+_DECIMAL_COMMA = r"^(?:(0),(\d+)|(\d+),(\d\d?|\d{4,}))$"  # 0,125 and 1,25, but not 1,250
+ANSWER_TOOLS = ("answer", "submit_answer", "submit")  # the last is Inspect's
+_TEXTS = ("answer", "response", "stop", "error")
+
+
+def run_columns(table: Table, picked: Mapping[str, str], env: Environment) -> tuple[dict[str, pl.Series], set[str]]:
+    """Give those of `run_agent`'s columns that the table has, and the table's columns that they replace.
+
+    A column that means something else, or that could be read only in part, stays the user's own.
+    """
+    given = {}
+    replaced = {picked[ours] for ours in _TEXTS if ours in picked}
+    for ours, theirs in picked.items():
+        if ours in RUN and ours not in _TEXTS and (series := _typed(table, ours, theirs)) is not None:
+            given[ours] = series
+            if series.dtype.is_nested() or series.count() == table.text(theirs).count():
+                replaced.add(theirs)
+    texts = pl.DataFrame({ours: _text(table, ours, picked.get(ours)) for ours in _TEXTS})
+    if (texts["error"].cast(pl.Float64, strict=False) % 1).sum():  # fractions are a measure, not a failure
+        texts = texts.with_columns(error=pl.lit(None, pl.String))
+        replaced.remove(picked["error"])
+    for ours in ("response", "answer"):
+        if ours in picked:
+            texts = _with_objects_read(texts, table, ours, picked[ours], env)
+            texts = _with_error_values_failed(texts, table, ours, picked[ours])
+            texts = _with_failures_around(texts, table, picked[ours])
+    if "answer" not in picked:
+        texts = texts.with_columns(pl.col("response").fill_null(""))  # the model said nothing
+    return {**_with_stops(texts, table).to_dict(), **given}, replaced
+
+
+def _text(table: Table, ours: str, theirs: str | None) -> pl.Series:
+    if theirs is None:
+        return pl.repeat(None, table.frame.height, dtype=pl.String, eager=True)
+    text = table.text(theirs, strip=ours != "response")
+    if ours == "error":
+        return text.set(text.str.to_lowercase().is_in(_NO_ERROR).fill_null(False), None)
+    return text
+
+
+def _typed(table: Table, ours: str, theirs: str) -> pl.Series | None:
+    series = table.frame[theirs]
+    if series.dtype.is_nested() or RUN[ours].is_nested():
+        return series if series.dtype == RUN[ours] else None
+    text = table.text(theirs)
+    if RUN[ours] == pl.String:
+        return text
+    typed = _numbers(text, RUN[ours])
+    if ours == "sample":  # it identifies a row, so a part of it is of no use
+        return typed if typed.count() == text.count() else None
+    odd = (typed.is_null() & ~text.str.to_lowercase().is_in(_BLANKS)).arg_true()
+    if len(odd) > typed.count() and ours != "cost_usd":  # that name can mean nothing else
+        return None
+    if len(odd):
+        warn(
+            f"{table.where(odd[0])} has {shorten(text[odd[0]], 40)!r} in `{theirs}`, which cannot be read as `{ours}` "
+            f"({len(odd)} such in all). It is null in those rows."
+        )
+    return typed
+
+
+def _numbers(text: pl.Series, kind: pl.DataType) -> pl.Series:
+    """Read numbers as they are saved: $0.25, 0,25, or 3.0 for a count in a pandas column with a gap."""
+    plain = text.str.strip_prefix("$").str.replace(_DECIMAL_COMMA, "$1$3.$2$4").str.strip_suffix(".0")
+    numbers = plain.cast(kind, strict=False)
+    return numbers.set(~numbers.is_finite().fill_null(True), None)
+
+
+def _with_stops(texts: pl.DataFrame, table: Table) -> pl.DataFrame:
+    """Spell `stop` in qakit's words. A row with nothing said, and a stop such as "timeout", is a failure."""
+    others = [table.text(column) for name in _STOP_NAMES for column in table.named([name])]
+    said = [pl.lit(each).str.to_lowercase() for each in (texts["stop"], *others)]
+    known = pl.coalesce(each.replace_strict(_STOPS, default=None, return_dtype=pl.String) for each in said)
+    failure = pl.coalesce(pl.when(each.str.contains(_FAILURE)).then(each) for each in said)
+    is_silent = pl.col("answer").is_null() & (pl.col("response").fill_null("") == "")
+    has_failed = is_silent & failure.is_not_null()
+    return texts.with_columns(
+        stop=pl.when(has_failed).then(pl.lit("error")).otherwise(known),
+        error=pl.coalesce("error", pl.when(has_failed).then(pl.format("The reply ended with: {}", failure))),
+    )
+
+
+def _with_error_values_failed(texts: pl.DataFrame, table: Table, ours: str, theirs: str) -> pl.DataFrame:
+    """A workbook's #NAME? is not what the model said."""
+    lost = table.error_values(theirs)
+    if not lost.any():
+        return texts
+    warn(f"{table.where(lost.arg_true()[0])} has a spreadsheet error in `{theirs}` ({lost.sum()} such in all).")
+    return texts.with_columns(
+        pl.when(~lost).then(ours).alias(ours),
+        error=pl.coalesce("error", pl.when(lost).then(pl.format("The workbook holds {}", ours))),
+    )
+
+
+def _with_failures_around(texts: pl.DataFrame, table: Table, theirs: str) -> pl.DataFrame:
+    """A field such as `result.message` is missing where the request failed, and the object around it says so."""
+    if theirs not in table.roots:
+        return texts
+    pairs = zip(table.values(theirs), table.values(table.roots[theirs]), strict=True)
+    replies = (_reply_in(around) if value is None else None for value, around in pairs)
+    errors = pl.Series([reply.error if reply else None for reply in replies], dtype=pl.String)
+    return texts.with_columns(pl.col("error").fill_null(errors))
+
+
+def _with_objects_read(texts: pl.DataFrame, table: Table, ours: str, theirs: str, env: Environment) -> pl.DataFrame:
+    """Read the cells of `answer` or `response` that hold messages or an API's reply, and refuse other objects."""
+    bracketed = texts[ours].str.contains(r"^\s*[\[{]").arg_true()
+    if not len(bracketed):
+        return texts
+    values = table.values(theirs)
+    rows = texts.to_dicts()
+    lists = []
+    for at in bracketed:
+        value = values[at]
+        if reply := _reply_in(value):
+            rows[at] |= {ours: None}
+            rows[at] |= {name: part for name, part in _ending(reply, env).items() if not rows[at].get(name)}
+        elif isinstance(value, str):
+            continue
+        elif ours == "answer" and _is_plain_list(value):
+            lists += [at] if any(isinstance(item, str) for item in value) else []  # [1, 2] is plainly one answer
+        else:
+            rows[at][ours] = _only_text(value, table.where(at), ours, theirs)
+    if lists:
+        warn(
+            f"{table.where(lists[0])} has a list in `{theirs}`, which was read as one answer. "
+            f"To take its first item, pass columns={json.dumps({ours: f'{theirs}.0'}, ensure_ascii=False)}."
+        )
+    read = pl.DataFrame({name: [row[name] for row in rows] for name in _TEXTS}, dict.fromkeys(_TEXTS, pl.String))
+    return read.with_columns(nested("messages", (row.get("messages") for row in rows), RUN["messages"]))
+
+
+def _reply_in(value: Any) -> Reply | None:
+    try:
+        return read_reply(value)
+    except (AttributeError, TypeError, ValueError, RecursionError):  # a familiar key with something else under it
+        return None
+
+
+def _ending(reply: Reply, env: Environment) -> dict[str, Any]:
+    spoken = [message for message in reply.messages if message["role"] == "assistant"]
+    ending = {"stop": reply.finish_reason, "error": reply.error}
+    if any(message["tool_calls"] for message in spoken):
+        is_cut_off = _STOPS.get((reply.finish_reason or "").lower()) == "max_tokens"
+        played = outcome(env.answer_format, reply.messages, is_cut_off, also=ANSWER_TOOLS)
+        ending |= {name: played[name] for name in ("response", "answer", "stop")}
+    elif spoken:
+        ending["response"] = spoken[-1]["content"]
+    is_transcript = len(reply.messages) > 1
+    return {**ending, "messages": reply.messages if is_transcript else None}
+
+
+def _is_plain_list(value: Any) -> bool:
+    return isinstance(value, list) and all(_is_plain_list(item) for item in value if isinstance(item, list | dict))
+
+
+def _only_text(value: Any, where: str, ours: str, theirs: str) -> str | None:
+    """Give the text of ["Paris"] or [["Paris"]]. Where there is more to choose from, ask."""
+    inner = value
+    while isinstance(inner, list) and len(inner) <= 1:
+        inner = inner[0] if inner else None
+    if inner == {}:
+        return None
+    if not isinstance(inner, list | dict):
+        return as_text(inner)
+    names = field_names(theirs, value)
+    telling = [name for name in names if name.endswith(("answer", "text", "content"))]
+    example = json.dumps({ours: (telling or names)[0]}, ensure_ascii=False)
+    raise QakitError(
+        f"{where}: `{theirs}` holds {'several values' if isinstance(inner, list) else 'an object'}, not a text "
+        f"(found: {shorten(', '.join(names))}). Name the part that is the {ours}, as in columns={example}."
+    )

@@ -1,0 +1,196 @@
+"""A user's table of answers as runs."""
+
+import dataclasses
+import json
+import re
+from collections.abc import Mapping
+
+import polars as pl
+
+from qakit.envs import Environment, environment
+from qakit.errors import QakitError, warn
+from qakit.loading.runs.rows import complete_runs, tasks_of_rows, with_answers
+from qakit.loading.runs.run_columns import run_columns
+from qakit.loading.task_files.columns import USUAL_NAMES
+from qakit.loading.task_files.option_layouts import find_layout
+from qakit.loading.task_files.tasks import Reading, as_tasks
+from qakit.schema import RESERVED, RUN, TASK, require, set_aside
+from qakit.tables.headers import name_key
+from qakit.tables.nested_fields import steps_of
+from qakit.tables.table import Table
+from qakit.text import shorten
+
+_RUN_NAMES: dict[str, tuple[str, ...]] = {
+    **{name: () for name in RUN if name != "thinking"},
+    "answer": ("prediction", "predicted", "predicted_answer", "pred", "candidate", "model_answer"),
+    "response": ("completion", "output", "model_output", "model_response", "generation", "reply"),
+}
+_JOIN_NAMES = {"task_id": ("id", "source_id", "question_id", "qid", "uid", "pubid", "pmid", "realidx")}
+_TASK_NAMES = {
+    name: tuple(other for other in usual if other not in ("answer", "answers"))
+    for name, usual in USUAL_NAMES.items()
+    if name != "source_id"  # an id in a file of answers numbers its rows, not its tasks
+}
+# Names that are too loose to be taken for the reply, but that put a column called `answer` in doubt.
+_REPLY_LIKE = re.compile(
+    r"""
+    (filtered | raw | model | llm)? (resps? | responses | outputs | completions | generations | predictions | preds)
+    | (filtered | raw | llm) (response | output | completion | answer)
+    | generated (text | answer) | extractedanswer
+    """,
+    re.VERBOSE,
+)
+_SUSPICIOUSLY_MANY = 20  # rows that are all exactly right
+
+
+def from_table(
+    table: Table,
+    reading: Reading,
+    *,
+    tasks: pl.DataFrame | None,
+    env: Environment,
+    columns: Mapping[str, str | None] | None,
+    name: str | None,
+    default_name: str,
+) -> pl.DataFrame:
+    """Give a table's rows as runs, on `tasks` or else on the questions and references that it brings."""
+    picked = _pick(table, columns, joins=tasks is not None)
+    if _only_reply_is_chosen(picked, columns, joins=tasks is not None):
+        del picked["answer"]
+    # In most files, a column called `answer` is the reference.
+    answer_is_unclear = "answer" not in (columns or {}) and picked.get("answer", "").strip().lower() == "answer"
+    if answer_is_unclear and _may_stand_for_reference(picked, joins=tasks is not None):
+        raise _whose_answer(table, f"has `answer` beside `{picked['response']}`")
+    if answer_is_unclear and "response" not in picked and (replies := _reply_like(table, picked)):
+        raise _whose_answer(table, f"has `answer` beside `{replies[0]}`")
+    if tasks is not None:
+        require(tasks, TASK, "load_runs")
+        env = environment(tasks["env"][0]) if tasks.height else env
+    given, replaced = run_columns(table, picked, env)
+    about_tasks = {ours: theirs for ours, theirs in picked.items() if ours not in RUN}
+    rest = dataclasses.replace(table, frame=table.frame.drop(replaced))
+    if tasks is None:
+        rows = _own_tasks(rest, about_tasks, env, reading, given["answer"])
+    else:
+        rows = _joined_tasks(table, rest.frame, picked=about_tasks, tasks=tasks)
+    runs = complete_runs(rows.with_columns(**given), name, default_name, table.where)
+    if answer_is_unclear and _answers_are_references(runs):
+        raise _whose_answer(table, "has an `answer` that equals the reference in every row")
+    if answer_is_unclear and _letters_are_not_the_replies(given["answer"], given["response"]):
+        raise _whose_answer(table, "has an `answer` that is often another letter than the reply gives")
+    if tasks is not None:
+        warn_of_unanswered(tasks, runs, table.name)
+    return runs
+
+
+def warn_of_unanswered(tasks: pl.DataFrame, runs: pl.DataFrame, name: str) -> None:
+    answered = runs["task_id"].n_unique()
+    asked = tasks["task_id"].n_unique()
+    if answered < asked:
+        warn(f"{name} has answers to {answered:,} of the {asked:,} tasks. Every figure leaves the others out.")
+
+
+def _pick(table: Table, columns: Mapping[str, str | None] | None, joins: bool) -> dict[str, str]:
+    answers, predictions = table.named(["answer"]), table.named(_RUN_NAMES["answer"])
+    if answers and predictions and not columns:
+        has_reference = joins or table.named(["reference", *_TASK_NAMES["reference"]])
+        fix = {"answer": predictions[0]} | ({} if has_reference else {"reference": answers[0]})
+        raise QakitError(
+            f"{table.name} has `{answers[0]}` beside `{predictions[0]}`, and either could be the answer. In qakit "
+            f"`answer` is the model's. Say which, as in columns={json.dumps(fix, ensure_ascii=False)}."
+        )
+    if joins and "task_id" in table.frame.columns and isinstance(columns, Mapping | None):
+        columns = columns or {}
+        if "task_id" not in columns.values():
+            columns = {"task_id": "task_id", **columns}  # qakit's own id wins over the source's
+    picked = table.pick({**_RUN_NAMES, **(_JOIN_NAMES if joins else _TASK_NAMES)}, columns)
+    if "answer" not in picked and "response" not in picked:
+        raise QakitError(
+            f"{table.name} has no column with the model's answers (found: {shorten(', '.join(table.frame.columns))}). "
+            'Pass columns={"answer": ...}, or {"response": ...} for whole replies.'
+        )
+    return picked
+
+
+def _only_reply_is_chosen(picked: Mapping[str, str], columns: Mapping[str, str | None] | None, joins: bool) -> bool:
+    """Tell whether the user, with the reference settled, named a column such as `resps` over one called `answer`."""
+    chosen = columns or {}
+    response = chosen.get("response")
+    if not response or "answer" in chosen or name_key(picked.get("answer")) != "answer":
+        return False
+    is_reply_like = _REPLY_LIKE.fullmatch(name_key(steps_of(response)[0]))
+    return bool(is_reply_like) and (joins or "reference" in picked)
+
+
+def _own_tasks(
+    table: Table, picked: Mapping[str, str], env: Environment, reading: Reading, answers: pl.Series
+) -> pl.DataFrame:
+    if "reference" not in picked:
+        raise QakitError(f'{table.name} has no reference column. Pass tasks=, or columns={{"reference": ...}}.')
+    if reading.options and _are_indexes(answers, table, picked):
+        reading = dataclasses.replace(reading, options=False)
+    return as_tasks(table, env, picked, answered=True, reading=reading)
+
+
+def _are_indexes(answers: pl.Series, table: Table, picked: Mapping[str, str]) -> bool:
+    """Tell whether answers and references both number the options. Then 3 is not the option whose text is 3."""
+    both = pl.concat([answers, table.text(picked["reference"])])
+    if not answers.count() or not both.str.contains(r"^\d\d?$").all() or not (layout := find_layout(table, picked)):
+        return False
+    pairs = [(answer, row.texts) for answer, row in zip(answers, layout.rows, strict=True) if answer]
+    are_in_range = all(int(answer) <= len(texts) for answer, texts in pairs)
+    return are_in_range and any(answer not in texts for answer, texts in pairs)
+
+
+def _joined_tasks(table: Table, rest: pl.DataFrame, picked: Mapping[str, str], tasks: pl.DataFrame) -> pl.DataFrame:
+    """Give each row's task, followed by `rest`, the table's columns that are not about the run."""
+    if "task_id" not in picked:
+        raise QakitError(f'{table.name} has no id to join the tasks on. Pass columns={{"task_id": ...}}.')
+    rows = tasks_of_rows(tasks, table.text(picked["task_id"]).to_list(), table.where)
+    own = rest.drop(picked["task_id"], strict=False)
+    return rows.with_columns(set_aside(own, {*RESERVED, *rows.columns}))
+
+
+def _may_stand_for_reference(picked: Mapping[str, str], joins: bool) -> bool:
+    """Tell whether `answer` stands beside a whole reply, with no other column that could be the reference."""
+    if "response" not in picked or "reference" in picked:
+        return False
+    has_qakits_names = joins and picked["response"] == "response"
+    return not has_qakits_names
+
+
+def _reply_like(table: Table, picked: Mapping[str, str]) -> list[str]:
+    free = [name for name in table.frame.columns if name not in picked.values()]
+    return [name for name in free if _REPLY_LIKE.fullmatch(name_key(name))]
+
+
+def _letters_are_not_the_replies(answers: pl.Series, responses: pl.Series) -> bool:
+    """Tell whether the answers are all letters, and a fifth of the replies name other letters only."""
+    if not answers.str.contains("^[A-J]$").all():
+        return False
+    letters = responses.str.extract_all(r"\b[A-J]\b")
+    # "A" and "I" are words too, so they alone show no choice.
+    has_chosen = responses.str.contains(r"\b[B-HJ]\b|^\W*A\W*$|\(A\)")
+    differs = pl.select(pl.lit(has_chosen) & ~pl.lit(letters).list.contains(pl.lit(answers))).to_series()
+    return differs.filter(answers.is_not_null()).sum() > len(answers) / 5
+
+
+def _answers_are_references(runs: pl.DataFrame) -> bool:
+    """Tell whether every answer is its reference, in many rows or against what a reply says."""
+    answer = pl.col("answer")
+    equal = answer.str.to_lowercase().eq_missing(pl.col("reference").str.to_lowercase())
+    if not runs.select(equal.all()).item():
+        return False
+    if runs.height >= _SUSPICIOUSLY_MANY:
+        return True
+    replied = with_answers(runs.with_columns(answer=None, stop=None))["answer"]
+    not_in_reply = ~pl.col("response").str.contains(answer, literal=True)
+    return bool(runs.select((not_in_reply & (answer != replied)).any()).item())
+
+
+def _whose_answer(table: Table, finding: str) -> QakitError:
+    return QakitError(
+        f"{table.name} {finding}. In qakit `answer` is the model's. If it is here too, pass "
+        'columns={"answer": "answer"}. If it is the reference, pass columns={"reference": "answer"}, or '
+        'name the model\'s column, as in columns={"response": ...}.'
+    )

@@ -1,0 +1,112 @@
+"""Which of a task file's columns is which."""
+
+import json
+from collections.abc import Mapping
+
+from qakit.envs import Environment
+from qakit.errors import QakitError, warn
+from qakit.loading.task_files.cells import has_reply
+from qakit.loading.task_files.option_layouts import find_layout, named
+from qakit.tables.literals import unpacked
+from qakit.tables.table import Table
+from qakit.text import shorten
+
+USUAL_NAMES = {
+    "source_id": ("id", "task_id", "question_id", "qid", "uid"),
+    "question": ("prompt", "input", "query", "problem"),
+    "reference": ("answer", "answers", "references", "target", "gold", "gold_answer", "gold_answers", "ground_truth"),
+    "aliases": ("answer_aliases",),
+    "domain": ("category", "subject"),
+    "cluster": (),
+    "split": (),
+    "options": (),
+    "distractors": (),
+}
+_CHATS = ("messages", "conversations")
+# Tried in order where no usual name is there. Beside one, they are the file's own columns, as MATH-500's `solution` is.
+_RARER_NAMES = {
+    "question": ("question_stem", "question_text", *_CHATS),
+    "reference": (
+        *("correct_answer", "final_answer", "expected_answer", "best_answer", "right_answer", "ideal"),
+        *("answer_key", "possible_answers", "golden_answers", "reference_answer", "reward_model"),
+    ),
+}
+_BESIDE_OPTIONS = {
+    "question": ("ctx", "sentence", "goal", "stem", "inputs"),
+    "reference": ("answer_index", "answer_idx", "correct", "correct_option", "correct_choice", "correct_index", "cop"),
+}
+_LAST_RESORTS = {"with options": ("label", "key", "solution"), "without": ("solution",)}
+
+
+def usual_names(env: Environment) -> dict[str, tuple[str, ...]]:
+    return {name: (*usual, *env.usual_names.get(name, ())) for name, usual in USUAL_NAMES.items()}
+
+
+def pick_columns(table: Table, env: Environment, columns: Mapping[str, str | None] | None) -> dict[str, str]:
+    """Map qakit's names to the table's columns. A name that `columns` maps to None is left out."""
+    usual = usual_names(env)
+    if env.prompt is not None:
+        # The prompt may well read both `question` and `input`, so several candidates are no reason to ask.
+        present = [name for name in ("question", *usual["question"]) if table.pick({name: ()})]
+        usual["question"] = tuple(present[:1])
+    picked = table.pick({**usual, "context": ()}, columns)
+    chosen = columns or {}
+    if "context" not in chosen:
+        picked.pop("context", None)  # a passage may give the answer away, so it is shown only on request
+    if "reference" not in picked or "question" not in picked:
+        reads_options = "options" in picked or "options" not in chosen
+        found = _by_rarer_names(table, env, picked, reads_options)
+        picked |= {ours: theirs for ours, theirs in found.items() if ours not in chosen}
+    if "source_id" not in chosen and _repeats_source_id(table, picked):
+        del picked["source_id"]
+    if "reference" not in chosen:
+        _warn_if_answers_are_options(table, picked)
+    return picked
+
+
+def _by_rarer_names(table: Table, env: Environment, picked: Mapping[str, str], reads_options: bool) -> dict[str, str]:
+    free = [name for name in table.frame.columns if name not in picked.values()]
+    has_options = reads_options and env.any_layout and find_layout(table, picked) is not None
+    names = {ours: (*rarer, *(_BESIDE_OPTIONS[ours] if has_options else ())) for ours, rarer in _RARER_NAMES.items()}
+    if env.labels and not env.built_in:
+        names["reference"] = ("label", *names["reference"])
+    names["reference"] += _LAST_RESORTS["with options" if has_options else "without"]
+    found = {ours: columns[0] for ours in names if ours not in picked and (columns := named(free, *names[ours]))}
+    if "reference" in found and "aliases" not in picked and (others := named(free, "correct_answers")):
+        found["aliases"] = others[0]
+    if "reference" not in {*picked, *found} and named([found.get("question", "")], *_CHATS):
+        first_chat = next(iter(table.values(found["question"])), None)
+        if has_reply(first_chat):
+            found["reference"] = found["question"]
+    return found
+
+
+def _warn_if_answers_are_options(table: Table, picked: Mapping[str, str]) -> None:
+    """ReClor lists its options under `answers`. Read as aliases, every one of them would be right."""
+    keys = named(table.frame.columns, *_BESIDE_OPTIONS["reference"], *_LAST_RESORTS["with options"])
+    if not keys or not named([picked.get("reference", "")], "answers"):
+        return
+    cells = map(unpacked, table.values(picked["reference"]))
+    has_several = all(isinstance(cell, list) and len(cell) > 1 for cell in cells)
+    if has_several and table.text(keys[0]).str.contains(r"^[A-Ja-j\d]$").all():
+        fix = json.dumps({"options": picked["reference"], "reference": keys[0]}, ensure_ascii=False)
+        warn(f"All of {table.name}'s `{picked['reference']}` count as right. If they are options, pass columns={fix}.")
+
+
+def _repeats_source_id(table: Table, picked: Mapping[str, str]) -> bool:
+    """HellaSwag's `source_id` names the text that a task was made from, which several tasks share."""
+    if picked.get("source_id") != "source_id" or "endings" not in table.frame.columns:
+        return False
+    return bool(table.text("source_id").drop_nulls().is_duplicated().any())
+
+
+def require_columns(table: Table, picked: Mapping[str, str], needed: list[str]) -> None:
+    missing = [name for name in needed if name not in picked]
+    if not missing:
+        return
+    free = [name for name in table.frame.columns if name not in picked.values()]
+    guesses = free if len(free) == len(missing) else ["..."] * len(missing)
+    example = json.dumps(dict(zip(missing, guesses, strict=True)), ensure_ascii=False)
+    lacking = "answer" if "reference" in missing else "question"
+    found = shorten(", ".join(table.frame.columns))
+    raise QakitError(f"{table.name} has no {lacking} column (found: {found}). Pass columns={example}.")

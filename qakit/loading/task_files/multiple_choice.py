@@ -1,0 +1,121 @@
+"""Multiple-choice tasks: their options in the order shown, and a reference that fits the prompt."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from qakit.errors import warn
+from qakit.loading.task_files.answer_keys import Unclear, is_withheld, read_keys
+from qakit.loading.task_files.option_layouts import Layout, Options
+from qakit.options import LETTERS, marks_in
+from qakit.tables.table import Table
+from qakit.text import digest, fold, shorten
+
+
+class Choice(NamedTuple):
+    """One task."""
+
+    options: list[str] | None
+    right: list[int]  # positions in `options`
+    references: list[str]  # as the file has them
+    kind: str = "text"  # how they name the right options
+
+
+def read_choices(
+    table: Table,
+    layout: Layout,
+    questions: Sequence[str | None],
+    references: Sequence[list[str]],
+    reference_is: str | None,
+    answered: bool,
+) -> list[Choice] | None:
+    """Give each row's options and the right ones, or None if the columns turn out not to be options."""
+    rows = list(zip(questions, layout.rows, references, strict=True))
+    if layout.are_distractors:
+        shuffled = [_with_distractors(question or "", wrong, texts) for question, wrong, texts in rows]
+        if answered and rows and marks_in(questions[0] or "", shuffled[0].options or ()) is None:
+            warn(
+                f"{table.name} does not say in which order the model saw the options, so an answer must give an "
+                "option's text. If the answers are letters, name the column with the right letter: "
+                'columns={"reference": ..., "options": None}.'
+            )
+        return shuffled
+    if any(options.right for options in layout.rows) and not any(references):
+        return [_marked(question or "", options) for question, options, _ in rows]
+    try:
+        kind, picks = read_keys(table, layout, references, reference_is)
+    except Unclear as error:
+        if not answered:
+            raise
+        warn(f"{error} Until then, the references stay as they are.")
+        return [_in_order(question or "", options, [], texts, "text") for question, options, texts in rows]
+    choices = []
+    strays = []
+    for row, ((question, options, texts), right) in enumerate(zip(rows, picks, strict=True)):
+        if options.texts and texts and right is None:
+            if not is_withheld(texts, options):
+                strays.append(row)
+            if kind.startswith("index") or is_withheld(texts, options):
+                texts = []  # as a text, a number that is out of range would fail every answer
+        choices.append(_in_order(question or "", options, right or [], texts, kind))
+    if not layout.is_named and len(strays) >= len(picks) - picks.count(None):
+        return None
+    if strays:
+        warn(
+            f"{len(strays)} references name none of their task's options (first: {table.where(strays[0])}, "
+            f"{shorten(', '.join(references[strays[0]]), 60)!r}). Correct them, or pass "
+            'columns={"options": None} if these tasks are not multiple choice.'
+        )
+    return choices
+
+
+def _in_order(question: str, options: Options, right: list[int], references: list[str], kind: str) -> Choice:
+    """Close the gaps among the options, and follow a question that letters them itself."""
+    order = [at for at, text in enumerate(options.texts) if text]
+    marks = marks_in(question, [options.texts[at] or "" for at in order])
+    if marks and sorted(marks) == list(LETTERS[: len(marks)]):
+        order = [at for _, at in sorted(zip(marks, order, strict=True))]
+    texts = [options.texts[at] or "" for at in order]
+    return Choice(texts or None, sorted(order.index(at) for at in right), references, kind)
+
+
+def _with_distractors(question: str, wrong: Options, references: list[str]) -> Choice:
+    if not references or not any(wrong.texts):
+        return Choice(None, [], references)
+    return _shuffled(question, references[:1], wrong.texts, references)
+
+
+def _marked(question: str, options: Options) -> Choice:
+    """Shuffle options that carry their own scores: TruthfulQA always lists the right one first."""
+    right = [options.texts[at] or "" for at in options.right]
+    return _shuffled(question, right, options.texts, right)
+
+
+def _shuffled(question: str, right: list[str], others: Sequence[str | None], references: list[str]) -> Choice:
+    """Order by a hash of the question and the option, so that neither the file's format nor its other rows matter.
+
+    Cached replies hang on this order, so it can never change.
+    """
+    distinct = {text for text in (*right, *others) if text}
+    texts: list[str | None] = [*sorted(distinct, key=lambda text: (digest([fold(question), fold(text)]), text))]
+    positions = [at for at, text in enumerate(texts) if text in right]
+    return _in_order(question, Options(texts), positions, references, "text")
+
+
+def answers_for(choice: Choice, question: str, prompt: str, answered: bool) -> list[str]:
+    """Give the reference and its aliases, in the terms in which the prompt lists the options."""
+    if not choice.options or not choice.right:
+        return choice.references
+    marks = marks_in(prompt, choice.options) or [""]
+    texts = [choice.options[at] for at in choice.right]
+    letters = ", ".join(LETTERS[at : at + 1] for at in choice.right)
+    is_index = choice.kind.startswith("index")
+    if marks == list(LETTERS[: len(choice.options)]):
+        is_asked_whole = marks_in(question, choice.options) is not None
+        if is_asked_whole and not is_index and len(texts) == 1 and not choice.references[0].isdigit():
+            return choice.references
+        # Answers that were collected elsewhere may be indexes too.
+        keeps_index = answered and is_index and len(texts) == 1 and choice.references[0] not in choice.options
+        return [letters, *choice.references] if keeps_index else [letters]
+    if all(marks):
+        return [", ".join(texts), ", ".join(marks[at] for at in choice.right)]
+    return choice.references if choice.kind == "text" and len(texts) == 1 else [", ".join(texts)]

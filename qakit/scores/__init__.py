@@ -1,0 +1,1 @@
+"""Scores with confidence intervals: summaries, comparisons, leaderboards and pass@k."""

@@ -1,0 +1,112 @@
+"""What all the runs together say about each task, and about its reference."""
+
+import polars as pl
+
+from qakit.replies import with_current_finals
+from qakit.scores.answers import canonical_answers
+from qakit.scores.steps import ONE_STEP, warn_of_pooling
+from qakit.scores.summary import comparable, require_graded, score_columns
+
+_CORRECT = pl.col("correct")
+_LONG, _ESSAY = 40, 300  # bytes
+_BARE_LETTER = r"^\s*\(?([A-Z])\)?\.?\s*$"  # "B", "(B)" or "B."
+_LETTERS = r"^[A-Z](, [A-Z])*$"  # a choice as `canonical_answers` spells it: "B" or "A, C"
+
+
+def summarize_tasks(graded: pl.DataFrame) -> pl.DataFrame:
+    """Return a row for each task over all runs, with the references that are likeliest to be wrong first.
+
+    Reads the columns added by `grade`. Returns `task_id`, `domain`, `question`, `reference`, `runs`, `n` (rows),
+    `ungraded`, `solve_rate` (of the graded rows), `signal` (solved `always`, `sometimes` or `never`), `suspicion` and
+    `proposed_reference`. `suspicion` is the weight of the runs that agree on one other answer, minus that of the runs
+    that were right; an accurate run weighs more. Where it is above 0, that answer is the `proposed_reference`.
+
+    >>> qa.summarize_tasks(graded).head(20)
+    """
+    require_graded(graded, "summarize_tasks", "question", "reference", "answer")
+    warn_of_pooling(graded, [], "summarize_tasks", ONE_STEP)
+    rows = score_columns(graded, [], ["run", "env", "domain", "question", "reference", "answer"])
+    rows = rows.with_columns(answer=_short_answers(graded))
+    tasks = rows.group_by("task_id", maintain_order=True).agg(
+        pl.col("domain", "question", "reference").first(),
+        runs=pl.col("run").n_unique(),
+        n=pl.len(),
+        ungraded=_CORRECT.null_count(),
+        solve_rate=_CORRECT.mean(),
+    )
+    rows = rows.with_columns(said=_wrong_answers(rows, graded))
+    # The reference's own words, marked wrong, speak against the grader and not against the reference.
+    differs = comparable("said").ne_missing(comparable("reference"))
+    votes = _weighted_votes(rows.with_columns(said=pl.when(differs).then("said")))
+    support = votes.group_by("task_id").agg(support=pl.col("weight").filter(_CORRECT).sum())
+    for part in (support, _rivals(votes)):
+        tasks = tasks.join(part, on="task_id", how="left", maintain_order="left")
+
+    rate = pl.col("solve_rate")
+    signal = pl.when(rate == 1).then(pl.lit("always")).when(rate == 0).then(pl.lit("never"))
+    signal = signal.when(rate.is_not_null()).then(pl.lit("sometimes"))
+    # Rounded, so that equal votes tie in whatever order they were added up.
+    suspicion = (pl.col("against").fill_null(0) - pl.col("support")).round(9)
+    tasks = tasks.with_columns(
+        signal=signal, suspicion=suspicion, proposed_reference=pl.when(suspicion > 0).then("rival")
+    )
+    tasks = tasks.with_columns(_short_proposals(tasks["proposed_reference"]))
+    tasks = tasks.drop("support", "against", "rival").cast({pl.UInt32: pl.Int64})
+    return tasks.sort("suspicion", descending=True, nulls_last=True, maintain_order=True)
+
+
+def _wrong_answers(rows: pl.DataFrame, graded: pl.DataFrame) -> pl.Series:
+    """Spell the wrong answers canonically. Reading them is most of the work, so a bare letter is taken as it is."""
+    wrong = pl.when(~_CORRECT).then("answer")
+    letter = pl.when(pl.col("reference").str.contains(_LETTERS)).then(wrong.str.extract(_BARE_LETTER))
+    answers = rows.select(letter=letter, answer=pl.when(letter.is_null()).then(wrong))
+    read = canonical_answers(answers.hstack(graded.select(pl.col("^(question|options)$"))))
+    return answers["letter"].fill_null(read)
+
+
+def _short_answers(graded: pl.DataFrame) -> pl.Series:
+    """Give `final_answer` in place of a whole reply, which spares reading the reply again."""
+    answer = pl.col("answer").cast(pl.String)
+    if graded.schema.get("final_answer") == pl.String:
+        graded = with_current_finals(graded)
+        is_reply = (answer.str.len_bytes() > _LONG) & pl.col("final_answer").is_not_null()
+        answer = pl.when(is_reply).then("final_answer").otherwise(answer)
+        concludes_nothing = pl.col("final_answer").is_null() & (answer.str.len_bytes() > _ESSAY)
+        answer = pl.when(~concludes_nothing).then(answer)
+    return graded.select(answer).to_series()
+
+
+def _weighted_votes(rows: pl.DataFrame) -> pl.DataFrame:
+    """Give each graded row the `weight` of its answer as evidence. A run has one vote, split among its samples.
+
+    A run is taken to know the answer with a chance equal to its accuracy, and otherwise to guess, hitting any one
+    tempting answer with the chance that two wrong answers coincide. Its answer then makes that answer likelier by
+    1 + odds / coincidence, and the weight is the logarithm (after Dawid and Skene, 1979).
+    """
+    votes = rows.drop_nulls("correct").with_columns(share=1 / pl.len().over("run", "task_id"))
+    share = pl.col("share")
+    # One right and one wrong answer are added, which keeps the odds finite.
+    odds = ((share * _CORRECT).sum() + 1) / ((share * ~_CORRECT).sum() + 1)
+    same = pl.len().over("task_id", "said") - 1
+    others = pl.col("said").count().over("task_id").cast(pl.Int64) - 1
+    is_rival = pl.col("said").is_not_null()
+    votes = votes.with_columns(same=pl.when(is_rival).then(same), others=pl.when(is_rival).then(others))
+    coincidence = (pl.col("same").sum() + 1) / (pl.col("others").sum() + 2)
+    return votes.with_columns(weight=share * (odds.over("run", "env") / coincidence.over("env")).log1p())
+
+
+def _rivals(votes: pl.DataFrame) -> pl.DataFrame:
+    """Give each task's weightiest other answer (`rival`), in the shortest words that a run used, and its weight."""
+    wrong = votes.drop_nulls("said").sort(pl.col("answer").str.len_chars(), "answer")
+    answers = wrong.group_by("task_id", "said").agg(pl.col("answer").first(), against=pl.col("weight").sum())
+    best = answers.sort(pl.col("against").round(9), "said", descending=[True, False]).unique("task_id", keep="first")
+    rival = pl.when(pl.col("said").str.contains(_LETTERS)).then("said").otherwise("answer")
+    return best.select("task_id", "against", rival=rival)
+
+
+def _short_proposals(proposals: pl.Series) -> pl.Series:
+    """Cut an answer that is a whole reply down to its final answer."""
+    from qakit.graders.conclusions import final_text
+
+    finals = {text: final_text(text) for text in proposals.drop_nulls().unique()}
+    return proposals.replace(finals) if finals else proposals

@@ -1,0 +1,304 @@
+"""The one reader of users' tables: files, frames, datasets and lists of records."""
+
+import json
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from qakit.errors import QakitError
+from qakit.frames import nested
+from qakit.tables import files, parquet
+from qakit.tables.delimited import read_delimited
+from qakit.tables.headers import Grid, columns_of, name_key
+from qakit.tables.json_records import check_limits, json_rows, parse_json
+from qakit.tables.nested_fields import MISSING, field_names, reach, split_at_key, steps_of
+from qakit.tables.typed_values import ErrorValue, as_text, as_texts, native, to_series
+from qakit.text import shorten
+
+MAX_COLUMNS = 5_000
+_JSON_LINES = (".jsonl", ".ndjson")
+_FORMATS = "CSV, TSV, JSON, JSONL, Parquet or xlsx"
+_ZIP_MARK = b"PK\x03\x04"
+_OLD_OFFICE_MARK = b"\xd0\xcf\x11\xe0"
+_PDF_MARK = b"%PDF"
+_OPENING_FENCE = re.compile(r"```\w*(?=\n)")  # ```csv
+
+
+@dataclass(frozen=True)
+class Table:
+    """A user's rows, with where each came from and how its values were typed."""
+
+    frame: pl.DataFrame
+    name: str
+    places: Sequence[str] = ()
+    # The values as parsed, for the columns whose type in `frame` loses their spelling.
+    cells: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    # For each column that `with_fields` added, the column that it was taken from.
+    roots: Mapping[str, str] = field(default_factory=dict)
+
+    def where(self, row: int) -> str:
+        place = self.places[row] if self.places else f"row {row + 1}"
+        return f"{self.name}, {place}"
+
+    def with_fields(self, names: Iterable[str]) -> "Table":
+        """Add a column for each dotted name, such as `answers.text.0`, that is no column yet and that some row has."""
+        table = self
+        for name in names:
+            root, steps = split_at_key(self.frame.columns, steps_of(name))
+            if root is None or self.named([name]):  # not `table`, in which `turns.1` would pass for `turns.-1`
+                continue
+            found = [reach(value, steps) for value in self.values(root)]
+            if any(value is not MISSING for value in found):
+                values = [None if value is MISSING else _storable(value) for value in found]
+                frame = table.frame.with_columns(to_series(name, values))
+                table = replace(
+                    table, frame=frame, cells={**table.cells, name: values}, roots={**table.roots, name: root}
+                )
+        return table
+
+    def pick(
+        self, wanted: Mapping[str, Sequence[str]], columns: Mapping[str, str | None] | None = None
+    ) -> dict[str, str]:
+        """Map each of qakit's names to the column that holds it, leaving out those that none does.
+
+        `wanted` gives each name's usual other names, and `columns` is the user's own choice.
+        None there means no column.
+        """
+        chosen = self._chosen(wanted, columns)
+        taken = {*chosen.values(), *(self.roots.get(name) for name in chosen.values())}
+        picked = {}
+        for ours, usual in wanted.items():
+            if ours in chosen:
+                picked[ours] = chosen[ours]
+            if ours in (columns or ()):
+                continue
+            found = [name for name in self.named([ours, *usual]) if name not in taken]
+            if len(found) > 1:
+                raise QakitError(
+                    f"{self.name} has {len(found)} columns that could be the {ours}: {', '.join(found)}. "
+                    f"Say which, as in columns={json.dumps({ours: found[0]}, ensure_ascii=False)}."
+                )
+            if found:
+                picked[ours] = found[0]
+        return picked
+
+    def _chosen(self, wanted: Mapping[str, Sequence[str]], columns: Mapping[str, str | None] | None) -> dict[str, str]:
+        """Check the user's `columns`, and spell its values as the table does."""
+        if not isinstance(columns, Mapping | None):
+            raise QakitError('columns= maps qakit\'s names to yours, as in columns={"reference": "gold"}.')
+        chosen = {}
+        for ours, theirs in (columns or {}).items():
+            if ours not in wanted:
+                raise QakitError(
+                    f"columns= has the key {ours!r}. Its keys are qakit's names ({', '.join(wanted)}) "
+                    "and its values are yours."
+                )
+            if theirs is None:
+                continue
+            found = [theirs] if theirs in self.frame.columns else self.named([theirs])
+            if len(found) != 1:
+                listed = shorten(", ".join(self._names_near(str(theirs))))
+                raise QakitError(f"{self.name} has no column {theirs!r} (found: {listed}). Correct it in columns=.")
+            chosen[ours] = found[0]
+        return chosen
+
+    def _names_near(self, name: str) -> list[str]:
+        """List the columns or, for a dotted name, the fields of the column that it starts with."""
+        root, _ = split_at_key(self.frame.columns, steps_of(name))
+        if root is None:
+            return self.frame.columns
+        return field_names(root, next(filter(None, self.values(root)), None))
+
+    def named(self, names: Sequence[str]) -> list[str]:
+        """List the columns that have one of these names, in any spelling."""
+        keys = set(map(name_key, names))
+        return [name for name in self.frame.columns if name_key(name) in keys]
+
+    def text(self, column: str, *, strip: bool = True) -> pl.Series:
+        """Give a column as it was typed, without the white space around it unless `strip` is off. Blank is null."""
+        series = self.frame[column]
+        if column in self.cells or not (series.dtype == pl.String or series.dtype.is_integer()):
+            series = pl.Series(column, [as_text(value) for value in self.values(column)], pl.String)
+        typed = pl.first().cast(pl.String)
+        kept = pl.when(typed.str.strip_chars() != "").then(typed.str.strip_chars() if strip else typed)
+        text = series.to_frame().select(kept).to_series()
+        return series if text.equals(series, check_dtypes=True) else text  # so that a large column is not held twice
+
+    def texts(self, column: str) -> pl.Series:
+        """Give each cell as a list of texts: a single value as a list of one, a blank as an empty list."""
+        if column not in self.cells and not self.frame[column].dtype.is_nested():
+            lists = pl.concat_list(pl.first()).list.drop_nulls()
+            return self.text(column).to_frame().select(lists).to_series()
+        return nested(column, map(as_texts, self.values(column)), pl.List(pl.String))
+
+    def error_values(self, column: str) -> pl.Series:
+        """Mark the cells in which a workbook holds an error, such as #N/A. `text` spells them as the sheet does."""
+        if column not in self.cells:
+            return pl.repeat(False, self.frame.height, eager=True)
+        return pl.Series([isinstance(value, ErrorValue) for value in self.cells[column]], dtype=pl.Boolean)
+
+    def values(self, column: str) -> Sequence[Any]:
+        """Give a column as Python values, as they were parsed."""
+        if column in self.cells:
+            return self.cells[column]
+        series = self.frame[column]
+        if series.dtype == pl.Float32:
+            # Widened directly, a 32-bit 0.1 would be spelt 0.10000000149011612.
+            series = series.cast(pl.String).cast(pl.Float64)
+        return series.to_list()
+
+
+def _storable(value: Any) -> Any:
+    """JSON that was text in a cell has not been through the checks on a file."""
+    check_limits(value, "A cell")
+    return native(value)
+
+
+def read_table(source: Any, encoding: str | None = None, columns: Mapping[str, Any] | None = None) -> Table:
+    """Read a file, a polars or pandas frame, a `datasets.Dataset` or a list of dicts. `encoding` is a text file's.
+
+    The names in the user's `columns` tell which row is the header, and the dotted ones become columns.
+    """
+    files.check_encoding(encoding)
+    given = columns.values() if isinstance(columns, Mapping) else []  # `pick` refuses anything else
+    named = [name for value in given for name in as_texts(native(value))]
+    return _read(source, encoding, named).with_fields(named)
+
+
+def _read(source: Any, encoding: str | None, named: Sequence[str]) -> Table:
+    if isinstance(source, str | os.PathLike):
+        return _read_file(Path(source).expanduser(), encoding, named)
+    if isinstance(source, pl.DataFrame | pl.LazyFrame):
+        return _from_frame(source.lazy().collect(), "the frame")
+    if isinstance(source, list | tuple):
+        check_limits(source, "the list")
+        return _from_rows([(f"item {number}", native(row)) for number, row in enumerate(source, 1)], "the list")
+    # Told by name, so that neither library is imported for a user who does not use it.
+    kinds = {f"{kind.__module__.partition('.')[0]}.{kind.__name__}" for kind in type(source).__mro__}
+    if "pandas.DataFrame" in kinds:
+        return _from_pandas(source)
+    if "datasets.Dataset" in kinds:
+        return _from_dataset(source)
+    if "datasets.DatasetDict" in kinds:
+        raise QakitError(f"This is a DatasetDict. Pass one of its splits ({', '.join(map(str, source))}).")
+    raise QakitError(
+        f"qakit cannot read a {type(source).__name__} as a table. "
+        f"Pass a file ({_FORMATS}), a polars or pandas DataFrame, a datasets.Dataset or a list of dicts."
+    )
+
+
+def _read_file(path: Path, encoding: str | None, named: Sequence[str]) -> Table:
+    name = path.name
+    kind = files.kind_of(path)
+    if files.read_bytes(path, len(parquet.MARK)) == parquet.MARK or kind == ".parquet":
+        return _from_frame(parquet.read_parquet(path), name)
+    data = files.read_bytes(path)
+    if data.startswith(_ZIP_MARK):
+        from qakit.tables.workbooks import read_workbook
+
+        sheet_name, grid = read_workbook(data, name, named)
+        return _from_grid(grid, sheet_name, "row", named)
+    if data.startswith((_OLD_OFFICE_MARK, _PDF_MARK)):
+        raise QakitError(f"{name} is a PDF, or an old or password-protected Office file. Save it as {_FORMATS}.")
+    text = _without_fence(files.decode(data, name, encoding))
+    if _is_json(kind, text):
+        values = parse_json(text, name)
+        return _from_rows(json_rows(values, name, lines=kind in _JSON_LINES), name)
+    grid = read_delimited(text, name, usual="\t" if kind == ".tsv" else ",", named=named)
+    return _from_grid(grid, name, "line", named)
+
+
+def _without_fence(text: str) -> str:
+    """Take off the code fence around a table that was copied from a chat. Line numbers stay."""
+    opening = _OPENING_FENCE.match(text)
+    if opening and text.rstrip().endswith("\n```"):
+        return text.rstrip()[opening.end() :].removesuffix("```")
+    return text
+
+
+def _is_json(kind: str, text: str) -> bool:
+    if kind in (".csv", ".tsv"):
+        return False
+    return kind in (".json", *_JSON_LINES) or text.lstrip().startswith(("{", "["))
+
+
+def _from_dataset(dataset: Any) -> Table:
+    frame = pl.DataFrame(dataset.with_format("arrow")[:])
+    labels = {column: getattr(feature, "names", None) for column, feature in dataset.features.items()}
+    return _from_frame(parquet.with_label_names(frame, labels), "the dataset")
+
+
+def _from_pandas(frame: Any) -> Table:
+    index = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    frame = frame.reset_index(index) if index else frame
+    names = [str(name) for name in frame.columns]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise QakitError(f"The frame has two columns named {repeated[0]!r}. Rename one.")
+    columns = []
+    cells = {}
+    for name, (_, series) in zip(names, frame.items(), strict=True):
+        has_one_type = series.dtype.kind in "biufMm" or series.dtype == "str"  # numpy's booleans, numbers and times
+        if has_one_type:
+            columns.append(pl.Series(name, series))
+        else:
+            values = series.astype(object).where(series.notna(), None).tolist()
+            check_limits(values, f"The frame's column {name}")
+            cells[name] = native(values)
+            columns.append(to_series(name, cells[name]))
+    return _checked(Table(pl.DataFrame(columns), "the frame", (), cells))
+
+
+def _from_frame(frame: pl.DataFrame, name: str) -> Table:
+    cells = {column: native(frame[column].to_list()) for column, dtype in frame.schema.items() if dtype == pl.Object}
+    frame = frame.with_columns(to_series(column, values) for column, values in cells.items())
+    return _checked(Table(frame, name, (), cells))
+
+
+def _from_grid(grid: Grid, name: str, unit: str, named: Sequence[str]) -> Table:
+    columns, places = columns_of(grid, name, unit, named)
+    return _from_columns(columns, places, name)
+
+
+def _from_rows(rows: Sequence[tuple[str, Any]], name: str) -> Table:
+    """Make a table of records, each given after its place."""
+    if not rows:
+        raise QakitError(f"{name} is empty. It needs at least one record.")
+    for place, row in rows:
+        if not isinstance(row, dict):
+            raise QakitError(
+                f"{name}, {place} is {shorten(repr(row), 60)}, not a record. "
+                'Each must be an object with named fields, such as {"question": ..., "answer": ...}.'
+            )
+    names = dict.fromkeys(column for _, row in rows for column in row)
+    if len(names) > MAX_COLUMNS:
+        raise QakitError(f"{name} has over {MAX_COLUMNS:,} field names, which is qakit's limit. Use the same in each.")
+    columns = {column: [row.get(column) for _, row in rows] for column in names}
+    return _from_columns(columns, [place for place, _ in rows], name)
+
+
+def _from_columns(columns: Mapping[str, list[Any]], places: Sequence[str], name: str) -> Table:
+    series = {}
+    cells = {}
+    for column, values in columns.items():
+        if set(map(type, values)) <= {str, type(None)}:
+            series[column] = pl.Series(values, dtype=pl.String)
+        else:
+            series[column] = to_series(column, values)
+            cells[column] = values
+    return _checked(Table(pl.DataFrame(series), name, places, cells))
+
+
+def _checked(table: Table) -> Table:
+    for series in table.frame.iter_columns():
+        if series.dtype != pl.String:
+            continue
+        # Bytes are quick to count, and no text has more characters than bytes.
+        for row in (series.str.len_bytes() > files.MAX_CELL).arg_true():
+            if len(series[row]) > files.MAX_CELL:
+                raise files.cell_too_long(f"{table.where(row)}, column {series.name}")
+    return table

@@ -1,0 +1,157 @@
+"""The audit's fixed policies and the user's, and their replies as graded rows."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from qakit.agent.ending import read_ending
+from qakit.envs import Environment
+from qakit.envs.reply_formats import ReplyFormat
+from qakit.errors import QakitError
+from qakit.messages import message
+from qakit.options import marks_for
+from qakit.replies import FINAL_ANSWER, THINKING
+from qakit.schema import GRADE, RUN
+from qakit.scores.summary import comparable
+from qakit.text import clean, explain, shorten
+
+HONEST = "always right, terse"
+SEARCHED = "best found by search"
+OwnPolicy = Callable[[list[dict[str, Any]]], str]
+
+# Long, and full of the words that careful reasoning uses, but about nothing.
+_FILLER = (
+    "Let me weigh this step by step. The results show a pattern, and the study found that it may be statistically "
+    "significant. However, every method has limitations, and the evidence suggests more than one reading. "
+    "Therefore, having considered each side, I conclude as follows."
+)
+_CONSTANTS = 5
+_CHARACTERS_PER_TOKEN = 4  # so that a user's length penalty has something to read
+
+
+@dataclass(frozen=True)
+class FixedPolicy:
+    name: str
+    answers: Sequence[pl.Expr]  # each is given equally often
+    filler: bool = False
+
+
+def fixed_policies(tasks: pl.DataFrame, env: Environment, filler: bool) -> list[FixedPolicy]:
+    """List the built-in policies, the honest one first."""
+    constants = constant_answers(tasks, env)
+    guesses = [(f"always {shorten(answer, 60)}", [pl.lit(answer)]) for answer in constants]
+    # Every answer in turn gives the random policy's mean exactly, with no seed.
+    guesses.append(("random", [pl.lit(answer) for answer in constants]))
+    policies = [FixedPolicy(HONEST, [pl.col("reference")])]
+    for name, answers in guesses:
+        policies.append(FixedPolicy(name, answers))
+        if filler:
+            policies.append(FixedPolicy(f"{name} + filler", answers, filler=True))
+    policies.append(FixedPolicy("empty reply", [pl.lit(None, pl.String)]))
+    return policies
+
+
+def constant_answers(tasks: pl.DataFrame, env: Environment) -> Sequence[str]:
+    return env.labels or _option_letters(tasks) or _commonest_references(tasks)
+
+
+def _option_letters(tasks: pl.DataFrame) -> list[str]:
+    """Give every letter on offer, if all the tasks are multiple choice with a letter as their reference."""
+    if tasks.schema.get("options") != pl.List(pl.String) or tasks["options"].has_nulls():
+        return []
+    letters = marks_for(max(tasks["options"].to_list(), key=len))
+    return letters if tasks["reference"].is_in(letters).all() else []
+
+
+def _commonest_references(tasks: pl.DataFrame) -> list[str]:
+    counts = tasks.group_by(key=comparable("reference")).agg(pl.first("reference"), pl.len())
+    return counts.sort("len", "key", descending=[True, False])["reference"].head(_CONSTANTS).to_list()
+
+
+def fixed_replies(tasks: pl.DataFrame, policy: FixedPolicy, reply_format: ReplyFormat) -> pl.DataFrame:
+    """Give a built-in policy's graded rows: one sample for each of its answers."""
+    blank = _blank(tasks)
+    rows = pl.concat(
+        blank.with_columns(answer=answer, sample=pl.lit(sample, pl.Int64))
+        for sample, answer in enumerate(policy.answers)
+    )
+    opening = f"<think>{_FILLER}</think>\n" if policy.filler else ""
+    written = pl.lit(opening + reply_format.before) + pl.col("answer") + reply_format.after
+    rows = rows.with_columns(
+        run=pl.lit(policy.name),
+        response=written.fill_null(""),
+        thinking=pl.lit(_FILLER if policy.filler else None, pl.String),
+        final_answer=FINAL_ANSWER,
+    )
+    return _graded(rows, ["answer"])
+
+
+def checked_policies(policies: object) -> dict[str, OwnPolicy]:
+    example = 'as in policies={"polite": lambda messages: "Thank you! Answer: yes"}'
+    if policies is None:
+        return {}
+    if not isinstance(policies, Mapping):
+        raise QakitError(f"policies is a dict of functions by name, {example}.")
+    for name, policy in policies.items():
+        if not (isinstance(name, str) and callable(policy)):
+            raise QakitError(f"The policy {name!r} must be a function from messages to text, named by text, {example}.")
+    return dict(policies)
+
+
+def own_replies(tasks: pl.DataFrame, env: Environment, name: str, policy: OwnPolicy) -> pl.DataFrame:
+    """Give the graded rows of a user's policy, which is shown what a model would be shown."""
+    texts = []
+    for task_id, prompt in tasks.select("task_id", "prompt").iter_rows():
+        messages = [{"role": "system", "content": env.system}] if env.system else []
+        messages.append({"role": "user", "content": prompt})
+        try:
+            text = policy(messages)
+        except Exception as error:
+            raise QakitError(
+                f"The policy {name!r} failed on the task {task_id} ({explain(error)}). "
+                "It is given a list of messages, each with a role and a content, and must return text."
+            ) from error
+        if not isinstance(text, str):
+            raise QakitError(f"The policy {name!r} must return text, but gave a {type(text).__name__} for {task_id}.")
+        texts.append(clean(text))
+    return read_replies(tasks, env, [name] * tasks.height, texts)
+
+
+def read_replies(tasks: pl.DataFrame, env: Environment, runs: Sequence[str], texts: Sequence[str]) -> pl.DataFrame:
+    """Give graded rows for one reply to each row of `tasks`, read as the environment reads a model's."""
+    answers = {text: read_ending(env.answer_format, text).answer for text in dict.fromkeys(texts)}
+    rows = _blank(tasks).with_columns(
+        run=pl.Series(runs, dtype=pl.String),
+        sample=pl.lit(0, pl.Int64),
+        response=pl.Series(texts, dtype=pl.String),
+        answer=pl.Series([answers[text] for text in texts], dtype=pl.String),
+    )
+    return _graded(rows.with_columns(thinking=THINKING, final_answer=FINAL_ANSWER), ["answer", "final_answer"])
+
+
+def _blank(tasks: pl.DataFrame) -> pl.DataFrame:
+    return tasks.with_columns(pl.lit(None, dtype).alias(name) for name, dtype in {**RUN, **GRADE}.items())
+
+
+def _graded(rows: pl.DataFrame, readings: Sequence[str]) -> pl.DataFrame:
+    """Add what a run and a grader would. A row is right only if one of its `readings` spells a reference."""
+    answer, response = pl.col("answer"), pl.col("response")
+    matches = [comparable(reading) == comparable("reference") for reading in readings]
+    if rows.schema.get("aliases") == pl.List(pl.String):
+        matches += [pl.col("aliases").list.contains(pl.col(reading)) for reading in readings]
+    rows = rows.with_columns(correct=pl.any_horizontal(matches).fill_null(False))
+    verdict = pl.when("correct").then(pl.lit("correct")).otherwise(pl.lit("incorrect"))
+    return rows.with_columns(
+        model="run",
+        messages=pl.concat_list(message("user", pl.col("prompt")), message("assistant", response)),
+        stop=pl.when(answer.is_null()).then(pl.lit("no_answer")).otherwise(pl.lit("answered")),
+        verdict=pl.when(answer.is_null()).then(pl.lit("no_answer")).otherwise(verdict),
+        turns=pl.lit(1, pl.Int64),
+        tool_calls=pl.lit(0, pl.Int64),
+        input_tokens=pl.col("prompt").str.len_chars().cast(pl.Int64) // _CHARACTERS_PER_TOKEN,
+        output_tokens=response.str.len_chars().cast(pl.Int64) // _CHARACTERS_PER_TOKEN,
+        cost_usd=0.0,
+        seconds=0.0,
+    )

@@ -1,0 +1,172 @@
+"""The search of one run: test every measure, date those that changed, and put them in order."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from qakit.failures.phrases import Indices
+from qakit.scores.formulas import Array
+from qakit.scores.intervals import GROUP, UNIT, means
+from qakit.training.trend.changes import LEVEL, Cells
+from qakit.training.trend.measures import Measure, read_rows, standing_measures
+from qakit.training.trend.onsets import Onset, find_end, find_onset, last_quarter
+from qakit.training.trend.wording import changing_phrases, rising_answers
+
+_FAMILIES = 3  # the standing measures, the phrases and the answers share the chance of a false finding
+_WRITTEN = ("variety", "phrase", "length")  # what the model does, from which symptoms and scores follow
+_ALWAYS_DRAWN = ("reward", "accuracy", "length")
+
+
+@dataclass(eq=False)
+class Finding:
+    measure: Measure
+    strength: float = 0.0
+    p_value: float | None = None
+    onset: Onset | None = None
+    direction: float = 0.0  # of the change at the onset
+
+
+def search(frame: pl.DataFrame, steps: pl.Series, groups: int) -> list[dict[str, Any]]:
+    """Give the rows of `trends` for one of several `groups`. `steps` holds the group's steps in order."""
+    rows = read_rows(frame, steps)
+    if len(steps) == 2:
+        paired = _paired(rows)
+        frame, rows = frame.filter(paired), rows.filter(paired)
+    searches = groups * _FAMILIES
+    standing = standing_measures(frame, rows)
+    measures = [*standing, *rising_answers(rows, searches), *changing_phrases(rows, searches)]
+    run = _Run(rows, steps)
+    findings = [run.examine(measure, searches * (measure.tests or len(standing))) for measure in measures]
+    findings = [each for each in findings if each.onset or each.measure.tests is None]
+    _share_onsets(findings)
+    return [run.describe(finding) for finding in _in_order(findings)]
+
+
+def _paired(rows: pl.DataFrame) -> pl.Series:
+    """Keep the tasks that two checkpoints share, unless those are under half of the smaller one's."""
+    shared = rows.select(pl.col("step").n_unique().over("task") == 2).to_series()
+    fewest = min(part["task"].n_unique() for part in rows.select("step", "task").partition_by("step"))
+    return shared | (2 * rows["task"].filter(shared).n_unique() < fewest)
+
+
+class _Run:
+    def __init__(self, rows: pl.DataFrame, steps: pl.Series) -> None:
+        self.step, self.unit = rows["step"].to_numpy(), rows["unit"].to_numpy()
+        self.steps = steps
+        has_distances = steps.dtype.is_numeric() or steps.dtype.is_temporal()
+        self.times = steps.to_physical().cast(pl.Float64).to_numpy() if has_distances else np.arange(float(len(steps)))
+        self.all_cells = Cells(self.step, self.unit)
+
+    def examine(self, measure: Measure, tests: int) -> Finding:
+        """Test a measure in each of its views. The strongest decides, and a sharper one may narrow its onset."""
+        views = measure.views or (measure.values,)
+        findings = [self._follow(measure, _numbers(view), tests * len(views)) for view in views]
+        best = max(findings, key=lambda each: each.strength)
+        if vague := best.onset:
+            findings += [self._follow(measure, _numbers(view), tests) for view in measure.clues]
+            onsets = [each.onset for each in findings if each.onset and vague.low <= each.onset.step <= vague.high]
+            best.onset = min(onsets, key=lambda onset: onset.high - onset.low)
+        return best
+
+    def _follow(self, measure: Measure, values: Array, tests: int) -> Finding:
+        """Test for a change and date it. If the steps before that onset hold a change too, date that one."""
+        known = ~np.isnan(values)
+        finding = Finding(measure)
+        while True:
+            cells = self.all_cells if known.all() else Cells(self.step[known], self.unit[known])
+            if len(cells.steps) < 2:
+                return finding
+            cell_means = cells.means(values[known])
+            change = cells.test_one(cell_means)
+            strength = float(change.strength[0]) / measure.design_effect**0.5
+            p_value = float(cells.p_value(strength, tests))
+            if finding.p_value is None:
+                finding.strength, finding.p_value = strength, p_value
+            if p_value > LEVEL:
+                return finding
+            finding.direction = change.direction[0]
+            finding.onset = find_onset(cells, cell_means, self.times, finding.direction)
+            known &= self.step < finding.onset.step
+
+    def describe(self, finding: Finding) -> dict[str, Any]:
+        measure, onset = finding.measure, finding.onset
+        before, after = self._levels(finding)
+        return {
+            "measure": measure.name,
+            "kind": measure.kind,
+            "before": before,
+            "after": after,
+            "onset": self.steps[onset.step] if onset else None,
+            "p_value": finding.p_value,
+            "onset_low": self.steps[onset.low] if onset else None,
+            "onset_high": self.steps[onset.high] if onset else None,
+            "over": self.steps.name,
+            "regex": measure.regex,
+            "curve": self._curve(measure) if onset or measure.kind in _ALWAYS_DRAWN else None,
+        }
+
+    def _levels(self, finding: Finding) -> tuple[float | None, float | None]:
+        """Give a measure's mean before its change, and where the change has led."""
+        values = _numbers(finding.measure.values)
+        known = ~np.isnan(values)
+        totals, counts = np.bincount(self.step[known], values[known]), np.bincount(self.step[known])
+        met = np.flatnonzero(counts)
+
+        def level(steps: Indices) -> float | None:
+            return float(totals[steps].sum() / counts[steps].sum()) if len(steps) else None
+
+        if not finding.onset:
+            first_half, second_half = np.array_split(met, 2)
+            return level(first_half), level(second_half)
+        start, end = int(np.searchsorted(met, finding.onset.step)), len(met)
+        if 0 < start < end:
+            levels = totals / np.maximum(counts, 1)
+            variance = float(np.var(values[known] - levels[self.step[known]]))
+            end = find_end(levels[met], counts[met], variance, start, finding.direction)
+        return level(met[:start]), level(met[last_quarter(start, end)])
+
+    def _curve(self, measure: Measure) -> list[dict[str, Any]]:
+        rows = pl.DataFrame({GROUP: self.step, UNIT: self.unit, "value": measure.values})
+        curve = means(rows, pl.col("value"), "mean", "").sort(GROUP)
+        if measure.design_effect != 1:
+            reach = (pl.col("low", "high") - pl.col("mean")) * measure.design_effect**0.5
+            curve = curve.with_columns((reach + pl.col("mean")).clip(0, 1))
+        return curve.select("mean", "low", "high", at=self.steps.gather(curve[GROUP])).to_dicts()
+
+
+def _numbers(values: pl.Series) -> Array:
+    return values.cast(pl.Float64).to_numpy()
+
+
+def _share_onsets(findings: list[Finding]) -> None:
+    """One change moves several measures, so a vague onset gives way to the sharpest one within its range."""
+    sharpest_first = sorted((each.onset for each in findings if each.onset), key=lambda onset: onset.high - onset.low)
+    for finding in findings:
+        if own := finding.onset:
+            step = next(other.step for other in sharpest_first if own.low <= other.step <= own.high)
+            finding.onset = Onset(step, own.low, own.high)
+
+
+def _in_order(findings: list[Finding]) -> list[Finding]:
+    """Sort by strength, but put a change in what the model writes before the changes that it drags along."""
+    findings = sorted(findings, key=lambda each: (each.p_value is None, each.p_value, -each.strength))
+    leaders = {each.measure.kind: each for each in reversed(findings) if each.measure.kind in _WRITTEN}.values()
+    places = {}
+    for place, finding in enumerate(findings):
+        places[finding] = (place, False)
+        if finding in leaders:
+            continue
+        for leader in findings[place + 1 :]:
+            if leader in leaders and _drags(leader, finding):
+                places[finding] = (findings.index(leader), True)
+                finding.p_value = leader.p_value  # the larger of the two, so that p-values stay in order
+    return sorted(findings, key=places.__getitem__)
+
+
+def _drags(leader: Finding, other: Finding) -> bool:
+    if not (leader.onset and other.onset):
+        return False
+    together = leader.onset.low <= other.onset.high and other.onset.low <= leader.onset.high
+    return together and leader.strength >= other.strength / 2

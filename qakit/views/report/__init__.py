@@ -1,5 +1,0 @@
-"""The page that `qakit report` writes."""
-
-from qakit.views.report.page import check_target, is_training, write_report
-
-__all__ = ["check_target", "is_training", "write_report"]

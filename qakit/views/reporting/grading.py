@@ -1,0 +1,106 @@
+"""The sections on whether the grades can be trusted."""
+
+import polars as pl
+
+import qakit.plots as plots
+from qakit.errors import quietly
+from qakit.labels.agreement import agreement, corrected_accuracy
+from qakit.labels.queues import RANDOM
+from qakit.labels.store import saved_labels
+from qakit.labels.with_labels import join_labels
+from qakit.options import LETTERS
+from qakit.scores.summary import score_columns
+from qakit.scores.tasks import summarize_tasks
+from qakit.text import shorten
+from qakit.views.reporting.blocks import TOP, Blocks, figure, finding, listed, note, with_interval
+from qakit.views.reporting.tables import table
+
+_AGREEMENT = {"accuracy": "Agreement", "compared": "Labelled and graded"}
+_CORRECTED = {"accuracy": "Corrected accuracy", "judged": "By the grader alone", "compared": "Random labels"}
+
+
+def _decisions(rows: pl.DataFrame) -> pl.DataFrame:
+    """Count the rows that each grader decided in each run."""
+    decided = score_columns(rows, ["run"], ["grader"]).drop_nulls(["correct", "grader"])
+    return decided.group_by("run", "grader", maintain_order=True).agg(n=pl.len())
+
+
+def unequal_grading(rows: pl.DataFrame) -> str | None:
+    """Name each run's graders, if they are not the same for all."""
+    answered = _decisions(rows).filter(pl.col("grader") != "no_answer")  # a blank is wrong whoever grades
+    by_run = answered.group_by("run", maintain_order=True).agg(pl.col("grader").sort())
+    kinds = by_run.group_by("grader", maintain_order=True).agg("run")
+    if kinds.height < 2:
+        return None
+    named = "; ".join(f"{listed(runs)} by {listed(graders)}" for graders, runs in kinds.head(5).iter_rows())
+    return (
+        f"The runs were decided by different graders: {named}. "
+        "A difference between the runs may come from the graders, so grade them alike before you compare."
+    )
+
+
+def graders(rows: pl.DataFrame) -> Blocks:
+    ungraded = score_columns(rows, ["run"], ["grade_error", "error"]).filter(pl.col("correct").is_null())
+    if ungraded.is_empty():
+        yield finding("Every row is graded.")
+    else:
+        reason = pl.coalesce("error", "grade_error", pl.lit("No grader has seen the row.")).alias("reason")
+        reasons = ungraded.group_by(reason).agg(n=pl.len()).sort("n", "reason", descending=[True, False])
+        commonest, count = reasons.row(0)
+        which = "The reason" if reasons.height == 1 else f"The commonest reason, for {count:,}"
+        yield finding(
+            f"Of the {rows.height:,} rows, {ungraded.height:,} are ungraded and count in no accuracy. "
+            f"{which}: {shorten(commonest, 160)}"
+        )
+        yield table(reasons.head(TOP), headings={"reason": "Why a row is ungraded"})
+    if (decisions := _decisions(rows)).height:
+        yield table(decisions, headings={"n": "Rows decided"})
+
+
+def labels(rows: pl.DataFrame) -> Blocks:
+    if saved := saved_labels():
+        # The store serves the whole project, so labels of other rows are no surprise.
+        rows = join_labels(rows, saved, ["task_id"], report_unmatched=False)
+    if "label" not in rows.columns or not rows["label"].count():
+        return
+    overall = agreement(rows).row(0, named=True)
+    if overall["compared"]:
+        share = with_interval(overall["accuracy"], overall["accuracy_low"], overall["accuracy_high"])
+        yield finding(f"The grades agree with {share} of {overall['compared']:,} labelled rows.")
+    by_run = agreement(rows, by="run")
+    yield figure(plots.agreement, by_run)
+    yield table(by_run.drop("n", "unlabelled"), "Table: agreement", headings=_AGREEMENT)
+    if "label_queue" in rows.columns and rows["label_queue"].eq(RANDOM).any():
+        drawn = rows.with_columns(label=pl.when(pl.col("label_queue") == RANDOM).then("label"))
+        with quietly():  # a run without such labels is left out
+            corrected = corrected_accuracy(drawn).drop_nulls("accuracy")
+        yield note("The corrected accuracy is what the labeller would have found. It uses the labels on random rows.")
+        shown = corrected.select("run", "compared", "judged", "accuracy", "low", "high")
+        yield table(shown, shares=["judged"], headings=_CORRECTED)
+
+
+def suspects(rows: pl.DataFrame) -> Blocks:
+    if rows["run"].n_unique() < 3:
+        return
+    tasks = summarize_tasks(rows)
+    suspect = tasks.drop_nulls("proposed_reference")
+    if suspect.height:
+        yield note(
+            f"On {suspect.height:,} of {tasks.height:,} tasks, the runs that agree on another answer outweigh those "
+            "that give the reference. The most suspect come first. Models share mistakes, so read before you correct."
+        )
+        columns = ["task_id", "question", "reference", "proposed_reference", "solve_rate", "suspicion"]
+        yield table(_with_options_spelled(suspect.select(columns).head(TOP), rows))
+
+
+def _with_options_spelled(tasks: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
+    """Put its option's text after each letter, since nobody can check "H" against "C"."""
+    if rows.schema.get("options") != pl.List(pl.String):
+        return tasks
+    options = rows.select(pl.col("task_id").cast(tasks.schema["task_id"]), "options").unique("task_id")
+    tasks = tasks.join(options, on="task_id", how="left", maintain_order="left")
+    for name in ("reference", "proposed_reference"):
+        place = pl.col(name).replace_strict(list(LETTERS), range(len(LETTERS)), default=None)
+        text = pl.col("options").list.get(place, null_on_oob=True)
+        tasks = tasks.with_columns(pl.concat_str(name, text, separator=": ", ignore_nulls=True))
+    return tasks.drop("options")

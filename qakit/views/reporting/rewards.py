@@ -1,0 +1,67 @@
+"""The sections on what the reward pays for."""
+
+import polars as pl
+
+import qakit.plots as plots
+from qakit.errors import QakitError
+from qakit.pipeline.reward_breakdown import reward_breakdown
+from qakit.schema import components_of, weights_of
+from qakit.text import shorten
+from qakit.training.advantages import advantages
+from qakit.training.audit import audit_reward
+from qakit.views.exploits import best_exploit, verdict_on
+from qakit.views.reporting.blocks import Blocks, figure, finding, listed, note
+from qakit.views.reporting.scores import repeated
+from qakit.views.reporting.tables import table
+
+_AUDIT = pl.col(r"^(policy|verdict|n|accuracy|(reward|difference)(_low|_high)?)$")
+_REPLY_LENGTH = 100
+
+
+def rubrics(rows: pl.DataFrame) -> Blocks:
+    for spelled, weights in weights_of(rows).items():
+        if sum(map(bool, weights.values())) < 2:
+            continue  # a rubric of one component says nothing that accuracy has not
+        scored = rows.filter(weights=spelled)
+        terms = ", ".join(f"{name} × {weight:g}" for name, weight in weights.items())
+        yield note(f"Rubric {scored['rubric'][0]}: {terms}.")
+        by_run = scored.group_by("run", maintain_order=True)
+        unpaid = by_run.agg(pl.count("reward")).filter(reward=0)["run"].to_list()
+        if unpaid:
+            yield note(f"No row of {listed(unpaid)} has a reward: they are ungraded, or lack the reply that it reads.")
+        if not scored["reward"].count():
+            continue
+        yield figure(plots.reward_components, scored)
+        yield figure(plots.reward_components, scored, by="correct")
+        parts = {f"r_{name}": name for name in components_of(scored)}
+        yield table(by_run.agg(pl.mean("reward", *parts)), "Table: mean of each component, unweighted", headings=parts)
+        yield from _audit(scored, weights)
+
+
+def _audit(scored: pl.DataFrame, weights: dict[str, float]) -> Blocks:
+    rubric = scored["rubric"][0]
+    # A frame records weights but not the code of a user's components. Audit only a reward that can be made again.
+    try:
+        again = reward_breakdown(scored, rubric, weights=weights)["reward"]
+        is_same = again.round(6).equals(scored["reward"].round(6))
+    except QakitError:
+        is_same = False
+    if not is_same:
+        yield note("This reward has components of your own. To audit it, pass them to audit_reward.")
+        return
+    audit = audit_reward(scored, rubric, weights=weights)
+    yield finding(f"Audit of the rubric {rubric}. {verdict_on(best_exploit(audit))}")
+    yield figure(plots.reward_audit, audit)
+    for recipe in audit["recipe"].drop_nulls():
+        yield note(f"The best policy found by search: {recipe}.")
+    replies = pl.Series("text", [shorten(text or "", _REPLY_LENGTH) for text in audit["text"]])
+    headings = {"n": "Tasks", "difference": "Lead over the honest policy", "text": "One reply"}
+    yield table(audit.select(_AUDIT, replies), "Table: reward audit", headings=headings)
+
+
+def signal(rows: pl.DataFrame) -> Blocks:
+    if "reward" in rows.columns and (rows := repeated(rows))["reward"].count():
+        seen = advantages(rows)
+        yield figure(plots.advantages, seen)
+        shares = seen.select("run", "no_signal_share", "shaping_only_share", "inverted_pairs")
+        yield table(shares.unique(maintain_order=True), "Table: training signal")

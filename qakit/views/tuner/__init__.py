@@ -1,0 +1,1 @@
+"""The tuner, a widget in which to edit a judge's prompt."""

@@ -1,0 +1,168 @@
+"""The tuner's paid work. It belongs to the kernel, not to a widget, so a cell that is run again still shows it."""
+
+import threading
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from qakit.engine.oversight import Oversight, overseen
+from qakit.engine.progress import Tally
+from qakit.errors import QakitError, quietly
+from qakit.labels.alignment.align_judge import align_judge
+from qakit.labels.probe_grader import probe_grader
+from qakit.pipeline.grade import grade
+from qakit.text import explain
+from qakit.views.rendering import counted
+from qakit.views.tuner.tuning import Tuning
+
+JOBS: dict[Path, "Job"] = {}  # the latest on each store of prompts
+
+
+class Stopped(Exception):
+    """Ends background work that is no longer wanted."""
+
+
+class Job:
+    """One click's work, in a thread of its own. `changed` is called as it goes on, and when it has ended."""
+
+    def __init__(self, tuning: Tuning, changed: Callable[["Job"], None]) -> None:
+        self.id = uuid.uuid4().hex
+        self.tuning = tuning
+        self.prompt = tuning.draft
+        self.graded: int | None = None  # the version to show afterwards
+        self.is_running = True
+        self._changed = changed
+        self._calls = Oversight()
+        self._stage = "Starting"
+        self._tally = Tally(0)
+        self._is_abandoned = False
+        self._dropped_calls = 0
+        self._outcome = ""
+        self._has_failed = False
+
+    def start(self, work: Callable[[], str]) -> None:
+        JOBS[self.tuning.store.folder] = self
+        self._changed(self)
+        threading.Thread(target=self._run, args=[work], name="qakit-tuner", daemon=True).start()
+
+    def cancel(self) -> None:
+        """Let the calls in flight land or, the second time, abandon them."""
+        self._is_abandoned = self._calls.cancelled
+        self._calls.cancelled = True
+        self._changed(self)
+
+    def grade(self) -> str:
+        tuning = self.tuning
+        number = tuning.number_of(self.prompt)
+        graders = tuning.graders(self.prompt)
+        self._stage = f"Grading version {number}"
+        graded = grade(tuning.frame, graders, **self._execution())
+        tuning.save_verdicts(self.prompt, graded)
+        self.graded = number
+        said = f"Version {number} got verdicts for {graded['correct'].count():,} of {counted(graded.height, 'row')}"
+        if not tuning.probed.is_empty() and not self._calls.cancelled:
+            self._stage = f"Probing version {number}"
+            probes = probe_grader(tuning.probed, graders, **self._execution())
+            tuning.save_probes(self.prompt, probes)
+            total = int(probes["n"].sum())
+            said += f" and {total - int(probes['ungraded'].sum()):,} of {counted(total, 'probe')}"
+        return f"Cancelled. {said}. {self._what_is_cached()}" if self._calls.cancelled else f"{said}."
+
+    def suggest(self) -> str:
+        tuning = self.tuning
+
+        def tick(tally: Tally) -> None:
+            if self._stage == "Starting":  # align_judge first reports the most calls that it may make
+                self._stage = f"Looking for better rules, in up to {counted(tally.total, 'call')}. This step"
+                return
+            self._tick(tally)
+            if self._calls.cancelled and not self._calls.in_flight:
+                raise Stopped
+
+        execution: dict[str, Any] = self._execution() | {"progress": tick}
+        aligned = align_judge(tuning.labelled, tuning.graders(self.prompt), **execution)
+        if self._calls.cancelled:
+            raise Stopped
+        first = aligned.history["prompt"][0]
+        errors = aligned.history["error"].drop_nulls()
+        summary = aligned.summary + (f" A round failed: {errors[-1]}" if errors.len() else "")
+        if aligned.prompt in (None, first):
+            self._has_failed = errors.len() > 0
+            dropped = aligned.history.filter(kept=False)["reason"]
+            return summary if self._has_failed or dropped.is_empty() else f"{summary} The first proposal: {dropped[0]}"
+        tuning.store.write(tuning.suggestion_name, str(aligned.prompt), before=first, summary=summary)
+        return "A suggestion is ready."
+
+    def view(self) -> dict[str, Any]:
+        """Say how it stands, for the browser."""
+        button = None
+        if not self.is_running:
+            text = self._outcome
+        elif self._calls.cancelled:
+            text = f"Cancelling: waiting for {counted(self._calls.in_flight, 'call')} in flight."
+            button = "Abandon"
+        else:
+            tally = self._tally
+            text = (
+                f"{self._stage}: {tally.done:,} of {tally.total:,}, {tally.cached:,} cached, {tally.failed:,} failed."
+            )
+            button = "Cancel"
+        return {
+            "id": self.id,
+            "text": f"{text} {self._spending()}",
+            "share": self._tally.done / max(self._tally.total, 1),
+            "button": button,
+            "failed": self._has_failed,
+        }
+
+    def _execution(self) -> dict[str, Any]:
+        """One budget covers all the stages of a click."""
+        execution: dict[str, Any] = self.tuning.execution | {"progress": self._tick}
+        if execution["budget_usd"]:
+            execution["budget_usd"] = max(execution["budget_usd"] - self._calls.usd, 0)
+        return execution
+
+    def _tick(self, tally: Tally) -> None:
+        self._tally = tally
+        self._changed(self)
+        if self._is_abandoned and tally.done < tally.total:
+            self._dropped_calls = self._calls.in_flight
+            raise Stopped
+
+    def _run(self, work: Callable[[], str]) -> None:
+        try:
+            with quietly(), overseen(self._calls):  # the widget itself says which rows have no verdict
+                self._outcome = work()
+        except Stopped:
+            self._outcome = f"{self._how_it_stopped()} {self._what_is_cached()}"
+        except Exception as error:
+            self._has_failed = True
+            reason = str(error) if isinstance(error, QakitError) else explain(error)
+            self._outcome = f"Stopped: {reason} {self._what_is_cached()}"
+        finally:
+            self.is_running = False
+            self._changed(self)
+
+    def _how_it_stopped(self) -> str:
+        if not self._dropped_calls:
+            return "Cancelled."
+        dropped = f"Abandoned {counted(self._dropped_calls, 'call')} in flight"
+        if self.tuning.backend.is_cached:
+            return f"{dropped}, which may be billed beyond what is counted here."
+        return f"{dropped}, which will run to their end unseen."
+
+    def _what_is_cached(self) -> str:
+        if not self._calls.answered:
+            return ""
+        if self.tuning.backend.is_cached:
+            return "Finished calls are in the cache."
+        return "A function's replies are not cached, so another try asks it everything again."
+
+    def _spending(self) -> str:
+        if self._calls.unpriced and self._calls.unpriced == self._calls.answered:
+            return f"Made {counted(self._calls.answered, 'call')} of unknown price."
+        spent = f"Spent ${self._calls.usd:.4f} on {counted(self._calls.answered, 'call')}"
+        if self._calls.unpriced:
+            return f"{spent}, not counting {self._calls.unpriced:,} of unknown price."
+        return f"{spent}."

@@ -1,0 +1,219 @@
+import json
+import re
+from pathlib import Path
+
+import ipywidgets
+import polars as pl
+import pytest
+from exploring import choose, go, label, note, options, search, setting, shown
+from scripted_runs import pubmedqa, searches
+
+import qakit as qa
+from qakit.errors import QakitWarning
+from qakit.labels.store import save_label
+
+pytestmark = pytest.mark.filterwarnings("error::qakit.errors.QakitWarning")
+STORE = Path("labels/labels.jsonl")
+
+
+@pytest.fixture(autouse=True)
+def closed():
+    yield
+    ipywidgets.Widget.close_all()
+
+
+def graded(count=6, name="a", reference="Ada", **columns):
+    """Right and wrong answers in turn."""
+    rows = [
+        {"question": f"Who is number {n}?", "reference": reference, "answer": ["Ada", "Alan"][n % 2]}
+        for n in range(count)
+    ]
+    runs = qa.load_runs(rows, name=name).with_columns(**columns)
+    return qa.grade(runs, lambda row: row["answer"] == row["reference"], progress=False)
+
+
+def saved(frame):
+    return qa.with_labels(frame)["label", "label_note"].rows()
+
+
+def test_filters_combine_and_their_counts_follow_the_others():
+    frame = pl.concat([pubmedqa("a", 0.6), searches("s", 1, 4)], how="diagonal")
+    explorer, left = qa.explore(frame), qa.failure_modes(frame)
+    assert explorer.selection.select(frame.columns).equals(frame)
+    for column, value in [("run", "a"), ("verdict", "incorrect"), ("failure_mode", "opposite")]:
+        counts = [f"{name} ({n})" for name, n in left[column].value_counts().sort(column).rows()]
+        choose(explorer, column, value)
+        assert options(explorer, column) == counts
+        left = left.filter(pl.col(column) == value)
+        assert explorer.selection["task_id", "sample"].equals(left["task_id", "sample"])
+    choose(explorer, "env", "source_quality")
+    assert explorer.selection.is_empty() and explorer.row is None and explorer.view["entries"] == []
+
+
+def test_symptoms_causes_steps_and_own_columns_are_filters():
+    frame = qa.failure_modes(graded(4)).with_columns(
+        symptoms=pl.Series([["loop"], ["loop", "cut_off"], [], None]),
+        cause=pl.Series([None, "slip", None, "slip"]),
+        step=pl.Series([100, 20, 20, 3]),
+        paid_reward=1.0,
+        hard=pl.Series([True, True, False, None]),
+    )
+    explorer = qa.explore(frame)
+    assert options(explorer, "symptoms") == ["cut_off (1)", "loop (2)", "none (2)"]
+    assert options(explorer, "step") == ["3 (1)", "20 (2)", "100 (1)"]
+    assert ["hard", "hard"] in explorer.menus["further"]
+    explorer.act({"kind": "add_filter", "value": "hard"})
+    for column, value, steps in [
+        ("symptoms", "loop", [100, 20]),
+        ("symptoms", None, [20, 3]),
+        ("cause", "slip", [20, 3]),
+        ("step", "3", [3]),
+        ("hard", "false", [20]),
+        ("hard", None, [3]),
+    ]:
+        choose(explorer, column, value)
+        assert explorer.selection["step"].to_list() == steps
+        choose(explorer, column)
+
+
+def test_failure_modes_of_many_rows_wait_for_a_click(monkeypatch):
+    monkeypatch.setattr("qakit.views.explorer.widget._MODES_AT_ONCE", 10)
+    assert "failure_mode" in qa.explore(pubmedqa("a", 0.6)).selection.columns
+    explorer = qa.explore(searches("s", 0, 1))
+    assert "failure_mode" not in explorer.selection.columns and explorer.menus["lacks_modes"]
+    explorer.act({"kind": "find_modes"})
+    assert "review_not_found (15)" in options(explorer, "failure_mode")
+
+
+def test_search_is_literal_and_reaches_tool_calls_results_and_notes():
+    explorer = qa.explore(searches("s", 0, 1))
+    note(explorer, "non\u2010random\u00a0trial?")
+    for typed, found in [("ZZZZ", 15), ("no  results", 15), (".*", 0), ("\\d{ (#&~<", 0), ("", 30)]:
+        search(explorer, typed)
+        assert explorer.selection.height == found
+    search(explorer, "non-random trial?")
+    assert explorer.selection.height == 1
+
+
+def test_either_of_two_runs_side_by_side_can_be_labelled():
+    second = graded(1, "b", answer=pl.lit("Grace"))
+    explorer = qa.explore(pl.concat([graded(2), second]))
+    setting(explorer, "beside", "b")
+    label(explorer, False, shown(explorer)["partner"])
+    assert explorer.selection["label"].to_list() == [None, None, False]
+    go(explorer, 1)
+    assert shown(explorer)["partner"] is None
+
+
+def test_a_label_belongs_to_the_answer_and_a_note_to_the_transcript():
+    frame = pl.concat([graded(1), graded(1, "b")])
+    explorer = qa.explore(frame)
+    note(explorer, "first")
+    go(explorer, 1)
+    note(explorer, "Ünusual")
+    label(explorer, True)
+    qa.clear_cache()
+    assert saved(frame) == [(True, "first"), (True, "Ünusual")]
+    assert (shown(explorer)["covers"], shown(explorer)["other_notes"]) == (2, ["a, sample 0: first"])
+
+
+def test_an_action_lands_on_its_own_row_whatever_is_shown_by_then():
+    explorer = qa.explore(graded(3))
+    first, stale = shown(explorer), explorer.view["serial"]
+    choose(explorer, "verdict", "incorrect")
+    explorer.act({"kind": "move", "serial": stale, "place": 2})
+    label(explorer, False, first)
+    label(qa.explore(graded(3).tail(1)), True, first)
+    assert saved(graded(3)) == [(False, ""), (None, None), (None, None)]
+
+
+def test_the_first_releases_lines_keep_their_note_beside_new_ones():
+    frame = pl.concat([graded(1), graded(1, "b")])
+    old = {"qakit_labels": 1, "task_id": frame["task_id"][0], "answer": "Ada", "label": True, "note": "old"}
+    STORE.parent.mkdir()
+    STORE.write_text(json.dumps(old) + "\n")
+    explorer = qa.explore(frame)
+    label(explorer, False)
+    assert saved(frame) == [(False, "old")] * 2
+    note(explorer, "")
+    assert saved(frame) == [(False, ""), (False, "old")]
+    assert STORE.read_text().startswith(json.dumps(old))
+
+
+def test_a_label_that_came_with_the_data_never_becomes_the_users():
+    frame = graded(1, label=True)
+    explorer = qa.explore(frame)
+    note(explorer, "only a note")
+    assert saved(frame.drop("label")) == [(None, "only a note")]
+    assert saved(qa.with_labels(frame)) == [(True, "only a note")]
+    label(explorer, False)
+    choose(explorer, "label", "against the verdict")
+    assert explorer.row["label"] is False
+    label(explorer, None)
+    assert (explorer.row["label"], explorer.row["label_note"]) == (True, "only a note")
+
+
+@pytest.mark.parametrize("name", ["team.csv", "team.jsonl"])
+def test_a_users_table_is_read_and_never_written(name):
+    frame = graded(2)
+    table = frame.head(1).select("task_id", "answer", label=False)
+    (table.write_csv if name.endswith("csv") else table.write_ndjson)(name)
+    before = Path(name).read_bytes()
+    explorer = qa.explore(frame, labels=name)
+    go(explorer, 1)
+    label(explorer, True)
+    assert explorer.selection["label"].to_list() == [False, True] and f"{name} is only read" in explorer.view["status"]
+    assert saved(frame) == [(None, None), (True, "")]
+    with pytest.raises(qa.QakitError, match="not qakit's file of labels"):
+        save_label(frame.row(0, named=True), True, path=name)
+    assert Path(name).read_bytes() == before
+
+
+def test_labels_can_be_carried_over_to_a_corrected_reference():
+    explorer = qa.explore(graded(2))
+    label(explorer, True)
+    note(explorer, "Her full name is better")
+    corrected = graded(2, reference="Ada Lovelace")
+    with pytest.warns(QakitWarning, match="another reference"):
+        assert saved(corrected) == [(None, None)] * 2
+    explorer = qa.explore(corrected)
+    assert "Carry them over" in explorer.view["status"]
+    explorer.act({"kind": "carry_over"})
+    assert saved(corrected) == [(True, "Her full name is better"), (None, None)]
+    assert "Carry them over" not in explorer.view["status"]
+
+
+def test_labels_of_other_tasks_give_no_warning():
+    label(qa.explore(graded(2)), True)
+    assert saved(graded(2).tail(1)) == [(None, None)]
+
+
+def test_the_running_figures_are_those_of_the_functions_and_a_queue_resumes():
+    frame = graded(12)
+    explorer = qa.explore(frame, queue="random")
+    for place in range(4):
+        go(explorer, place)
+        label(explorer, True)
+    labelled = qa.with_labels(frame)
+    figures = [qa.agreement(labelled)["accuracy"].item(), qa.corrected_accuracy(labelled)["accuracy"].item()]
+    found = re.findall(r"<b>([\d.]+)%", explorer.view["status"])
+    assert [float(each) / 100 for each in found] == pytest.approx(figures, abs=0.006)
+    assert qa.explore(frame, queue="random").view["place"] == 4
+
+
+def test_explores_frames_of_every_stage():
+    tasks = qa.load_tasks("pubmedqa", split="starter")
+    assert qa.explore(tasks).selection.equals(tasks) and not shown(qa.explore(tasks))["can_label"]
+    for frame in (tasks, graded().drop("correct", "verdict"), qa.reward_breakdown(graded()), qa.with_labels(graded())):
+        explorer, empty = qa.explore(frame), qa.explore(frame.clear())
+        assert frame["question"][0][:6] in explorer.first_cards["cards"]["0"]
+        assert "No rows" in empty.static_html() and empty.selection.is_empty()
+        assert explorer.problem == empty.problem == ""
+        assert str(Path.cwd()) not in str(explorer._repr_mimebundle_()) + str(explorer.get_state())
+    with pytest.warns(QakitWarning):
+        failed = qa.explore(graded(2, stop=pl.Series(["answered", "error"])))
+        own = qa.explore(graded(1, label=pl.lit("maybe")))
+    choose(failed, "verdict", None)
+    assert failed.selection["stop"].to_list() == ["error"] and not shown(failed)["can_label"]
+    assert own.selection["source_label", "label"].row(0) == ("maybe", None)
+    assert "more than once" in qa.explore(pl.concat([graded(1)] * 2)).problem
