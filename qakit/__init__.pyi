@@ -36,6 +36,8 @@ from .views.explorer import explore
 from .views.mixer import mix_rewards
 from .views.tuner.widget import tune
 
+__version__: str
+
 __all__ = [
     "Environment",
     "Judge",

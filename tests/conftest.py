@@ -15,7 +15,7 @@ os.environ.update(MPLBACKEND="Agg", HF_UPDATE_DOWNLOAD_COUNTS="0", OPENREWARD_DI
 
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
-    """Give each test an empty project, and no key with which to reach a hosted service."""
+    """Run each test in an empty project, with no key with which to reach a hosted service."""
     for name in list(os.environ):
         if name.startswith(("OPENAI_", "TAVILY_", "QAKIT_", "OPENREWARD_API")):
             monkeypatch.delenv(name)
@@ -38,7 +38,7 @@ def pytest_runtest_setup(item):
 
 
 def unavailable(reason):
-    """Skip a test that needs something optional, except in CI, which must run everything."""
+    """Skip a test that needs an extra or a browser, except in CI, which installs them all."""
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
@@ -46,7 +46,7 @@ def unavailable(reason):
 def data(isolated, monkeypatch):
     """The folder of real data."""
     if REAL_DATA is None:
-        unavailable("needs real data: set QAKIT_DATA (docs/contributing.md)")
+        pytest.skip("needs real data: set QAKIT_DATA (docs/contributing.md)")
     monkeypatch.setenv("QAKIT_DATA", str(REAL_DATA))
     return REAL_DATA
 

@@ -39,6 +39,11 @@ def test_a_docstring_has_one_line_the_columns_and_an_example(name):
         assert set(re.findall(r"qa\.([\w.]+)\(", example)) <= set(NAMED)
 
 
+def test_the_changelog_opens_with_this_version():
+    changelog = (Path(__file__).parents[2] / "CHANGELOG.md").read_text("utf-8")
+    assert re.findall(r"^## (.*)", changelog, re.M)[0] == qa.__version__
+
+
 def test_the_reference_lists_every_name():
     assert [name for name in NAMED if f"`{name}`" not in REFERENCE] == []
 
