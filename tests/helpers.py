@@ -2,9 +2,13 @@
 
 import json
 import re
+import runpy
+import sys
 from pathlib import Path
+from unittest import mock
 
 import polars as pl
+import pytest
 
 import qakit as qa
 
@@ -30,3 +34,10 @@ def starters(n=3):
 def blocks(page, language):
     """Give the code blocks of a page of the manual."""
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.S | re.M)
+
+
+def qakit_command(words):
+    """Run `python -m qakit` in this process, and return its exit code."""
+    with mock.patch.object(sys, "argv", ["qakit", *words]), pytest.raises(SystemExit) as stop:
+        runpy.run_module("qakit", run_name="__main__")
+    return stop.value.code

@@ -1,1 +1,1 @@
-"""What release 31aa79b does, recorded through its public API. See README.md."""
+"""What the releases promise, recorded through the public API. See README.md."""

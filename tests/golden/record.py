@@ -1,76 +1,60 @@
 """Record what the importable qakit does. README.md says when and how to run this."""
 
 import contextlib
-import functools
+import json
 import os
-import shutil
-import sqlite3
 import sys
 import tempfile
 from pathlib import Path
 
 import qakit as qa
-from golden import files, program, results, surface
+from golden import default_requests, ids, surface
 
-FIXTURES = files.FOLDER.parent / "fixtures" / "release-31aa79b"
-
-
-@functools.cache
-def calls():
-    """Run the program once, for both its requests and its frames."""
-    requests, frames = program.run("program-cache")
-    return requests, frames | {"cache_info": qa.cache_info(cache_dir="program-cache")}
-
-
-def frames():
-    found = calls()[1] | dict(results.analyses())
-    with program.services():
-        found["qakit run"] = results.command_line()
-        found["a saved run"] = program.saved_run("saved")
-    return {name: results.recorded(result) for name, result in found.items()}
-
-
+FOLDER = Path(__file__).parent
+WIDTH = 160
 RECORDERS = {
     "signatures": surface.signatures,
     "commands": surface.commands,
-    "routes": surface.routes,
-    "tasks": results.tasks,
-    "requests": lambda: calls()[0],
-    "frames": frames,
+    "ids": ids.ids,
+    "requests": default_requests.requests,
 }
 
 
-def write_fixtures():
-    """Keep what the program stored. It refuses to replace earlier fixtures, which stand for users' files."""
-    FIXTURES.mkdir()
-    (FIXTURES / "cache" / "calls-v1").mkdir(parents=True)
-    calls()
-    with contextlib.closing(sqlite3.connect("program-cache/calls-v1/cache.db")) as database:
-        database.execute("VACUUM INTO ?", [str(FIXTURES / "cache" / "calls-v1" / "cache.db")])
-    with program.services():
-        program.saved_run(FIXTURES / "parts")
-        program.saved_run(FIXTURES / "graded.parquet")
-    os.environ["QAKIT_CACHE"] = "index-only"
-    qa.Library(program.REVIEWS)
-    shutil.copytree("index-only/library", FIXTURES / "cache" / "library")
+def read(name):
+    return json.loads((FOLDER / f"{name}.json").read_text("utf-8"))
 
 
-def main(name, *entries):
-    if name == "fixtures":
-        write_fixtures()
-    elif entries:
-        fresh = RECORDERS[name]()
-        files.write(name, files.read(name) | {entry: fresh[entry] for entry in entries})
+def laid_out(value, indent=""):
+    """Return JSON with each value on one line where it fits, so that a diff is readable."""
+    text = json.dumps(value, ensure_ascii=False)
+    if len(text) <= WIDTH or not isinstance(value, dict | list):
+        return text
+    inner = indent + " "
+    if isinstance(value, dict):
+        lines = [f"{inner}{laid_out(key)}: {laid_out(each, inner)}" for key, each in value.items()]
     else:
-        for each in RECORDERS if name == "all" else [name]:
-            files.write(each, RECORDERS[each]())
+        lines = [inner + laid_out(each, inner) for each in value]
+    return f"{text[0]}\n" + ",\n".join(lines) + f"\n{indent}{text[-1]}"
 
 
-if __name__ == "__main__":
+@contextlib.contextmanager
+def empty_project():
+    """Work in a new folder, with no key or setting of the user's."""
     print(f"Recording from {Path(qa.__file__).parent}")
     for variable in list(os.environ):
-        if variable.startswith(("OPENAI_", "TAVILY_", "QAKIT_", "OPENREWARD_API")):
+        if variable.startswith(("OPENAI_", "TAVILY_", "QAKIT_")):
             del os.environ[variable]
     with tempfile.TemporaryDirectory() as project, contextlib.chdir(project):
         Path(".git").mkdir()
-        main(*sys.argv[1:])
+        yield
+
+
+def main(name, *entries):
+    with empty_project():
+        fresh = RECORDERS[name]()
+    pinned = read(name) | {entry: fresh[entry] for entry in entries} if entries else fresh
+    (FOLDER / f"{name}.json").write_text(laid_out(pinned) + "\n", "utf-8")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

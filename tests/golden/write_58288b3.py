@@ -2,11 +2,9 @@
 
 import contextlib
 import json
-import os
 import re
 import shutil
 import sqlite3
-import tempfile
 import time
 from pathlib import Path
 
@@ -15,6 +13,7 @@ from servers import OpenAIServer, call, plausible, verdict
 
 import qakit as qa
 from golden import program_58288b3 as program
+from golden.record import empty_project
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "release-58288b3"
 RESULTS = ["question", "reference", "answer", "stop", "verdict", "logic", "gap", "tone", "cause", "reward"]
@@ -93,10 +92,5 @@ def write(address):
 
 
 if __name__ == "__main__":
-    print(f"Writing with {Path(qa.__file__).parent}")
-    for variable in list(os.environ):
-        if variable.startswith(("OPENAI_", "TAVILY_", "QAKIT_")):
-            del os.environ[variable]
-    with tempfile.TemporaryDirectory() as project, contextlib.chdir(project), OpenAIServer(reply) as server:
-        Path(".git").mkdir()
+    with empty_project(), OpenAIServer(reply) as server:
         write(server.url.removesuffix("/v1"))
