@@ -1,7 +1,7 @@
 """The columns that each function adds: their names, their types, and the stage on which they depend.
 
 A frame carries no record of who made a column, since polars keeps none through Parquet, `concat` or `filter`. qakit's
-columns are known by the company they keep: `signal` beside `scaled_advantage` and `outranks` came from `advantages`,
+columns are recognised by marker columns: `signal` beside `scaled_advantage` and `outranks` came from `advantages`,
 and `signal` alone is the user's. To add a column, put it in its function's `ColumnSet`. A function that is not a stage
 calls `make_room` before it writes.
 """
@@ -68,7 +68,7 @@ GRADE: Columns = {
     "grade_cost_usd": _NUMBER,
     "grade_error": _TEXT,
 }
-# Grades that were saved in format 1, or loaded from a log, lack these.
+# Optional: grades that were loaded from a file may lack these.
 JUDGE_TOKENS: Columns = {"grade_input_tokens": _COUNT, "grade_output_tokens": _COUNT}
 # `rubric` is a name. `weights` is JSON text, {component: weight}; each component has a column `r_<component>`.
 REWARD: Columns = {"reward": _NUMBER, "rubric": _TEXT, "weights": _TEXT}
@@ -86,21 +86,23 @@ class ColumnSet:
     function: str
     stage: str  # they are stale once this stage, or an earlier one, is repeated
     columns: Columns
-    telltales: tuple[str, ...]  # some of the columns, which a user is unlikely to have together
-    needed: int = 2  # how many telltales show that the function ran
-    never_null: str | None = None  # a telltale that alone marks the function's rows
-    reserved: bool = False  # others read these names on sight, so the stage already sets a user's column aside
+    markers: tuple[str, ...]  # marker columns: some of the columns, which a user is unlikely to have together
+    needed: int = 2  # how many marker columns show that the function ran
+    never_null: str | None = None  # a marker column that alone identifies the function's rows
+    reserved: bool = (
+        False  # other functions read these names unchecked, so the stage already sets a user's column aside
+    )
 
     def is_in(self, frame: pl.DataFrame) -> bool:
         types = frame.schema
-        found = [name for name in self.telltales if types.get(name) in (self.columns[name], pl.Null)]
+        found = [name for name in self.markers if types.get(name) in (self.columns[name], pl.Null)]
         return len(found) >= self.needed
 
     def made_rows(self, frame: pl.DataFrame) -> pl.Expr:
         """Mark the rows that the function saw. After a `concat`, the other rows may hold the user's values."""
         if self.never_null:
             return pl.col(self.never_null).is_not_null()
-        return pl.any_horizontal(pl.col(name).is_not_null() for name in self.telltales if name in frame.columns)
+        return pl.any_horizontal(pl.col(name).is_not_null() for name in self.markers if name in frame.columns)
 
 
 _RUN = ColumnSet("run_agent", "run_agent", {**RUN, **READING}, ("sample", "stop", "messages", "config"), reserved=True)
@@ -112,7 +114,7 @@ FAILURE_MODES = ColumnSet(
     "failure_modes",
     "grade",
     {"failure_mode": _TEXT, "suspect_reference": _FLAG, "symptoms": pl.List(_TEXT)},
-    telltales=("failure_mode", "suspect_reference"),
+    markers=("failure_mode", "suspect_reference"),
     never_null="suspect_reference",
     reserved=True,
 )
@@ -131,7 +133,7 @@ DIAGNOSIS = ColumnSet(
         "cause_cost_usd": _NUMBER,
         "cause_error": _TEXT,
     },
-    telltales=("cause_detail", "cause_quote", "cause_weight", "cause_list", "cause_cost_usd", "cause_error"),
+    markers=("cause_detail", "cause_quote", "cause_weight", "cause_list", "cause_cost_usd", "cause_error"),
     needed=3,
 )
 FLIPPED = ("verdict", "correct", "rationale", "grader")
@@ -139,14 +141,14 @@ FLIPS = ColumnSet(
     "flips",
     "grade",
     {f"{name}_{when}": GRADE[name] for name in FLIPPED for when in ("before", "after")},
-    telltales=("verdict_before", "verdict_after", "grader_before", "grader_after"),
+    markers=("verdict_before", "verdict_after", "grader_before", "grader_after"),
     needed=3,
 )
 FLIP_GAINS = ColumnSet(
     "flips",
     "grade",
     {"change": _TEXT, "gain": _NUMBER, "gain_low": _NUMBER, "gain_high": _NUMBER, "p_value": _NUMBER},
-    telltales=("gain_low", "gain_high", "p_value"),
+    markers=("gain_low", "gain_high", "p_value"),
     needed=3,
 )
 # Each component also has a column `advantage_<component>`.
@@ -162,7 +164,7 @@ ADVANTAGES = ColumnSet(
         "shaping_only_share": _NUMBER,
         "inverted_pairs": _COUNT,
     },
-    telltales=("scaled_advantage", "outranks", "no_signal_share", "shaping_only_share", "inverted_pairs"),
+    markers=("scaled_advantage", "outranks", "no_signal_share", "shaping_only_share", "inverted_pairs"),
 )
 # What a trainer recorded about a rollout. Grading or scoring it again changes neither.
 TRAINING = ColumnSet("load_runs", "run_agent", {"step": _COUNT, "paid_reward": _NUMBER}, ("step", "paid_reward"))
@@ -173,7 +175,7 @@ LABELS: Columns = {"label": _FLAG, "label_note": _TEXT, "label_queue": _TEXT}
 
 
 def tag_columns(name: str) -> ColumnSet:
-    """Give the columns that `tag(name=name)` adds."""
+    """Return the columns that `tag(name=name)` adds."""
     details = {f"{name}_rationale": _TEXT, f"{name}_cost_usd": _NUMBER, f"{name}_error": _TEXT}
     return ColumnSet("tag", "run_agent", {name: _TEXT, **details}, tuple(details), needed=len(details))
 
@@ -228,7 +230,7 @@ def require_unique_rows(frame: pl.DataFrame, caller: str) -> None:
 
 
 def step_key(frame: pl.DataFrame) -> list[str]:
-    """Give ["step"] if the frame has training steps, and otherwise no key.
+    """Return ["step"] if the frame has training steps, and otherwise no key.
 
     A task file may have a `step` of its own. That one has no `paid_reward` beside it, and one value for each task.
     """
@@ -242,18 +244,18 @@ def step_key(frame: pl.DataFrame) -> list[str]:
 
 
 def weights_of(frame: pl.DataFrame) -> dict[str, dict[str, float]]:
-    """Map each value of the `weights` column to the weights it spells. Other text there is the user's own."""
+    """Map each value of the `weights` column to the weights it encodes. Other text there is the user's own."""
     if "rubric" not in frame.columns or frame.schema.get("weights") != pl.String:
         return {}
-    spelled = {}
+    parsed = {}
     for text in frame["weights"].drop_nulls().unique(maintain_order=True):
         try:
             weights = json.loads(text)
         except ValueError:
             continue
         if isinstance(weights, dict):
-            spelled[text] = weights
-    return spelled
+            parsed[text] = weights
+    return parsed
 
 
 def components_of(frame: pl.DataFrame) -> list[str]:
@@ -306,13 +308,13 @@ def _made_columns(frame: pl.DataFrame, added: ColumnSet) -> dict[str, pl.Expr]:
 
 def _scored_rows(frame: pl.DataFrame) -> dict[str, pl.Expr]:
     """Map each reward component to the rows whose rubric has it."""
-    spelled = weights_of(frame)
+    parsed = weights_of(frame)
     scored = {}
     for column in frame.columns:
         if not column.startswith("r_"):
             continue
         name = column.removeprefix("r_")
-        if rubrics := [text for text, weights in spelled.items() if name in weights]:
+        if rubrics := [text for text, weights in parsed.items() if name in weights]:
             scored[name] = pl.col("weights").is_in(rubrics)
         elif frame[column].dtype == _NUMBER and not frame[column].count():
             scored[name] = pl.lit(True)  # a filter took away the rows whose rubric had it
