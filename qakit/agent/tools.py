@@ -15,6 +15,8 @@ from qakit.messages import Json
 from qakit.models.backend import name_of
 from qakit.text import clean, explain, shorten
 
+# The usual names of a tool that takes the final answer. "submit" is Inspect's, and "final_answer" is smolagents'.
+ANSWER_TOOLS = ("answer", "submit_answer", "submit", "final_answer")
 _TOOL_NAME = re.compile(r"[\w-]{1,64}", re.ASCII)  # what OpenAI's API accepts
 
 
