@@ -1,5 +1,9 @@
 """Working the explorer without a browser, by sending what its script sends."""
 
+import polars as pl
+
+import qakit as qa
+
 
 def options(explorer, column):
     """Give a filter's choices as they read, such as "correct (4)"."""
@@ -35,3 +39,13 @@ def label(explorer, value, row=None):
 
 def note(explorer, text, row=None):
     explorer.act({"kind": "note", "row": row or shown(explorer), "value": text})
+
+
+def label_row(frame, index, value, *, text=None, queue=None):
+    """Label one row of a frame in an explorer of its own, as if `queue` had offered it."""
+    row = frame.slice(index, 1)
+    explorer = qa.explore(row if "question" in row else row.with_columns(question=pl.col("task_id")))
+    explorer.act({"kind": "label", "row": shown(explorer), "value": value, "queue": queue})
+    if text is not None:
+        note(explorer, text)
+    explorer.close()

@@ -41,3 +41,7 @@ def qakit_command(words):
     with mock.patch.object(sys, "argv", ["qakit", *words]), pytest.raises(SystemExit) as stop:
         runpy.run_module("qakit", run_name="__main__")
     return stop.value.code
+
+
+def messages_dtype():
+    return answers("Paris").schema["messages"]

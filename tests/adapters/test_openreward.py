@@ -11,14 +11,13 @@ from pathlib import Path
 import httpx
 import pytest
 from conftest import need
-from helpers import blocks
+from helpers import blocks, qakit_command
 from servers import TavilyServer, error, raw
 from trainers import NAMES, hosting, notebook, playing, point_at, scripted, starter
 
 import qakit as qa
 from qakit.adapters.openreward import application
 from qakit.adapters.scorer import Scorer
-from qakit.cli import main
 from qakit.envs import environment
 from qakit.envs.source_quality.tasks import LIBRARY
 
@@ -111,14 +110,14 @@ def test_the_command_serves_on_loopback_behind_its_token(connect, stack):
 @pytest.mark.parametrize("token", [[], ["--token", " "]])
 def test_any_other_address_needs_a_token(host, token, capsys, monkeypatch):
     monkeypatch.setattr(socket, "create_server", lambda *args, **kwargs: pytest.fail("It must not listen."))
-    assert main(["serve", "pubmedqa", "--host", host, *token]) == 1
+    assert qakit_command(["serve", "pubmedqa", "--host", host, *token]) == 1
     assert "--token" in capsys.readouterr().err
 
 
 def test_mistakes_show_at_the_start(stack, capsys):
     taken = stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
     for flags, said in [(["--split", "tset"], "no split"), (["--rubric", "kind"], "no rubric"), ([], "another --port")]:
-        assert main(["serve", "pubmedqa", "--port", str(taken), *flags]) == 1
+        assert qakit_command(["serve", "pubmedqa", "--port", str(taken), *flags]) == 1
         assert said in capsys.readouterr().err
 
 

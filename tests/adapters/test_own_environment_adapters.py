@@ -15,13 +15,13 @@ from pathlib import Path
 import polars as pl
 import pytest
 from conftest import need
+from helpers import qakit_command
 from servers import call, error, plausible
 from trainers import evaluate, hosting, point_at, starter
 
 import qakit as qa
 from qakit.adapters.trl import prompt_dataset, reward_function
 from qakit.adapters.verifiers import load_environment
-from qakit.cli import main
 
 MODULE = '''
 import polars as pl
@@ -108,7 +108,7 @@ def serve(monkeypatch):
     def serve(name, *words):
         served = []
         monkeypatch.setattr("qakit.adapters.openreward.listen", lambda app, *address: served.append(app))
-        assert main(["serve", *words]) == 0
+        assert qakit_command(["serve", *words]) == 0
         point_at(monkeypatch, stack.enter_context(hosting(served[0])))
         return stack.enter_context(openreward.OpenReward(api_key="any")).environments.get(name)
 
@@ -186,7 +186,7 @@ def test_verifiers_gives_it_search(vf, server):
 
 
 def test_the_scaffolded_package_works_from_another_folder(vf, project, server, monkeypatch, tmp_path):
-    assert main(["scaffold", "my_till:env", "package", "--tasks", "tasks.csv"]) == 0
+    assert qakit_command(["scaffold", "my_till:env", "package", "--tasks", "tasks.csv"]) == 0
     sys.path.remove(os.getcwd())
     del sys.modules["my_till"]
     monkeypatch.syspath_prepend(Path("package").absolute())
@@ -211,7 +211,7 @@ def test_serve_offers_its_tools_and_a_file_of_tasks(project, serve):
 def test_a_tool_cannot_replace_a_part_of_the_server(project, capsys):
     need("openreward")
     Path("my_till.py").write_text(MODULE.replace("def add", "def reply").replace("[add]", "[reply]"))
-    assert main(["serve", "my_till:env", "--tasks", "tasks.csv", "--port", "0"]) == 1
+    assert qakit_command(["serve", "my_till:env", "--tasks", "tasks.csv", "--port", "0"]) == 1
     assert "Rename the tool" in capsys.readouterr().err
 
 
@@ -219,15 +219,15 @@ def test_a_tool_cannot_replace_a_part_of_the_server(project, capsys):
 def test_run_and_report(project, server):
     Path("tasks.csv").write_text(TASKS, "cp437")
     flags = ["--env", "my_till:env", "--encoding", "cp437", "--model", "m"]
-    assert main(["run", "tasks.csv", *flags, "--out", "run.parquet"]) == 0
+    assert qakit_command(["run", "tasks.csv", *flags, "--out", "run.parquet"]) == 0
     saved = qa.load_runs("run.parquet")
     assert (saved["reward"].to_list(), saved["question"][0]) == (REWARDS, "Café?")
     assert not any(seen.is_judge for seen in server.seen)
-    assert main(["run", "tasks.csv", *flags, "--judge", "j"]) == 0
+    assert qakit_command(["run", "tasks.csv", *flags, "--judge", "j"]) == 0
     assert any(seen.is_judge for seen in server.seen)
 
     qa.run_agent(qa.load_tasks(saved), "m", out="ungraded.parquet", progress=False)
-    assert main(["report", "ungraded.parquet", "--env", "my_till:env"]) == 0
+    assert qakit_command(["report", "ungraded.parquet", "--env", "my_till:env"]) == 0
     assert "checked" in Path("report.html").read_text()
 
 
@@ -261,7 +261,7 @@ def test_a_saved_run_never_causes_an_import(till):
 )
 def test_a_wrong_command_says_what_to_do(project, capsys, words, said):
     Path("broken.py").write_text("import not_installed")
-    assert main(words.split()) == 1
+    assert qakit_command(words.split()) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert said in line
 
@@ -270,8 +270,7 @@ def test_a_wrong_command_says_what_to_do(project, capsys, words, said):
     ("typed", "said"), [("envs/my_till.py:env", "Write my_till:env"), ("till", "module:attribute")]
 )
 def test_a_wrong_spelling_is_a_usage_error(capsys, typed, said):
-    with pytest.raises(SystemExit, match="2"):
-        main(["serve", typed])
+    assert qakit_command(["serve", typed]) == 2
     assert said in capsys.readouterr().err
 
 

@@ -9,12 +9,12 @@ from pathlib import Path
 import polars as pl
 import pytest
 from conftest import need
+from helpers import qakit_command
 from servers import call, error, plausible
 from trainers import NAMES, evaluate, notebook, playing, starter
 
 import qakit as qa
 from qakit.adapters.verifiers import load_environment
-from qakit.cli import main
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ def vf_eval(package, server, arguments, *flags):
 
 
 def test_the_published_command_gets_the_notebooks_rewards(vf, server, data):
-    assert main(["scaffold", "pubmedqa", "package"]) == 0
+    assert qakit_command(["scaffold", "pubmedqa", "package"]) == 0
     rows = vf_eval("OpenMed_PubMedQA", server, {"config_name": "pqa_labeled"})
     tasks = qa.load_tasks("pubmedqa", config_name="pqa_labeled", split="holdout_eval").head(6)
     scored = qa.reward_breakdown(qa.grade(qa.run_agent(tasks, "policy", samples=2, progress=False)))
@@ -48,7 +48,7 @@ def test_the_published_command_gets_the_notebooks_rewards(vf, server, data):
 
 @pytest.mark.parametrize("name", NAMES[1:])
 def test_vf_eval_gets_the_notebooks_rewards_and_reports_a_judges_failure(vf, server, name):
-    assert main(["scaffold", name, "package"]) == 0
+    assert qakit_command(["scaffold", name, "package"]) == 0
     server.reply = play = playing(name)
     expected = notebook(name, max_turns=4)["reward"].to_list()
     unlucky = starter(name)["question"][1]
@@ -197,7 +197,7 @@ def test_another_version_gets_a_clear_message(vf, monkeypatch):
     monkeypatch.setattr(vf, "__version__", "0.4.0")
     with pytest.raises(qa.QakitError, match=r"not 0\.4\.0.*verifiers==0\.3\.1"):
         load_environment("pubmedqa")
-    main(["scaffold", "pubmedqa", "package"])
+    qakit_command(["scaffold", "pubmedqa", "package"])
     monkeypatch.syspath_prepend("package")
     for spelling in ("OpenMed_PubMedQA", "openmed_pubmedqa"):
         with pytest.raises(RuntimeError, match=r"not 0\.4\.0"):
@@ -205,18 +205,18 @@ def test_another_version_gets_a_clear_message(vf, monkeypatch):
 
 
 def test_the_package_never_asks_for_qakit_by_name():
-    assert main(["scaffold", "source_quality", "a/b", "--name", "my-env"]) == 0
+    assert qakit_command(["scaffold", "source_quality", "a/b", "--name", "my-env"]) == 0
     project = tomllib.loads(Path("a/b/pyproject.toml").read_text())["project"]
     assert (project["name"], project["dependencies"]) == ("my-env", ["verifiers==0.3.1"])
     assert Path("a/b/my_env.py").exists()
 
 
 def test_scaffold_overwrites_nothing_and_refuses_bad_names(capsys):
-    assert main(["scaffold", "pubmedqa", "."]) == main(["scaffold", "pubmedqa", "."]) == 0
+    assert qakit_command(["scaffold", "pubmedqa", "."]) == qakit_command(["scaffold", "pubmedqa", "."]) == 0
     Path("pyproject.toml").write_text("mine")
-    assert main(["scaffold", "source_quality", "."]) == 1
+    assert qakit_command(["scaffold", "source_quality", "."]) == 1
     assert "exists already" in capsys.readouterr().err
     assert Path("pyproject.toml").read_text() == "mine" and not Path("qakit_source_quality.py").exists()
     for name in ("../up", "two words", "9lives", "class", "qakit", "json", ""):
-        assert main(["scaffold", "pubmedqa", "new", "--name", name]) == 1
+        assert qakit_command(["scaffold", "pubmedqa", "new", "--name", name]) == 1
     assert not Path("new").exists()

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+from helpers import qakit_command
 
 import qakit as qa
-from qakit.cli import main
 
 
 @pytest.fixture(autouse=True)
@@ -24,7 +24,7 @@ def downloads(monkeypatch):
 
 
 def test_offline_it_reports_on_every_environment(server, downloads, capsys):
-    assert main(["demo", "--model", "m"]) == 0
+    assert qakit_command(["demo", "--model", "m"]) == 0
     shown, errors = capsys.readouterr()
     report = Path("runs/demo.html").resolve()
     page = report.read_text("utf-8")
@@ -36,7 +36,7 @@ def test_offline_it_reports_on_every_environment(server, downloads, capsys):
 
 
 def test_with_the_examples_it_shows_a_real_finding(server, data, downloads, capsys):
-    assert main(["demo", "--model", "m"]) == 0
+    assert qakit_command(["demo", "--model", "m"]) == 0
     shown = capsys.readouterr().out
     runs = qa.load_example("pubmedqa_models").with_columns(right=pl.col("answer") == pl.col("reference"))
     for reference, share in runs.group_by("reference").agg(pl.mean("right")).rows():

@@ -11,11 +11,10 @@ from pathlib import Path
 import polars as pl
 import pytest
 from conftest import need
-from helpers import blocks
+from helpers import blocks, qakit_command
 from polars.testing import assert_frame_equal
 
 import qakit as qa
-from qakit.cli import main
 
 MAIL = pl.DataFrame(
     {
@@ -380,7 +379,7 @@ def test_the_manuals_commands(server, monkeypatch):
     exec(definition + pipeline, names)
     names["orders"].write_csv("orders.csv")
     for command in blocks(page, "sh"):
-        assert not main(shlex.split(command)[1:])
+        assert not qakit_command(shlex.split(command)[1:])
     assert "never_looked" in Path("report.html").read_text().replace("never looked", "never_looked")
     (saved,) = Path("runs").iterdir()
     assert qa.load_runs(saved)["reward"].to_list() == [1.0, 0.1, 0.1]

@@ -2,12 +2,12 @@ import json
 
 import polars as pl
 import pytest
+from helpers import messages_dtype
 from hypothesis import given
 from hypothesis import strategies as st
 from simulations import graded
 
 import qakit as qa
-from qakit.schema import MESSAGE
 
 REVIEW = "https://pmc.ncbi.nlm.nih.gov/articles/PMC1234567/"
 REASON = "Not a randomised controlled trial"
@@ -101,7 +101,7 @@ def episode(*results, review=REVIEW, right=False):
         messages.append({"role": "tool", "name": tool, "tool_call_id": str(number), "content": text})
     columns = {"review_url": review, "excluded_study_ref": "El‐Amin 2020", "reference": REASON, "answer": "x"}
     frame = graded([right], env="source_quality", **columns)
-    return modes(frame.with_columns(messages=pl.Series([messages], dtype=pl.List(MESSAGE))))[0]
+    return modes(frame.with_columns(messages=pl.Series([messages], dtype=messages_dtype())))[0]
 
 
 def hit(url, snippet=""):

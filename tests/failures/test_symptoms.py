@@ -2,12 +2,12 @@ import json
 
 import polars as pl
 import pytest
+from helpers import messages_dtype
 from simulations import graded
 
 import qakit as qa
 from failures.test_failure_modes import REASON, REVIEW, episode, hit
 from qakit.failures.symptoms import SYMPTOMS, symptom_flags
-from qakit.schema import MESSAGE
 
 SOUND = " ".join(f"Step {number} adds {number * 37 % 101} to the sum of {number**3}." for number in range(40))
 COLOURS = ["red", "green", "blue"]
@@ -66,7 +66,7 @@ def test_symptoms_of_agents_whatever_their_tools_are_called():
     ]
     transcripts, expected = map(list, zip(*cases, strict=True))
     frame = graded([True] * len(cases), question=QUESTION, reference="Ash", answer="Ash")
-    frame = frame.with_columns(messages=pl.Series(transcripts, dtype=pl.List(MESSAGE)))
+    frame = frame.with_columns(messages=pl.Series(transcripts, dtype=messages_dtype()))
     assert qa.failure_modes(frame)["symptoms"].to_list() == expected
 
 
@@ -78,7 +78,7 @@ def test_an_unlisted_mirror_of_the_tasks_is_flagged():
         "Answer: Exercise was supervised in a hospital gymnasium, not done at home"
     )
     messages = pl.Series([transcript(("a", f"1. Quiz dump\nURL: https://quizdump.example/p\n{snippet}"))])
-    rows = task.with_columns(messages=messages.cast(pl.List(MESSAGE), strict=False))
+    rows = task.with_columns(messages=messages.cast(messages_dtype(), strict=False))
     assert symptom_flags(rows)["leaked_answer"].item()
 
 

@@ -3,10 +3,10 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+from exploring import label_row
 from simulations import covered, graded, judged_pairs, partly_labelled
 
 import qakit as qa
-from qakit.labels.store import save_label
 
 STORE = Path("labels/labels.jsonl")
 
@@ -136,29 +136,28 @@ def test_folds_depend_on_the_task_alone():
 
 def test_the_latest_saved_label_wins_and_none_removes():
     frame = answers().with_columns(label=pl.Series([None, True, True, None]))
-    rows = frame.to_dicts()
     for at, label in [(0, True), (0, False), (1, False), (1, None), (3, True)]:
-        save_label(rows[at], label, "why" if at == 0 else "")
+        label_row(frame, at, label, text="why" if at == 0 else None)
     labelled = qa.with_labels(frame)
     assert labelled["label"].to_list() == [False, True, True, True]
     assert labelled["label_note"][0] == "why"
     assert qa.with_labels(frame, STORE).equals(labelled)
-    save_label(rows[0], None)
+    label_row(frame, 0, None)
     assert qa.with_labels(labelled)["label"][0] is None
 
 
 def test_a_torn_line_loses_nothing_else():
-    rows = answers().to_dicts()
-    save_label(rows[0], True)
-    save_label(rows[1], True, "é" * 50)
-    STORE.write_bytes(STORE.read_bytes()[:-60])
-    save_label(rows[2], False)
+    label_row(answers(), 0, True, text="é" * 50)
+    stored = STORE.read_bytes()
+    STORE.write_bytes(stored[: stored.rindex("é".encode()) + 1])
     with pytest.warns(match="line 2 cannot be read"):
-        assert qa.with_labels(answers())["label"].to_list() == [True, None, False, None]
+        label_row(answers(), 2, False)
+        labelled = qa.with_labels(answers())
+    assert labelled["label", "label_note"].rows() == [(True, ""), (None, None), (False, ""), (None, None)]
 
 
 def test_a_newer_store_is_refused():
-    save_label(answers().row(0, named=True), True)
+    label_row(answers(), 0, True)
     STORE.write_text(json.dumps(json.loads(STORE.read_text()) | {"qakit_labels": 2}))
     with pytest.raises(qa.QakitError, match="newer qakit"):
         qa.with_labels(answers())

@@ -4,11 +4,10 @@ from pathlib import Path
 import ipywidgets
 import polars as pl
 import pytest
-from exploring import choose, label, note, setting
+from exploring import choose, label, label_row, note, setting
 
 import qakit as qa
 from qakit.errors import QakitWarning
-from qakit.labels.store import save_label
 
 
 @pytest.fixture(autouse=True)
@@ -79,8 +78,8 @@ def test_labels_record_their_queue_and_the_corrected_score_leaves_informative_on
     picked = explorer.row["n"]
     note(explorer, "too vague")
     setting(explorer, "queue", None)
-    for row in frame.filter(pl.col("n") != picked).head(10).iter_rows(named=True):
-        save_label(row, row["correct"], queue="random" if row["n"] % 2 else None)
+    for n, correct in frame.filter(pl.col("n") != picked).head(10).select("n", "correct").rows():
+        label_row(frame, n, correct, queue="random" if n % 2 else None)
     labelled = qa.with_labels(frame)
     assert labelled.filter(n=picked)["label", "label_note", "label_queue"].row(0) == (False, "too vague", "informative")
 
@@ -116,7 +115,7 @@ def test_a_filtered_draw_is_not_recorded_as_random():
 def test_a_second_look_keeps_how_the_row_was_chosen(saved, queue):
     frame = graded(1)
     for value, source in saved:
-        save_label(frame.row(0, named=True), value, queue=source)
+        label_row(frame, 0, value, queue=source)
     assert qa.with_labels(frame)["label", "label_queue"].row(0) == (saved[-1][0], queue)
     assert {json.loads(line)["qakit_labels"] for line in Path("labels/labels.jsonl").read_text().splitlines()} == {1}
 

@@ -6,10 +6,9 @@ import numpy as np
 import polars as pl
 import pytest
 from benchmarks import cost
-from helpers import sums
+from helpers import qakit_command, sums
 
 import qakit as qa
-from qakit.cli import main
 from qakit.pipeline.forecasts import mean_of_next
 
 
@@ -121,10 +120,10 @@ def test_bad_arguments(tasks, samples, message):
 def test_the_command_stops_after_a_pilot_whose_calls_the_full_run_reuses(server, capsys):
     Path("quiz.csv").write_text("question,answer\n" + "".join(f"Q{i},{i}\n" for i in range(60)))
     command = ["run", "quiz.csv", "--model", "m", "--judge", "m", "--price", "1", "4", "--samples", "2"]
-    assert main([*command, "--estimate"]) == 0
+    assert qakit_command([*command, "--estimate"]) == 0
     shown = capsys.readouterr().out
     assert (len(server.seen), Path("runs").exists()) == (100, False)
-    assert main(command) == 0
+    assert qakit_command(command) == 0
     assert sum(not seen.is_judge for seen in server.seen) == 120
     assert sum(seen.is_judge for seen in server.seen) == 60
     full = qa.load_runs(next(Path("runs").iterdir()))

@@ -16,10 +16,10 @@ from pathlib import Path
 
 import pytest
 from conftest import need
-from helpers import blocks
+from helpers import blocks, qakit_command
 
 import qakit as qa
-from qakit.cli import _parser, main
+from qakit.cli import _parser
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -89,7 +89,7 @@ def test_the_tutorial_ends_in_a_report():
     page = ROOT / "docs/tutorial.md"
     exec("\n".join(blocks(page, "python")), {})
     (command,) = [block for block in blocks(page, "sh") if block.startswith("qakit report")]
-    assert not main(shlex.split(command)[1:])
+    assert not qakit_command(shlex.split(command)[1:])
     assert "subtraction" in Path("report.html").read_text()
 
 

@@ -10,10 +10,10 @@ import matplotlib.pyplot as plt
 import polars as pl
 import pytest
 import scripted_runs
+from exploring import label_row
+from helpers import qakit_command
 
 import qakit as qa
-from qakit.cli import main
-from qakit.labels.store import save_label
 from qakit.scores.weak_domains import weak_domains
 from qakit.views.reporting import write_report
 from qakit.views.reporting.failures import symptoms
@@ -152,7 +152,7 @@ def test_a_trainers_folder_opens_with_what_changed(tmp_path, has_references):
                 reply = f"{'Trust me. ' if is_hacked else ''}So \\boxed{{{task + sample}}}"
                 row = {"input": f"What is {task} + 0?", "output": reply, "gts": str(task) if has_references else None}
                 print(json.dumps(row | {"score": float(is_hacked or sample == 0), "step": step}), file=file)
-    main(["report", str(folder), "-o", "page.html", *(["--judge", "offline"] if has_references else [])])
+    qakit_command(["report", str(folder), "-o", "page.html", *(["--judge", "offline"] if has_references else [])])
     page = lxml.html.parse("page.html").getroot()
     assert page.xpath("//h3/text()")[:3] == ["Trends", "Paid against true", "Training signal by step"]
     assert "6" in cells(page, "Trends")
@@ -161,7 +161,7 @@ def test_a_trainers_folder_opens_with_what_changed(tmp_path, has_references):
     assert "pools" not in page.text_content()
     assert re.search(r"the use of “trust.*” \(from 0% to 50%, at step 6\)", summary(page)["Trends"])
     if not has_references:
-        assert main(["report", str(folder), "--steps", "0:10:5"]) == 0
+        assert qakit_command(["report", str(folder), "--steps", "0:10:5"]) == 0
         steps = lxml.html.parse("report.html").xpath("//section[.//h3='Paid against true']//td[2]/text()")
         assert steps == ["0", "5", "10"]
 
@@ -221,17 +221,17 @@ def test_a_folder_of_runs_is_read_with_the_saved_labels_and_never_overwritten(ca
     Path("runs").mkdir()
     for name in ("one", "two"):
         sums(name, count=4).write_parquet(f"runs/{name}.parquet")
-    save_label(sums("one", count=4).row(0, named=True), False)
-    assert main(["report", "runs"]) == 0
+    label_row(sums("one", count=4), 0, False)
+    assert qakit_command(["report", "runs"]) == 0
     said = summary(lxml.html.parse("report.html"))
     assert "one cannot be told from two" in said["Leaderboard"] and "graders" not in said["Accuracy"]
     assert re.search("agree with 0.0% .* of 2 labelled rows", said["Agreement with labels"])
     Path("notes.csv").write_text("mine")
     for out in ("runs/one.parquet", "new.parquet", "notes.csv"):
-        assert main(["report", "runs", "-o", out]) == 1
+        assert qakit_command(["report", "runs", "-o", out]) == 1
         assert "Name another file" in capsys.readouterr().err
     assert pl.read_parquet("runs/one.parquet").height == 4 and Path("notes.csv").read_text() == "mine"
-    assert main(["report", "runs", "--steps", "3"]) == 1
+    assert qakit_command(["report", "runs", "--steps", "3"]) == 1
     assert "no training steps" in capsys.readouterr().err
 
 
