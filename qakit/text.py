@@ -10,6 +10,11 @@ from typing import Any
 
 HYPHENS = "-\u2010\u2011\u2012\u2013\u2014\u2015\u2212"
 INVISIBLE = "\u00ad\u200b\u200c\u200d\u2060\ufeff"
+# Ranges to put inside a character class, in `re` or in polars. Library indexes are split by the first.
+CHINESE_JAPANESE = "\u3040-\u30ff\u3400-\u9fff"  # kana and Chinese characters
+KOREAN = "\uac00-\ud7af"
+# Scripts with no spaces between words: Thai and Lao, Burmese, Khmer, the signs 々 and 〇, Chinese and Japanese.
+UNSPACED = f"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005\u3007{CHINESE_JAPANESE}"
 _PLAIN = dict.fromkeys(HYPHENS, "-") | dict.fromkeys(INVISIBLE, "") | dict(zip("‘’“”", "''\"\"", strict=True))
 _CANONICAL_JSON = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 _KEY_VARIABLES = ("OPENAI_API_KEY", "TAVILY_API_KEY", "OPENREWARD_API_KEY")

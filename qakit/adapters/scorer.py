@@ -15,7 +15,7 @@ from qakit.engine.engine import Engine
 from qakit.engine.loop import together
 from qakit.envs import Environment
 from qakit.errors import warn
-from qakit.pipeline.grade import columns_read, grade_label, grade_row, graders_for
+from qakit.pipeline.grade import columns_read, grade_rows, grade_without_graders, graders_for
 from qakit.pipeline.reward_breakdown import Component, Scoring
 from qakit.replies import FINAL_ANSWER, THINKING
 from qakit.schema import GRADE, READING, RUN, TASK
@@ -75,16 +75,16 @@ class Scorer:
     def score(self, episodes: Sequence[Json]) -> list[Score]:
         frame = self._frame(episodes)
         if self._graders:
-            grades = self._engine.run(lambda calls: self._grade(frame, calls))
+            grades = self._engine.run(lambda calls: grade_rows(self._graders, frame, calls))
         else:
-            grades = [grade_label(row) for row in frame.to_dicts()]
+            grades = grade_without_graders(frame, exact=pl.lit(True)).to_dicts()
         return self._rewards(frame, grades)
 
     async def score_async(self, episodes: Sequence[Json]) -> list[Score]:
         if not self._graders:
             return await asyncio.to_thread(self.score, episodes)
         frame = self._frame(episodes)
-        grades = await self._engine.submit(lambda calls: self._grade(frame, calls))
+        grades = await self._engine.submit(lambda calls: grade_rows(self._graders, frame, calls))
         return await asyncio.to_thread(self._rewards, frame, grades)  # a user's component may block
 
     async def run_tools(self, tools: Mapping[str, Tool], called: Sequence[Json], usage: RowUsage) -> list[str]:
@@ -118,9 +118,6 @@ class Scorer:
         if "final_answer" in read:
             read.add("answer")
         return read
-
-    async def _grade(self, frame: pl.DataFrame, calls: Calls) -> list[Json]:
-        return await together([grade_row(self._graders, row, calls, RowUsage()) for row in frame.to_dicts()])
 
     def _rewards(self, frame: pl.DataFrame, grades: list[Json]) -> list[Score]:
         if errors := [grade["grade_error"] for grade in grades if grade["grade_error"]]:

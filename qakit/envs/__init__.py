@@ -1,8 +1,8 @@
 """The environments. Each built-in one has a folder with its tasks, prompts, rubrics and failure modes."""
 
 from qakit.envs import general_reasoner, pubmedqa, source_quality
-from qakit.envs.definition import Environment
-from qakit.envs.registry import BUILT_IN, environment, find_environment
+from qakit.envs.definition import BUILT_IN, Environment
+from qakit.envs.registry import environment, find_environment
 
 __all__ = ["BUILT_IN", "Environment", "default_environment", "environment", "find_environment"]
 

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from qakit.agent.ending import AnswerFormat, UserReader
-from qakit.envs import arguments, prompts, registry, rehearsal
+from qakit.envs import arguments, prompts, rehearsal
 from qakit.envs.arguments import Rubric, expect
 from qakit.envs.row_values import RowValue, is_row_value, matching
 from qakit.errors import QakitError, check_count
@@ -20,6 +20,10 @@ ACCURACY = pl.col("correct").cast(pl.Float64)
 SHOWN = "_qakit_shown"
 # Even without tools there are spare turns, in which a model can mend a broken tool call.
 _TURNS, _TURNS_WITH_TOOLS, _TURNS_WITH_SEARCH = 3, 10, 20
+
+# Every environment of this process, by name.
+BUILT_IN: dict[str, "Environment"] = {}
+USER_DEFINED: dict[str, "Environment"] = {}
 
 
 class Environment:
@@ -69,7 +73,7 @@ class Environment:
     ) -> None:
         try:
             self.name = arguments.name(name)
-            if name in registry.BUILT_IN:
+            if name in BUILT_IN:
                 raise QakitError("that name belongs to a built-in environment. Choose another.")
             expect(isinstance(system, str | None), "system", "text", system)
             example = f'{arguments.ROW_VALUE}, such as pl.format("Solve: {{}}", "question")'
@@ -95,7 +99,12 @@ class Environment:
         self.max_turns = self._usual_turns() if max_turns is None else int(max_turns)
         self.system = prompts.default_system(self.labels, read_answer is not None, search) if system is None else system
         self.answer_format = self._answer_format(read_answer)
-        registry.remember(self)
+        self.register()
+
+    def register(self) -> None:
+        """Make this the environment that its name stands for. The latest wins, so that a cell can be run again."""
+        if not self.built_in:
+            USER_DEFINED[self.name] = self
 
     def _usual_turns(self) -> int:
         if self.search:
@@ -115,7 +124,7 @@ class Environment:
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Be found by name in the process that unpickles this, such as a Dask worker."""
         self.__dict__.update(state)
-        registry.remember(self)
+        self.register()
 
     def about(self, argument: str, *keys: str) -> str:
         """Name a part of the definition, to open an error: `Environment 'quiz': rubrics['main']['short']`."""

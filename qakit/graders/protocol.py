@@ -1,9 +1,8 @@
-"""The one protocol that graders follow, and how a user's argument becomes a list of them."""
+"""The interface of a grader, and how a user's argument becomes a list of them."""
 
-import functools
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NoReturn, Protocol
+from typing import Any
 
 from qakit.engine.calls import Calls, RowUsage
 from qakit.engine.failures import RowFailed
@@ -17,54 +16,46 @@ OneGrader = Judge | KeylessGrader | Callable[[Row], Any]
 GraderArgument = OneGrader | Sequence[OneGrader] | None
 
 
-class Grader(Protocol):
+class Grader(ABC):
     """What `grade` and the adapters know of a grader. It pickles, so that it can go to a Dask worker."""
 
-    @property
-    def name(self) -> str:
-        """The value of the `grader` column."""
+    name: str  # the value of the `grader` column
+    backends: Sequence[Backend] = ()  # the models that it asks
+    keyless = False  # True for `Rules` and `Overlap`, which await nothing and so need no engine
 
-    @property
-    def backends(self) -> Sequence[Backend]:
-        """The models that it asks."""
-
-    @property
-    def keyless(self) -> Callable[[Row], Decision | None] | None:
-        """For `Rules` and `Overlap`, which wait for nothing: what `decide` does, with no engine."""
-
+    @abstractmethod
     def settings(self) -> list[Any]:
-        """Give what a saved run records of it. Folders are resumed by this, so it can never change."""
+        """Return what a saved run records of it. Folders are resumed by this, so it can never change."""
 
+    @abstractmethod
     def reads(self, columns: Collection[str]) -> list[str]:
         """List which of these columns it needs, beyond the question, the references and the answer."""
 
+    @abstractmethod
+    async def decide(self, row: Row, calls: Calls | None, usage: RowUsage) -> Decision | None:
+        """Return a decision, or None to pass the row to the next grader. A failure raises RowFailed.
+
+        Without `calls`, a keyless grader decides in the caller's thread.
+        """
+
     def warnings(self, columns: Collection[str]) -> list[str]:
-        """Say what looks like a mistake in it, for rows with these columns."""
+        """List what looks like a mistake in it, for rows with these columns."""
+        return []
 
     def with_key(self, key: str | None) -> "Grader":
-        """Give a copy whose models use this API key."""
-
-    async def decide(self, row: Row, calls: Calls, usage: RowUsage) -> Decision | None:
-        """Give a decision, or None to pass the row to the next grader. A failure raises RowFailed."""
+        """Return a copy whose models use this API key."""
+        return self
 
 
-@dataclass(frozen=True)
-class _ModelGrader:
-    """A `Judge`, with its prompt settled."""
+class _ModelGrader(Grader):
+    """A `Judge`, with its prompt chosen."""
 
-    backend: Backend
-    prompt: str
-    votes: int
-    keyless = None
-
-    @functools.cached_property
-    def name(self) -> str:
-        name = f"judge {self.backend.name} #{digest(self.prompt, 8)}"
-        return f"{name} x{self.votes}" if self.votes > 1 else name
-
-    @property
-    def backends(self) -> Sequence[Backend]:
-        return [self.backend]
+    def __init__(self, backend: Backend, prompt: str, votes: int) -> None:
+        self.backend = backend
+        self.prompt = prompt
+        self.votes = votes
+        self.backends = [backend]
+        self.name = f"judge {backend.name} #{digest(prompt, 8)}" + (f" x{votes}" if votes > 1 else "")
 
     def settings(self) -> list[Any]:
         return [self.name, self.backend.describe()]
@@ -76,58 +67,35 @@ class _ModelGrader:
         return prompt_warnings(self.prompt, columns)
 
     def with_key(self, key: str | None) -> Grader:
-        return replace(self, backend=self.backend.with_key(key))
+        return _ModelGrader(self.backend.with_key(key), self.prompt, self.votes)
 
-    async def decide(self, row: Row, calls: Calls, usage: RowUsage) -> Decision | None:
+    async def decide(self, row: Row, calls: Calls | None, usage: RowUsage) -> Decision | None:
+        assert calls is not None
         return await ask_verdict(self.backend, self.prompt, row, calls, usage, votes=self.votes)
 
 
-@dataclass(frozen=True)
-class _CodeGrader:
-    """`Rules`, `Overlap` or a user's function."""
+class _CodeGrader(Grader):
+    """A user's function or, with the `description` of its settings, `Rules` or `Overlap`."""
 
-    name: str
-    function: Callable[[Row], Any]
-    description: str | None = None  # of qakit's own graders, which read no column beyond the usual ones
-
-    @property
-    def backends(self) -> Sequence[Backend]:
-        return []
-
-    @property
-    def keyless(self) -> Callable[[Row], Decision | None] | None:
-        return self._decide_here if self.description else None
-
-    def _decide_here(self, row: Row) -> Decision | None:
-        try:
-            decision: Decision | None = self.function(row)
-        except Exception as error:
-            self._fail(error)
-        return decision
-
-    def _fail(self, error: Exception) -> NoReturn:
-        """A QakitError stops the run; any other error fails only the row."""
-        if isinstance(error, QakitError):
-            raise error
-        raise RowFailed(f"{self.name} raised {explain(error)}") from None
+    def __init__(self, name: str, function: Callable[[Row], Any], description: str | None = None) -> None:
+        self.name = name
+        self.function = function
+        self.description = description
+        self.keyless = description is not None
 
     def settings(self) -> list[Any]:
-        return [self.name, self.description] if self.description else [self.name]
+        return [self.name, self.description] if self.keyless else [self.name]
 
     def reads(self, columns: Collection[str]) -> list[str]:
-        return [] if self.description else list(columns)
+        return [] if self.keyless else list(columns)
 
-    def warnings(self, columns: Collection[str]) -> list[str]:
-        return []
-
-    def with_key(self, key: str | None) -> Grader:
-        return self
-
-    async def decide(self, row: Row, calls: Calls, usage: RowUsage) -> Decision | None:
+    async def decide(self, row: Row, calls: Calls | None, usage: RowUsage) -> Decision | None:
         try:
-            returned = await calls.python(self.function, row)
+            returned = self.function(row) if calls is None else await calls.python(self.function, row)
+        except QakitError:  # stops the run, where any other error fails only the row
+            raise
         except Exception as error:
-            self._fail(error)
+            raise RowFailed(f"{self.name} raised {explain(error)}") from None
         if returned is None or isinstance(returned, Decision):
             return returned
         # The length is asked for first, since an array cannot be compared with True.

@@ -8,7 +8,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from qakit.graders.rewriting import rewriter
-from qakit.graders.scripts import SCALES, UNSPACED, with_han_numerals_in_digits
+from qakit.graders.scripts import NO_WORD_BREAKS, SCALES, with_han_numerals_in_digits
 
 
 class Match(IntEnum):
@@ -116,7 +116,7 @@ _QUANTITY = re.compile(
         (?: (?: [eE] | [ ]?[*x][ ]?10\^ ) (?P<exponent>[-+]?\d{{1,3}}) )?           # 1.5e3, 1.5 x 10^3
     )
     (?: [ ]? (?P<scale>(?i:{"|".join(sorted(SCALES, key=len, reverse=True))}))      # million, 万
-        (?: (?<=[{UNSPACED}]) (?![米克瓦卡帕焦赫]) | (?!\w) )                        # but 千米 is a kilometre
+        (?: (?<=[{NO_WORD_BREAKS}]) (?![米克瓦卡帕焦赫]) | (?!\w) )                        # but 千米 is a kilometre
     )?
     [ ]?
     (?P<unit> [{CURRENCIES}]

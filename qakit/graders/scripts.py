@@ -3,9 +3,10 @@
 import re
 import unicodedata
 
-# Thai, Lao, Burmese, Khmer, Japanese and Chinese put no space between words, and Korean none before a particle.
-UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005\u3007\u3040-\u30fa\u30fc\u3400-\u9fff\uac00-\ud7af"
-HAS_UNSPACED = re.compile(f"[{UNSPACED}]")
+from qakit.text import KOREAN, UNSPACED
+
+NO_WORD_BREAKS = UNSPACED + KOREAN  # Korean has spaces, but none before a particle
+HAS_UNSPACED = re.compile(f"[{NO_WORD_BREAKS}]")
 # The vowel signs of the Indian scripts and their neighbours belong to a word, though `\w` does not match them.
 VOWEL_SIGNS = "".join(chr(code) for code in range(0x0900, 0x1800) if unicodedata.category(chr(code)).startswith("M"))
 
@@ -24,7 +25,7 @@ _SCALE_WORDS = {
 }
 SCALES = {word: scale for scale, words in _SCALE_WORDS.items() for word in words.split()}
 
-_CHANGE_OF_SCRIPT = re.compile(f"(?<=[{UNSPACED}])(?=[-(a-zA-Z0-9])|(?<=[a-zA-Z0-9)%])(?=[{UNSPACED}])")
+_CHANGE_OF_SCRIPT = re.compile(f"(?<=[{NO_WORD_BREAKS}])(?=[-(a-zA-Z0-9])|(?<=[a-zA-Z0-9)%])(?=[{NO_WORD_BREAKS}])")
 _OTHER_DIGIT = re.compile(r"(?![0-9])\d")
 _WIDE_FORMS = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}  # （Ｂ） is (B)
 _IN_ASCII = _WIDE_FORMS | str.maketrans("。٫٬", "..,")

@@ -6,7 +6,7 @@ import re
 from qakit.graders.quantities import Match
 from qakit.graders.rewriting import rewriter
 from qakit.graders.scripts import in_ascii
-from qakit.replies import last_box
+from qakit.replies.boxes import unboxed
 from qakit.text import fold, plain
 
 LABELS = {"yes": "yes", "true": "yes", "no": "no", "false": "no", "maybe": "maybe"}
@@ -82,21 +82,13 @@ def _bare(text: str) -> str:
             text = text[lead_in.end() :] or text
         if wrapped := _WRAPPED.fullmatch(text) or _IN_CORNER_QUOTES.fullmatch(text):
             text = wrapped["inside"]
-        text = _unboxed(text)
+        text = unboxed(text)
         if text == before:
             break
     return text.strip()
 
 
 _bare_once = functools.lru_cache(maxsize=32768)(_bare)  # each run's reply is compared with the same options
-
-
-def _unboxed(text: str) -> str:
-    """Give the content of a text that is one box and nothing else; any other text as it is."""
-    box = last_box(text) if text.startswith("\\boxed") else None
-    if box is not None and text.replace(" ", "") == f"\\boxed{{{box}}}".replace(" ", ""):
-        return box
-    return text
 
 
 @functools.lru_cache(maxsize=4096)  # an answer is compared with each option

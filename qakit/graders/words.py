@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from qakit.graders.quantities import with_digits
 from qakit.graders.rewriting import rewriter
-from qakit.graders.scripts import UNSPACED, VOWEL_SIGNS
+from qakit.graders.scripts import NO_WORD_BREAKS, VOWEL_SIGNS
 from qakit.text import fold
 
 _FILLER = """a an the of in on at to for from by with as and or but is are was were be been being it its this that these
@@ -30,7 +30,7 @@ _in_one_spelling = rewriter(
     (r"n't\b|\b(?:rather|other) than\b|\banything but\b", " not"),
     (r"(?<=\w)'s\b|\bnot only\b|\bno\. ?(?=\d)", " "),  # "not only" and "no. 5" deny nothing
     (r"\bnon(?=[a-z]{5})|\bun(?=[a-z]{4,}ed\b)", "non "),  # nonrandom, uncontrolled
-    (f"[{UNSPACED}]", r" \g<0> "),
+    (f"[{NO_WORD_BREAKS}]", r" \g<0> "),
 )
 _TOKEN = re.compile(
     rf"""

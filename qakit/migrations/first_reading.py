@@ -29,7 +29,7 @@ def first_answer(row: Mapping[str, Any], labels: tuple[str, ...]) -> str | None:
 def _first_reading(reply: str, labels: tuple[str, ...]) -> str | None:
     tail = reply.rpartition("</think>")[2]
     text = "" if "<think>" in tail else tail.strip()
-    box = last_box(text)
+    box = last_box(text, r"\\boxed")  # neither release took \fbox{} for the answer
     if labels:
         return read_plain_label(text, labels) if box is None else as_label(box, labels)
     return text if box is None else box

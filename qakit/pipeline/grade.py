@@ -1,4 +1,4 @@
-"""`grade`, for a frame or for one row."""
+"""`grade`, and the chain of graders that it shares with the training adapters."""
 
 import os
 from collections.abc import Collection, Mapping, Sequence
@@ -10,6 +10,7 @@ import polars as pl
 from qakit.engine.batch import Execution, execute, require_prices
 from qakit.engine.calls import CacheMode, Calls, Json, RowUsage
 from qakit.engine.failures import RowFailed
+from qakit.engine.loop import together
 from qakit.engine.progress import Progress
 from qakit.engine.saved_runs import POSITION
 from qakit.envs import Environment, environment
@@ -22,8 +23,6 @@ from qakit.schema import FAILED_STOPS, GRADE, JUDGE_TOKENS, ROW_KEY, Columns, dr
 _NEEDED = ("env", "question", "reference", "answer", "stop")
 _ADDED: Columns = {**GRADE, **JUDGE_TOKENS}
 _READ_IF_THERE = ("aliases", "answer_type", "options")
-_BLANK_ROW = dict.fromkeys([*_NEEDED, "aliases"])
-_FREE = {"grade_cost_usd": 0.0, **dict.fromkeys(JUDGE_TOKENS, 0)}
 
 _NO_RESULT = "The run has no result (stop: {})."
 _NO_REFERENCE = "The task has no reference."
@@ -76,7 +75,7 @@ def grade(
     # again.
     shown = columns_read([each for each in graders if each.backends], runs.columns)
     job = _Grading(by_env, [name for name in runs.columns if name in read])
-    ready = _settle_frame(runs, exact_envs=[name for name, listed in by_env.items() if not listed])
+    exact_envs = [name for name, listed in by_env.items() if not listed]
     return execute(
         job,
         runs,
@@ -84,7 +83,7 @@ def grade(
         settings={f"grader in {name}": [each.settings() for each in listed] for name, listed in by_env.items()},
         same=sorted(shown - {"stop"}),
         uses={f"grader in {name}": listed for name, listed in by_env.items()},
-        ready=ready,
+        ready=grade_without_graders(runs, exact=pl.col("env").is_in(exact_envs)),
         at_once=job.keyless if all(each.keyless for each in graders) else None,
     )
 
@@ -119,31 +118,30 @@ def columns_read(graders: Sequence[Grader], columns: Collection[str]) -> set[str
     return {*_NEEDED, *_READ_IF_THERE, *(name for each in graders for name in each.reads(columns))}
 
 
-async def grade_row(graders: Sequence[Grader], row: Json, calls: Calls, usage: RowUsage) -> Json:
-    """Give the columns that `grade` would add to one row, with no frame. The cost is that of `usage`."""
-    row = _BLANK_ROW | row
-    result = _settle_row(row, exact=not graders) or await _first_decision(graders, row, calls, usage)
-    return dict.fromkeys(GRADE) | result | {"grade_cost_usd": usage.usd}
+async def grade_rows(graders: Sequence[Grader], frame: pl.DataFrame, calls: Calls) -> list[Json]:
+    """Return the values that `grade` would add to each row, on the engine of a caller such as a trainer's adapter."""
+    ready = {row[POSITION]: row for row in grade_without_graders(frame, exact=pl.lit(not graders)).to_dicts()}
+
+    async def grade_row(position: int, row: Json) -> Json:
+        return ready.get(position) or dict.fromkeys(GRADE) | await _first_decision(graders, row, calls, RowUsage())
+
+    return await together([grade_row(position, row) for position, row in enumerate(frame.to_dicts())])
 
 
-def grade_label(row: Json) -> Json:
-    """Do as `grade_row` does for an exact match of labels, which needs no engine."""
-    return dict.fromkeys(GRADE) | (_settle_row(_BLANK_ROW | row, exact=True) or {}) | {"grade_cost_usd": 0.0}
-
-
-async def _first_decision(graders: Sequence[Grader], row: Json, calls: Calls, usage: RowUsage) -> Json:
+async def _first_decision(graders: Sequence[Grader], row: Json, calls: Calls | None, usage: RowUsage) -> Json:
+    """The grading chain: ask each grader in turn, until one decides or fails."""
+    result: Json = {"grade_error": _UNDECIDED}
     for grader in graders:
         try:
             decision = await grader.decide(row, calls, usage)
         except RowFailed as failure:  # not passed on: the next grader would hide the failure
-            return {"grader": grader.name, "grade_error": str(failure)}
+            result = {"grader": grader.name, "grade_error": str(failure)}
+            break
         if decision is not None:
-            return _decided(grader.name, decision.verdict, decision.rationale)
-    return {"grade_error": _UNDECIDED}
-
-
-def _decided(grader: str, verdict: str, rationale: str) -> Json:
-    return {"grader": grader, "verdict": verdict, "correct": verdict == "correct", "rationale": rationale}
+            result = {"grader": grader.name, "correct": decision.verdict == "correct", **decision._asdict()}
+            break
+    tokens = {"grade_input_tokens": usage.input_tokens, "grade_output_tokens": usage.output_tokens}
+    return result | tokens | {"grade_cost_usd": usage.usd}
 
 
 @dataclass
@@ -161,43 +159,22 @@ class _Grading:
 
     async def __call__(self, row: Json, calls: Calls, usage: RowUsage) -> Json:
         row = {name: value for name, value in row.items() if name != POSITION}
-        result = await _first_decision(self.graders[row["env"]], row, calls, usage)
-        tokens = {"grade_input_tokens": usage.input_tokens, "grade_output_tokens": usage.output_tokens}
-        return result | tokens | {"grade_cost_usd": usage.usd}
+        return await _first_decision(self.graders[row["env"]], row, calls, usage)
 
     def keyless(self, row: Json) -> Json:
-        return _first_keyless_decision(self.graders[row["env"]], row) | _FREE
-
-
-def _first_keyless_decision(graders: Sequence[Grader], row: Json) -> Json:
-    for grader in graders:
+        """Run the chain with no event loop. Keyless graders never suspend it, so its first step is its last."""
         try:
-            decision = grader.keyless(row) if grader.keyless else None
-        except RowFailed as failure:
-            return {"grader": grader.name, "grade_error": str(failure)}
-        if decision is not None:
-            return _decided(grader.name, decision.verdict, decision.rationale)
-    return {"grade_error": _UNDECIDED}
+            _first_decision(self.graders[row["env"]], row, None, RowUsage()).send(None)
+        except StopIteration as finished:
+            return dict(finished.value)
+        raise AssertionError("a keyless grader awaited something")
 
 
-def _settle_row(row: Json, *, exact: bool) -> Json | None:
-    """Grade a row if it needs no grader: failed, without a reference, without an answer, or with a fixed label."""
-    reference = row["reference"]
-    answer = "" if row["answer"] is None else str(row["answer"]).strip()
-    if row["stop"] in FAILED_STOPS:
-        return {"grade_error": _NO_RESULT.format(row["stop"])}
-    if reference is None:
-        return {"grade_error": _NO_REFERENCE}
-    if not answer:
-        return _decided("no_answer", "no_answer", _NO_ANSWER)
-    if not exact:
-        return None
-    verdict = "correct" if answer.lower() == str(reference).lower() else "incorrect"
-    return _decided("exact", verdict, _COMPARED.format(answer, reference))
+def grade_without_graders(runs: pl.DataFrame, *, exact: pl.Expr) -> pl.DataFrame:
+    """Grade the rows that failed, lack a reference or an answer, or where `exact` have a fixed label, by POSITION.
 
-
-def _settle_frame(runs: pl.DataFrame, *, exact_envs: list[str]) -> pl.DataFrame:
-    """Do what `_settle_row` does in polars, so that a million fixed labels never become Python objects."""
+    This stays in polars, so that a million fixed labels never become Python objects.
+    """
     stop = pl.col("stop")
     reference = pl.col("reference").cast(pl.String)
     answer = pl.col("answer").cast(pl.String).str.strip_chars().fill_null("")
@@ -220,7 +197,7 @@ def _settle_frame(runs: pl.DataFrame, *, exact_envs: list[str]) -> pl.DataFrame:
     if_graded = pl.when(error.is_null())
     return (
         runs.with_row_index(POSITION)
-        .filter(error.is_not_null() | unanswered | pl.col("env").is_in(exact_envs))
+        .filter(error.is_not_null() | unanswered | exact)
         .select(
             POSITION,
             grader=if_graded.then(grader),

@@ -3,17 +3,18 @@
 import functools
 import re
 
+from qakit.replies.boxes import BOX_COMMAND, has_box_command, unboxed
 from qakit.replies.statements import stated_answers, without_run_on
 from qakit.replies.thinking import after_thinking
 
-_ONE_WORD_IN_A_BOX = re.compile(r"\\boxed\{(\w++)\}")  # the usual reply where one is asked for, and quick to read
 # What surrounds a label without changing it, as in `\text{**Yes**}`.
 _DECORATION = re.compile(
-    r"""
+    rf"""
       \\(?:text|math)[a-z]*                          # \textbf, \mathrm
-    | \\(?:boxed|operatorname|mbox|emph|bf|rm|it)
+    | {BOX_COMMAND}
+    | \\(?:operatorname|mbox|emph|bf|rm|it)
     | \\[ ,;!]                                       # LaTeX's spaces
-    | [{}$*_`"'\s]
+    | [{{}}$*_`"'\s]
     """,
     re.VERBOSE,
 )
@@ -22,8 +23,8 @@ _DECORATION = re.compile(
 def read_label(reply: str, labels: tuple[str, ...]) -> str | None:
     """Read the label that a reply states last. A box that holds no label is no answer, unless a label follows it."""
     text = after_thinking(reply).strip()
-    if alone := _ONE_WORD_IN_A_BOX.fullmatch(text):
-        return as_label(alone[1], labels)
+    if (alone := unboxed(text)) in labels:  # the usual reply, and quick to read
+        return alone
     statements = stated_answers(text)
     text = without_run_on(text, statements)
     marked = [each for each in statements if each.kind in ("box", "tag")]
@@ -38,7 +39,7 @@ def read_label(reply: str, labels: tuple[str, ...]) -> str | None:
 def read_plain_label(text: str, labels: tuple[str, ...]) -> str | None:
     """Read a last line that is just a label, or else the last "the answer is" that names one."""
     last_line = text.rpartition("\n")[2]
-    if "\\boxed" not in last_line and (label := as_label(last_line, labels)):
+    if not has_box_command(last_line) and (label := as_label(last_line, labels)):
         return label
     stated = _statement(labels).findall(text)
     return as_label(stated[-1], labels) if stated else None

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from typing import Any, Literal, NamedTuple
 
-from qakit.replies.boxes import Box, boxes, frames, last_box
+from qakit.replies.boxes import boxes, has_box_command, last_box
 from qakit.replies.closing import closing_sentence
 from qakit.replies.phrases import phrases, without_markup
 from qakit.replies.thinking import after_thinking
@@ -75,9 +75,7 @@ class Statement(NamedTuple):
 
 def stated_answers(text: str) -> list[Statement]:
     """Give every statement of an answer, in order. A closing sentence counts only where no other stands."""
-    found = [*_boxed(text, boxes(text)), *_tagged(text), *_after_hashes(text)]
-    # A frame counts as a tag: it leaves `answer`, on which labels and cached verdicts hang, as the model wrote it.
-    found += [each._replace(kind="tag") for each in _boxed(text, frames(text))]
+    found = [*_boxed(text), *_tagged(text), *_after_hashes(text)]
     found += [Statement(*each, "phrase") for each in phrases(text)]
     if len(found) > 1:
         found = _without_recap(text, _innermost(found))
@@ -140,7 +138,7 @@ def _read_final_answer(text: str) -> str | None:
 def read_free_text(reply: str) -> str | None:
     """Read a reply that called no tool: its text after any thinking or, if that has a box, its last statement."""
     text = after_thinking(reply)
-    statements = stated_answers(text) if "\\boxed" in text else []
+    statements = stated_answers(text) if has_box_command(text) else []
     if any(each.kind == "box" for each in statements) and (statement := _last(statements)):
         return statement.text or None
     return text.strip() or None
@@ -154,11 +152,7 @@ def without_run_on(text: str, statements: Sequence[Statement]) -> str:
 
 def _last(statements: Sequence[Statement]) -> Statement | None:
     """A box or a tag is the cleaner reading, so it stands where the words after it only repeat or discuss it."""
-    marked = None
-    for each in reversed(statements):
-        if each.kind == "box" or each.kind == "tag":
-            marked = each
-            break
+    marked = next((each for each in reversed(statements) if each.kind in ("box", "tag")), None)
     if marked is None:
         return statements[-1] if statements else None
     later = statements[-1]
@@ -199,11 +193,12 @@ def _tokens(answer: str) -> list[str]:
     return _TOKEN.findall(_plain(answer))
 
 
-def _boxed(text: str, found: Sequence[Box]) -> Iterator[Statement]:
+def _boxed(text: str) -> Iterator[Statement]:
     r"""Boxes that are given together, as in `\boxed{2} or \boxed{3}`, are one statement: "2 or 3".
 
     So are those that answer the parts (a), (b) and so on.
     """
+    found = boxes(text)
     parts: list[str] = []
     start = end = 0
     heading = ""  # of the part that the last box stands in
@@ -263,8 +258,8 @@ def _innermost(found: list[Statement]) -> list[Statement]:
         elif kept[-1].kind == "box" or (kept[-1].kind == "tag" and each.kind == "hashes"):
             continue
         elif kept[-1].kind == "tag" and each.kind == "phrase":
-            if "\\boxed" not in each.text:
+            if not has_box_command(each.text):
                 kept[-1] = kept[-1]._replace(text=each.text)
         else:
             kept[-1] = each
-    return [each for each in kept if each.kind == "box" or "\\boxed" not in each.text or last_box(each.text)]
+    return [each for each in kept if each.kind == "box" or not has_box_command(each.text) or last_box(each.text)]

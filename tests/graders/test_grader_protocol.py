@@ -11,7 +11,7 @@ from qakit.engine.engine import Engine
 from qakit.engine.failures import RowFailed
 from qakit.graders.structured import ask_for_object, object_schema, read_object
 from qakit.models.backend import as_backend
-from qakit.pipeline.grade import grade_row, graders_for
+from qakit.pipeline.grade import grade_rows, graders_for
 from qakit.schema import GRADE
 
 pytestmark = pytest.mark.filterwarnings("ignore::qakit.errors.QakitWarning")
@@ -51,10 +51,8 @@ def test_one_row_is_graded_as_its_frame_is(grader):
     )
     graders = graders_for("pubmedqa", grader)
 
-    async def each_row(calls):
-        return [await grade_row(graders, row, calls, RowUsage()) for row in runs.to_dicts()]
-
-    assert Engine(Execution()).run(each_row) == qa.grade(runs, grader, progress=False).select(*GRADE).to_dicts()
+    rows = Engine(Execution()).run(lambda calls: grade_rows(graders, runs, calls))
+    assert pl.DataFrame(rows, schema=GRADE).equals(qa.grade(runs, grader, progress=False).select(*GRADE))
 
 
 def test_labels_are_matched_exactly_unless_the_environment_has_a_grader():

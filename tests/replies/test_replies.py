@@ -223,3 +223,10 @@ def test_a_saved_run_without_final_answers_gets_them(tmp_path):
 def test_a_recap_or_an_unfinished_statement_does_not_replace_the_choice(after, final):
     runs = qa.load_runs([{"question": "Which?", "reference": "C", "response": f"The answer is (C).\n\n{after}"}])
     assert runs["final_answer"][0] == final
+
+
+@pytest.mark.parametrize("command", ["\\boxed", "\\fbox", "\\framebox"])
+def test_every_box_command_is_read_alike(command):
+    assert read_free_text(f"Halve it: ${command}{{\\frac{{1}}{{2}}}}$.") == "\\frac{1}{2}"
+    assert final_answer(f"{command}{{2}} or \\boxed{{3}}") == "2 or 3"
+    assert read_label(f"It works. {command}{{Yes}}", ("yes", "no")) == "yes"

@@ -14,12 +14,13 @@ from qakit.graders.quantities import YEAR_UNITS, Match, Quantity, read_quantity
 from qakit.graders.units import compare_quantities
 from qakit.graders.wording import bare
 from qakit.options import LEADING_LETTER, LETTERS
+from qakit.replies.boxes import BOX_COMMAND
 
 _NEAR, _SAME = 0.05, 0.01  # relative tolerances
 _ASKS_FOR_YEAR = re.compile(r"\b(?:when|(?:what|which) year)\b|哪一?年", re.IGNORECASE)
 _YEARS = range(1000, 2200)
 _LONGEST_VALUE, _LONGEST_OPTION = 30, 300  # characters
-_NAMES_LETTER = r"^\(?[A-Z][).:, ]|\([A-Z]\)|[Aa]nswer|\\boxed"
+_NAMES_LETTER = rf"^\(?[A-Z][).:, ]|\([A-Z]\)|[Aa]nswer|{BOX_COMMAND}"
 
 
 def slips(rows: pl.DataFrame) -> pl.Series:

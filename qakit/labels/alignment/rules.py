@@ -8,14 +8,14 @@ import polars as pl
 
 from qakit.graders.decision import references
 from qakit.graders.judge import placeholders
-from qakit.text import fold, plain
+from qakit.text import CHINESE_JAPANESE, fold, plain
 
 MOST_RULES = 6
 MOST_CHARACTERS = 1500  # of all rules together
 _HEADING = "Further rules. Where they differ from the above, follow these:"
 _COPIED_RUN = 6  # words in a row
 _STOCK_TASKS = 3  # wording that this many tasks share, such as "yes", singles out no row
-_WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+")  # in Chinese and Japanese, each character
+_WORD = re.compile(rf"[{CHINESE_JAPANESE}]|[^\W{CHINESE_JAPANESE}]+")  # each such character is a word
 _QUOTED = re.compile(r"""["'`](\w+)["'`]""")
 _NAME = re.compile(r"(?<=[\w,] )[A-Z]\w+")  # a capital within a sentence: "Accept Oslo"
 _LEAST_DIGITS = 3
