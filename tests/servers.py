@@ -121,19 +121,19 @@ def researcher(messages):
 class Server:
     """`reply(seen)`, plain or async, gives what to send: its own kind of answer, an aiohttp response, or DROP."""
 
-    def __init__(self, reply=None, port=0):
+    def __init__(self, reply=None):
         self.reply = reply or self.usual
         self.seen, self.active, self.peak = [], 0, 0
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
-        self.port = asyncio.run_coroutine_threadsafe(self._start(port), self._loop).result()
+        self.port = asyncio.run_coroutine_threadsafe(self._start(), self._loop).result()
         self.url = f"http://127.0.0.1:{self.port}{self.prefix}"
 
-    async def _start(self, port):
+    async def _start(self):
         self._runner = web.ServerRunner(web.Server(self._handle, handler_cancellation=True), shutdown_timeout=0.05)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", port, backlog=2048).start()
+        await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=2048).start()
         return self._runner.addresses[0][1]
 
     async def _handle(self, request):

@@ -184,7 +184,8 @@ def test_what_format_1_stored_still_opens():
     shutil.copytree(FIXTURES / "format-1", "old")
     saved = qa.load_runs("old/parts")
     assert saved.sort("source_id")["correct"].to_list() == [True, False]
-    assert qa.with_labels(saved, "old/labels.jsonl").sort("source_id")["label"].to_list() == [True, False]
+    labels = qa.with_labels(saved, "old/labels.jsonl").sort("source_id")["label", "label_note", "label_queue", "fold"]
+    assert labels.rows() == [(True, "model-labelled", None, "held_out"), (False, "model-labelled", None, "held_out")]
     for api in ("chat", "responses"):
         model = qa.Model("m", base_url="http://127.0.0.1:18471/v1", api=api)
         runs = qa.run_agent(sums(2), model, cache="only", cache_dir="old/cache")
