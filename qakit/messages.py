@@ -26,7 +26,7 @@ def message(role: str, content: pl.Expr) -> pl.Expr:
 
 
 def flat_messages(transcripts: pl.Series) -> pl.DataFrame:
-    """Give a row for each message of a `messages` column, with its transcript's position as ROW."""
+    """Return a row for each message of a `messages` column, with its transcript's position as ROW."""
     return transcripts.to_frame("message").with_row_index(ROW).explode("message").drop_nulls().unnest("message")
 
 
@@ -52,7 +52,7 @@ def with_thinking(content: str, reasoning: str) -> str:
 
 
 def read_message(raw: Mapping[str, Any], earlier: Sequence[Json] = ()) -> tuple[str, list[Json]]:
-    """Give the text and the tool calls of a model's reply to the messages `earlier`."""
+    """Return the text and the tool calls of a model's reply to the messages `earlier`."""
     return _content(raw), tool_calls(raw.get("tool_calls"), earlier)
 
 
@@ -70,7 +70,7 @@ def tool_calls(raw: Any, earlier: Sequence[Json] = ()) -> list[Json]:
 
 
 def read_messages(raw: Any, role: str = "user") -> list[Json]:
-    """Give a conversation that another tool recorded, in the form of the `messages` column.
+    """Return a conversation that another tool recorded, in the form of the `messages` column.
 
     `role` is that of a bare text, and of a message that names none. Recorded ids stay, since results refer to them.
     """
@@ -113,7 +113,7 @@ def _content(raw: Mapping[str, Any]) -> str:
 
 
 def _reasoning_in(part: Json) -> str:
-    """Inspect and some providers keep reasoning in the content's parts. If redacted, only its summary is text."""
+    """Return the reasoning in a content part, where Inspect and some providers keep it; if redacted, its summary."""
     if part.get("redacted"):
         return text_of(part.get("summary"))
     own_text = part.get("text") if _is_thinking(part) else None
@@ -121,7 +121,7 @@ def _reasoning_in(part: Json) -> str:
 
 
 def _tool_error(raw: Mapping[str, Any]) -> str | None:
-    """Inspect keeps a tool's error beside the content. The model was shown it in the content's place."""
+    """Return the tool error that Inspect keeps beside the content. The model saw it in place of the content."""
     error = raw.get("error")
     if not error:
         return None
@@ -150,7 +150,7 @@ def _new_id(place: int, number: int) -> str:
 
 
 def to_wire(message: Json) -> Json:
-    """Give a message as a Chat Completions request holds it. `replay` is what its server wants back."""
+    """Return a message as a Chat Completions request holds it. `replay` is what its server wants back."""
     wire = {"role": message["role"], "content": message["content"], **(message.get("replay") or {})}
     if message.get("tool_calls"):
         wire["tool_calls"] = [_nested(call, _valid_json(call["arguments"])) for call in message["tool_calls"]]
@@ -160,7 +160,7 @@ def to_wire(message: Json) -> Json:
 
 
 def to_chat(messages: Sequence[Json]) -> list[Json]:
-    """Give a transcript in the OpenAI chat form, for training. Arguments stay the text that the model wrote."""
+    """Return a transcript in the OpenAI chat form, for training. Arguments stay the text that the model wrote."""
     chat = []
     for each in messages:
         calls = [_nested(call, call["arguments"]) for call in each["tool_calls"] or ()]
@@ -174,7 +174,7 @@ def _nested(call: Json, arguments: str) -> Json:
 
 
 def _valid_json(arguments: str) -> str:
-    """Servers parse the history's arguments, and would refuse every later turn over one broken call."""
+    """Replace invalid arguments: servers parse the history, and would refuse every later turn over one bad call."""
     try:
         return arguments if isinstance(json.loads(arguments), dict) else "{}"
     except (ValueError, RecursionError):
@@ -182,16 +182,16 @@ def _valid_json(arguments: str) -> str:
 
 
 def to_plain_turn(message: Json) -> Json:
-    """Spell tool calls and results as plain turns, since small models' chat templates drop them."""
+    """Write tool calls and results as plain turns, since small models' chat templates drop them."""
     if message["role"] == "tool":
         return {"role": "user", "content": f"Result of {message['name']}:\n{message['content']}"}
     calls = message.get("tool_calls") or ()
-    spelt = [f'{{"tool": "{call["name"]}", "arguments": {call["arguments"]}}}' for call in calls]
-    return {"role": message["role"], "content": message["content"] + "\n".join(spelt)}
+    written = [f'{{"tool": "{call["name"]}", "arguments": {call["arguments"]}}}' for call in calls]
+    return {"role": message["role"], "content": message["content"] + "\n".join(written)}
 
 
 def as_text(row: Json) -> str:
-    """Give a row's transcript as a judge reads it. A row without one is shown as its question and reply."""
+    """Return a row's transcript as a judge reads it. A row without one is shown as its question and reply."""
     if not row["messages"]:
         return f"[user]\n{row['question']}\n\n[assistant]\n{row['response'] or row['answer'] or ''}"
     return "\n\n".join(_as_paragraph(each) for each in row["messages"])

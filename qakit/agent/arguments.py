@@ -27,25 +27,25 @@ _TRAILING_COMMA = re.compile(r",\s*+\}$")
 
 
 def parse(text: str, *, is_answer: bool, **numbers: Any) -> Any:
-    r"""Give the value that a call's arguments spell, or None. `numbers` are `json.loads`' hooks for them.
+    r"""Parse a tool call's arguments, or return None. `numbers` are `json.loads`' hooks for numbers.
 
     Valid JSON is read as it stands, except in an answer, where "\times" is LaTeX and not a tab before "imes".
     """
     text = text.strip().removeprefix("```json").strip("`").strip() or "{}"
-    for spelling in _spellings(text, is_answer):
+    for candidate in _candidates(text, is_answer):
         with contextlib.suppress(ValueError, RecursionError):
-            value = json.loads(spelling, strict=False, **numbers)
-            encoded_twice = spelling.startswith('"')
+            value = json.loads(candidate, strict=False, **numbers)
+            encoded_twice = candidate.startswith('"')
             return parse(value, is_answer=is_answer, **numbers) if encoded_twice else value
     return _python_literal(_escape_backslashes(text, is_answer))
 
 
-def _spellings(text: str, is_answer: bool) -> Iterator[str]:
-    """Give the readings to try, the likeliest first."""
-    for spelling in dict.fromkeys([text, _TRAILING_COMMA.sub("}", text)]):
-        if not (is_answer and _LATEX.search(spelling)):
-            yield spelling
-        yield _escape_backslashes(spelling, is_answer)
+def _candidates(text: str, is_answer: bool) -> Iterator[str]:
+    """Yield the texts to try parsing, the likeliest first."""
+    for candidate in dict.fromkeys([text, _TRAILING_COMMA.sub("}", text)]):
+        if not (is_answer and _LATEX.search(candidate)):
+            yield candidate
+        yield _escape_backslashes(candidate, is_answer)
 
 
 def _escape_backslashes(text: str, is_answer: bool) -> str:

@@ -11,8 +11,6 @@ from qakit.engine.failures import Kind, RowFailed
 from qakit.engine.loop import together
 from qakit.messages import Json
 from qakit.models.backend import Backend
-from qakit.models.checks import was_cached_without
-from qakit.models.provider_errors import LacksReplay
 from qakit.models.turn import Turn
 from qakit.text import clean
 
@@ -46,14 +44,14 @@ class _Episode:
             }
         )
 
-    def tell(self, text: str) -> None:
-        """Speak as the user. Many chat templates refuse two such turns in a row."""
+    def add_user_message(self, text: str) -> None:
+        """Add a user message, or extend the last one: many chat templates refuse two such turns in a row."""
         if self.messages[-1]["role"] == "user":
             text = f"{self.messages.pop()['content']}\n\n{text}"
         self.messages.append({"role": "user", "content": text})
 
     def total(self, tokens: str) -> int | None:
-        """Give a count over all replies, or None if any is unknown."""
+        """Return a count over all replies, or None if any is unknown."""
         counts = [reply[tokens] for reply in self.replies]
         return None if None in counts or not counts else sum(counts)
 
@@ -68,7 +66,7 @@ async def rollout(agent: Agent, prompt: str, sample: int, calls: Calls, usage: R
     episode = _Episode(list(opening))
     error = None
     try:
-        ending = await _play_or_renew(agent, episode, sample, calls, usage)
+        ending = await _play(agent, episode, sample, calls, usage)
     except RowFailed as failure:
         # Filling the context window is the agent's own doing, and is scored. A prompt that never fitted is not.
         filled_the_window = failure.kind is Kind.TOO_LONG and episode.replies
@@ -89,22 +87,7 @@ async def rollout(agent: Agent, prompt: str, sample: int, calls: Calls, usage: R
     }
 
 
-async def _play_or_renew(agent: Agent, episode: _Episode, sample: int, calls: Calls, usage: RowUsage) -> Ending:
-    """Start again if the server misses a field that an old cache dropped, and ask those turns anew."""
-    opening_length = len(episode.messages)
-    try:
-        return await _play(agent, episode, sample, calls, usage)
-    except LacksReplay as failure:
-        missed = failure.field
-        if not any(was_cached_without(missed, reply) for reply in episode.replies):
-            raise
-    del episode.messages[opening_length:]
-    episode.replies.clear()
-    usage.clear()
-    return await _play(agent, episode, sample, calls, usage, renew=missed)
-
-
-async def _play(agent: Agent, episode: _Episode, sample: int, calls: Calls, usage: RowUsage, renew: str = "") -> Ending:
+async def _play(agent: Agent, episode: _Episode, sample: int, calls: Calls, usage: RowUsage) -> Ending:
     assert agent.model is not None
     answer_format = agent.answer_format
     schemas = [tool.schema for tool in agent.tools.values()]
@@ -112,7 +95,7 @@ async def _play(agent: Agent, episode: _Episode, sample: int, calls: Calls, usag
     for turns_left in range(agent.max_turns, 0, -1):
         is_last = turns_left == 1
         if episode.replies and (text := reminder(answer_format, turns_left)):
-            episode.tell(text)
+            episode.add_user_message(text)
         turn = Turn(
             episode.messages,
             schemas,
@@ -120,13 +103,12 @@ async def _play(agent: Agent, episode: _Episode, sample: int, calls: Calls, usag
             last=is_last,
             submit=submit,
             read_answer=answer_format.read,
-            renew=renew,
         )
         reply = await agent.model.ask(turn, calls, usage, kind="model", number=sample)
         if reply["finish"] == "malformed":
             episode.add(reply)
             if not is_last:
-                episode.tell(reply["mistake"])
+                episode.add_user_message(reply["mistake"])
             continue
         reply = _with_written_calls(reply, agent.tools, episode.messages)
         episode.add(reply)
@@ -143,7 +125,7 @@ async def _play(agent: Agent, episode: _Episode, sample: int, calls: Calls, usag
 
 
 def _with_written_calls(reply: Json, tools: Mapping[str, Tool], earlier: list[Json]) -> Json:
-    """Take calls that the server left in the text as calls."""
+    """Move tool calls that the server left in the reply's text into `tool_calls`."""
     if not tools or reply["tool_calls"]:
         return reply
     written = calls_in_text(reply["content"], tools, earlier)
@@ -153,7 +135,7 @@ def _with_written_calls(reply: Json, tools: Mapping[str, Tool], earlier: list[Js
 
 
 def reminder(answer_format: AnswerFormat, turns_left: int) -> str | None:
-    """Tell the agent to submit when few turns are left."""
+    """Return the reminder to submit an answer, if few turns are left."""
     if not 0 < turns_left <= _REMIND_AT:
         return None
     how = f" with `{answer_format.tool.name}`" if answer_format.tool else ""
@@ -162,7 +144,7 @@ def reminder(answer_format: AnswerFormat, turns_left: int) -> str | None:
 
 
 async def run_tool_call(tools: Mapping[str, Tool], call: Json, calls: Calls, usage: RowUsage) -> Json:
-    """Run a call that does not end the episode, and give the message with its result."""
+    """Run a call that does not end the episode, and return the message with its result."""
     name = call["name"]
     try:
         tool = find_tool(tools, name)

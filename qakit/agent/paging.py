@@ -48,7 +48,7 @@ def _find(text: str, wanted: str) -> list[re.Match[str]]:
 
 
 def _passages(matches: list[re.Match[str]]) -> list[_Passage]:
-    """Give the text around each match. Neighbours on one page are joined."""
+    """Return the text around each match. Neighbours on one page are joined."""
     after = max(_LEAST_AFTER, min(_MOST_AFTER, PAGE // len(matches) - _BEFORE))
     passages: list[_Passage] = []
     for match in matches:

@@ -67,7 +67,7 @@ def _marked(body: str) -> list[Json]:
 
 
 def _arguments(body: str) -> str:
-    """Give the braces as they were written, since the tool knows best how to repair them."""
+    """Return the braces as they were written, since the tool knows best how to repair them."""
     return body[body.find("{") : body.rfind("}") + 1] if "{" in body else "{}"
 
 

@@ -61,7 +61,7 @@ class Tool:
         return cleaned
 
     def _as_typed(self, text: str, name: str, value: Any) -> str:
-        """Give the text of an argument that should have been a string. A number keeps its digits: 1.10 stays."""
+        """Return the text of an argument that should have been a string. A number keeps its digits: 1.10 stays."""
         typed = parse(text, is_answer=self.ends_episode, parse_float=str, parse_int=str)[name]
         return typed if isinstance(typed, str) else json.dumps(value, default=str)
 
@@ -103,7 +103,7 @@ def from_function(function: Callable[..., Any]) -> Tool:
 
 
 def _signature(name: str, function: Callable[..., Any]) -> tuple[Any, Json]:
-    """Give a pydantic model of a function's arguments, and its JSON schema."""
+    """Return a pydantic model of a function's arguments, and its JSON schema."""
     import pydantic
 
     try:

@@ -26,7 +26,7 @@ class Browser:
     blocked_advice: str = "Use another source."
 
     def with_key(self, key: str | None) -> "Browser":
-        """Give a copy that searches with a client's own key."""
+        """Return a copy that searches with a client's own key."""
         return replace(self, backend=self.backend.with_key(key)) if key else self
 
     def describe(self) -> Json:
@@ -80,7 +80,7 @@ class Browser:
         return f"URL: {url}\n{shown}"
 
     async def _document(self, url: str, calls: Calls, usage: RowUsage) -> str:
-        """A document is kept for the episode, so that paging costs one fetch even with the cache off."""
+        """Return a document's text. The episode keeps it, so paging costs one fetch even with the cache off."""
         async with usage.notes.setdefault(("lock", url), asyncio.Lock()):
             if url not in usage.notes:
                 reply = await self._get("fetch", url, calls, usage)

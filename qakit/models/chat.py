@@ -1,4 +1,4 @@
-"""The Chat Completions wire, as vLLM, llama.cpp, Ollama and OpenRouter speak it."""
+"""The Chat Completions API, as vLLM, llama.cpp, Ollama and OpenRouter implement it."""
 
 from collections.abc import Collection
 
@@ -16,7 +16,7 @@ _CALL_FIELDS = "call_fields"  # in a `replay`: what goes back with each tool cal
 
 
 def body(model: Model, turn: Turn) -> Json:
-    """Give what decides the reply, and so makes the cache key."""
+    """Return the request body, from which the cache key is made."""
     request = {"model": model.name, "messages": [_with_replay(message) for message in turn.messages], **model.params}
     if "max_tokens" in request and is_openai(model.base_url):
         request["max_completion_tokens"] = request.pop("max_tokens")
@@ -68,7 +68,7 @@ def error_in(data: Json) -> object:
 
 
 def reason(data: Json) -> object:
-    """Give the server's own word for why a reply ended."""
+    """Return the server's finish reason."""
     return data["choices"][0].get("finish_reason")
 
 
@@ -96,7 +96,7 @@ def read(data: Json, turn: Turn) -> Json:
 
 
 def _output_tokens(usage: object) -> int | None:
-    """Gemini bills for thinking, but counts it only in the total."""
+    """Return the billed output tokens. Gemini bills for thinking, but counts it only in the total."""
     completion = count(usage, "completion_tokens")
     prompt = count(usage, "prompt_tokens")
     total = count(usage, "total_tokens")
@@ -106,7 +106,7 @@ def _output_tokens(usage: object) -> int | None:
 
 
 def _replay(message: Json, calls: list[Json]) -> Json | None:
-    """Servers want the reasoning behind a tool call back on the next turn, in the field that it came in."""
+    """Return the reasoning behind a tool call, which servers require on the next turn in the field it came in."""
     replay = _sent_back(message)
     if message.get("reasoning_content") == "":  # DeepSeek needs the field, and some gateways drop an empty one
         replay["reasoning_content"] = " "

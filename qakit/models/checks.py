@@ -1,4 +1,4 @@
-"""Whether a reply shows an outcome of the model's own. Only such a reply is scored, cached, or taken from the cache."""
+"""Whether a reply shows an outcome of the model's own. Only such a reply is scored and cached."""
 
 import json
 import re
@@ -17,7 +17,7 @@ _BARE_ANSWER_WORDS = 2
 
 
 def checked(reply: Json, turn: Turn, reason: object) -> Json:
-    """Give the reply as it is cached, or raise TryAgain. `reason` is the server's word for why it ended."""
+    """Return the reply as it is cached, or raise TryAgain. `reason` is the server's finish reason."""
     finish = reply["finish"]
     if finish == "fault":
         raise TryAgain(f"the provider failed mid-reply: {_shown(reason)}", billed=reply)
@@ -31,7 +31,7 @@ def checked(reply: Json, turn: Turn, reason: object) -> Json:
 
 
 def malformed(reply: Json, why: str, replay_as_text: Callable[[str], Any]) -> Json:
-    """Give the reply of a model whose tool call the server could not read, with what the model is told.
+    """Return the reply of a model whose tool call the server could not read, with what the model is told.
 
     It goes back as text, since a made-up call would lack the provider's signature, and an empty turn is refused.
     """
@@ -45,15 +45,8 @@ def malformed(reply: Json, why: str, replay_as_text: Callable[[str], Any]) -> Js
     }
 
 
-def is_usable(turn: Turn, cached: Json) -> bool:
-    if _CHECKED in cached:
-        return True
-    return not _is_empty(cached) and not (turn.renew and was_cached_without(turn.renew, cached))
-
-
-def was_cached_without(field: str, reply: Json) -> bool:
-    """Tell a tool turn from which the cache may have dropped a field that its server wants back."""
-    return _CHECKED not in reply and bool(reply["tool_calls"]) and field not in json.dumps(reply.get("replay"))
+def is_usable(cached: Json) -> bool:
+    return _CHECKED in cached or not _is_empty(cached)
 
 
 def _is_empty(reply: Json) -> bool:
@@ -61,7 +54,7 @@ def _is_empty(reply: Json) -> bool:
 
 
 def _has_answer(reply: Json, turn: Turn) -> bool:
-    """Tell a reply that is whole from one that may have broken off."""
+    """Return whether a reply is complete, as opposed to possibly cut off."""
     if reply["tool_calls"]:
         return all(_is_json(call["arguments"]) for call in reply["tool_calls"])
     text = after_thinking(reply["content"]).strip()

@@ -12,7 +12,7 @@ _URL_LINE = re.compile(r"^URL: (.+)$", re.MULTILINE)  # as web_search lists its 
 
 
 def grammar(turn: Turn) -> Json:
-    """Give mistralrs's arguments that hold a reply to the form this turn asks for."""
+    """Return mistralrs's arguments that hold a reply to the form this turn asks for."""
     if calls := _call_schemas(turn):
         definitions: Json = {}
         for tool in turn.tools:
@@ -39,7 +39,7 @@ def _strict(schema: Json) -> Json:
 
 
 def _call_schemas(turn: Turn) -> list[Json]:
-    """Give a schema for each tool call that makes sense now."""
+    """Return a schema for each tool call that makes sense now."""
     results = [message["content"] for message in turn.messages if message["role"] == "tool"]
     seen_urls = list(dict.fromkeys(url for result in results for url in _URL_LINE.findall(result)))
     helpers = [tool for tool in turn.tools if tool["name"] not in turn.submit]

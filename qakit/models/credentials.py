@@ -14,7 +14,7 @@ _SECRET_PARAMETER = re.compile("key|token|secret|sig|auth|code", re.IGNORECASE) 
 
 
 def check_address(url: str) -> str:
-    """Refuse what is not an http(s) address, and give it without any credentials it holds."""
+    """Validate an http(s) address, and return it without any credentials."""
     try:
         parts = urlsplit(url)
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -36,7 +36,7 @@ def is_openrouter(base_url: str | None) -> bool:
 
 
 def find_key(given: str | None, variable: str) -> str | None:
-    """Give the key that was passed, or else the one in an environment variable."""
+    """Return the key that was passed, or else the one in an environment variable."""
     key = (given or os.environ.get(variable) or "").strip()
     if not (key.isascii() and key.isprintable()):
         raise QakitError(
@@ -69,9 +69,9 @@ class Credentials:
         return find_key(self.api_key, "OPENAI_API_KEY")
 
     def secrets(self) -> list[str | None]:
-        """List what must be taken out of a server's words before they are shown."""
+        """Return the values to redact from a server's messages."""
         return [self.key(), self.password, *self.headers.values(), *map(str, self.query.values())]
 
     def routing(self) -> list[tuple[str, Any]]:
-        """Give the part of the query that may choose what answers, as opposed to who asks."""
+        """Return the part of the query that may choose what answers, as opposed to who asks."""
         return sorted((name, value) for name, value in self.query.items() if not _SECRET_PARAMETER.search(name))

@@ -1,6 +1,5 @@
 """The embedded model: safetensors run in this process by mistralrs."""
 
-import contextlib
 import functools
 import json
 import os
@@ -9,18 +8,18 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Self
+from typing import Any
 
-from qakit.engine.calls import Calls, Json, Request, RowUsage, always
+from qakit.engine.calls import Calls, Json, Request
 from qakit.engine.failures import Kind, RowFailed
 from qakit.errors import QakitError, import_extra
 from qakit.messages import to_plain_turn, tool_calls, with_thinking
+from qakit.models.base import Backend
 from qakit.models.constraints import grammar
 from qakit.models.model import Model
-from qakit.models.prices import Price, cost_function
+from qakit.models.prices import cost_function
 from qakit.models.turn import Turn, reply
 from qakit.replies import after_thinking
 from qakit.text import shorten
@@ -28,24 +27,29 @@ from qakit.text import shorten
 DEFAULT = "HuggingFaceTB/SmolLM2-360M-Instruct"
 # mistralrs's own defaults, temperature 1 and no limit, make a model this small ramble in several alphabets.
 SAMPLING = {"temperature": 0.6, "top_p": 0.9, "max_tokens": 512}
-_FILES = ["*.safetensors", "*.json", "*.jinja", "tokenizer.model"]
+_DEFAULT_FILES = (
+    "config.json",
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "model.safetensors",
+)
+_FILE_PATTERNS = ["*.safetensors", "*.json", "*.jinja", "tokenizer.model"]  # for any other model
 _HOW_TO_CALL = 'Call a tool by replying with JSON alone: {"tool": "name", "arguments": {...}}. The tools:'
 _OUTERMOST_BRACES = re.compile(r"\{.*\}", re.DOTALL)
 _one_at_a_time = threading.Lock()
 
 
-class Embedded:
+class Embedded(Backend):
     """The back end for "local" and "local:<hub id or folder>"."""
 
-    is_priced = True
-    is_cached = True
+    model: Model
     # It answers one request at a time, and turns of other episodes would evict its prefix cache.
-    max_concurrency: int | None = 1
+    max_concurrency = 1
 
-    def __init__(self, model: Model, price: Price | None) -> None:
+    def __init__(self, model: Model) -> None:
         self.model = model
         self.name = model.name
-        self._price = price
         self._source = model.name.partition(":")[2] or DEFAULT
 
     def describe(self) -> Json:
@@ -56,33 +60,16 @@ class Embedded:
             "params": SAMPLING | self.model.params,
         }
 
-    def require_key(self, kind: str) -> None:
-        """It needs none."""
-
-    def with_key(self, key: str | None) -> Self:
-        return self
-
-    async def ask(
-        self,
-        turn: Turn,
-        calls: Calls,
-        usage: RowUsage,
-        *,
-        kind: str,
-        number: int,
-        keep: Callable[[Json], bool] = always,
-    ) -> Json:
+    def request(self, turn: Turn, calls: Calls, kind: str, number: int) -> Request:
         body = self._body(turn)
-        request = Request(
+        return Request(
             kind,
             self.name,
             service=self.name,
             identity=[self._weights(), body, number],
             send=functools.partial(self._send, turn, body, number, calls),
-            cost=cost_function(self._price),
-            keep=keep,
+            cost=cost_function(self.model._price),
         )
-        return await calls.get(request, usage)
 
     def _body(self, turn: Turn) -> Json:
         messages = [to_plain_turn(message) for message in turn.messages]
@@ -95,7 +82,7 @@ class Embedded:
         return body
 
     def _weights(self) -> list[Any]:
-        """Name the weights without loading or downloading them. A folder's may be replaced, so its files count."""
+        """Identify the weights without loading or downloading them. A folder's may be replaced, so its files count."""
         folder = Path(self._source).expanduser()
         if not folder.is_dir():
             return [self._source, self.model.revision]
@@ -131,13 +118,13 @@ def _tool_line(tool: Json) -> str:
 
 
 def _with_tool_call(result: Json, turn: Turn) -> Json:
-    """Move a call that is spelt as JSON out of a reply's text."""
+    """Move a call that is written as JSON out of a reply's text."""
     found = _OUTERMOST_BRACES.search(after_thinking(result["content"]))
     if not found:
         return result
     try:
-        spelt = json.loads(found[0])
-        call = {"name": spelt["tool"], "arguments": spelt["arguments"]}
+        written = json.loads(found[0])
+        call = {"name": written["tool"], "arguments": written["arguments"]}
     except (ValueError, KeyError):
         return result
     content = result["content"].replace(found[0], "").strip()
@@ -158,17 +145,21 @@ def _mistralrs() -> ModuleType:
 
 
 def _download(source: str, revision: str | None) -> str:
+    """Return the folder with a model's files, downloading them unless they are in the hub's cache."""
     if Path(source).expanduser().is_dir():
         return str(Path(source).expanduser())
     import huggingface_hub
 
-    fetch = functools.partial(huggingface_hub.snapshot_download, source, revision=revision, allow_patterns=_FILES)
-    with contextlib.suppress(Exception):  # a whole copy from before needs no connection
-        folder = Path(fetch(local_files_only=True))
-        if (folder / "model.safetensors").exists() and (folder / "tokenizer.json").exists():
-            return str(folder)
     try:
-        return str(fetch())
+        if source != DEFAULT:
+            return str(huggingface_hub.snapshot_download(source, revision=revision, allow_patterns=_FILE_PATTERNS))
+        # By name, because some mirrors serve files but refuse to list a repository.
+        fetch = functools.partial(huggingface_hub.hf_hub_download, source, revision=revision)
+        try:
+            paths = [fetch(name, local_files_only=True) for name in _DEFAULT_FILES]
+        except huggingface_hub.errors.LocalEntryNotFoundError:
+            paths = [fetch(name) for name in _DEFAULT_FILES]
+        return str(Path(paths[0]).parent)
     except Exception as error:
         raise QakitError(
             f"{source} is not a folder and could not be downloaded from Hugging Face ({shorten(str(error), 200)}). "

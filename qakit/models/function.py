@@ -1,23 +1,23 @@
 """A user's Python function as a model."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any
 
-from qakit.engine.calls import Calls, Json, Request, RowUsage, always
+from qakit.engine.calls import Calls, Json, Request
 from qakit.engine.failures import RowFailed
 from qakit.errors import QakitError
 from qakit.messages import to_wire
 from qakit.models import chat
+from qakit.models.base import Backend
 from qakit.models.turn import Turn
 from qakit.text import explain, shorten
 
 
-class PythonFunction:
+class PythonFunction(Backend):
     """The back end for a function of the messages. It is free, and never cached, since its code may change."""
 
-    is_priced = True
+    model: Callable[[list[Json]], Any]
     is_cached = False
-    max_concurrency: int | None = None
 
     def __init__(self, function: Callable[[list[Json]], Any], name: str) -> None:
         self.model = function
@@ -26,24 +26,8 @@ class PythonFunction:
     def describe(self) -> Json:
         return {"model": self.name, "api": "python"}
 
-    def require_key(self, kind: str) -> None:
-        """It needs none."""
-
-    def with_key(self, key: str | None) -> Self:
-        return self
-
-    async def ask(
-        self,
-        turn: Turn,
-        calls: Calls,
-        usage: RowUsage,
-        *,
-        kind: str,
-        number: int,
-        keep: Callable[[Json], bool] = always,
-    ) -> Json:
-        request = Request(kind, self.name, service=self.name, identity=None, send=lambda: self._call(turn, calls))
-        return await calls.get(request, usage)
+    def request(self, turn: Turn, calls: Calls, kind: str, number: int) -> Request:
+        return Request(kind, self.name, service=self.name, identity=None, send=lambda: self._call(turn, calls))
 
     async def _call(self, turn: Turn, calls: Calls) -> Json:
         try:

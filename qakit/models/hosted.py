@@ -1,38 +1,42 @@
 """A model at an OpenAI-compatible endpoint, reached through the `openai` SDK."""
 
 import asyncio
-import contextlib
+import copy
 import functools
-import gc
 import json
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from types import ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from qakit.engine.calls import Calls, Json, Request, RowUsage, always
+from qakit.engine.calls import Calls, Json, Request
 from qakit.engine.failures import TryAgain
 from qakit.engine.loop import shared_client
 from qakit.errors import QakitError
 from qakit.models import chat, responses
+from qakit.models.base import Backend
 from qakit.models.checks import checked, is_usable, malformed
-from qakit.models.credentials import Credentials, is_openai, is_openrouter
-from qakit.models.model import Model, with_key
-from qakit.models.prices import Price, cost_function
-from qakit.models.provider_errors import Problem, Rejection, classify_connection, quote, understand
+from qakit.models.credentials import is_openai, is_openrouter
+from qakit.models.model import Model
+from qakit.models.prices import cost_function
+from qakit.models.provider_errors import Problem, Rejection, classify, classify_connection, quote
 from qakit.models.quirks import Meaning
-from qakit.models.streams import BrokeOff, is_stream
+from qakit.models.streams import IncompleteStream, is_stream
 from qakit.models.turn import Turn, reply
 
 _CONNECT_SECONDS = 5.0
 _SILENCE_THAT_GATEWAYS_CUT = 10.0  # seconds; a connection that drops sooner was probably just stale
 _TIERS = ("flex", "priority", "default", "auto")
-# To guess what a reply cost that never arrived.
+# To estimate the cost of a reply that never arrived.
 _CHARACTERS_PER_TOKEN = 4
 _TOKENS_PER_SECOND = 50
 _OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+# The SDK's telemetry about this machine. No server needs it, and copying it takes a fifth of the SDK's CPU.
+_TELEMETRY_HEADERS = [
+    f"X-Stainless-{name}" for name in ("Lang", "Package-Version", "OS", "Arch", "Runtime", "Runtime-Version", "Async")
+]
 # What a request can do without. It is then sent again at once, and in that form for the rest of the run.
 _REFUSABLE = frozenset(
     [Meaning.NO_SCHEMA, Meaning.NO_INCLUDE, Meaning.NO_STREAM, Meaning.NO_STREAM_OPTIONS, Meaning.NO_USER_AFTER_TOOL]
@@ -49,22 +53,20 @@ class _Connection:
     was_cut: bool = False
 
 
-class Hosted:
+class Hosted(Backend):
     """The back end for a `Model` with an address."""
 
-    is_cached = True
-    max_concurrency: int | None = None
+    model: Model
 
-    def __init__(self, model: Model, price: Price | None, credentials: Credentials) -> None:
+    def __init__(self, model: Model) -> None:
         self.model = model
         self.name = model.name
-        self.is_priced = price is not None or is_openrouter(model.base_url)  # whose replies name their cost
-        self._price = price
-        self._credentials = credentials
+        self.is_priced = model._price is not None or is_openrouter(model.base_url)  # whose replies name their cost
+        self._credentials = model._credentials
         self._service = f"{model.name} at {model.base_url}"
 
     @property
-    def _wire(self) -> ModuleType:
+    def _api(self) -> ModuleType:
         return responses if self.model.api == "responses" else chat
 
     def describe(self) -> Json:
@@ -93,37 +95,27 @@ class Hosted:
     def with_key(self, key: str | None) -> "Hosted":
         if not key:
             return self
-        keyed = with_key(self.model, key)
-        return Hosted(keyed, self._price, keyed._credentials)
+        keyed = copy.copy(self.model)
+        keyed._credentials = replace(self._credentials, api_key=key)
+        return Hosted(keyed)
 
-    async def ask(
-        self,
-        turn: Turn,
-        calls: Calls,
-        usage: RowUsage,
-        *,
-        kind: str,
-        number: int,
-        keep: Callable[[Json], bool] = always,
-    ) -> Json:
+    def request(self, turn: Turn, calls: Calls, kind: str, number: int) -> Request:
         model = self.model
-        body = self._wire.body(model, turn)
+        body = self._api.body(model, turn)
         endpoint = [model.base_url, model.api, model.revision, *self._credentials.routing()]
-        request = Request(
+        return Request(
             kind,
             self.name,
             self._service,
             identity=[endpoint, body, number],
             send=functools.partial(self._send, turn, body, calls, kind),
-            cost=cost_function(self._price),
-            keep=keep,
-            usable=functools.partial(is_usable, turn),
+            cost=cost_function(model._price),
+            usable=is_usable,
             former=functools.partial(self._with_tiers, endpoint, body, number),
         )
-        return await calls.get(request, usage)
 
     def _with_tiers(self, endpoint: list[Any], body: Json, number: int) -> Iterator[tuple[Any, Json]]:
-        """Give the identities of a request from when its service tier was a part of them."""
+        """Return the identities of a request from when its service tier was a part of them."""
         for tier in dict.fromkeys([self.model.service_tier or _TIERS[0], *_TIERS]):
             yield [endpoint, {**body, "service_tier": tier}, number], {"service_tier": tier}
 
@@ -135,23 +127,23 @@ class Hosted:
             try:
                 return self._read(await self._post(connection, sent), turn)
             except Rejection as rejection:
-                problem = understand(rejection, self._credentials.secrets(), ruled_out=_REFUSABLE - refusable)
+                problem = classify(rejection, self._credentials.secrets(), ruled_out=_REFUSABLE - refusable)
             if problem.meaning in refusable:
                 connection.refused.add(problem.meaning)
             elif problem.meaning is Meaning.MALFORMED:
                 # An error has no token counts, and unknown ones would make the whole episode's cost unknown.
                 written = reply(problem.generation, input_tokens=0, output_tokens=0, reported_usd=0.0)
-                return malformed(written, problem.message, self._wire.replay_as_text)
+                return malformed(written, problem.message, self._api.replay_as_text)
             else:
                 connection.was_cut |= problem.meaning is Meaning.GATEWAY_CUT
                 raise problem.exception(self._service)
 
     def _as_sent(self, turn: Turn, body: Json, connection: _Connection) -> tuple[Json, set[Meaning]]:
-        """Give the body to post, and the parts of it that the server could refuse and do without."""
+        """Return the body to post, and the parts of it that the server could refuse and do without."""
         model = self.model
         refusable = set()
         if turn.json_schema and Meaning.NO_SCHEMA in connection.refused:
-            body = self._wire.body(model, turn._replace(json_schema=None))
+            body = self._api.body(model, turn._replace(json_schema=None))
         elif turn.json_schema:
             refusable.add(Meaning.NO_SCHEMA)
         if model.service_tier:
@@ -161,7 +153,7 @@ class Hosted:
         elif model.stream is None and connection.was_cut and Meaning.NO_STREAM not in connection.refused:
             body = {**body, "stream": True}
             refusable.add(Meaning.NO_STREAM)
-        body, more = self._wire.as_sent(body, connection.refused)
+        body, more = self._api.as_sent(body, connection.refused)
         return body, refusable | more
 
     def _connection(self, calls: Calls, kind: str) -> _Connection:
@@ -178,23 +170,23 @@ class Hosted:
         return connection
 
     def _new_client(self, key: str | None) -> Any:
-        with _without_collecting():
-            import httpx2
-            import openai
+        import httpx2
+        import openai
 
         limits = httpx2.Limits(max_connections=2**16, keepalive_expiry=15)  # qakit's own limiter bounds them
+        headers: dict[str, Any] = dict.fromkeys(_TELEMETRY_HEADERS, openai.Omit())
         return openai.AsyncOpenAI(
             api_key=key or "none",  # the SDK wants one even for a server that does not
             base_url=self.model.base_url,
             default_query=self._credentials.query,
-            default_headers=self._credentials.headers,
+            default_headers=headers | self._credentials.headers,
             max_retries=0,
             timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),  # its others start again with every byte
             http_client=shared_client("openai", lambda: openai.DefaultAioHttpClient(limits=limits)),
         )
 
     async def _post(self, connection: _Connection, body: Json) -> bytes:
-        """Give a reply's bytes, streamed or not, within the model's timeout."""
+        """Return a reply's bytes, streamed or not, within the model's timeout."""
         import aiohttp
         import httpx2
         import openai
@@ -205,7 +197,7 @@ class Hosted:
             async with deadline:
                 # Raw: the SDK's reply objects cost more CPU than all the rest of a rollout, and validate nothing.
                 # A whole address: joining a path to the base takes the SDK a seventh of its time.
-                address = f"{self.model.base_url}{self._wire.PATH}"
+                address = f"{self.model.base_url}{self._api.PATH}"
                 response = await connection.client.post(address, body=body, cast_to=httpx2.Response)
         except openai.APIStatusError as error:
             raise Rejection(error.status_code, error.body, error.response.headers) from None
@@ -218,7 +210,7 @@ class Hosted:
         return content
 
     def _too_slow(self, body: Json) -> TryAgain:
-        """The server goes on generating, and bills for it."""
+        """Return a timeout with its estimated tokens, since the server goes on generating and bills for it."""
         seconds = self.model.timeout
         limits = [body[name] for name in _OUTPUT_LIMITS if isinstance(body.get(name), int) and body[name] > 0]
         billed = {
@@ -230,13 +222,13 @@ class Hosted:
         return TryAgain(message, "timeout", billed=billed)
 
     def _read(self, content: bytes, turn: Turn) -> Json:
-        wire = self._wire
+        wire = self._api
         try:
             data = wire.join_stream(content) if is_stream(content) else json.loads(content)
             if error := wire.error_in(data[0] if isinstance(data, list) else data):
                 raise Rejection(200, error, {})
             result = wire.read(data, turn)
-        except BrokeOff:
+        except IncompleteStream:
             raise TryAgain("the stream broke off") from None
         except (AttributeError, LookupError, TypeError, ValueError, RecursionError):
             shown = quote(content.decode(errors="replace"), self._credentials.secrets())
@@ -247,15 +239,3 @@ class Hosted:
         if result["finish"] == Meaning.BAD_SETTING.value:
             raise Problem(Meaning.BAD_SETTING, 200, f"the reply is {reason}").exception(self._service)
         return checked(result, turn, reason)
-
-
-@contextlib.contextmanager
-def _without_collecting() -> Iterator[None]:
-    """The SDK defines thousands of classes, and a quarter of its import time goes into looking for garbage in them."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()

@@ -1,7 +1,5 @@
 """`Model`: the settings of one model. It holds no live client, so it pickles."""
 
-import copy
-import dataclasses
 import json
 import os
 from collections.abc import Mapping, Sequence
@@ -21,8 +19,8 @@ class Model:
 
     `api` is "responses" at OpenAI's own address and "chat" elsewhere, unless given. `price` is (input, output), with
     cached input and cache writes if they differ, in dollars per million tokens. `revision` tells apart checkpoints
-    served under one name. `timeout` bounds a whole request, in seconds. `service_tier="flex"` halves OpenAI's price,
-    and makes the default timeout 900. Replies are streamed once a gateway has cut a request, or as `stream` says.
+    served under one name. `timeout` bounds a whole request: 600 seconds, or 900 with `service_tier="flex"`, which
+    halves OpenAI's price. Replies are streamed once a gateway has cut a request, or as `stream` says.
     `constrain=False` switches off the embedded model's constrained decoding. Other keywords, such as `temperature`,
     are sent with each request; no other sampling parameter is.
 
@@ -38,7 +36,7 @@ class Model:
         api: Literal["responses", "chat"] | None = None,
         price: Sequence[float] | Mapping[str, float] | None = None,
         revision: str | None = None,
-        timeout: float = _TIMEOUT,
+        timeout: float | None = None,
         constrain: bool = True,
         service_tier: str | None = None,
         stream: bool | None = None,
@@ -48,7 +46,7 @@ class Model:
             raise QakitError(f'A model\'s name must be text, such as "gpt-6-luna" or "local", not {name!r}.')
         if api not in (None, "responses", "chat"):
             raise QakitError(f'api must be "responses" or "chat", not {api!r}.')
-        if not isinstance(timeout, int | float) or not timeout > 0:
+        if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
             raise QakitError(f"timeout must be a positive number of seconds, not {timeout!r}.")
         for reserved in _RESERVED:
             if reserved in params:
@@ -90,8 +88,7 @@ class Model:
             raise QakitError(f'service_tier must be a name such as "flex", not {self.service_tier!r}.')
         if not isinstance(self.stream, bool | None):
             raise QakitError(f"stream must be True, False or None, not {self.stream!r}.")
-        is_default = timeout is _TIMEOUT  # a 600 that the user typed is another object
-        self.timeout = _FLEX_TIMEOUT if is_default and self.service_tier == "flex" else timeout
+        self.timeout = timeout or (_FLEX_TIMEOUT if self.service_tier == "flex" else _TIMEOUT)
 
         self._price = FREE if embedded and price is None else find_price(name, price)
 
@@ -102,13 +99,6 @@ class Model:
             settings["constrain"] = False
         keywords = [f"{key}={value!r}" for key, value in settings.items() if value is not None]
         return f"Model({', '.join([repr(self.name), *keywords])})"
-
-
-def with_key(model: Model, api_key: str) -> Model:
-    """Give a copy of a model with another key."""
-    keyed = copy.copy(model)
-    keyed._credentials = dataclasses.replace(model._credentials, api_key=api_key)
-    return keyed
 
 
 def _take(params: dict[str, Any], *names: str) -> dict[str, Any]:

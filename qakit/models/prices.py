@@ -23,7 +23,7 @@ class Price(NamedTuple):
         return self.input, self.output, self.cached, self.cache_write
 
     def of(self, reply: Mapping[str, Any]) -> float | None:
-        """Give a reply's cost. Cached and written tokens are parts of the input, not additions."""
+        """Return a reply's cost. Cached and written tokens are parts of the input, not additions."""
         if self.is_listed and "reported_usd" in reply:
             return _reported(reply)
         input_tokens = reply["input_tokens"]
@@ -56,19 +56,19 @@ _LISTED = {
 
 
 def _reported(reply: Mapping[str, Any]) -> float | None:
-    """Give the cost that the provider itself names, as OpenRouter does."""
+    """Return the cost that the provider itself names, as OpenRouter does."""
     return reply.get("reported_usd")
 
 
 def cost_function(price: Price | None) -> Callable[[Mapping[str, Any]], float | None] | None:
-    """Give a request's `cost`, which is None for what is free."""
+    """Return a request's `cost`, which is None for what is free."""
     if price is None:
         return _reported
     return price.of if any(price.rates) else None
 
 
 def find_price(name: str, given: Sequence[float] | Mapping[str, float] | None) -> Price | None:
-    """Give the price that was passed, or else the list price, if it is known."""
+    """Return the price that was passed, or else the list price, if it is known."""
     if given is None:
         return _LISTED.get(_SNAPSHOT_DATE.sub("", name))
     try:

@@ -29,7 +29,7 @@ _STOPS_RUN = {
 
 
 class Rejection(Exception):
-    """An error as it came, before it is understood. One inside a reply has the status 200."""
+    """An error as it came, before it is classified. One inside a reply has the status 200."""
 
     def __init__(self, status: int, body: Any, headers: Mapping[str, str]) -> None:
         self.status = status
@@ -37,26 +37,17 @@ class Rejection(Exception):
         self.headers = headers
 
 
-class LacksReplay(RowFailed):
-    """The server misses a field of an earlier turn, as it will if that turn was cached without it."""
-
-    def __init__(self, message: str, field: str) -> None:
-        super().__init__(message)
-        self.field = field
-
-
 class Problem(NamedTuple):
-    """An error, understood. `message` is the server's, fit to be shown."""
+    """A classified error. `message` is the server's, fit to be shown."""
 
     meaning: Meaning
     status: int
     message: str
     after: float = 0.0
-    field: str = ""
     generation: str = ""  # what the model wrote, where that is what the server rejected
 
     def exception(self, service: str) -> Exception:
-        """Say whether to try again, fail the row or stop the run."""
+        """Return the exception that retries the request, fails the row or stops the run."""
         said = f"HTTP {self.status}: {self.message}"
         match self.meaning:
             case meaning if meaning in _STOPS_RUN:
@@ -74,17 +65,17 @@ class Problem(NamedTuple):
             case Meaning.REFUSED:
                 return RowFailed(said, Kind.REFUSED)
             case Meaning.SEND_BACK:
-                return LacksReplay(said, self.field)
+                return RowFailed(f'{said}. If the earlier turns were cached, run this task with cache="refresh".')
         return RowFailed(said)
 
 
 def quote(said: object, secrets: Sequence[str | None]) -> str:
-    """Make a server's words fit into a message."""
+    """Return a server's text for an error message: shortened, and with secrets redacted."""
     return shorten(redact(str(said), secrets)).rstrip(".")
 
 
-def understand(rejection: Rejection, secrets: Sequence[str | None], ruled_out: Container[Meaning]) -> Problem:
-    """Look an error up. `ruled_out` are the meanings that cannot apply to the request that was sent."""
+def classify(rejection: Rejection, secrets: Sequence[str | None], ruled_out: Container[Meaning]) -> Problem:
+    """Classify an error. `ruled_out` are the meanings that cannot apply to the request that was sent."""
     detail = _innermost(rejection.body)
     code = detail.get("code")
     parameter = str(detail.get("param") or "")
@@ -101,7 +92,6 @@ def understand(rejection: Rejection, secrets: Sequence[str | None], ruled_out: C
         status,
         quote(message, secrets),
         after=retry_after(rejection.headers),
-        field=quirk.field if quirk else "",
         generation=str(detail.get("failed_generation") or ""),
     )
 
@@ -129,13 +119,13 @@ def _innermost(body: Any) -> Json:
 
 
 def _is_setting(parameter: str) -> bool:
-    """Tell `reasoning.effort`, which the user set, from `messages[2].content`, which belongs to one row."""
+    """Distinguish `reasoning.effort`, which the user set, from `messages[2].content`, which belongs to one row."""
     outermost = re.split(r"[.\[]", parameter)[0]
     return outermost not in _ROW_PARAMETERS
 
 
 def classify_connection(error: BaseException, secrets: Sequence[str | None]) -> TryAgain:
-    """Tell a server that cannot be reached from one that dropped a request, and name the deepest cause."""
+    """Distinguish an unreachable server from one that dropped a request, and report the root cause."""
     import aiohttp
 
     chain = [error]

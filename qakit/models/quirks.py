@@ -55,7 +55,6 @@ class Quirk(NamedTuple):
     wording: str  # a regular expression, in any case; "" for any
     meaning: Meaning
     source: str
-    field: str = ""  # the one that a SEND_BACK error misses
 
 
 ERROR, FINISH, FIELD = Place
@@ -105,11 +104,11 @@ QUIRKS = (
     Quirk("Azure", ERROR, _REJECTED, "content_(filter|policy)", Meaning.REFUSED, "its docs"),
     Quirk("OpenRouter", ERROR, _REJECTED, "(input|prompt|content) was flagged", Meaning.REFUSED, "its docs"),
 
-    Quirk("Gemini 3", ERROR, _4XX, "thought.?signature", Meaning.SEND_BACK, "securo-finance/securo#884", "signature"),
+    Quirk("Gemini 3", ERROR, _4XX, "thought.?signature", Meaning.SEND_BACK, "securo-finance/securo#884"),
     Quirk("DeepSeek V4", ERROR, _4XX, "reasoning_content.*(passed back|missing)|missing.*reasoning_content",
-          Meaning.SEND_BACK, "craft-ai-agents/craft-agents-oss#703", "reasoning_content"),
+          Meaning.SEND_BACK, "craft-ai-agents/craft-agents-oss#703"),
     Quirk("Azure", ERROR, _4XX, r"items are not persisted|item with id \W?rs_\S* not found",
-          Meaning.SEND_BACK, "openclaw/openclaw#21782", "encrypted_content"),
+          Meaning.SEND_BACK, "openclaw/openclaw#21782"),
 
     Quirk("all", ERROR, (401, 403), "", Meaning.BAD_KEY, "their docs"),
     Quirk("all", ERROR, (404, 405, 410), "", Meaning.NO_MODEL, "their docs"),

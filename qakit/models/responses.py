@@ -1,4 +1,4 @@
-"""The Responses wire, which OpenAI's current models need in order to use tools while reasoning."""
+"""The Responses API, which OpenAI's current models need in order to use tools while reasoning."""
 
 from collections.abc import Collection
 
@@ -16,7 +16,7 @@ _RENAMED = {"max_tokens": "max_output_tokens", "max_completion_tokens": "max_out
 
 
 def body(model: Model, turn: Turn) -> Json:
-    """Give what decides the reply, and so makes the cache key."""
+    """Return the request body, from which the cache key is made."""
     params = {_RENAMED.get(key, key): value for key, value in model.params.items()}
     if "reasoning_effort" in params:
         effort = params.pop("reasoning_effort")
@@ -24,7 +24,7 @@ def body(model: Model, turn: Turn) -> Json:
     items = [item for message in turn.messages for item in _input_items(message)]
     request = {"model": model.name, "input": items, "store": False, **params}
     if turn.tools:
-        # Strict is this wire's default, and it would make every optional argument required.
+        # Strict is this API's default, and it would make every optional argument required.
         request["tools"] = [{"type": "function", **tool, "strict": False} for tool in turn.tools]
     if turn.json_schema:
         schema = {"type": "json_schema", "name": "reply", "strict": True, "schema": turn.json_schema}
@@ -57,7 +57,7 @@ def error_in(data: Json) -> object:
 
 
 def reason(data: Json) -> object:
-    """Give the server's own word for why a reply ended."""
+    """Return the server's finish reason."""
     if data.get("status") == "incomplete":
         return (data.get("incomplete_details") or {}).get("reason") or "incomplete"
     return data.get("status")
@@ -90,7 +90,7 @@ def read(data: Json, turn: Turn) -> Json:
 
 
 def _replayable(item: Json) -> Json:
-    """Every item goes back in order on the next turn, but unset fields and a reasoning item's status are refused."""
+    """Return an output item as the next turn sends it back. Null fields and a reasoning item's status are refused."""
     kept = {key: value for key, value in item.items() if value is not None}
     if item["type"] == "reasoning":
         kept.pop("status", None)
@@ -98,7 +98,7 @@ def _replayable(item: Json) -> Json:
 
 
 def _final_parts(items: list[Json]) -> list[Json]:
-    """Give the content of the last message, passing over commentary if there is anything else."""
+    """Return the content of the last message, passing over commentary if there is anything else."""
     messages = [item for item in items if item["type"] == "message"]
     answers = [item for item in messages if item.get("phase") != "commentary"] or messages
     parts: list[Json] = answers[-1].get("content", []) if answers else []

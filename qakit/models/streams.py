@@ -16,17 +16,17 @@ _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 _IN_PIECES = ("content", "reasoning", "reasoning_content", "refusal", "arguments", "text", "summary")
 
 
-class BrokeOff(Exception):
+class IncompleteStream(Exception):
     """The stream ended before the reply did."""
 
 
 def is_stream(content: bytes) -> bool:
-    """A server may ignore `stream`, and a gateway may answer with a page of its own."""
+    """Detect server-sent events. A server may ignore `stream`, and a gateway may answer with a page of its own."""
     return content.lstrip().startswith((b"data:", b"event:", b"id:", b"retry:", b":"))
 
 
 def _events(content: bytes) -> tuple[list[Json], bool]:
-    """Give the data of each server-sent event, and whether the server said that it was done."""
+    """Return the data of each server-sent event, and whether the server said that it was done."""
     events: list[Json] = []
     for block in _END_OF_EVENT.split(content):
         lines = [line.removeprefix(b"data:") for line in block.splitlines() if line.startswith(b"data:")]
@@ -38,12 +38,12 @@ def _events(content: bytes) -> tuple[list[Json], bool]:
         try:
             events.append(json.loads(data))
         except ValueError:
-            raise BrokeOff from None
+            raise IncompleteStream from None
     return events, False
 
 
 def join_response(content: bytes) -> Json:
-    """The last event of a Responses stream holds the whole reply."""
+    """Return the whole reply, which the last event of a Responses stream holds."""
     events, _ = _events(content)
     for event in events:
         if event.get("type") == "error" or event.get("error"):
@@ -52,7 +52,7 @@ def join_response(content: bytes) -> Json:
             response: Json = event["response"]
             items = [each["item"] for each in events if each.get("type") == "response.output_item.done"]
             return {**response, "output": response.get("output") or items}
-    raise BrokeOff
+    raise IncompleteStream
 
 
 def join_completion(content: bytes) -> Json:
@@ -69,7 +69,7 @@ def join_completion(content: bytes) -> Json:
             _add_delta(message, piece.get("delta") or {})
     # The token counts come after the finish reason, so the reason alone does not show that all has arrived.
     if not choice.get("finish_reason") or not (done or whole.get("usage")):
-        raise BrokeOff
+        raise IncompleteStream
     return {**whole, "choices": [choice]}
 
 
@@ -112,7 +112,7 @@ def _merge(whole: Json, piece: Json) -> None:
 
 
 def _joined(start: Any, more: Any) -> Any:
-    """Mistral sends thinking as a list of parts, and then the answer as plain text."""
+    """Concatenate two deltas. Mistral sends thinking as a list of parts, and then the answer as plain text."""
     if isinstance(start, str) and isinstance(more, str):
         return start + more
     parts = start if isinstance(start, list) else [{"type": "text", "text": start}]

@@ -20,44 +20,41 @@ class Turn(NamedTuple):
     submit: Sequence[str] = ()
     last: bool = False
     read_answer: Callable[[str], str | None] | None = None  # tells whether a reply that ended oddly holds an answer
-    renew: str = ""  # a field that the server wants back: tool turns that were cached without it are asked again
 
 
 def count(usage: Any, *path: str) -> int | None:
     """Read a token count; any level may be missing."""
     for key in path:
         usage = usage.get(key) if isinstance(usage, dict) else None
-    if isinstance(usage, int | float) and 0 <= usage < 2**53:
-        return int(usage)
-    return None
+    return int(usage) if _is_amount(usage) else None
 
 
 def finish_of(reason: object) -> str:
-    """Give the meaning of the reason for which a reply ended."""
+    """Return the meaning of the reason for which a reply ended."""
     quirk = find_finish(str(reason))
     return quirk.meaning.value if quirk else UNKNOWN
 
 
 def billing(data: Json) -> Json:
-    """Give what a reply says of its price, beside its tokens."""
+    """Return what a reply says of its price, beside its tokens."""
     fields: Json = {}
     if isinstance(data.get("service_tier"), str):
         fields["service_tier"] = data["service_tier"]
     usage = data.get("usage")
-    if isinstance(usage, dict) and _is_dollars(usage.get("cost")):
+    if isinstance(usage, dict) and _is_amount(usage.get("cost")):
         # With the user's own key at OpenRouter, `cost` is only its fee.
         upstream = (usage.get("cost_details") or {}).get("upstream_inference_cost") if usage.get("is_byok") else 0
-        if _is_dollars(upstream):
+        if _is_amount(upstream):
             fields["reported_usd"] = float(usage["cost"] + upstream)
     return fields
 
 
-def _is_dollars(value: Any) -> bool:
+def _is_amount(value: Any) -> bool:
     return isinstance(value, int | float) and 0 <= value < 2**53
 
 
 def reply(content: str, calls: Sequence[Json] = (), finish: str = "stop", **more: Any) -> Json:
-    """This form is what the cache stores. `finish` is stop, max_tokens, refused, or malformed with a `mistake`."""
+    """Return a reply as it is cached. `finish` is stop, max_tokens, refused, or malformed with a `mistake`."""
     return {
         "content": content,
         "tool_calls": list(calls),

@@ -35,10 +35,10 @@ class SearchBackend(Protocol):
         """How many results the agent is shown."""
 
     def request(self, action: Action, text: str, blocked: Sequence[str], calls: Calls) -> Request:
-        """Give the request for a query or an address."""
+        """Return the request for a query or an address."""
 
     def with_key(self, key: str) -> "SearchBackend":
-        """Give a copy that pays with another key, if it takes one."""
+        """Return a copy that pays with another key, if it takes one."""
 
 
 def as_search_backend(search: Any) -> SearchBackend:
@@ -56,7 +56,7 @@ def as_search_backend(search: Any) -> SearchBackend:
 
 
 def is_final(reply: Json) -> bool:
-    """A problem may pass, so a cached one is asked about again."""
+    """Return False for a `problem`, which may be temporary: a cached one is requested again."""
     return "problem" not in reply
 
 

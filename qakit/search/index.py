@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from qakit.documents.reading import Document
-from qakit.text import INVISIBLE, clean, digest, plain
+from qakit.text import CHINESE_JAPANESE, INVISIBLE, clean, digest, plain
 
 # Raise this when the tables, the ranking or the text made from a file changes.
 VERSION = 1
@@ -36,7 +36,7 @@ _SEARCH = """
 _COMMON = re.compile(
     "a|an|and|are|as|at|be|by|did|do|does|for|from|how|in|is|it|of|on|or|s|that|the|this|to|was|were|what|which|why|with"
 )
-_UNSPACED = re.compile("[\u3040-\u30ff\u3400-\u9fff]")  # kana and Chinese characters
+_UNSPACED = re.compile(f"[{CHINESE_JAPANESE}]")
 _INVISIBLE = re.compile(f"[{INVISIBLE}]")
 _WORD = re.compile(r"[^\s!-/:-@\[-`{-~]+")  # anything but spaces and ASCII punctuation
 _CONTROL = re.compile(r"[\0-\x1f]")
@@ -48,7 +48,7 @@ _LONGEST_WORD = 30
 
 
 def build(path: Path, documents: Iterable[Document], notes: list[str]) -> None:
-    """Write an index. `notes` is what the user should hear whenever it is opened; reading `documents` adds to it."""
+    """Write an index. `notes` is what the user is told whenever it is opened; reading `documents` adds to it."""
     content = hashlib.sha256()
     with closing(sqlite3.connect(path)) as db:
         db.executescript(_TABLES)
@@ -56,12 +56,14 @@ def build(path: Path, documents: Iterable[Document], notes: list[str]) -> None:
             content.update(digest([url, title, text]).encode())
             earlier = db.execute("SELECT text FROM documents WHERE url = ?", [url]).fetchone()
             if earlier is None:
-                db.execute("INSERT INTO documents VALUES (NULL, ?, ?, ?, ?)", [url, _loose(url), title, text])
+                db.execute("INSERT INTO documents VALUES (NULL, ?, ?, ?, ?)", [url, _loose_url(url), title, text])
             elif text not in earlier[0]:
                 notes.append(f"Several documents have the address {url}, and are served as one.")
                 db.execute("UPDATE documents SET text = ? WHERE url = ?", [f"{earlier[0]}\n\n{text}", url])
         for number, title, text in db.execute("SELECT id, title, text FROM documents"):
-            db.execute("INSERT INTO words (rowid, title, text) VALUES (?, ?, ?)", [number, _form(title), _form(text)])
+            db.execute(
+                "INSERT INTO words (rowid, title, text) VALUES (?, ?, ?)", [number, _normalise(title), _normalise(text)]
+            )
         count = db.execute("SELECT count(*) FROM documents").fetchone()[0]
         facts = {"version": VERSION, "content": content.hexdigest(), "count": count, "notes": notes}
         db.execute("INSERT INTO about VALUES (?)", [json.dumps(facts)])
@@ -69,7 +71,7 @@ def build(path: Path, documents: Iterable[Document], notes: list[str]) -> None:
 
 
 def connect(path: Path) -> tuple[sqlite3.Connection, dict[str, Any]] | None:
-    """Open an index and give what it says of itself; None if it is missing or damaged."""
+    """Open an index and return it with its metadata, or None if it is missing or damaged."""
     db = None
     try:
         db = sqlite3.connect(f"{path.as_uri()}?mode=ro&immutable=1", uri=True, check_same_thread=False)
@@ -80,34 +82,34 @@ def connect(path: Path) -> tuple[sqlite3.Connection, dict[str, Any]] | None:
         return None
 
 
-def _form(text: str) -> str:
-    """Give text as it is indexed and searched. Chinese and Japanese have no spaces, so each character is a word."""
+def _normalise(text: str) -> str:
+    """Return text as it is indexed and searched. Chinese and Japanese have no spaces, so each character is a word."""
     if text.isascii():
         return text
     return _UNSPACED.sub(r" \g<0> ", _INVISIBLE.sub("", unicodedata.normalize("NFKC", text)))
 
 
-def _loose(url: str) -> str:
+def _loose_url(url: str) -> str:
     return re.sub(r"^https?://(www\.)?", "", url.strip().partition("#")[0].rstrip("/").lower())
 
 
 def text_at(db: sqlite3.Connection, url: str) -> str | None:
-    """Give a document by its address, forgiving a changed scheme, case or ending where only one can be meant."""
+    """Return a document by its address, forgiving a changed scheme, case or ending where only one can be meant."""
     url = clean(url)
     found = db.execute("SELECT text FROM documents WHERE url = ?", [url]).fetchall()
-    found = found or db.execute("SELECT text FROM documents WHERE loose = ? LIMIT 2", [_loose(url)]).fetchall()
+    found = found or db.execute("SELECT text FROM documents WHERE loose = ? LIMIT 2", [_loose_url(url)]).fetchall()
     return found[0][0] if len(found) == 1 else None
 
 
 def words_of(query: str) -> list[str]:
-    """Give the words of a query that are worth searching for."""
+    """Return the words of a query that are worth searching for."""
     printable = _CONTROL.sub(" ", clean(query[:_LONGEST_QUERY]))
-    words = _WORD.findall(plain(_form(printable)).lower())
+    words = _WORD.findall(plain(_normalise(printable)).lower())
     return [word for word in words if not _COMMON.fullmatch(word)] or words
 
 
 def ranked(db: sqlite3.Connection, words: list[str], count: int) -> list[tuple[str, str, str]]:
-    """Give the title, address and text of the best matches for any of the words."""
+    """Return the title, address and text of the best matches for any of the words."""
     # A name and a year label a study, and say far more together than apart.
     labels = [f"{name} {year}" for name, year in itertools.pairwise(words) if _YEAR.fullmatch(year)]
     terms = list(dict.fromkeys(labels + words))[:_MOST_WORDS]
@@ -118,7 +120,7 @@ def ranked(db: sqlite3.Connection, words: list[str], count: int) -> list[tuple[s
 
 
 def snippet(text: str, words: list[str]) -> str:
-    """Give the passage with most of the words, rare ones counting more.
+    """Return the passage with most of the words, rare ones counting more.
 
     FTS5's own snippet() needs a second copy of the text, and takes seconds on a long review.
     """
@@ -136,7 +138,7 @@ def snippet(text: str, words: list[str]) -> str:
 
 
 def _whole_words(text: str, start: int, end: int) -> str:
-    """Give a passage widened to whole words, with an ellipsis wherever the text goes on."""
+    """Return a passage widened to whole words, with an ellipsis wherever the text goes on."""
     start -= len(re.split(r"\s", text[max(0, start - _LONGEST_WORD) : start])[-1])
     end += len(re.split(r"\s", text[end : end + _LONGEST_WORD])[0])
     before = "… " if start > 0 else ""

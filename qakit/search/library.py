@@ -56,14 +56,14 @@ class Library:
             warn(f"Library: {some(self._about['notes'], ' ')}")
 
     def search(self, query: str) -> list[dict[str, str]]:
-        """Give the best matches for any text, each with `title`, `url` and `snippet`."""
+        """Return the best matches for any text, each with `title`, `url` and `snippet`."""
         words = index.words_of(str(query))
         with self._lock:
             found = index.ranked(self._connection(), words, self._results)
         return [{"title": title, "url": url, "snippet": index.snippet(text, words)} for title, url, text in found]
 
     def fetch(self, url: str) -> str:
-        """Give the text of one of the library's documents. Any other address raises LookupError."""
+        """Return the text of one of the library's documents. Any other address raises LookupError."""
         with self._lock:
             text = index.text_at(self._connection(), str(url))
         if text is None:
@@ -101,9 +101,9 @@ class Library:
             state = []
         else:
             origin = [str(self._source), repr(self._columns)]
-            state = [_stamp(path) for path in list_files(self._source)]
+            state = [_file_state(path) for path in list_files(self._source)]
             if any(kind_of(path) in (".xml", ".nxml") for path in list_files(self._source)):
-                # Renews an index that may hold LaTeX preambles. A new VERSION would lose every library's cached calls.
+                # How XML is read is versioned apart, since raising index.VERSION loses every library's cached calls.
                 state.append(["bare formulas"])
         if self._encoding is not None:
             origin.append(self._encoding)
@@ -183,6 +183,6 @@ class Library:
                     notes.append(f"{relative} was left out: {error}")
 
 
-def _stamp(path: Path) -> list[Any]:
-    facts = path.stat() if path.exists() else path.lstat()
-    return [str(path), facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns]
+def _file_state(path: Path) -> list[Any]:
+    status = path.stat() if path.exists() else path.lstat()
+    return [str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns]

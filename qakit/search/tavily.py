@@ -1,7 +1,7 @@
 """Web search and page text through Tavily."""
 
 import asyncio
-import dataclasses
+import copy
 import functools
 import os
 import re
@@ -69,25 +69,16 @@ class Tavily:
         return f"Tavily(base_url={self.base_url!r}{keyless})"
 
     def search(self, query: str) -> list[Json]:
-        """Give five results, each with `title`, `url` and `snippet`."""
+        """Return five results, each with `title`, `url` and `snippet`."""
         results: list[Json] = self._now("search", query)["results"]
         return results
 
     def fetch(self, url: str) -> str:
-        """Give a page's text."""
+        """Return a page's text."""
         return str(self._now("fetch", url)["text"])
 
     def _search_backend(self) -> "TavilyBackend":
-        return TavilyBackend(
-            name=type(self).__name__,
-            cache_key=self.cache_key,
-            base_url=self.base_url,
-            keyless=self.keyless,
-            price=self.price,
-            timeout=self.timeout,
-            url=self._url,
-            api_key=self._api_key,
-        )
+        return TavilyBackend(self)
 
     def _now(self, action: Action, text: str) -> Json:
         """Make one call outside any run."""
@@ -107,22 +98,22 @@ class Tavily:
         return reply
 
 
-@dataclasses.dataclass(frozen=True)
 class TavilyBackend:
     """Tavily's API as a `SearchBackend`."""
 
-    name: str
-    cache_key: str
-    base_url: str  # as messages may show it
-    keyless: bool
-    price: float
-    timeout: float
-    url: str = dataclasses.field(repr=False)  # as it was given, with any credentials
-    api_key: str | None = dataclasses.field(repr=False)
-    results: int = RESULTS
+    results = RESULTS
+
+    def __init__(self, settings: Tavily) -> None:
+        self.settings = settings
+        self.name = type(settings).__name__
+        self.cache_key = settings.cache_key
+        self._service = f"Tavily at {settings.base_url}"
 
     def with_key(self, key: str) -> "TavilyBackend":
-        return dataclasses.replace(self, api_key=key, keyless=False)
+        keyed = copy.copy(self.settings)
+        keyed._api_key = key
+        keyed.keyless = False
+        return TavilyBackend(keyed)
 
     def request(self, action: Action, text: str, blocked: Sequence[str], calls: Calls) -> Request:
         options: Json
@@ -132,17 +123,17 @@ class TavilyBackend:
         else:
             options = {"urls": [text], "extract_depth": "advanced", "format": "text"}  # tables need advanced
         send = functools.partial(self._send, action, options)
-        service = f"Tavily at {self.base_url}"
-        cost = None if self.keyless or not self.price else self._cost  # a free call is made whatever the budget
+        is_free = self.settings.keyless or not self.settings.price
+        cost = None if is_free else self._cost  # a free call is made whatever the budget
         identity = [self.cache_key, options]
-        return Request(action, "tavily", service, identity, send, cost=cost, final=is_final, usable=_is_usable)
+        return Request(action, "tavily", self._service, identity, send, cost=cost, final=is_final, usable=_is_usable)
 
     @functools.cached_property
     def _proxy(self) -> str | None:
-        """Give the proxy that Tavily's SDK would use, which it leaves to a client that brings its own transport."""
+        """Return the proxy that Tavily's SDK would use, which it leaves to a client that brings its own transport."""
         from urllib.request import getproxies, proxy_bypass
 
-        address = urlsplit(self.base_url)
+        address = urlsplit(self.settings.base_url)
         proxy = os.environ.get(f"TAVILY_{address.scheme.upper()}_PROXY")
         if not proxy and not proxy_bypass(address.netloc):
             proxies = getproxies()
@@ -152,16 +143,16 @@ class TavilyBackend:
         return proxy
 
     def _cost(self, reply: Json) -> float:
-        return float(reply.get("credits", 0)) * self.price
+        return float(reply.get("credits", 0)) * self.settings.price
 
     def _key(self) -> str | None:
-        key = find_key(self.api_key, "TAVILY_API_KEY")
-        if not key and not self.keyless:
+        key = find_key(self.settings._api_key, "TAVILY_API_KEY")
+        if not key and not self.settings.keyless:
             raise QakitError(
                 "Web search needs a key. Set TAVILY_API_KEY, or pass search=Tavily(keyless=True), "
                 "search=Library(folder) or search=False."
             )
-        return None if self.keyless else key
+        return None if self.settings.keyless else key
 
     async def _send(self, action: Action, options: Json) -> Json:
         key = self._key()
@@ -184,16 +175,17 @@ class TavilyBackend:
 
         pool = loop.shared_client(f"tavily {self._proxy}", self._new_pool)
         http = httpx.AsyncClient(transport=pool, event_hooks={"request": [prepare], "response": [check]})
-        client = tavily.AsyncTavilyClient(api_key=key, api_base_url=self.url, client=http)
+        client = tavily.AsyncTavilyClient(api_key=key, api_base_url=self.settings._url, client=http)
         if action == "search":
             call, read = client.search, _read_results
         else:
             call, read = client.extract, _read_page
+        timeout = self.settings.timeout
         try:
-            async with asyncio.timeout(self.timeout * 1.25):  # a little longer than the server is asked to wait
-                return read(await call(**options, include_usage=True, timeout=min(self.timeout, 60)))
+            async with asyncio.timeout(timeout * 1.25):  # a little longer than the server is asked to wait
+                return read(await call(**options, include_usage=True, timeout=min(timeout, 60)))
         except TimeoutError:
-            raise TryAgain(f"no whole reply within timeout={self.timeout:g} seconds", "timeout") from None
+            raise TryAgain(f"no whole reply within timeout={timeout:g} seconds", "timeout") from None
         except _Rejected as rejection:
             return {"problem": str(rejection)}
         except (httpx.HTTPError, tavily.errors.TimeoutError, ValueError, AttributeError, KeyError, TypeError) as error:
@@ -216,20 +208,20 @@ class TavilyBackend:
         if status == 401:
             return QakitError(f"Tavily refused the key ({said}). Check TAVILY_API_KEY or Tavily(api_key=...).")
         if status == 403 and not _is_tavilys_error(response):
-            return RowFailed(f"A firewall or a proxy refused the request to Tavily at {self.base_url} ({said}).")
-        keyless_cap_reached = self.keyless and status == 429 and "retry_after_seconds" in response.text
+            return RowFailed(f"A firewall or a proxy refused the request to {self._service} ({said}).")
+        keyless_cap_reached = self.settings.keyless and status == 429 and "retry_after_seconds" in response.text
         if status in (402, 403, 432, 433) or keyless_cap_reached:
             return QakitError(
                 f"Tavily's usage limit is reached ({said}). Raise the plan's limit or use another key, then repeat "
                 "the call: it resumes."
             )
         if status in (404, 405):
-            return QakitError(f"There is no Tavily service at {self.base_url} ({said}). Check base_url.")
+            return QakitError(f"There is no Tavily service at {self.settings.base_url} ({said}). Check base_url.")
         if status in (408, 429) or status >= 500:
             return TryAgain(said, "throttled" if status == 429 else "fault", retry_after(response.headers))
         if status in (400, 413, 414):
             return _Rejected(f"The search service rejected this input ({said}).")
-        return RowFailed(f"Tavily at {self.base_url} failed ({said}).")
+        return RowFailed(f"{self._service} failed ({said}).")
 
 
 class _Rejected(Exception):

@@ -1,6 +1,10 @@
+import hashlib
 import json
 import os
 import pickle
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import pytest
 from conftest import need
@@ -10,6 +14,7 @@ from hypothesis import strategies as st
 from servers import call, error, plausible, raw
 
 import qakit as qa
+from qakit.models import embedded
 
 both_wires = pytest.mark.parametrize("api", ["chat", "responses"])
 
@@ -148,3 +153,38 @@ def test_the_embedded_model(monkeypatch):
     assert (json.loads(free["config"])["constrained"], free["output_tokens"] <= 4) == (False, True)
     monkeypatch.setattr("qakit.models.embedded._load", None)
     assert qa.run_agent(tasks, "local", search=False).equals(runs)
+
+
+def test_the_default_models_files_are_asked_for_by_name(monkeypatch, tmp_path):
+    """A mirror that serves files and refuses every listing. Once they are there, it is not asked again."""
+    seen = []
+
+    class Mirror(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            seen.append(self.path)
+            self.send_response(200 if "/resolve/" in self.path else 403)
+            self.send_header("X-Repo-Commit", "a" * 40)
+            self.send_header("ETag", hashlib.sha256(self.path.encode()).hexdigest()[:40])
+            self.send_header("Content-Length", "2")
+            self.end_headers()
+
+        def do_GET(self):
+            self.do_HEAD()
+            self.wfile.write(b"{}")
+
+    with HTTPServer(("127.0.0.1", 0), Mirror) as mirror:
+        threading.Thread(target=mirror.serve_forever, daemon=True).start()
+        address = f"http://127.0.0.1:{mirror.server_port}"
+        template = address + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", address)
+        monkeypatch.setattr("huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+        try:
+            folder = Path(embedded._download(embedded.DEFAULT, None))
+            assert {"config.json", "model.safetensors", "tokenizer.json"} <= {file.name for file in folder.iterdir()}
+            seen.clear()
+            assert Path(embedded._download(embedded.DEFAULT, None)) == folder
+            assert not seen
+        finally:
+            mirror.shutdown()

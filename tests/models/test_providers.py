@@ -21,7 +21,7 @@ from streaming_server import StreamingServer
 
 import qakit as qa
 from qakit.models import quirks
-from qakit.models.provider_errors import Rejection, understand
+from qakit.models.provider_errors import Rejection, classify
 
 pytestmark = [pytest.mark.usefixtures("short_waits"), pytest.mark.filterwarnings("ignore:.*has no result")]
 
@@ -128,7 +128,7 @@ def test_every_row_of_the_table_has_a_case_and_a_source(monkeypatch):
     )
     refusals = [(400, body, None) for body in (NO_SCHEMA, NO_STREAM, *(each[0] for each in REFUSALS))]
     for status, body, _ in ERRORS + refusals:
-        understand(Rejection(status, body, {}), [], ())
+        classify(Rejection(status, body, {}), [], ())
     assert [quirk for quirk in quirks.QUIRKS if quirk not in found and quirk.place is not quirks.FIELD] == []
     assert all(quirk.source for quirk in quirks.QUIRKS)
 
@@ -311,7 +311,7 @@ def test_what_a_provider_needs_goes_back_also_from_the_cache(server, strict, api
 
 
 @strict_servers
-def test_a_turn_that_was_cached_without_what_must_go_back_is_asked_again(server, strict, api):
+def test_a_turn_that_was_cached_without_what_must_go_back_advises_a_refresh(server, strict, api):
     def without_it(reply):
         if api == "chat":
             return {**reply, "replay": None}
@@ -323,9 +323,10 @@ def test_a_turn_that_was_cached_without_what_must_go_back_is_asked_again(server,
     clean = episode(model, cache=False)
     episode(model, max_turns=1)
     age_the_cache(without_it)
-    server.seen = []
-    row = episode(model)
-    assert [len(seen.results) for seen in server.seen] == [1, 0, 1, 2]
+    failed = episode(model)
+    assert failed["correct"] is None
+    assert 'cache="refresh"' in failed["error"]
+    row = episode(model, cache="refresh")
     assert [row[name] for name in ("correct", "turns", "cost_usd")] == [True, 3, clean["cost_usd"]]
     assert episode(model, cache="only")["correct"]
 
