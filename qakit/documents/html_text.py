@@ -49,7 +49,7 @@ class Paragraph(NamedTuple):
 
 
 def parse(path: Path, as_html: bool, encoding: str | None = None) -> Element:
-    """Give a file's root element, with every tag in lower case and without its namespace."""
+    """Return a file's root element, with every tag in lower case and without its namespace."""
     from lxml import etree
 
     data = files.read_bytes(path)
@@ -92,7 +92,7 @@ def _declared_encoding(data: bytes) -> str | None:
 
 
 def _plain_tag(tag: str) -> str:
-    """Give `math` for `{http://www.w3.org/1998/Math/MathML}math` and `mml:Math`, as a name that lxml accepts."""
+    """Return `math` for `{http://www.w3.org/1998/Math/MathML}math` and `mml:Math`, as a name that lxml accepts."""
     local = re.split("[}:]", tag)[-1].lower()
     return re.sub(r"[^a-z0-9_-]", "_", local).lstrip("0123456789-") or "_"
 
@@ -103,14 +103,14 @@ def _numeric_entity(named: re.Match[str]) -> str:
 
 
 def line_of(element: Element | None) -> str:
-    """Give an element's text on one line, with a space wherever a paragraph ends."""
+    """Return an element's text on one line, with a space wherever a paragraph ends."""
     if element is None:
         return ""
     return " ".join(text for _, text in paragraphs(element, rows=False))
 
 
 def paragraphs(root: Element, rows: bool = True) -> list[Paragraph]:
-    """Give each paragraph with its heading level. With `rows`, a table's row is one paragraph."""
+    """Return each paragraph with its heading level. With `rows`, a table's row is one paragraph."""
     found: list[Paragraph] = []
     pending: list[str] = []  # the pieces of the paragraph being read
 
@@ -135,7 +135,7 @@ def paragraphs(root: Element, rows: bool = True) -> list[Paragraph]:
 
 
 def _pieces(element: Element, rows: bool, before: str) -> list[Any]:
-    """Give what an element holds, in reading order: texts, breaks, finished paragraphs and inner elements."""
+    """Return what an element holds, in reading order: texts, breaks, finished paragraphs and inner elements."""
     if not isinstance(element.tag, str):  # an entity that was not expanded
         return [element.text or ""]
     if rows and element.tag == "table" and not element.xpath(_LAYOUT) and (cells := cells_of(element)):
@@ -169,7 +169,7 @@ def as_document(found: list[Paragraph]) -> str:
 
 
 def cells_of(table: Element) -> list[list[Element]]:
-    """Give a table's rows, with a cell that spans several places standing in each of them."""
+    """Return a table's rows, with a cell that spans several places standing in each of them."""
     rows = table.xpath("tr | */tr")
     places: list[dict[int, Element]] = [{} for _ in rows]
     for at, row in enumerate(rows):

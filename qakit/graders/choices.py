@@ -1,4 +1,4 @@
-"""Multiple choice: the options of a task, and which of them a text picks."""
+"""Multiple choice: which of a task's options an answer picks. `qakit.options` parses the options themselves."""
 
 import functools
 import re
@@ -9,10 +9,8 @@ from qakit.graders.quantities import Match, read_quantity
 from qakit.graders.scripts import spaced
 from qakit.graders.units import compare_quantities
 from qakit.graders.wording import bare, compare_wording, wording
-from qakit.options import marks_for, marks_in
+from qakit.options import marks_for, marks_in, options_in_question
 
-# "(b) ", "B. " or "B、", in a question
-_OPTION_MARK = re.compile(r"(?<!\S)[(（]?(?P<letter>[a-zA-Z])(?:[).:]\s|[）．、：]|[).](?=[^\x00-\x7f]))")
 _ONE_LETTER = re.compile(r"(?:(?:option|choice) )?(?P<bracket>[(\[])?(?P<letter>[a-z])[)\]]?", re.I)
 _SEPARATOR = r"(?:[ ]?[,;/&+、和][ ]?(?:and[ ])?|[ ]and[ ]|[ ])"
 # "A, C", "(a) and (c)", "options A & C", "[A, C]"
@@ -35,7 +33,7 @@ _TEXT_AND_LETTER = re.compile(r"(?P<text>.+) \((?:(?:option|choice) )?(?P<letter
 # Between the picks of "A) two, C) five"
 _BEFORE_NEXT_PICK = re.compile(r"(?:[,;]| and)? (?=\(?[a-zA-Z][).] )")
 _BETWEEN_TEXTS = re.compile(r"[,;] (?:and )?| and |、")
-# What takes back the letter before it.
+# Text that retracts the letter before it.
 _HEDGE = re.compile(
     r"""
     (?<!\w) \(?[a-j][).] (?!\w)                # B) Paris, C) Lyon
@@ -64,10 +62,8 @@ class Options:
     def __init__(self, question: str, listed: Sequence[str] = ()) -> None:
         self._question = question
         self.listed = listed
-        if listed:
-            self.written = dict(zip(map(str.lower, marks_for(listed)), listed, strict=True))
-        else:
-            self.written = _in_question(question)
+        texts = listed or options_in_question(question)
+        self.written = dict(zip(map(str.lower, marks_for(texts)), texts, strict=True))
 
     @functools.cached_property
     def texts(self) -> dict[str, str]:
@@ -82,7 +78,7 @@ class Options:
 
     @functools.cached_property
     def _by_number(self) -> dict[str, str]:
-        """Give the letters of options that the question itself numbers: 1), 2)..."""
+        """Return the letters of options that the question itself numbers: 1), 2)..."""
         marks = marks_in(self._question, self.listed) if self.listed else None
         return {mark: letter for mark, letter in zip(marks or (), self.written, strict=False) if mark.isdigit()}
 
@@ -106,11 +102,11 @@ class Options:
         if letter in self.written and (found["bracket"] or (letters_first and self.listed)):
             return Pick(picked)
         short = {key: text for key, text in self.written.items() if len(text) <= _LONGEST_LETTER and found[0] in text}
-        spelt_out = [key for key, text in short.items() if bare(text) == found[0]]
+        matching = [key for key, text in short.items() if bare(text) == found[0]]
         if letter in self.written:
-            return Pick(picked, certain=spelt_out in ([], [letter]))
-        if len(spelt_out) == 1:
-            return Pick(frozenset(spelt_out))
+            return Pick(picked, certain=matching in ([], [letter]))
+        if len(matching) == 1:
+            return Pick(frozenset(matching))
         # A letter that is not on offer means something else, such as F for false.
         return Pick(picked, certain=not self.written) if letter in _USUAL_LETTERS else None
 
@@ -124,8 +120,8 @@ class Options:
         are_distinct = len(set(letters)) == len(letters)
         return Pick(frozenset(letters)) if are_distinct and self.written.keys() >= set(letters) else None
 
-    def _spelt_out(self, text: str) -> list[str]:
-        """List the options that a text spells, or else those that have its value."""
+    def _matching_letters(self, text: str) -> list[str]:
+        """Return the letters of the options that have this text, or else its numeric value."""
         alike = self._by_wording.get(wording(text), ())
         same = [letter for letter in alike if compare_wording(self.texts[letter], text) == Match.SAME]
         if same or not self.written:
@@ -143,11 +139,11 @@ class Options:
             letter = (leading["letter"] or "").lower()
             if letter in self.written and wording(bare(leading["text"])) == wording(bare(self.written[letter])):
                 return Pick(frozenset([letter]))
-        spelt_out = self._spelt_out(text)
-        if len(spelt_out) == 1:
-            return Pick(frozenset(spelt_out))
+        matching = self._matching_letters(text)
+        if len(matching) == 1:
+            return Pick(frozenset(matching))
         number = text.strip("()")
-        if not spelt_out and number.isdigit() and number in self._by_number:
+        if not matching and number.isdigit() and number in self._by_number:
             return Pick(frozenset([self._by_number[number]]))
         return None
 
@@ -168,10 +164,10 @@ class Options:
         if leading and leading["before_bracket"]:
             said = said.removeprefix("(").removesuffix(")")
         picked = frozenset([letter])
-        spelt_out = self._spelt_out(bare(said))
-        if letter in spelt_out:
+        matching = self._matching_letters(bare(said))
+        if letter in matching:
             return Pick(picked)
-        if spelt_out:
+        if matching:
             return Pick(picked, certain=False, contradicts=True)
         if not leading or _HEDGE.search(said.replace(self.texts.get(letter) or "\0", "")):
             return None
@@ -184,37 +180,19 @@ class Options:
             return None
         letters = []
         for part in parts:
-            spelt_out = self._spelt_out(part)
-            if len(spelt_out) != 1:
+            matching = self._matching_letters(part)
+            if len(matching) != 1:
                 return None
-            letters += spelt_out
+            letters += matching
         return Pick(frozenset(letters))
 
 
 def options_of(question: str, listed: object = None) -> Options:
-    """Give the options of a task, from its question and the cell of its `options` column."""
+    """Return the options of a task, from its question and the cell of its `options` column."""
     return _options(question, tuple(map(str, listed)) if isinstance(listed, list | tuple) else ())
 
 
 _options = functools.lru_cache(maxsize=256)(Options)  # each grader, reference and sample of a task asks again
-
-
-def _in_question(question: str) -> dict[str, str]:
-    marks: list[re.Match[str]] = []
-    for mark in _OPTION_MARK.finditer(question):
-        letter = mark["letter"].lower()
-        if letter == "a" and len(marks) < 2:
-            marks = [mark]
-        elif ord(letter) == ord("a") + len(marks):
-            marks.append(mark)
-    if len(marks) < 2:
-        return {}
-    ends = [mark.start() for mark in marks[1:]] + [len(question)]
-    texts = {}
-    for mark, end in zip(marks, ends, strict=True):
-        first_line = question[mark.end() : end].strip().partition("\n")[0]
-        texts[mark["letter"].lower()] = first_line.rstrip(",;")
-    return texts
 
 
 def compare_bracketed_letter(reference: str, answer: str, offered: Options) -> Match:
@@ -240,5 +218,5 @@ def compare_choices(reference: str, answer: str, offered: Options) -> Match:
         return Match.SAME if same_letters else Match.DIFFERENT
     if wanted.certain or given.certain:
         return Match.LIKELY if same_letters else Match.UNLIKELY
-    # "C. Baxter Kruger" is no choice, so one side must be a letter alone or spell out an option of the question.
+    # "C. Baxter Kruger" is no choice, so one side must be a letter alone or match an option of the question.
     return Match.UNKNOWN

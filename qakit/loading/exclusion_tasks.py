@@ -10,6 +10,7 @@ from qakit.envs import source_quality
 from qakit.envs.source_quality.exclusions import exclusion_rows
 from qakit.errors import QakitError, check_count
 from qakit.loading.load_tasks import load_tasks
+from qakit.migrations.task_ids import strip_latex_preambles
 
 
 def exclusion_tasks(
@@ -28,7 +29,7 @@ def exclusion_tasks(
     `objective` is the research question of a review that states neither one nor a title. `columns` maps `study`,
     `reason`, `title`, `objective` and `url` to a table's own names. `encoding` names that of text files.
 
-    Gives the columns of `load_tasks`, with `review_url`, `excluded_study_ref`, `excluded_study_doi`,
+    Returns the columns of `load_tasks`, with `review_url`, `excluded_study_ref`, `excluded_study_doi`,
     `research_question` and `review_license`.
 
     >>> tasks = qa.exclusion_tasks("reviews/")
@@ -40,10 +41,4 @@ def exclusion_tasks(
         raise QakitError(f"objective must be the review's research question as text, not {objective!r}.")
     read = read_reviews(reviews, columns, encoding)
     tasks = load_tasks(exclusion_rows(read, per_review, seed, objective), env=source_quality.ENV)
-    formulas = {whole: bare for review in read for whole, bare in review.formulas.items()}
-    if not formulas:
-        return tasks
-    return tasks.with_columns(
-        pl.col("question", "reference", "prompt", "research_question").str.replace_many(formulas),
-        pl.col("aliases").list.eval(pl.element().str.replace_many(formulas)),
-    )
+    return strip_latex_preambles(tasks, {whole: bare for review in read for whole, bare in review.formulas.items()})

@@ -1,27 +1,31 @@
-"""`load_tasks`."""
+"""`load_tasks`. A task goes through it in one direction, which `_own_tasks` shows:
+
+1. bytes to a table: `qakit.tables` decodes a file and finds its header, and knows nothing of tasks;
+2. table to columns: `task_files.columns` decides which column is the question, which the reference, and so on;
+3. columns to tasks: `task_files.tasks` parses their cells and options, then makes the prompt, the id and the reference.
+"""
 
 import hashlib
 import inspect
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from qakit.envs import BUILT_IN, Environment, default_environment, environment, find_environment
-from qakit.envs.registry import remember
 from qakit.errors import QakitError, check_count, warn
 from qakit.frames import nested
 from qakit.loading.task_files import checks
 from qakit.loading.task_files.cells import read_lists
 from qakit.loading.task_files.columns import USUAL_NAMES, pick_columns, usual_names
+from qakit.loading.task_files.ids import number_duplicates
 from qakit.loading.task_files.tasks import AS_THEY_ARE, TEXTS, Reading, as_tasks
 from qakit.schema import TASK, drop_from, set_aside
 from qakit.tables.table import Table, read_table
 from qakit.text import shorten
-
-__all__ = ["USUAL_NAMES", "as_tasks", "load_tasks"]
 
 
 def load_tasks(
@@ -39,10 +43,11 @@ def load_tasks(
 ) -> pl.DataFrame:
     """Load tasks from "pubmedqa", "general_reasoner", "source_quality", a file, a frame or a `datasets.Dataset`.
 
-    Gives `task_id`, `source_id`, `env`, `split`, `domain`, `cluster`, `question`, `reference`, `aliases` and `prompt`,
-    then the source's own columns. `split="starter"` needs no download. `n` draws a seeded sample, and a smaller one is
-    part of a larger one. For your own tasks, `env` is your `Environment` or a built-in one to borrow, `columns` maps
-    qakit's names to yours, and `encoding` names a text file's. pubmedqa also takes `config_name` and `holdout`.
+    Returns `task_id`, `source_id`, `env`, `split`, `domain`, `cluster`, `question`, `reference`, `aliases` and
+    `prompt`, then the source's own columns. `split="starter"` needs no download. `n` draws a seeded sample, and a
+    smaller one is part of a larger one. For your own tasks, `env` is your `Environment` or a built-in one to borrow,
+    `columns` maps qakit's names to yours, and `encoding` names a text file's. pubmedqa also takes `config_name` and
+    `holdout`.
 
     Multiple-choice tasks also get `options`, lettered in the prompt. `reference_is` says how a file names the right
     one where that cannot be told: "letter", "text", "index_from_0" or "index_from_1". Of a worked solution the final
@@ -62,18 +67,39 @@ def load_tasks(
                 f"env= and columns= are for your own tasks, as is encoding=. Leave them out with {source!r}. To ask "
                 f"its tasks in your own environment, use load_tasks(load_tasks({source!r}), env=...)."
             )
-        tasks = _published(BUILT_IN[source], split, options)
+        tasks = _published_tasks(BUILT_IN[source], split, options)
     else:
         _check_source(source, options)
         chosen = None if env is None else environment(env)
-        table = read_table(source, encoding, columns)
-        tasks = _own(table, chosen, columns, reading)
-        checks.warn_of_shared_questions(tasks, table, split)
-        tasks = _of_split(tasks, split, table.name)
+        tasks = _own_tasks(source, encoding, columns, chosen, reading, split)
     if n is None or n >= tasks.height:
         return tasks
     draws = pl.Series([hashlib.sha256(f"{seed} {task}".encode()).digest() for task in tasks["task_id"]])
     return tasks[draws.arg_sort().head(n).sort()]
+
+
+def _own_tasks(
+    source: Any,
+    encoding: str | None,
+    columns: Mapping[str, str | None] | None,
+    env: Environment | None,
+    reading: Reading,
+    split: str | None,
+) -> pl.DataFrame:
+    table = read_table(source, encoding, columns)  # 1. bytes to a table
+    if set(TASK) <= set(table.frame.columns) and not columns:
+        tasks = _loaded_before(table, env)
+    else:
+        env = env or default_environment()
+        if not reading.options:
+            table = replace(table, frame=set_aside(table.frame, ["options"]))
+        picked = pick_columns(table, env, columns)  # 2. table to columns
+        tasks = as_tasks(table, env, picked, reading=reading)  # 3. columns to tasks
+        checks.check_rows(tasks, table)
+        checks.warn_of_unshown_columns(tasks, table, env, columns or {})
+        tasks = number_duplicates(tasks)
+    checks.warn_of_shared_questions(tasks, table, split)
+    return _of_split(tasks, split, table.name)
 
 
 def _check_source(source: Any, options: Mapping[str, Any]) -> None:
@@ -86,7 +112,7 @@ def _check_source(source: Any, options: Mapping[str, Any]) -> None:
         raise QakitError(f"load_tasks has no option {next(iter(options))!r} for your own tasks. Leave it out.")
 
 
-def _published(env: Environment, split: str | None, options: Mapping[str, Any]) -> pl.DataFrame:
+def _published_tasks(env: Environment, split: str | None, options: Mapping[str, Any]) -> pl.DataFrame:
     split = split or ("holdout_eval" if options.get("config_name") else env.splits[0])
     if split not in env.splits:
         raise QakitError(f"{env.name} has no split {split!r}. Choose from: {', '.join(env.splits)}.")
@@ -99,31 +125,11 @@ def _published(env: Environment, split: str | None, options: Mapping[str, Any]) 
         warn(f"{table.name} has {blank.sum()} rows without a question, which are left out.")
         table = Table(table.frame.filter(~blank), table.name)
     tasks = as_tasks(table, env, table.pick(usual_names(env)), reading=AS_THEY_ARE)
-    return _numbered(tasks).with_columns(split=pl.lit(split))
-
-
-def _own(
-    table: Table, env: Environment | None, columns: Mapping[str, str | None] | None, reading: Reading
-) -> pl.DataFrame:
-    if set(TASK) <= set(table.frame.columns) and not columns:
-        return _loaded_before(table, env)
-    env = env or default_environment()
-    if not reading.options:
-        table = Table(set_aside(table.frame, ["options"]), table.name, table.places, table.cells, table.roots)
-    picked = pick_columns(table, env, columns)
-    tasks = as_tasks(table, env, picked, reading=reading)
-    checks.check_rows(tasks, table)
-    if env.prompt is None:
-        if reading.options and not (env.any_layout and tasks.schema.get("options") == TEXTS):
-            checks.warn_of_unshown_options(tasks, table)
-        if "context" not in {*(columns or ()), *env.content}:
-            checks.warn_of_unshown_passage(tasks, table)
-        checks.warn_of_unshown_images(table)
-    return _numbered(tasks)
+    return number_duplicates(tasks).with_columns(split=pl.lit(split))
 
 
 def _with_task_types(table: Table) -> pl.DataFrame:
-    """Give tasks their types back. In CSV a list is text, and pandas reads the id 7 as a number."""
+    """Restore the task columns' types. In CSV a list is text, and pandas reads the id 7 as a number."""
     frame = table.frame
     texts = [table.text(name) for name, kind in TASK.items() if kind == pl.String and frame.schema[name] != kind]
     frame = frame.with_columns(texts)
@@ -144,17 +150,16 @@ def _loaded_before(table: Table, env: Environment | None) -> pl.DataFrame:
         if (tasks["env"] != env.name).any():
             raise QakitError(f"{table.name} holds tasks of another environment already. Leave env= out.")
         return tasks
-    remember(env)
+    env.register()
     if (tasks["env"] == env.name).all():
         return tasks
     shared_cluster = pl.when(pl.col("cluster") != pl.col("task_id")).then("cluster")
     rows = tasks.with_columns(cluster=shared_cluster).drop("task_id", "env", "prompt")
-    moved = as_tasks(
-        Table(rows, table.name), env, {name: name for name in USUAL_NAMES if name in TASK}, reading=AS_THEY_ARE
-    )
+    picked = {name: name for name in USUAL_NAMES if name in TASK}
+    moved = as_tasks(Table(rows, table.name), env, picked, reading=AS_THEY_ARE)
     if env.prompt is None:  # the earlier prompt may hold more than the question, such as an abstract
         moved = moved.with_columns(tasks["prompt"])
-    return _numbered(moved)
+    return number_duplicates(moved)
 
 
 def _of_split(tasks: pl.DataFrame, split: str | None, name: str) -> pl.DataFrame:
@@ -164,14 +169,3 @@ def _of_split(tasks: pl.DataFrame, split: str | None, name: str) -> pl.DataFrame
         found = ", ".join(tasks["split"].drop_nulls().unique(maintain_order=True))
         raise QakitError(f"{name} has no split {split!r}. Choose from: {shorten(found)}.")
     return tasks.filter(split=split)
-
-
-def _numbered(tasks: pl.DataFrame) -> pl.DataFrame:
-    """Tell apart tasks with one question and reference. They stay one cluster, unless options or a passage differ."""
-    if not tasks["task_id"].is_duplicated().any():
-        return tasks
-    copy = pl.int_range(1, pl.len() + 1).over("task_id")
-    numbered = pl.when(copy > 1).then(pl.format("{}-{}", "task_id", copy)).otherwise("task_id")
-    first_alike = pl.col("_numbered").first().over("task_id", checks.ASKED)
-    cluster = pl.when(pl.col("cluster") == pl.col("task_id")).then(first_alike).otherwise("cluster")
-    return tasks.with_columns(_numbered=numbered).with_columns(cluster=cluster, task_id="_numbered").drop("_numbered")

@@ -54,7 +54,7 @@ def read_delimited(text: str, name: str, usual: str, named: Sequence[str] = ()) 
 
 
 def _with_swallowed_rows(grid: Grid, text: str, name: str, width: int) -> Grid:
-    """Give back the rows of an unquoted TSV that lie between a cell that starts with " and one that ends with it."""
+    """Recover the rows of an unquoted TSV that lie between a cell that starts with " and one that ends with it."""
     lines: list[str] = []
     mended: Grid = []
     for first, cells in grid:

@@ -1,7 +1,6 @@
 """Public data: from QAKIT_DATA if it is there, otherwise a pinned download or the Hugging Face hub."""
 
 import functools
-import os
 from pathlib import Path
 
 import polars as pl
@@ -32,7 +31,7 @@ def local_copy(name: str) -> Path | None:
 
 
 def fetch(name: str) -> Path:
-    """Give the path of a pinned file, downloading it once."""
+    """Return the path of a pinned file, downloading it once."""
     if found := local_copy(name):
         return found
     import pooch
@@ -82,12 +81,11 @@ def from_hub(repository: str, config: str | None, split: str, folder: str, patte
 
 def _hub_problem(repository: str) -> str | None:
     """Ask the hub once, briefly, since `datasets` would go on retrying. A copy in its cache needs no hub."""
-    import datasets
     import huggingface_hub
 
-    kept = Path(datasets.config.HF_DATASETS_CACHE)
-    spelt = repository.replace("/", "").lower()
-    if kept.is_dir() and any(name.replace("_", "").lower() == spelt for name in os.listdir(kept)):
+    # `datasets` fetches the README of each repository that it loads, and asks nothing in offline mode.
+    is_cached = isinstance(huggingface_hub.try_to_load_from_cache(repository, "README.md", repo_type="dataset"), str)
+    if is_cached or huggingface_hub.constants.HF_HUB_OFFLINE:
         return None
     try:
         huggingface_hub.HfApi().dataset_info(repository, timeout=_TIMEOUT)

@@ -19,16 +19,16 @@ _WINDOWS = ["cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256"
 # Mac Roman is left out: in a short file it passes for the far commoner Windows-1252, and turns ’ into í.
 _ENCODINGS = [*_UNICODE, *_WINDOWS, "euc_jp", "gb18030", "big5"]
 _EXTENSIONS = re.compile(r"(\.[a-z]+)?(\.gz)?$", re.IGNORECASE)
-_GZIP_MARK = b"\x1f\x8b"
+_GZIP_MAGIC = b"\x1f\x8b"
 
 
 def kind_of(path: Path) -> str:
-    """Give a file's extension in lower case, looking through `.gz`."""
+    """Return a file's extension in lower case, looking through `.gz`."""
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def stem_of(path: Path) -> str:
-    """Give a file's name without its extension: `gpt-4.1` for gpt-4.1.csv, gpt-4.1.csv.gz and gpt-4.1."""
+    """Return a file's name without its extension: `gpt-4.1` for gpt-4.1.csv, gpt-4.1.csv.gz and gpt-4.1."""
     return _EXTENSIONS.sub("", path.name) or path.name
 
 
@@ -45,14 +45,14 @@ def too_deep(where: str) -> QakitError:
 
 
 def read_bytes(source: str | os.PathLike[str], count: int = -1) -> bytes:
-    """Give a file's content, unpacked if it is gzipped; with `count`, only its start."""
+    """Return a file's content, unpacked if it is gzipped; with `count`, only its start."""
     path = Path(source).expanduser()
     try:
         if not path.is_file():
             fault = "is a folder, not a file" if path.is_dir() else "is not a file"
             raise QakitError(f"{path} {fault}. Check the path (the current folder is {Path.cwd()}).")
         with path.open("rb") as file:
-            packed = file.peek(2).startswith(_GZIP_MARK)
+            packed = file.peek(2).startswith(_GZIP_MAGIC)
             stream = gzip.GzipFile(fileobj=file) if packed else file
             if count < 0:
                 # Seeking unpacks without keeping anything, so a small file cannot fill the memory.
@@ -72,34 +72,36 @@ def read_text(source: str | os.PathLike[str], encoding: str | None = None) -> st
 
 
 def decode(data: bytes, name: str, encoding: str | None = None, declared: str | None = None) -> str:
-    """Give a file's text, with plain line ends.
+    """Return a file's text with plain line ends, in the user's `encoding` or else in the one that chardet detects.
 
-    `encoding` is the user's word. `declared` is what a page says of itself, which counts unless the page is Unicode:
-    programs save pages as UTF-8 and leave the old declaration in.
+    `declared` is a page's own declaration, which counts unless the page is Unicode: programs save pages as UTF-8 and
+    leave the old declaration in.
     """
     check_encoding(encoding)
-    detected = None if encoding else _detect(data)
-    is_guess = detected is not None and detected not in _UNICODE and not data.isascii()
-    if is_guess and declared:
-        encoding, is_guess = declared, False
-    codec = encoding or detected or "utf-8"
+    is_guess = False
+    if encoding is None:
+        import chardet
+
+        found = chardet.detect(data, max_bytes=len(data) or 1, include_encodings=_ENCODINGS, compat_names=False)
+        encoding = found["encoding"] or "utf-8"
+        if encoding not in _UNICODE and not data.isascii():
+            encoding, is_guess = declared or encoding, not declared
     try:
-        text = data.decode(codec).removeprefix("\ufeff")
+        text = data.decode(encoding).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
-        if not encoding and not detected:
-            raise _not_text(name) from None
-        line = data[: error.start].decode(codec, "replace").count("\n") + 1
+        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
         raise QakitError(
-            f"{name}, line {line} has bytes that are not {codec}: the file is cut off there, or in another encoding. "
-            "Mend that line, pass the right encoding=, or save the file as UTF-8."
+            f"{name}, line {line} has bytes that are not {encoding}: the file is cut off there, is in another "
+            "encoding, or is not text. Mend that line, pass the right encoding=, or save the file as UTF-8."
         ) from None
-    if _looks_binary(text):
-        raise _not_text(name)
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    if text.count("\0", 0, 4000) > max(2, min(len(text), 4000) / 500):  # text has a stray NUL at most
+        raise QakitError(f"{name} is not text in an encoding that qakit knows. Pass encoding=, or save it as UTF-8.")
     if is_guess:
+        first = next((at for at, character in enumerate(text) if not character.isascii()), 0)
+        passage = shorten(text[max(0, first - 20) : first + 30])
         warn(
-            f"{name} is not Unicode and was read as {codec}, a guess. If {_foreign_passage(text)!r} looks wrong, "
-            f'pass the right encoding= or save the file as UTF-8. If it is right, encoding="{codec}" says so.'
+            f"{name} is not Unicode and was read as {encoding}, a guess. If {passage!r} looks wrong, "
+            f'pass the right encoding= or save the file as UTF-8. If it is right, encoding="{encoding}" says so.'
         )
     return text
 
@@ -115,26 +117,3 @@ def is_encoding(name: str) -> bool:
     except (LookupError, TypeError, ValueError):
         return False
     return True
-
-
-def _detect(data: bytes) -> str | None:
-    import chardet
-
-    found = chardet.detect(data, max_bytes=len(data) or 1, include_encodings=_ENCODINGS, compat_names=False)
-    return found["encoding"]
-
-
-def _looks_binary(text: str) -> bool:
-    """Text has a stray NUL at most."""
-    start = text[:4000]
-    return start.count("\0") > max(2, len(start) / 500)
-
-
-def _foreign_passage(text: str) -> str:
-    """Give the text around the first character that the encoding decides."""
-    first = next((at for at, character in enumerate(text) if not character.isascii()), 0)
-    return shorten(text[max(0, first - 20) : first + 30])
-
-
-def _not_text(name: str) -> QakitError:
-    return QakitError(f"{name} is not text in an encoding that qakit knows. Pass encoding=, or save it as UTF-8 text.")

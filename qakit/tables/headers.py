@@ -38,8 +38,14 @@ SAMPLED_ROWS = 200  # enough to tell a table's shape
 
 
 def name_key(name: object) -> str:
-    """Give the form in which column names are compared: no case, spaces, hyphens or underscores."""
+    """Return the form in which column names are compared: no case, spaces, hyphens or underscores."""
     return re.sub(r"[\s_.:-]", "", fold(str(name)))
+
+
+def match_columns(columns: Iterable[str], *names: str) -> list[str]:
+    """Return the columns that have one of these names, compared by `name_key`, in the names' order."""
+    keys = {column: name_key(column) for column in columns}
+    return [column for wanted in dict.fromkeys(map(name_key, names)) for column in keys if keys[column] == wanted]
 
 
 def count_usual_names(cells: Cells) -> int:
@@ -56,7 +62,7 @@ def count_named(cells: Cells, named: Sequence[str]) -> int:
 
 
 def is_total(cells: Cells) -> bool:
-    """Tell whether a row is a word such as Total, followed by nothing but figures."""
+    """Return whether a row is a word such as Total, followed by nothing but figures."""
     first, *others = (as_text(cell) or "" for cell in cells if cell is not None)
     return bool(_TOTAL.fullmatch(first.strip())) and all(map(_FIGURE.fullmatch, others))
 
@@ -70,7 +76,7 @@ def last_filled(cells: Cells) -> int:
 
 
 def find_header(grid: Grid, named: Sequence[str] = ()) -> int:
-    """Give the index of the header. `named` are the names in the user's `columns=`, which decide where they can."""
+    """Return the index of the header. `named` are the names in the user's `columns=`, which decide where they can."""
     likeliest = _likeliest_header(grid)
     top = [cells for _, cells in grid[:_HEADER_WITHIN]]
     return max(
@@ -79,7 +85,7 @@ def find_header(grid: Grid, named: Sequence[str] = ()) -> int:
 
 
 def _likeliest_header(grid: Grid) -> int:
-    """Give the index of the first row as wide as the table, unless another is plainly a header."""
+    """Return the index of the first row as wide as the table, unless another is plainly a header."""
     top = [cells for _, cells in grid[:_HEADER_WITHIN]]
     # From the bottom up, so that a tie goes to the data and not to a title.
     sample = [cells for _, cells in reversed(grid[:SAMPLED_ROWS])]
@@ -108,7 +114,7 @@ def _commonest(values: Iterable[int]) -> int:
 
 
 def columns_of(grid: Grid, name: str, unit: str, named: Sequence[str] = ()) -> tuple[dict[str, Cells], list[str]]:
-    """Give a grid's columns by name, and the place of each row. `unit` is "line" or "row"."""
+    """Return a grid's columns by name, and the place of each row. `unit` is "line" or "row"."""
     if not grid:
         raise QakitError(f"{name} is empty. It needs a header and at least one row.")
     if _is_headerless_quiz(grid, named):
@@ -143,7 +149,7 @@ def columns_of(grid: Grid, name: str, unit: str, named: Sequence[str] = ()) -> t
 
 
 def _is_headerless_quiz(grid: Grid, named: Sequence[str]) -> bool:
-    """Tell whether every row, the first too, is a question, its options and the right letter, as in MMLU's files."""
+    """Return whether every row, the first too, is a question, its options and the right letter, as in MMLU's files."""
     first = grid[0][1]
     if not 4 <= len(first) <= 12 or count_usual_names(first[:1]) or count_named(first, named):
         return False
@@ -152,7 +158,7 @@ def _is_headerless_quiz(grid: Grid, named: Sequence[str]) -> bool:
 
 
 def _is_headerless_pairs(grid: Grid, named: Sequence[str]) -> bool:
-    """Tell whether the first row, too, is a question and its answer, as in MGSM's files."""
+    """Return whether the first row, too, is a question and its answer, as in MGSM's files."""
     first = grid[0][1]
     if not len(first) == count_filled(first) == 2 or count_usual_names(first) or count_named(first, named):
         return False
@@ -162,13 +168,13 @@ def _is_headerless_pairs(grid: Grid, named: Sequence[str]) -> bool:
 
 def _joined_parts(below: Grid, header: Cells, titles: list[Cells]) -> Iterator[Grid]:
     """Split the rows of files that were joined at each later header, and put their cells in the first one's order."""
-    names = _spellings(header)
+    names = _normalised(header)
     known = set(names)
     order: list[int] | None = None
     part: Grid = []
     for number, cells in below:
-        might_be_header = _spellings(cells[:1])[0] in known  # spares most rows the whole comparison
-        if might_be_header and set(again := _spellings(cells)) | {""} == known | {""}:
+        might_be_header = _normalised(cells[:1])[0] in known  # spares most rows the whole comparison
+        if might_be_header and set(again := _normalised(cells)) | {""} == known | {""}:
             while part and part[-1][1] in titles:
                 part.pop()
             yield part
@@ -182,5 +188,5 @@ def _joined_parts(below: Grid, header: Cells, titles: list[Cells]) -> Iterator[G
     yield part
 
 
-def _spellings(cells: Cells) -> list[str]:
+def _normalised(cells: Cells) -> list[str]:
     return [(as_text(cell) or "").strip('\ufeff" ').casefold() for cell in cells]

@@ -21,7 +21,7 @@ _FIELDS = {"question", "prompt", "input", "response", "task_id", "study", "exclu
 
 
 def read_json(source: str | os.PathLike[str], encoding: str | None = None) -> list[tuple[int, Any]]:
-    """Give each top-level value of a JSON or JSONL file, after the number of the line it starts on."""
+    """Return each top-level value of a JSON or JSONL file, after the number of the line it starts on."""
     return parse_json(files.read_text(source, encoding), Path(source).name)
 
 
@@ -84,7 +84,7 @@ def check_limits(value: Any, where: str) -> None:
 
 
 def json_rows(values: list[tuple[int, Any]], name: str, lines: bool) -> list[tuple[str, Any]]:
-    """Give the rows that parsed JSON holds, each after its place. With `lines`, a lone object is one row."""
+    """Return the rows that parsed JSON holds, each after its place. With `lines`, a lone object is one row."""
     if len(values) != 1 or (lines and isinstance(values[0][1], dict)):
         return [(f"line {line}", value) for line, value in values]
     _, top = values[0]
@@ -100,7 +100,7 @@ def json_rows(values: list[tuple[int, Any]], name: str, lines: bool) -> list[tup
 
 
 def _questions_of_articles(rows: list[Any]) -> list[dict[str, Any]] | None:
-    """Give a row for each question in SQuAD's layout: [{"title", "paragraphs": [{"context", "qas": [...]}]}]."""
+    """Return a row for each question in SQuAD's layout: [{"title", "paragraphs": [{"context", "qas": [...]}]}]."""
     try:
         return [
             {**asked, "title": article.get("title"), "context": paragraph["context"]}
@@ -120,7 +120,7 @@ def _with_id(key: str, value: Any) -> dict[str, Any]:
 
 
 def _rows_of_object(top: dict[str, Any], name: str) -> list[Any] | None:
-    """Give the rows of an object, or None if its keys are ids."""
+    """Return the rows of an object, or None if its keys are ids."""
     parts = list(top.values())
     has_fields = any(key.strip().lower() in _FIELDS for key in top)
     if _is_split_layout(top):
@@ -152,7 +152,7 @@ def _is_columns_layout(parts: list[Any], has_fields: bool) -> bool:
 
 
 def _wrapped_records(top: dict[str, Any], name: str) -> list[Any] | None:
-    """Give the one list of records in {"version": 1, "data": [{...}]}."""
+    """Return the one list of records in {"version": 1, "data": [{...}]}."""
     tables = {key: part for key, part in top.items() if isinstance(part, list) and part and isinstance(part[0], dict)}
     if len(tables) == 1:
         return next(iter(tables.values()))

@@ -1,4 +1,4 @@
-"""Lists and objects that were saved as text, as JSON, Python or numpy spells them."""
+"""Lists and objects that were saved as text, in the syntax of JSON, Python or numpy."""
 
 import ast
 import json
@@ -25,7 +25,7 @@ _PYTHON_ESCAPES = "\\'\"nrtxuU"
 
 
 def unpacked(cell: Any) -> Any:
-    """Give the list or object that a text spells, such as `['a', 'b']` or numpy's `['a' 'b']`; any other cell as is."""
+    """Parse a list or an object, such as `['a', 'b']` or numpy's `['a' 'b']`. Return any other cell unchanged."""
     if not isinstance(cell, str):
         return cell
     text = cell.strip()

@@ -4,13 +4,21 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from qakit.tables.headers import name_key
+from qakit.tables.headers import match_columns, name_key
 from qakit.tables.literals import unpacked
 
 MISSING = object()  # unlike None, which is a field that is there and empty
 
 _INDEX = re.compile(r"-?[0-9]{1,9}")
 _BRACKETED_INDEX = re.compile(r"\[(-?[0-9]+)\]")  # the [0] of choices[0].text
+
+
+def get_field(record: Any, *names: str) -> Any:
+    """Return the first of these fields that an object has, compared by `name_key`."""
+    if not isinstance(record, dict):
+        return None
+    found = {name_key(key): value for key, value in record.items() if value is not None}
+    return next((found[key] for key in map(name_key, names) if key in found), None)
 
 
 def steps_of(name: str) -> list[str]:
@@ -37,11 +45,11 @@ def reach(value: Any, steps: Sequence[str]) -> Any:
 
 
 def split_at_key(keys: Sequence[str], steps: Sequence[str]) -> tuple[str | None, Sequence[str]]:
-    """Give the key with which the steps begin, and the steps that remain. A key that holds dots itself wins."""
+    """Return the key with which the steps begin, and the steps that remain. A key that holds dots itself wins."""
     for count in range(len(steps), 0, -1):
         if (key := ".".join(steps[:count])) in keys:
             return key, steps[count:]
-    alike = [key for key in keys if name_key(key) == name_key(steps[0])]
+    alike = match_columns(keys, steps[0])
     return (alike[0] if len(alike) == 1 else None), steps[1:]
 
 

@@ -13,7 +13,7 @@ from qakit.errors import QakitError
 from qakit.tables import files
 from qakit.text import shorten
 
-MARK = b"PAR1"
+MAGIC = b"PAR1"
 # Parquet is read straight into columns, with none of the copies that text needs, and saved runs can be large.
 MAX_BYTES = 8 * files.MAX_BYTES
 MAX_ROWS = 50_000_000
@@ -21,7 +21,7 @@ MAX_ROWS = 50_000_000
 
 def read_parquet(path: Path) -> pl.DataFrame:
     with path.open("rb") as file:
-        if file.read(len(MARK)) == MARK:
+        if file.read(len(MAGIC)) == MAGIC:
             check_seal(path)
             return _read(file, path.name)
     return _read(io.BytesIO(files.read_bytes(path)), path.name)  # gzipped, or no Parquet at all

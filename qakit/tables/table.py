@@ -11,21 +11,21 @@ from typing import Any
 import polars as pl
 
 from qakit.errors import QakitError
-from qakit.frames import nested
 from qakit.tables import files, parquet
 from qakit.tables.delimited import read_delimited
-from qakit.tables.headers import Grid, columns_of, name_key
+from qakit.tables.headers import columns_of, match_columns
 from qakit.tables.json_records import check_limits, json_rows, parse_json
 from qakit.tables.nested_fields import MISSING, field_names, reach, split_at_key, steps_of
 from qakit.tables.typed_values import ErrorValue, as_text, as_texts, native, to_series
+from qakit.tables.workbooks import read_workbook
 from qakit.text import shorten
 
 MAX_COLUMNS = 5_000
 _JSON_LINES = (".jsonl", ".ndjson")
 _FORMATS = "CSV, TSV, JSON, JSONL, Parquet or xlsx"
-_ZIP_MARK = b"PK\x03\x04"
-_OLD_OFFICE_MARK = b"\xd0\xcf\x11\xe0"
-_PDF_MARK = b"%PDF"
+_ZIP_MAGIC = b"PK\x03\x04"
+_OLD_OFFICE_MAGIC = b"\xd0\xcf\x11\xe0"
+_PDF_MAGIC = b"%PDF"
 _OPENING_FENCE = re.compile(r"```\w*(?=\n)")  # ```csv
 
 
@@ -36,7 +36,7 @@ class Table:
     frame: pl.DataFrame
     name: str
     places: Sequence[str] = ()
-    # The values as parsed, for the columns whose type in `frame` loses their spelling.
+    # The values as parsed, for the columns whose type in `frame` loses how they were written.
     cells: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     # For each column that `with_fields` added, the column that it was taken from.
     roots: Mapping[str, str] = field(default_factory=dict)
@@ -88,7 +88,7 @@ class Table:
         return picked
 
     def _chosen(self, wanted: Mapping[str, Sequence[str]], columns: Mapping[str, str | None] | None) -> dict[str, str]:
-        """Check the user's `columns`, and spell its values as the table does."""
+        """Check the user's `columns`, and replace its values by the table's exact column names."""
         if not isinstance(columns, Mapping | None):
             raise QakitError('columns= maps qakit\'s names to yours, as in columns={"reference": "gold"}.')
         chosen = {}
@@ -115,12 +115,11 @@ class Table:
         return field_names(root, next(filter(None, self.values(root)), None))
 
     def named(self, names: Sequence[str]) -> list[str]:
-        """List the columns that have one of these names, in any spelling."""
-        keys = set(map(name_key, names))
-        return [name for name in self.frame.columns if name_key(name) in keys]
+        """List the columns that have one of these names, ignoring case and separators."""
+        return match_columns(self.frame.columns, *names)
 
     def text(self, column: str, *, strip: bool = True) -> pl.Series:
-        """Give a column as it was typed, without the white space around it unless `strip` is off. Blank is null."""
+        """Return a column as it was typed, without the white space around it unless `strip` is off. Blank is null."""
         series = self.frame[column]
         if column in self.cells or not (series.dtype == pl.String or series.dtype.is_integer()):
             series = pl.Series(column, [as_text(value) for value in self.values(column)], pl.String)
@@ -129,26 +128,19 @@ class Table:
         text = series.to_frame().select(kept).to_series()
         return series if text.equals(series, check_dtypes=True) else text  # so that a large column is not held twice
 
-    def texts(self, column: str) -> pl.Series:
-        """Give each cell as a list of texts: a single value as a list of one, a blank as an empty list."""
-        if column not in self.cells and not self.frame[column].dtype.is_nested():
-            lists = pl.concat_list(pl.first()).list.drop_nulls()
-            return self.text(column).to_frame().select(lists).to_series()
-        return nested(column, map(as_texts, self.values(column)), pl.List(pl.String))
-
     def error_values(self, column: str) -> pl.Series:
-        """Mark the cells in which a workbook holds an error, such as #N/A. `text` spells them as the sheet does."""
+        """Mark the cells in which a workbook holds an error, such as #N/A. `text` shows them as the sheet does."""
         if column not in self.cells:
             return pl.repeat(False, self.frame.height, eager=True)
         return pl.Series([isinstance(value, ErrorValue) for value in self.cells[column]], dtype=pl.Boolean)
 
     def values(self, column: str) -> Sequence[Any]:
-        """Give a column as Python values, as they were parsed."""
+        """Return a column as Python values, as they were parsed."""
         if column in self.cells:
             return self.cells[column]
         series = self.frame[column]
         if series.dtype == pl.Float32:
-            # Widened directly, a 32-bit 0.1 would be spelt 0.10000000149011612.
+            # Widened directly, a 32-bit 0.1 would print as 0.10000000149011612.
             series = series.cast(pl.String).cast(pl.Float64)
         return series.to_list()
 
@@ -178,7 +170,7 @@ def _read(source: Any, encoding: str | None, named: Sequence[str]) -> Table:
     if isinstance(source, list | tuple):
         check_limits(source, "the list")
         return _from_rows([(f"item {number}", native(row)) for number, row in enumerate(source, 1)], "the list")
-    # Told by name, so that neither library is imported for a user who does not use it.
+    # Recognised by name, so that neither library is imported for a user who does not use it.
     kinds = {f"{kind.__module__.partition('.')[0]}.{kind.__name__}" for kind in type(source).__mro__}
     if "pandas.DataFrame" in kinds:
         return _from_pandas(source)
@@ -193,24 +185,23 @@ def _read(source: Any, encoding: str | None, named: Sequence[str]) -> Table:
 
 
 def _read_file(path: Path, encoding: str | None, named: Sequence[str]) -> Table:
+    """Turn bytes into a table. Parquet and xlsx are recognised by their magic bytes, and the rest is text."""
     name = path.name
     kind = files.kind_of(path)
-    if files.read_bytes(path, len(parquet.MARK)) == parquet.MARK or kind == ".parquet":
+    if files.read_bytes(path, len(parquet.MAGIC)) == parquet.MAGIC or kind == ".parquet":
         return _from_frame(parquet.read_parquet(path), name)
     data = files.read_bytes(path)
-    if data.startswith(_ZIP_MARK):
-        from qakit.tables.workbooks import read_workbook
-
+    if data.startswith(_ZIP_MAGIC):
         sheet_name, grid = read_workbook(data, name, named)
-        return _from_grid(grid, sheet_name, "row", named)
-    if data.startswith((_OLD_OFFICE_MARK, _PDF_MARK)):
+        return _from_columns(*columns_of(grid, sheet_name, "row", named), sheet_name)
+    if data.startswith((_OLD_OFFICE_MAGIC, _PDF_MAGIC)):
         raise QakitError(f"{name} is a PDF, or an old or password-protected Office file. Save it as {_FORMATS}.")
     text = _without_fence(files.decode(data, name, encoding))
     if _is_json(kind, text):
         values = parse_json(text, name)
         return _from_rows(json_rows(values, name, lines=kind in _JSON_LINES), name)
     grid = read_delimited(text, name, usual="\t" if kind == ".tsv" else ",", named=named)
-    return _from_grid(grid, name, "line", named)
+    return _from_columns(*columns_of(grid, name, "line", named), name)
 
 
 def _without_fence(text: str) -> str:
@@ -250,18 +241,13 @@ def _from_pandas(frame: Any) -> Table:
             check_limits(values, f"The frame's column {name}")
             cells[name] = native(values)
             columns.append(to_series(name, cells[name]))
-    return _checked(Table(pl.DataFrame(columns), "the frame", (), cells))
+    return _check_cell_sizes(Table(pl.DataFrame(columns), "the frame", (), cells))
 
 
 def _from_frame(frame: pl.DataFrame, name: str) -> Table:
     cells = {column: native(frame[column].to_list()) for column, dtype in frame.schema.items() if dtype == pl.Object}
     frame = frame.with_columns(to_series(column, values) for column, values in cells.items())
-    return _checked(Table(frame, name, (), cells))
-
-
-def _from_grid(grid: Grid, name: str, unit: str, named: Sequence[str]) -> Table:
-    columns, places = columns_of(grid, name, unit, named)
-    return _from_columns(columns, places, name)
+    return _check_cell_sizes(Table(frame, name, (), cells))
 
 
 def _from_rows(rows: Sequence[tuple[str, Any]], name: str) -> Table:
@@ -290,10 +276,10 @@ def _from_columns(columns: Mapping[str, list[Any]], places: Sequence[str], name:
         else:
             series[column] = to_series(column, values)
             cells[column] = values
-    return _checked(Table(pl.DataFrame(series), name, places, cells))
+    return _check_cell_sizes(Table(pl.DataFrame(series), name, places, cells))
 
 
-def _checked(table: Table) -> Table:
+def _check_cell_sizes(table: Table) -> Table:
     for series in table.frame.iter_columns():
         if series.dtype != pl.String:
             continue

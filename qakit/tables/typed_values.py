@@ -16,7 +16,7 @@ _MOST_LEVELS = 12
 
 
 class Number(float):
-    """A float with its spelling, so that the answer 1.10 does not become 1.1."""
+    """A float with the text that it was parsed from, so that the answer 1.10 does not become 1.1."""
 
     __slots__ = ("text",)
     text: str
@@ -45,7 +45,7 @@ _SIMPLE: dict[type, pl.DataType] = {
 
 
 def as_text(value: Any) -> str | None:
-    """Spell a value as its file did; lists and objects as JSON."""
+    """Return a value as its file wrote it; lists and objects as JSON."""
     if value is None or isinstance(value, str):
         return value
     if isinstance(value, float):
@@ -54,26 +54,18 @@ def as_text(value: Any) -> str | None:
         # pandas turns the id 7 into 7.0 as soon as one cell of its column is empty.
         return value.text if isinstance(value, Number) else repr(float(value)).removesuffix(".0")
     if isinstance(value, bool | dict | list | tuple):
-        return json.dumps(_plain(value), ensure_ascii=False, default=str)
+        return json.dumps(value, ensure_ascii=False, default=str)
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
 def as_texts(value: Any) -> list[str]:
-    """Give a list's items, or a single value, as texts without the white space around them. Blanks are left out."""
+    """Return a list's items, or a single value, as texts without the white space around them. Blanks are left out."""
     items = value if isinstance(value, list) else [value]
     return [text for item in items if (text := (as_text(item) or "").strip())]
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return value
-
-
 def native(value: Any) -> Any:
-    """Give plain Python for a value that may hold numpy's types, NaN for a gap, or half a surrogate pair."""
+    """Return plain Python for a value that may hold numpy's types, NaN for a gap, or half a surrogate pair."""
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, dict):
@@ -84,7 +76,7 @@ def native(value: Any) -> Any:
 
 
 def to_series(name: str, values: Sequence[Any]) -> pl.Series:
-    """Give a column of the values' own type. Where they have no one type, they become text."""
+    """Return a column of the values' own type. Where they have no one type, they become text."""
     dtype = _dtype(values, 0)
     return pl.Series(name, [_fit(value, dtype) for value in values], dtype)
 

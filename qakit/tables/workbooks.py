@@ -31,15 +31,14 @@ _PLAIN_FORMAT = re.compile(r"(?P<digits>0+)(?:\.(?P<decimals>0+))?(?P<percent>%?
 
 
 def read_workbook(data: bytes, name: str, named: Sequence[str] = ()) -> tuple[str, Grid]:
-    """Give the visible sheet that looks most like qakit's tables, and what to call it."""
+    """Return the visible sheet that looks most like qakit's tables, and what to call it."""
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             if sum(part.file_size for part in archive.infolist()) > files.MAX_BYTES:
                 raise files.too_large(name, files.MAX_BYTES)
-            with warnings.catch_warnings():
-                # openpyxl warns of styles and extensions that it would lose on saving.
-                warnings.filterwarnings("ignore", module="openpyxl")
-                sheets = _sheets(data, archive, name)
+        # openpyxl warns of styles and extensions that it would lose on saving.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            sheets = _sheets(data, name)
     except QakitError:
         raise
     except Exception as error:  # openpyxl lets through whatever its parsers raise
@@ -60,42 +59,34 @@ def _rate_sheet(grid: Grid, named: Sequence[str]) -> tuple[int, int, int]:
     return count_named(header, named), usual, 0 if usual else len(grid)
 
 
-def _sheets(data: bytes, archive: zipfile.ZipFile, name: str) -> dict[str, Grid]:
-    import openpyxl
+def _sheets(data: bytes, name: str) -> dict[str, Grid]:
+    from openpyxl.reader.excel import ExcelReader
 
+    reader = ExcelReader(io.BytesIO(data), read_only=True, data_only=True)
+    reader.read()
     sheets = {}
-    for sheet in openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True).worksheets:
-        if sheet.sheet_state != "visible":
+    for entry, part in reader.parser.find_sheets():
+        sheet = reader.wb[entry.name]
+        if entry.state != "visible" or sheet not in reader.wb.worksheets:  # the others are charts
             continue
-        # Streaming hides formulas and merges, so those two are looked up in the sheet's own XML.
-        xml = archive.read(sheet._worksheet_path)
+        # Read-only mode hides formulas and merges, so those two are looked up in the sheet's own XML.
+        xml = reader.archive.read(part.target)
         if formula := _FORMULA_WITHOUT_VALUE.search(xml):
             raise QakitError(
                 f"{name}, sheet {sheet.title!r}, cell {formula[1].decode()} is a formula with no saved value. "
                 "Open and save the file in a spreadsheet program, or store the cell as text."
             )
-        if rows := dict(_filled_rows(sheet, xml)):
+        if rows := dict(_filled_rows(sheet)):
             _fill_merged(rows, xml)
             sheets[sheet.title] = list(rows.items())
     return sheets
 
 
-def _filled_rows(sheet: Any, xml: bytes) -> Iterator[tuple[int, Cells]]:
-    """Give each row up to its last value. `iter_rows` would pad it to its last formatted cell, perhaps the 16,384th."""
-    from openpyxl.cell.read_only import ReadOnlyCell
-    from openpyxl.worksheet._reader import WorkSheetParser
-
-    book = sheet.parent
-    parser = WorkSheetParser(
-        io.BytesIO(xml),
-        sheet._shared_strings,
-        data_only=True,
-        epoch=book.epoch,
-        date_formats=book._date_formats,
-        timedelta_formats=book._timedelta_formats,
-    )
-    for number, row in parser.parse():
-        shown = {cell["column"]: _shown(ReadOnlyCell(sheet, **cell)) for cell in row if cell["value"] is not None}
+def _filled_rows(sheet: Any) -> Iterator[tuple[int, Cells]]:
+    """Yield each row that has a value, after its number and up to its last value."""
+    sheet.reset_dimensions()  # or one formatted cell in the last column would pad every row to 16,384 cells
+    for number, row in enumerate(sheet.iter_rows(), 1):
+        shown = {cell.column: _shown(cell) for cell in row if cell.value is not None}
         if filled := [column for column, value in shown.items() if value is not None]:
             yield number, [shown.get(column) for column in range(1, max(filled) + 1)]
 
@@ -137,7 +128,7 @@ def _shown(cell: Any) -> Any:
 
 
 def _formatted(value: float, style: re.Match[str]) -> str:
-    """Spell a number as 007, 1.10 or 50%. A format that hides digits is not followed."""
+    """Format a number as 007, 1.10 or 50%. A format that hides digits is not followed."""
     scaled = value * 100 if style["percent"] else value
     places = len(style["decimals"] or "")
     width = len(style["digits"])

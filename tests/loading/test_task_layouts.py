@@ -431,3 +431,23 @@ def test_a_nested_cell_gets_the_likeliest_field(cells, columns, advice):
     with pytest.raises(qa.QakitError) as refusal:
         qa.load_tasks([{"question": GAS, "answer": "Neon", **cells}], columns=columns)
     assert advice in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("cell", "options"),
+    [
+        ("A)21 B)22", ["21", "22"]),
+        ("a ) 21 , b ) 22", ["21", "22"]),
+        ("A) Vitamin A. B) Vitamin C.", ["Vitamin A.", "Vitamin C."]),
+        ("a) the ratio b:c b) neither", ["the ratio b:c", "neither"]),
+        ("A、氧 B、氮", ["氧", "氮"]),
+    ],
+)
+def test_options_in_one_cell_are_split_at_their_letters(cell, options):
+    assert load([{"question": GAS, "options": cell, "answer": "B"}])["options"].to_list() == [options]
+
+
+def test_answer_aliases_become_aliases_and_are_not_kept_twice():
+    tasks = load([{"question": GAS, "answer": "Neon", "answer_aliases": ["Ne"]}])
+    assert tasks["aliases"].to_list() == [["Ne"]]
+    assert "answer_aliases" not in tasks.columns

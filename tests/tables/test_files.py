@@ -125,7 +125,7 @@ def test_mixed_pandas_columns():
     frame = pd.DataFrame({"id": [1, None, 3], "answer": [1, "two", ["3", "three"]], "gap": [pd.NA, "x", float("nan")]})
     table = read_table(frame)
     assert table.text("id").to_list() == ["1", None, "3"]
-    assert table.texts("answer").to_list() == [["1"], ["two"], ["3", "three"]]
+    assert qa.load_tasks(frame.assign(question=list("abc")))["aliases"].to_list() == [[], [], ["three"]]
     assert table.frame["gap"].to_list() == [None, "x", None]
 
 
@@ -304,7 +304,7 @@ def test_delimited_text_comes_back_as_written(rows, separator, encoding):
 def test_any_json_column_survives_parquet(values):
     table = read_table(save("t.json", json.dumps([{"question": "q", "extra": value} for value in values])))
     assert pl.read_parquet(parquet(table.frame)).equals(table.frame)
-    assert len(table.text("extra")) == len(table.texts("extra")) == len(values)
+    assert len(table.text("extra")) == len(values)
 
 
 @given(st.sampled_from(sorted(SAVED)), st.integers(0, 5000), st.binary(max_size=4))

@@ -188,3 +188,12 @@ def test_a_jats_formula_comes_without_its_preamble():
     assert task["reference"] == "Dose under $$x^2$$ mg"
     assert task["task_id"] == "source_quality:0e75b113_Ash 2001:8b17a98160bd"  # as the first release gave it
     assert "Ash 2001 | Dose under $$x^2$$ mg" in qa.Library("review.xml").fetch(task["review_url"])
+
+
+def test_a_chart_sheet_is_passed_over():
+    from openpyxl.chart import BarChart
+
+    book = workbook([("question", "answer"), ("One?", 1)])
+    book.create_chartsheet("Chart", 0).add_chart(BarChart())
+    book.save("t.xlsx")
+    assert read_table("t.xlsx").frame.rows() == [("One?", 1)]

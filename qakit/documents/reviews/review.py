@@ -31,18 +31,18 @@ class Review:
     objective: str = ""
     address: str = ""
     id: str = ""
-    # The whole review as a reader meets it, with the table in it.
+    # The full text, including the table of excluded studies.
     text: str = ""
     excluded: list[Exclusion] = field(default_factory=list)
     terms: list[str] = field(default_factory=list)
     domain: str = ""
     license: str = ""
-    # Formulas as they stand in the fields above, each with its bare form. Ids are made from the former.
+    # Maps each formula with a LaTeX preamble, as the fields above have it, to the formula alone.
     formulas: dict[str, str] = field(default_factory=dict)
 
     @property
     def url(self) -> str:
-        """Give the review's address, or one made from its content, so that moving its file changes nothing."""
+        """Return the review's address, or one made from its content, so that moving its file changes nothing."""
         if self.address:
             return self.address
         content = [self.id, self.title, self.objective, *(row.study for row in self.excluded)]
@@ -71,7 +71,7 @@ def find_doi(text: str) -> str:
 
 
 def address_of(text: str) -> str:
-    """Give an address as it is, and a bare DOI as its address."""
+    """Return an address as it is, and a bare DOI as its address."""
     return f"https://doi.org/{find_doi(text)}" if _BARE_DOI.match(text) else text
 
 

@@ -42,7 +42,7 @@ class _Layout(NamedTuple):
 
 
 def find_objective(paragraphs: list[Paragraph]) -> str:
-    """Give the first section headed Objectives, or the rest of a paragraph that starts with that word."""
+    """Return the first section headed Objectives, or the rest of a paragraph that starts with that word."""
     for at, (level, text) in enumerate(paragraphs):
         opening = _OBJECTIVE.match(text)
         if not opening:
@@ -67,7 +67,7 @@ def _section(following: Iterator[Paragraph], heading_level: int) -> Iterator[str
 
 
 def find_exclusions(root: Element) -> list[Exclusion]:
-    """Give the rows of every table of studies with reasons for exclusion."""
+    """Return the rows of every table of studies with reasons for exclusion."""
     targets = {each.get("id"): each for each in root.iterfind(".//*[@id]")}
     heading = ""
     excluded: list[Exclusion] = []
@@ -111,7 +111,7 @@ def _is_reason_header(name: str, titled: bool) -> bool:
 
 
 def _linked_doi(cell: Element, targets: dict[str, Element]) -> str:
-    """Give the DOI in the reference that a cell links to."""
+    """Return the DOI in the reference that a cell links to."""
     for link in cell.iter("a", "xref"):
         target = targets.get(link.get("rid") or link.get("href", "").rpartition("#")[2])
         if target is not None:

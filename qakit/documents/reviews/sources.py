@@ -17,12 +17,12 @@ PAGES = (".html", ".htm", ".xhtml")
 _XML = (".rm5", ".xml", ".nxml")
 _TABLES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".xlsx", ".parquet")
 KINDS = (*PAGES, *_XML, *_TABLES)
-_LITTER = {"__MACOSX", "__pycache__"}
+_IGNORED_FOLDERS = {"__MACOSX", "__pycache__"}
 _OFFICE_LOCK = "~$"
 
 
 def list_files(source: Path) -> list[Path]:
-    """Give a file itself, or the files under a folder, without those that programs leave there."""
+    """Return a file itself, or the files under a folder, without those that programs leave there."""
     if not source.is_dir():
         if not source.is_file():
             raise QakitError(
@@ -34,8 +34,8 @@ def list_files(source: Path) -> list[Path]:
     cache = cache_folder().resolve()
     for folder, inner, names in os.walk(source, onerror=lambda error: warn(f"A folder was not read: {error}")):
         # A browser saves the images and frames of page.html in page_files.
-        litter = _LITTER | {f"{Path(name).stem}_files" for name in names if name.endswith(PAGES)}
-        visible = [name for name in inner if not name.startswith(".") and name not in litter]
+        ignored = _IGNORED_FOLDERS | {f"{Path(name).stem}_files" for name in names if name.endswith(PAGES)}
+        visible = [name for name in inner if not name.startswith(".") and name not in ignored]
         inner[:] = [name for name in visible if Path(folder, name).resolve() != cache]
         found += [Path(folder, name) for name in names if not name.startswith((".", _OFFICE_LOCK))]
     return sorted(found)
@@ -60,16 +60,16 @@ def read_reviews(source: Any, columns: Mapping[str, str] | None, encoding: str |
         return table_reviews(read_table(source, columns=columns), columns)
     root = Path(source).expanduser()
     reviews = []
-    passed_over = []
+    skipped = []
     for path in list_files(root):
         try:
             reviews += read_file(path, columns, encoding)
         except NotAReview as error:
             if path == root:
                 raise
-            passed_over.append(str(error) if kind_of(path) in KINDS else f"{path.name} is not a review format.")
-    if passed_over:
-        warn(f"Files were passed over in {root.name or root}: {some(passed_over, ' ')}")
+            skipped.append(str(error) if kind_of(path) in KINDS else f"{path.name} is not a review format.")
+    if skipped:
+        warn(f"Files were passed over in {root.name or root}: {some(skipped, ' ')}")
     return reviews
 
 

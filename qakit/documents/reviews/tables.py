@@ -1,7 +1,7 @@
 """Reviews in tables: one row for each review, with a list of exclusions, or one row for each excluded study."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from qakit.documents.reviews.review import Exclusion, NotAReview, Review, address_of, compose, find_doi, one_line
@@ -58,7 +58,7 @@ def table_reviews(table: Table, columns: Mapping[str, str] | None) -> list[Revie
 
 
 def _titles_are_of_studies(rows: list[Row]) -> bool:
-    """Tell whether this is one review's screening sheet, in which nothing but the title would tell reviews apart."""
+    """Return whether this is one review's screening sheet, in which nothing but the title would tell reviews apart."""
     if len(rows) < 3 or not all(row["title"] for row in rows):
         return False
     distinct = {name: len({row.get(name) for row in rows}) for name in _IDENTITY}
@@ -80,20 +80,16 @@ def _from_rows_of_studies(table: Table, rows: list[Row]) -> list[Review]:
     throughout = [name for name in given if all(row[name] for row in rows)]
     groups: dict[str, list[int]] = {}
     for at, row in enumerate(rows):
-        review = _first_filled(row[name] for name in throughout or given)
+        review = next(filter(None, (row[name] for name in throughout or given)), "")
         if given and not review:
             raise QakitError(f"{table.where(at)} does not say which review it is from. Fill in its {given[0]}.")
         groups.setdefault(one_line(review), []).append(at)
     reviews = []
     for places in groups.values():
         members = [rows[at] for at in places]
-        about = {name: _first_filled(row[name] for row in members) for name in members[0]}
+        about = {name: next((row[name] for row in members if row[name]), "") for name in members[0]}
         reviews.append(_review(table.where(places[0]), about, [_exclusion(row) for row in members]))
     return reviews
-
-
-def _first_filled(texts: Iterable[str]) -> str:
-    return next((text for text in texts if text), "")
 
 
 def _listed(cell: Any, where: str) -> list[Exclusion]:

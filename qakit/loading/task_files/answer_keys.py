@@ -4,44 +4,37 @@ import re
 from collections.abc import Callable, Sequence
 
 from qakit.errors import QakitError, warn
-from qakit.loading.task_files.option_layouts import Layout, Options
-from qakit.options import LETTERS
+from qakit.loading.task_files.option_layouts import Layout, RowOptions
+from qakit.options import LETTERS, split_answer_key
 from qakit.tables.table import Table
 from qakit.text import fold
 
 Picks = list[int] | None  # positions among a task's options; None where a reference names none
-Finder = Callable[[str, Options], int | None]
+Finder = Callable[[str, RowOptions], int | None]
 
-_LETTER = re.compile(
-    r"""
-    (?: (?:option|choice|answer)[ _:]* )?
-    [(\[]? (?P<letter>[a-z]) (?: [)\].:]* | [ ]?[).:\]-]+ [ ]? (?P<text>.+) )    # "b", "(b)", "option b", "b) paris"
-    """,
-    re.VERBOSE,
-)
 _INDEX = re.compile(r"(?:(?:option|choice)[ _]?)?(?P<index>\d{1,4})(?:\.0)?", re.I)  # "2", "2.0", "option 2"
 _BETWEEN = re.compile(r"\s*(?:[,;|/&、，]\s*(?:and\s)?|\sand\s)\s*")  # "A, B and C"
 _WITHHELD = ["-1"]  # the index in a test split whose answers are kept secret
 
 
-def _by_letter(reference: str, options: Options) -> int | None:
+def _by_letter(reference: str, options: RowOptions) -> int | None:
     folded = fold(reference)
     keys = [key.casefold() for key in options.keys]
     if folded in keys:
         return keys.index(folded)
-    spelt_out = [f"{key}: {fold(text or '')}" for key, text in zip(keys, options.texts, strict=False)]
-    if folded in spelt_out:  # "option 2: paris"
-        return spelt_out.index(folded)
-    found = _LETTER.fullmatch(folded)
-    if not found or not found["letter"].isascii():
+    labelled = [f"{key}: {fold(text or '')}" for key, text in zip(keys, options.texts, strict=False)]
+    if folded in labelled:  # "option 2: paris"
+        return labelled.index(folded)
+    if not (found := split_answer_key(reference)):
         return None
-    at = keys.index(found["letter"]) if found["letter"] in keys else LETTERS.index(found["letter"].upper())
-    if found["text"] and (at >= len(options.texts) or fold(options.texts[at] or "") != found["text"]):
+    letter, text = found
+    at = keys.index(letter) if letter in keys else LETTERS.index(letter.upper())
+    if text and (at >= len(options.texts) or fold(options.texts[at] or "") != text):
         return None
     return at
 
 
-def _by_text(reference: str, options: Options) -> int | None:
+def _by_text(reference: str, options: RowOptions) -> int | None:
     if reference in options.texts:
         return options.texts.index(reference)
     if len(reference) == 1:  # the letter B is not the variable b
@@ -52,7 +45,7 @@ def _by_text(reference: str, options: Options) -> int | None:
 
 
 def _by_index(base: int) -> Finder:
-    def find(reference: str, options: Options) -> int | None:
+    def find(reference: str, options: RowOptions) -> int | None:
         found = _INDEX.fullmatch(reference)
         return int(found["index"]) - base if found else None
 
@@ -67,9 +60,8 @@ FINDERS: dict[str, Finder] = {
 }
 
 
-def _picks(kind: str, references: Sequence[str], options: Options) -> Picks:
+def _picks(kind: str, references: Sequence[str], options: RowOptions) -> Picks:
     """Read a row's references, each of which may name several options, as "A, C" and "AC" do."""
-
     picks: list[int] = []
     for reference in references:
         found = _positions(kind, [reference], options)
@@ -81,7 +73,7 @@ def _picks(kind: str, references: Sequence[str], options: Options) -> Picks:
     return sorted(set(picks)) or None
 
 
-def _several(kind: str, reference: str, options: Options) -> Picks:
+def _several(kind: str, reference: str, options: RowOptions) -> Picks:
     splits = [_BETWEEN.split(reference)]
     if kind != "text":
         splits.append(reference.split())
@@ -90,7 +82,7 @@ def _several(kind: str, reference: str, options: Options) -> Picks:
     return next(filter(None, (_positions(kind, parts, options) for parts in splits if len(parts) > 1)), None)
 
 
-def _positions(kind: str, parts: Sequence[str], options: Options) -> Picks:
+def _positions(kind: str, parts: Sequence[str], options: RowOptions) -> Picks:
     positions = []
     for part in parts:
         at = FINDERS[kind](part, options)
@@ -100,18 +92,18 @@ def _positions(kind: str, parts: Sequence[str], options: Options) -> Picks:
     return positions
 
 
-class Unclear(QakitError):
+class AmbiguousKeys(QakitError):
     """The references can be read in two ways that name different options."""
 
 
-def is_withheld(references: Sequence[str], options: Options) -> bool:
+def is_withheld(references: Sequence[str], options: RowOptions) -> bool:
     return references == _WITHHELD and _WITHHELD[0] not in options.texts
 
 
 def read_keys(
     table: Table, layout: Layout, references: Sequence[Sequence[str]], kind: str | None
 ) -> tuple[str, list[Picks]]:
-    """Give how the references name their options, unless `kind` says so, and the options that each names."""
+    """Return how the references name their options, unless `kind` says so, and the options that each names."""
     rows = list(zip(references, layout.rows, strict=True))
     answerable = sum(1 for texts, options in rows if texts and options.texts and not is_withheld(texts, options))
     readings = {each: [_picks(each, *row) for row in rows] for each in ([kind] if kind else FINDERS)}
@@ -147,12 +139,12 @@ def _likeliest(table: Table, layout: Layout, readings: dict[str, list[Picks]], a
     if best[0].startswith("index") and _are_both_ends_named(readings) and most < 0.9 * answerable:
         best = ["index_from_0", "index_from_1"]
     if len(best) > 1:
-        raise _unclear(table, layout, {kind: readings[kind] for kind in best})
+        raise _ambiguous(table, layout, {kind: readings[kind] for kind in best})
     return best[0]
 
 
 def _are_both_ends_named(readings: dict[str, list[Picks]]) -> bool:
-    """Tell whether one row can only count from 0, and another only from 1."""
+    """Return whether one row can only count from 0, and another only from 1."""
     pairs = list(zip(readings["index_from_0"], readings["index_from_1"], strict=True))
     return any(zero and not one for zero, one in pairs) and any(one and not zero for zero, one in pairs)
 
@@ -163,12 +155,12 @@ def _disputed_rows(readings: list[list[Picks]]) -> list[int]:
     return [row for row, picks in by_row if len({tuple(each) for each in picks if each}) > 1]
 
 
-def _unclear(table: Table, layout: Layout, readings: dict[str, list[Picks]]) -> Unclear:
+def _ambiguous(table: Table, layout: Layout, readings: dict[str, list[Picks]]) -> AmbiguousKeys:
     row = next(iter(_disputed_rows(list(readings.values()))), 0)
     choices = []
     for kind, picks in readings.items():
         meant = [layout.rows[row].texts[at] for at in picks[row] or ()]
         choices.append(f'reference_is="{kind}" (here {" and ".join(map(repr, meant)) or "no option"})')
-    return Unclear(
+    return AmbiguousKeys(
         f"{table.where(row)}: the file does not show which option its references mean. Pass {' or '.join(choices)}."
     )

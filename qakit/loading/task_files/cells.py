@@ -5,9 +5,9 @@ import re
 from typing import Any, NamedTuple
 
 from qakit.errors import QakitError, warn
-from qakit.tables.headers import name_key
+from qakit.tables.headers import match_columns
 from qakit.tables.literals import unpacked
-from qakit.tables.nested_fields import field_names, reach
+from qakit.tables.nested_fields import field_names, get_field, reach
 from qakit.tables.table import Table
 from qakit.tables.typed_values import as_text, as_texts
 from qakit.text import shorten
@@ -22,26 +22,17 @@ class Answers(NamedTuple):
     """What a column of references holds, row by row."""
 
     texts: list[list[str]]  # the reference, then its aliases
-    typed: list[str | None]  # the first text before any list or object was unpacked, of which the task's id is made
     nested: bool  # objects, which hold more than the answers
 
 
-def field(record: Any, *names: str) -> Any:
-    """Give the first of these fields that an object has, in any case."""
-    if not isinstance(record, dict):
-        return None
-    found = {name_key(key): value for key, value in record.items() if value is not None}
-    return next((found[key] for key in map(name_key, names) if key in found), None)
-
-
 def _turns(value: Any) -> tuple[list[Any], Any] | None:
-    """Give what a chat asks, and the reply that ends it if there is one. None if the value is no chat."""
+    """Return what a chat asks, and the reply that ends it if there is one. None if the value is no chat."""
     if not isinstance(value, list):
         return None
-    roles = [_ROLES.get(str(field(each, "role", "from")).lower()) for each in value]
+    roles = [_ROLES.get(str(get_field(each, "role", "from")).lower()) for each in value]
     if not roles or None in roles:
         return None
-    texts = [field(each, "content", "value") for each, role in zip(value, roles, strict=True) if role != "system"]
+    texts = [get_field(each, "content", "value") for each, role in zip(value, roles, strict=True) if role != "system"]
     return (texts[:-1], texts[-1]) if roles[-1] == "assistant" else (texts, None)
 
 
@@ -50,7 +41,7 @@ def has_reply(cell: Any) -> bool:
     return turns is not None and turns[1] is not None
 
 
-def read_questions(table: Table, column: str) -> list[str | None]:
+def read_questions(table: Table, column: str, required: bool) -> list[str | None]:
     """Read plain text, a chat of one user message, or ARC's {"stem": ...}. Refuse other objects."""
     questions = []
     for row, cell in enumerate(table.values(column)):
@@ -58,13 +49,15 @@ def read_questions(table: Table, column: str) -> list[str | None]:
         if turns := _turns(value):
             asked, _ = turns
             if len(asked) != 1 or not isinstance(asked[0], str):
-                raise _nested(table, row, column, "question", value)
+                raise _nested_error(table, row, column, "question", value)
             cell = asked[0]
-        elif isinstance(text := field(value, "text", "stem"), str):
+        elif isinstance(text := get_field(value, "text", "stem"), str):
             cell = text
         elif isinstance(cell, list | dict):
-            raise _nested(table, row, column, "question", cell)
+            raise _nested_error(table, row, column, "question", cell)
         questions.append((as_text(cell) or "").strip() or None)
+    if required and None in questions:
+        raise QakitError(f"{table.where(questions.index(None))} has no question. Fill it in, or remove the row.")
     _warn_of_objects(table, column, "question", questions)
     return questions
 
@@ -75,24 +68,20 @@ def read_answers(table: Table, column: str, are_options: bool = False) -> Answer
     values = _unpacked_answers(table, column, are_options)
     has_single_values = any(value is not None and not isinstance(value, list | dict) for value in values)
     texts = []
-    typed = []
     number_lists = []
     for row, (cell, value) in enumerate(zip(cells, values, strict=True)):
         found = _answer_texts(value)
         if found is None:
-            raise _nested(table, row, column, "reference", value)
+            raise _nested_error(table, row, column, "reference", value)
         if not are_options and _is_number_list(value):
             number_lists.append(row)
             if isinstance(cell, str) or has_single_values:
                 found = as_texts(as_text(cell))
         texts.append(found)
-        whole = cell.get("text", found) if isinstance(cell, dict) else cell
-        is_deep = isinstance(value, dict) and field(value, "ground_truth") is not None
-        typed.append(next(iter(found if is_deep else as_texts(whole)), None))
     if number_lists:
         _warn_of_number_lists(table, column, number_lists, texts)
     _warn_of_objects(table, column, "reference", [next(iter(each), None) for each in texts])
-    return Answers(texts, typed, any(isinstance(value, dict) for value in values))
+    return Answers(texts, any(isinstance(value, dict) for value in values))
 
 
 def _unpacked_answers(table: Table, column: str, are_options: bool) -> list[Any]:
@@ -135,14 +124,14 @@ def _is_number_list(value: Any) -> bool:
 
 
 def _answer_texts(value: Any) -> list[str] | None:
-    """Give the answers in a value, or None if it holds an object with no field that is known to be one."""
+    """Return the answers in a value, or None if it holds an object with no field that is known to be one."""
     if turns := _turns(value):
         return _answer_texts(turns[1])
     if isinstance(value, dict):
-        if not any(name_key(key) in map(name_key, _ANSWER_KEYS) for key in value):
+        if not match_columns(value, *_ANSWER_KEYS):
             return None
-        found = _answer_texts(field(value, *_ANSWER_KEYS))
-        aliases = as_texts(field(value, "aliases"))
+        found = _answer_texts(get_field(value, *_ANSWER_KEYS))
+        aliases = as_texts(get_field(value, "aliases"))
         return found if found is None else found + [alias for alias in aliases if alias not in found]
     if isinstance(value, list) and any(isinstance(item, dict) for item in value):
         parts = [_answer_texts(item) for item in value]
@@ -160,7 +149,7 @@ def read_passages(table: Table, column: str) -> list[str | None]:
 
     def flat(row: int, value: Any) -> str:
         if isinstance(value, dict):
-            raise _nested(table, row, column, "context", value)
+            raise _nested_error(table, row, column, "context", value)
         if isinstance(value, list):
             return "\n".join(filter(None, (flat(row, item) for item in value)))
         return (as_text(value) or "").strip()
@@ -168,9 +157,9 @@ def read_passages(table: Table, column: str) -> list[str | None]:
     return [flat(row, unpacked(cell)) or None for row, cell in enumerate(table.values(column))]
 
 
-def _nested(table: Table, row: int, column: str, name: str, value: Any) -> QakitError:
+def _nested_error(table: Table, row: int, column: str, name: str, value: Any) -> QakitError:
     fix = _choose_a_field(column, name, value) if value else f"Put the {name} in a column of plain text."
-    if name == "reference" and field(value, "A") and field(value, "B"):
+    if name == "reference" and get_field(value, "A") and get_field(value, "B"):
         fix = f'If it holds the options, pass columns={{"options": "{column}", "reference": ...}}.'
     return QakitError(f"{table.where(row)}: {column} is nested. {fix}")
 
@@ -187,11 +176,12 @@ def _choose_a_field(column: str, name: str, value: dict[str, Any] | list[Any]) -
 
 
 def _warn_of_objects(table: Table, column: str, name: str, texts: list[str | None]) -> None:
-    """Text that spells an object may be what is wanted, as when the task is to write JSON."""
+    """The text of an object may be what is wanted, as when the task is to write JSON."""
     records = (unpacked(text) for text in texts if text is not None)
     first = next(records, None)
     if first and isinstance(first, dict) and all(isinstance(record, dict) for record in records):
-        warn(f"{table.name}: `{column}` spells objects, which were taken whole. {_choose_a_field(column, name, first)}")
+        fix = _choose_a_field(column, name, first)
+        warn(f"{table.name}: `{column}` holds objects as text, which were taken whole. {fix}")
 
 
 def _warn_of_number_lists(table: Table, column: str, rows: list[int], texts: list[list[str]]) -> None:

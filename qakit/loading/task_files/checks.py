@@ -1,15 +1,18 @@
 """What a user should know about their own tasks before running them."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
 import polars as pl
 
+from qakit.envs import Environment
 from qakit.errors import QakitError, warn
-from qakit.loading.task_files.option_layouts import OPTION_NAMES, named
+from qakit.loading.task_files.ids import NORMALISED_PROMPT
+from qakit.loading.task_files.option_layouts import OPTION_NAMES
 from qakit.options import LETTERS
 from qakit.schema import TASK
-from qakit.tables.headers import SAMPLED_ROWS
+from qakit.tables.headers import SAMPLED_ROWS, match_columns
 from qakit.tables.literals import unpacked
 from qakit.tables.table import Table
 from qakit.tables.typed_values import as_texts
@@ -20,9 +23,35 @@ _PASSAGE_NAMES = (
     *("body", "premise", "text", "instruction", "input"),  # half of the question in SVAMP, COPA, LogiQA and Alpaca
 )
 _IMAGE_NAMES = ("image", "images", "image_1", "image_url", "image_path")
+_CELL_ERRORS = [
+    "#N/A",
+    "#DIV/0!",
+    "#VALUE!",
+    "#REF!",
+    "#NAME?",
+    "#NUM!",
+    "#NULL!",
+    "#SPILL!",
+    "#CALC!",
+    "#ERROR!",
+]
 
-# Prompts that differ only in their white space are one task's.
-ASKED = pl.col("prompt").str.replace_all(r"\s+", " ")
+
+def without_error_references(tasks: pl.DataFrame, table: Table, column: str) -> pl.DataFrame:
+    """Blank the references that are a workbook's errors. As text, #N/A may be the answer, so it only gets a warning."""
+    are_errors = table.error_values(column)
+    if len(rows := are_errors.arg_true()):
+        warn(
+            f"{len(rows)} references are spreadsheet errors (first: {table.text(column)[rows[0]]} in "
+            f"{table.where(rows[0])}). Those tasks have no reference until the cells are mended."
+        )
+        tasks = tasks.with_columns(reference=pl.when(~are_errors).then("reference"))
+    if len(rows := tasks["reference"].is_in(_CELL_ERRORS).arg_true()):
+        warn(
+            f"{len(rows)} references look like spreadsheet errors (first: {tasks['reference'][rows[0]]} in "
+            f"{table.where(rows[0])}). They are graded as they stand. Empty those cells to leave the tasks ungraded."
+        )
+    return tasks
 
 
 def check_rows(tasks: pl.DataFrame, table: Table) -> None:
@@ -35,7 +64,7 @@ def check_rows(tasks: pl.DataFrame, table: Table) -> None:
             'columns={"source_id": None}.'
         )
     twins = tasks.select("task_id", "prompt").with_row_index().filter(pl.col("task_id").is_duplicated())
-    if len(again := twins.filter(~pl.struct("task_id", ASKED).is_first_distinct())["index"]):
+    if len(again := twins.filter(~pl.struct("task_id", NORMALISED_PROMPT).is_first_distinct())["index"]):
         warn(f"{len(again)} tasks repeat an earlier one (first: {table.where(again[0])}). All are kept.")
     if len(blank := tasks["reference"].is_null().arg_true()):
         elsewhere = ' If another column has them, pass columns={"reference": ...}.' if len(blank) == len(ids) else ""
@@ -45,8 +74,22 @@ def check_rows(tasks: pl.DataFrame, table: Table) -> None:
         )
 
 
-def warn_of_unshown_passage(tasks: pl.DataFrame, table: Table) -> None:
-    for name in named(tasks.columns, *_PASSAGE_NAMES):
+def warn_of_unshown_columns(
+    tasks: pl.DataFrame, table: Table, env: Environment, columns: Mapping[str, str | None]
+) -> None:
+    """Warn of options, passages and images that the default prompt leaves out, unless the user asked for that."""
+    if env.prompt is not None:
+        return
+    shows_options = env.any_layout and tasks.schema.get("options") == pl.List(pl.String)
+    if columns.get("options", "") is not None and not shows_options:
+        _warn_of_unshown_options(tasks, table)
+    if "context" not in {*columns, *env.content}:
+        _warn_of_unshown_passage(tasks, table)
+    _warn_of_unshown_images(table)
+
+
+def _warn_of_unshown_passage(tasks: pl.DataFrame, table: Table) -> None:
+    for name in match_columns(tasks.columns, *_PASSAGE_NAMES):
         if name not in table.frame.columns:
             continue
         passage = table.text(name)
@@ -59,8 +102,8 @@ def warn_of_unshown_passage(tasks: pl.DataFrame, table: Table) -> None:
             return
 
 
-def warn_of_unshown_images(table: Table) -> None:
-    for name in named(table.frame.columns, *_IMAGE_NAMES):
+def _warn_of_unshown_images(table: Table) -> None:
+    for name in match_columns(table.frame.columns, *_IMAGE_NAMES):
         if count := sum(map(bool, table.values(name))):
             warn(
                 f"{count} tasks in {table.name} have a picture in `{name}`, which the model will not see. "
@@ -69,16 +112,14 @@ def warn_of_unshown_images(table: Table) -> None:
             return
 
 
-def warn_of_unshown_options(tasks: pl.DataFrame, table: Table) -> None:
-    """For tasks in which no options were found."""
-    unread = [name for name in named(tasks.columns, *OPTION_NAMES) if name in table.frame and any(table.values(name))]
-    if unread:
+def _warn_of_unshown_options(tasks: pl.DataFrame, table: Table) -> None:
+    own = [name for name in tasks.columns if name not in TASK and name in table.frame]
+    if unread := [name for name in match_columns(own, *OPTION_NAMES) if any(table.values(name))]:
         warn(f"The model sees only the question, not {table.name}'s `{unread[0]}`. If it needs them, add them to it.")
         return
     sample = tasks.drop_nulls("reference").head(SAMPLED_ROWS)
     if sample["reference"].n_unique() < 2:
         return
-    own = [name for name in sample.columns if name not in TASK and name in table.frame]
     if lists := [name for name in own if all(map(_names_an_item, sample["reference"], sample[name].to_list()))]:
         show = json.dumps({"options": lists[0]}, ensure_ascii=False)
         warn(f"The model will not see {table.name}'s `{lists[0]}`. If those are options, pass columns={show}.")
@@ -99,7 +140,7 @@ def _names_an_item(reference: str, cell: Any) -> bool:
 
 
 def _are_keys_to_nothing(tasks: pl.DataFrame, own: list[str]) -> bool:
-    """Tell of digits beside columns such as `hyp1` and `hyp2`, and of letters where no prompt has a B."""
+    """Return whether the references are digits beside columns such as `hyp1`, or letters though no prompt has a B."""
     if tasks["reference"].str.contains(r"^\d$").all():
         return any(name.endswith("1") and f"{name[:-1]}2" in own for name in own)
     are_letters = tasks["reference"].str.contains(r"^\(?[A-J]\)?$").all()
@@ -107,10 +148,11 @@ def _are_keys_to_nothing(tasks: pl.DataFrame, own: list[str]) -> bool:
 
 
 def warn_of_shared_questions(tasks: pl.DataFrame, table: Table, split: str | None) -> None:
-    """Warn of questions that stand in two splits, one of which is `split` if that is given."""
+    """Warn of questions that occur in two splits, one of which is `split` if that is given."""
     if tasks["split"].drop_nulls().n_unique() < 2:
         return
-    rows = tasks.select("split", "source_id", asked=ASKED.str.to_lowercase()).with_row_index("row").drop_nulls("split")
+    asked = NORMALISED_PROMPT.str.to_lowercase()
+    rows = tasks.select("split", "source_id", asked=asked).with_row_index("row").drop_nulls("split")
     shared = rows.unique(["asked", "split"], keep="first", maintain_order=True).filter(pl.len().over("asked") > 1)
     if split is not None:
         shared = shared.filter((pl.col("split") == split).any().over("asked"))

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from qakit.envs import Environment
 from qakit.errors import QakitError, warn
 from qakit.loading.task_files.cells import has_reply
-from qakit.loading.task_files.option_layouts import find_layout, named
+from qakit.loading.task_files.option_layouts import find_layout
+from qakit.tables.headers import match_columns
 from qakit.tables.literals import unpacked
 from qakit.tables.table import Table
 from qakit.text import shorten
@@ -47,7 +48,7 @@ def pick_columns(table: Table, env: Environment, columns: Mapping[str, str | Non
     usual = usual_names(env)
     if env.prompt is not None:
         # The prompt may well read both `question` and `input`, so several candidates are no reason to ask.
-        present = [name for name in ("question", *usual["question"]) if table.pick({name: ()})]
+        present = [name for name in ("question", *usual["question"]) if table.named([name])]
         usual["question"] = tuple(present[:1])
     picked = table.pick({**usual, "context": ()}, columns)
     chosen = columns or {}
@@ -71,10 +72,11 @@ def _by_rarer_names(table: Table, env: Environment, picked: Mapping[str, str], r
     if env.labels and not env.built_in:
         names["reference"] = ("label", *names["reference"])
     names["reference"] += _LAST_RESORTS["with options" if has_options else "without"]
-    found = {ours: columns[0] for ours in names if ours not in picked and (columns := named(free, *names[ours]))}
-    if "reference" in found and "aliases" not in picked and (others := named(free, "correct_answers")):
+    matches = {ours: match_columns(free, *names[ours]) for ours in names if ours not in picked}
+    found = {ours: columns[0] for ours, columns in matches.items() if columns}
+    if "reference" in found and "aliases" not in picked and (others := match_columns(free, "correct_answers")):
         found["aliases"] = others[0]
-    if "reference" not in {*picked, *found} and named([found.get("question", "")], *_CHATS):
+    if "reference" not in {*picked, *found} and match_columns([found.get("question", "")], *_CHATS):
         first_chat = next(iter(table.values(found["question"])), None)
         if has_reply(first_chat):
             found["reference"] = found["question"]
@@ -83,8 +85,8 @@ def _by_rarer_names(table: Table, env: Environment, picked: Mapping[str, str], r
 
 def _warn_if_answers_are_options(table: Table, picked: Mapping[str, str]) -> None:
     """ReClor lists its options under `answers`. Read as aliases, every one of them would be right."""
-    keys = named(table.frame.columns, *_BESIDE_OPTIONS["reference"], *_LAST_RESORTS["with options"])
-    if not keys or not named([picked.get("reference", "")], "answers"):
+    keys = match_columns(table.frame.columns, *_BESIDE_OPTIONS["reference"], *_LAST_RESORTS["with options"])
+    if not keys or not match_columns([picked.get("reference", "")], "answers"):
         return
     cells = map(unpacked, table.values(picked["reference"]))
     has_several = all(isinstance(cell, list) and len(cell) > 1 for cell in cells)

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from qakit.errors import warn
-from qakit.loading.task_files.answer_keys import Unclear, is_withheld, read_keys
-from qakit.loading.task_files.option_layouts import Layout, Options
+from qakit.loading.task_files.answer_keys import AmbiguousKeys, is_withheld, read_keys
+from qakit.loading.task_files.option_layouts import Layout, RowOptions
 from qakit.options import LETTERS, marks_in
 from qakit.tables.table import Table
 from qakit.text import digest, fold, shorten
 
 
 class Choice(NamedTuple):
-    """One task."""
+    """One task's options, and which of them are right."""
 
     options: list[str] | None
     right: list[int]  # positions in `options`
@@ -28,7 +28,7 @@ def read_choices(
     reference_is: str | None,
     answered: bool,
 ) -> list[Choice] | None:
-    """Give each row's options and the right ones, or None if the columns turn out not to be options."""
+    """Return each row's options and the right ones, or None if the columns turn out not to be options."""
     rows = list(zip(questions, layout.rows, references, strict=True))
     if layout.are_distractors:
         shuffled = [_with_distractors(question or "", wrong, texts) for question, wrong, texts in rows]
@@ -43,32 +43,32 @@ def read_choices(
         return [_marked(question or "", options) for question, options, _ in rows]
     try:
         kind, picks = read_keys(table, layout, references, reference_is)
-    except Unclear as error:
+    except AmbiguousKeys as error:
         if not answered:
             raise
         warn(f"{error} Until then, the references stay as they are.")
         return [_in_order(question or "", options, [], texts, "text") for question, options, texts in rows]
     choices = []
-    strays = []
+    unmatched = []
     for row, ((question, options, texts), right) in enumerate(zip(rows, picks, strict=True)):
         if options.texts and texts and right is None:
             if not is_withheld(texts, options):
-                strays.append(row)
+                unmatched.append(row)
             if kind.startswith("index") or is_withheld(texts, options):
                 texts = []  # as a text, a number that is out of range would fail every answer
         choices.append(_in_order(question or "", options, right or [], texts, kind))
-    if not layout.is_named and len(strays) >= len(picks) - picks.count(None):
+    if not layout.is_named and len(unmatched) >= len(picks) - picks.count(None):
         return None
-    if strays:
+    if unmatched:
         warn(
-            f"{len(strays)} references name none of their task's options (first: {table.where(strays[0])}, "
-            f"{shorten(', '.join(references[strays[0]]), 60)!r}). Correct them, or pass "
+            f"{len(unmatched)} references name none of their task's options (first: {table.where(unmatched[0])}, "
+            f"{shorten(', '.join(references[unmatched[0]]), 60)!r}). Correct them, or pass "
             'columns={"options": None} if these tasks are not multiple choice.'
         )
     return choices
 
 
-def _in_order(question: str, options: Options, right: list[int], references: list[str], kind: str) -> Choice:
+def _in_order(question: str, options: RowOptions, right: list[int], references: list[str], kind: str) -> Choice:
     """Close the gaps among the options, and follow a question that letters them itself."""
     order = [at for at, text in enumerate(options.texts) if text]
     marks = marks_in(question, [options.texts[at] or "" for at in order])
@@ -78,13 +78,13 @@ def _in_order(question: str, options: Options, right: list[int], references: lis
     return Choice(texts or None, sorted(order.index(at) for at in right), references, kind)
 
 
-def _with_distractors(question: str, wrong: Options, references: list[str]) -> Choice:
+def _with_distractors(question: str, wrong: RowOptions, references: list[str]) -> Choice:
     if not references or not any(wrong.texts):
         return Choice(None, [], references)
     return _shuffled(question, references[:1], wrong.texts, references)
 
 
-def _marked(question: str, options: Options) -> Choice:
+def _marked(question: str, options: RowOptions) -> Choice:
     """Shuffle options that carry their own scores: TruthfulQA always lists the right one first."""
     right = [options.texts[at] or "" for at in options.right]
     return _shuffled(question, right, options.texts, right)
@@ -98,11 +98,11 @@ def _shuffled(question: str, right: list[str], others: Sequence[str | None], ref
     distinct = {text for text in (*right, *others) if text}
     texts: list[str | None] = [*sorted(distinct, key=lambda text: (digest([fold(question), fold(text)]), text))]
     positions = [at for at, text in enumerate(texts) if text in right]
-    return _in_order(question, Options(texts), positions, references, "text")
+    return _in_order(question, RowOptions(texts), positions, references, "text")
 
 
 def answers_for(choice: Choice, question: str, prompt: str, answered: bool) -> list[str]:
-    """Give the reference and its aliases, in the terms in which the prompt lists the options."""
+    """Return the reference and its aliases, in the terms in which the prompt lists the options."""
     if not choice.options or not choice.right:
         return choice.references
     marks = marks_in(prompt, choice.options) or [""]
