@@ -154,7 +154,7 @@ def test_missing_data_names_the_ways_to_supply_it(name, monkeypatch):
         closed.bind(("127.0.0.1", 0))
         nowhere = f"http://127.0.0.1:{closed.getsockname()[1]}"
         monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", nowhere)
-        monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", "absent")
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", "absent")
         monkeypatch.setattr("qakit.tables.downloads._pinned", lambda: {"pubmedqa/ori_pqal.json": (nowhere, "0" * 64)})
         with pytest.raises(qa.QakitError, match=r'QAKIT_DATA.*split="starter"'):
             qa.load_tasks(name)
