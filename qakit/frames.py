@@ -14,6 +14,6 @@ def nested(name: str, cells: Iterable[object], dtype: pl.DataType) -> pl.Series:
 
 
 def once_each(rows: pl.DataFrame, read: Callable[[pl.DataFrame], pl.DataFrame]) -> pl.DataFrame:
-    """Read each distinct row once, and give the result for every row. Samples, and trained models, often repeat."""
+    """Read each distinct row once, and return the result for every row. Samples, and trained models, often repeat."""
     first = rows.with_row_index(_PLACE).select(pl.first(_PLACE).over(rows.columns)).to_series()
     return read(rows[first.unique(maintain_order=True)])[first.rank("dense") - 1]

@@ -35,7 +35,7 @@ def clean(value: Any) -> Any:
 
 
 def plain(text: str) -> str:
-    """Give one kind of hyphen, quote and space, and no invisible characters."""
+    """Normalise hyphens, quotes and spaces, and drop invisible characters."""
     if not text.isascii():
         for odd, usual in _PLAIN.items():  # many times faster than str.translate on whole pages
             text = text.replace(odd, usual)
@@ -43,18 +43,18 @@ def plain(text: str) -> str:
 
 
 def fold(text: str) -> str:
-    """Give the form in which two texts are compared: `plain`, and without case."""
+    """Return the form in which two texts are compared: `plain`, and without case."""
     return plain(unicodedata.normalize("NFKC", text)).casefold()
 
 
 def shorten(text: str, limit: int = 300) -> str:
-    """Give one line of at most `limit` characters."""
+    """Return one line of at most `limit` characters."""
     line = " ".join(text.split())
     return line if len(line) <= limit else line[: limit - 1] + "…"
 
 
 def printable(text: str) -> str:
-    """Spell out control codes, as in \\x1b[2J, so that a terminal shows them as text."""
+    """Escape control codes, as in \\x1b[2J, so that a terminal shows them as text."""
     return _CONTROL.sub(lambda code: code[0].encode("unicode_escape").decode(), text)
 
 
@@ -67,7 +67,7 @@ def redact(text: str, secrets: Iterable[str | None] = ()) -> str:
 
 
 def explain(error: BaseException, secrets: Iterable[str | None] = ()) -> str:
-    """Give an exception as one line that is safe to store."""
+    """Return an exception as one line that is safe to store."""
     return shorten(redact(f"{type(error).__name__}: {error}", secrets), 500)
 
 

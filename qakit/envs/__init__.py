@@ -10,5 +10,5 @@ BUILT_IN.update((env.name, env) for env in (pubmedqa.ENV, general_reasoner.ENV, 
 
 
 def default_environment() -> Environment:
-    """Give the environment whose behaviour a user's tasks borrow when they name none."""
+    """Return the environment whose behaviour a user's tasks borrow when they name none."""
     return general_reasoner.ENV

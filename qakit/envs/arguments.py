@@ -1,4 +1,4 @@
-"""Checking the arguments of `Environment`. Each function gives its argument in the form in which it is kept."""
+"""Checking the arguments of `Environment`. Each function returns its argument in the form in which it is kept."""
 
 import math
 import re

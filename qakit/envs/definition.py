@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from qakit.agent.ending import AnswerFormat, UserReader
-from qakit.envs import arguments, prompts, rehearsal
+from qakit.envs import arguments, dry_run, prompts
 from qakit.envs.arguments import Rubric, expect
 from qakit.envs.row_values import RowValue, is_row_value, matching
 from qakit.errors import QakitError, check_count
@@ -133,7 +133,7 @@ class Environment:
     # Tasks
 
     def load(self, split: str) -> Table:
-        """Give the rows of a published split."""
+        """Return the rows of a published split."""
         raise QakitError(f"{self!r} has no tasks of its own. Pass yours, as in load_tasks(file, env=...).")
 
     def shape(self, tasks: pl.DataFrame, source: Table, answered: bool = False) -> pl.DataFrame:
@@ -154,43 +154,41 @@ class Environment:
         return tasks.with_columns(shown.alias(SHOWN), prompt=texts)
 
     def with_labelled_references(self, tasks: pl.DataFrame, source: Table) -> pl.DataFrame:
-        """Spell each reference as `labels` does, and refuse one that is not among them."""
+        """Normalise each reference to one of `labels`, and refuse one that is not among them."""
         if not self.labels:
             return tasks
         references = tasks["reference"]
-        spelt = {text: self.as_label(text) for text in references.drop_nulls().unique()}
-        if strays := [text for text, label in spelt.items() if label is None]:
-            row = references.is_in(strays).arg_true()[0]
+        labels = {text: self.as_label(text) for text in references.drop_nulls().unique()}
+        if unknown := [text for text, label in labels.items() if label is None]:
+            row = references.is_in(unknown).arg_true()[0]
             raise QakitError(
                 f"{self.about('labels')} are {', '.join(self.labels)}, but {source.where(row)} has the reference "
                 f"{references[row]!r}. Correct it, or add it to labels."
             )
-        return tasks.with_columns(references.replace(spelt))
+        return tasks.with_columns(references.replace(labels))
 
     def as_label(self, text: str) -> str | None:
-        """Give the label that a text is, as the environment spells it."""
+        """Return the label that a text is, as written in `labels`."""
         return as_label(text, self.labels)
 
     # Running
 
     def check(self, tasks: pl.DataFrame) -> None:
         """Try the reader, the rubrics and the failure modes on a made-up answer to one of these tasks."""
-        self.answer_format.read(rehearsal.REPLY)
-        row = scored = rehearsal.wrong_row(tasks)
+        self.answer_format.read(dry_run.REPLY)
+        row = scored = dry_run.wrong_row(tasks)
         if row.is_empty():
             return
         for rubric, components in self.rubrics.items():
             for position, (component, (_, value)) in enumerate(components.items()):
                 earlier = [f"r_{name}" for name in list(components)[:position]]
-                rehearsal.rehearse(
-                    self.about("rubrics", rubric, component), value, rehearsal.with_numbers(row, earlier)
-                )
-            scored = rehearsal.with_numbers(scored, ["reward", *(f"r_{name}" for name in components)])
+                dry_run.check_value(self.about("rubrics", rubric, component), value, dry_run.with_numbers(row, earlier))
+            scored = dry_run.with_numbers(scored, ["reward", *(f"r_{name}" for name in components)])
         for mode, test in self.failure_modes.items():
-            rehearsal.rehearse(self.about("failure_modes", mode), test, scored)
+            dry_run.check_value(self.about("failure_modes", mode), test, scored)
 
     def default_search(self, split: str | None) -> Any:
-        """Give the search back end for a run that names none."""
+        """Return the search back end for a run that names none."""
         return Tavily()
 
     # Failure modes
@@ -207,7 +205,7 @@ class Environment:
         return modes
 
     def steps_taken(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Give a column for each step of the search funnel: whether the episode took it, or null if not known."""
+        """Return a column for each step of the search funnel: whether the episode took it, or null if not known."""
         return pl.DataFrame()
 
     # Training
@@ -223,7 +221,7 @@ class Environment:
 
 
 def _read_as_label(read: UserReader, labels: tuple[str, ...], reply: str) -> str | None:
-    """Read a reply by the user's function, and spell an answer that is one of the labels as they do."""
+    """Read a reply by the user's function, and normalise an answer that is one of the labels."""
     answer = read(reply)
     if answer is None or not labels:
         return answer

@@ -100,7 +100,7 @@ _NEUTRAL = re.compile(
 
 
 def medical_domain(terms: Sequence[str], text: str = "") -> str:
-    """Give the domain that most MeSH terms point to; if none points anywhere, the one that most words of `text` do."""
+    """Return the domain that most MeSH terms point to, or else the one that most words of `text` do."""
     votes: dict[str, float] = dict.fromkeys(_VOCABULARY, 0)
     tags = set()
     for term in terms:
@@ -140,8 +140,8 @@ def _read_term(term: str | None) -> tuple[str, str | None]:
 
 @functools.cache
 def _patterns() -> dict[str, re.Pattern[str]]:
-    spelled = str.maketrans({"_": " ", "*": "[a-z]*", "$": r"\b"})
+    to_regex = str.maketrans({"_": " ", "*": "[a-z]*", "$": r"\b"})
     return {
-        domain: re.compile(rf"\b(?:{'|'.join(entries.translate(spelled) for entries in words.split())})")
+        domain: re.compile(rf"\b(?:{'|'.join(entries.translate(to_regex) for entries in words.split())})")
         for domain, words in _VOCABULARY.items()
     }

@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from qakit.envs.row_values import Row, RowValue, blaming, columns_read, evaluate
+from qakit.envs.row_values import Row, RowValue, columns_read, evaluate, user_errors
 from qakit.errors import QakitError, warn
 from qakit.options import question_with_options
 from qakit.tables.table import Table
@@ -48,11 +48,11 @@ def default_prompt(row: dict[str, Any]) -> str:
 
 
 def make_prompts(what: str, prompt: RowValue, rows: pl.DataFrame, source: Table) -> tuple[pl.Series, pl.Series]:
-    """Give each row's prompt, and as text the cells that went into it, beside the question.
+    """Return each row's prompt, and as text the cells that went into it, beside the question.
 
     Task ids are made of the cells and not of the prompt, so that two wordings can be compared task by task.
     """
-    with blaming(what, prompt, rows, "text"):
+    with user_errors(what, prompt, rows, "text"):
         if isinstance(prompt, pl.Expr):
             texts = evaluate(prompt, rows).to_list()
             names = [name for name in columns_read(prompt) or () if name in rows.columns]

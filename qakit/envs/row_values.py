@@ -69,7 +69,7 @@ def _check_columns(what: str, value: RowValue, frame: pl.DataFrame) -> None:
 
 
 @contextlib.contextmanager
-def blaming(what: str, value: RowValue, frame: pl.DataFrame, wanted: str) -> Iterator[None]:
+def user_errors(what: str, value: RowValue, frame: pl.DataFrame, wanted: str) -> Iterator[None]:
     """Turn whatever the user's code raises into an error that says whose it is and what it should give."""
     try:
         yield
@@ -82,13 +82,13 @@ def blaming(what: str, value: RowValue, frame: pl.DataFrame, wanted: str) -> Ite
 
 
 def evaluate(value: pl.Expr, frame: pl.DataFrame) -> pl.Series:
-    """Give an expression's value for each row, also where it is a constant."""
+    """Return an expression's value for each row, also where it is a constant."""
     return frame.with_columns(value.alias("_value"))["_value"]
 
 
 def numbers(what: str, value: RowValue, graded: pl.DataFrame) -> pl.Series:
-    """Give a reward component for each row. A function is not asked about ungraded rows."""
-    with blaming(what, value, graded, "a number, True, False or None"):
+    """Return a reward component for each row. A function is not asked about ungraded rows."""
+    with user_errors(what, value, graded, "a number, True, False or None"):
         if isinstance(value, pl.Expr):
             values = evaluate(value.cast(pl.Float64), graded)
         else:
@@ -98,8 +98,8 @@ def numbers(what: str, value: RowValue, graded: pl.DataFrame) -> pl.Series:
 
 
 def matching(what: str, value: RowValue, rows: pl.DataFrame, among: pl.Series) -> pl.Series:
-    """Give the positions, out of `among`, of the rows that pass a test."""
-    with blaming(what, value, rows, "True or False"):
+    """Return the positions, out of `among`, of the rows that pass a test."""
+    with user_errors(what, value, rows, "True or False"):
         if isinstance(value, pl.Expr):
             # On all rows, so that an expression such as `.over("task_id")` sees the right ones too.
             passed = evaluate(value.cast(pl.Boolean), rows).gather(among)

@@ -1,4 +1,4 @@
-"""One spelling for all the ways to write an answer, so that equal answers can be counted together."""
+"""The canonical form of an answer, so that equal answers can be counted together."""
 
 from decimal import Context
 
@@ -12,7 +12,7 @@ _DIGITS = Context(prec=12)
 
 
 def canonical_choice(final: str, offered: Options) -> str | None:
-    """Give the letters that a final answer picks, such as "A, C"."""
+    """Return the letters that a final answer picks, such as "A, C"."""
     pick = offered.pick(bare(final))
     if pick is None or pick.contradicts:
         return None
@@ -20,20 +20,20 @@ def canonical_choice(final: str, offered: Options) -> str | None:
 
 
 def canonical_value(final: str) -> str:
-    """Spell a final answer that is no choice: "0.5" for 1/2, "yes" for True, and words without case or article."""
+    """Normalise a final answer that is no choice: "0.5" for 1/2, "yes" for True, and words without case or article."""
     text = bare(final)
     words = wording(text)
     if words in LABELS:
         return LABELS[words]
     quantity = read_quantity(text) or read_quantity(stated_value(bare(without_working(final))))
     if quantity:
-        return _spelt(quantity)
+        return _format_quantity(quantity)
     if not text.isalpha() and (maths := as_maths(text)):
         return maths.replace(" ", "")
     return words
 
 
-def _spelt(quantity: Quantity) -> str:
+def _format_quantity(quantity: Quantity) -> str:
     value = quantity.value
     if value.denominator == 1:
         number = str(value.numerator)

@@ -1,4 +1,4 @@
-"""What an answer comes to, as opposed to the working that leads there."""
+"""Separating the result of an answer from its working."""
 
 import functools
 import re
@@ -14,8 +14,8 @@ _CALCULATION = re.compile(r"(?:=|≈|\\approx) ?[-$\\(]{0,2}(?:\d|frac)")
 _EQUALS = re.compile(r"(?<![<>!])=|≈|\\approx")
 _BOLD = re.compile(r"\*\*([^*\n]{1,80})\*\*")
 _DIGIT = re.compile(r"\d")
-# What leads up to a value: "x = ", "the area is about "
-_LEAD_UP = re.compile(r"(?:(?<![<>!])=|≈|\\approx|\b(?:is|are|was|be|equals)\b:?(?: equal to)?) ?")
+# What comes before a value: "x = ", "the area is "
+_BEFORE_VALUE = re.compile(rf"(?:{_EQUALS.pattern}|\b(?:is|are|was|be|equals)\b:?(?: equal to)?) ?")
 _DOUBT = re.compile(r"\b(?:not|never|or|if|unless)\b|n't", re.I)
 _SECOND_CLAUSE = re.compile(r"\b(?:which|and|but|while|when|since|because)\b|;")
 _LONGEST_STATEMENT = 300  # characters
@@ -23,14 +23,14 @@ _LONGEST_STATEMENT = 300  # characters
 
 @functools.lru_cache(maxsize=64)  # each grader in a list asks again
 def final_text(answer: str) -> str:
-    """Give the final answer of an `answer`, or all of it if it states none."""
+    """Return the final answer of an `answer`, or all of it if it states none."""
     final = final_answer(answer)
     is_last_of_several = final is not None and final.startswith("or ")
     return final if final and not is_last_of_several else answer
 
 
 def without_closing_remark(answer: str, final: str) -> str:
-    """Give all of a prose answer whose closing sentence has no number, and so does not replace the one before it."""
+    """Return all of a prose answer whose closing sentence has no number, and so does not replace the one before it."""
     if final == answer or _DIGIT.search(final) or _CALCULATION.search(answer):
         return final
     is_remark = all(statement.kind == "closing" for statement in stated_answers(answer))
@@ -38,7 +38,7 @@ def without_closing_remark(answer: str, final: str) -> str:
 
 
 def breaks_off(answer: str) -> bool:
-    """Tell whether a long calculation states no answer and stops in the middle of a sentence."""
+    """Return whether a long calculation states no answer and stops in the middle of a sentence."""
     is_unfinished = final_answer(answer) is None and not answer.rstrip("*$\\]) \n").endswith((".", "!", "。"))
     return is_unfinished and len(_CALCULATION.findall(answer)) > 1
 
@@ -48,7 +48,7 @@ def last_sentence(text: str) -> str:
 
 
 def without_working(text: str) -> str:
-    """Give the part of a calculation that holds its result. Prose with no calculation in it is given whole.
+    """Return the part of a calculation that holds its result. Prose with no calculation in it is given whole.
 
     "3×4=12, so the area is 6" comes to "the area is 6", and "3×4=12" to "12".
     """
@@ -74,17 +74,17 @@ def _after_conclusion_word(sentence: str, otherwise: str) -> str:
 
 
 def stated_value(text: str) -> str:
-    """Give what a short `bare` statement says that something is: "6 cm" for "the side is 6 cm" or "s = 6 cm"."""
+    """Return what a short `bare` statement says that something is: "6 cm" for "the side is 6 cm" or "s = 6 cm"."""
     if len(text) > _LONGEST_STATEMENT or _DOUBT.search(text):
         return text
-    *before, value = _LEAD_UP.split(text)
+    *before, value = _BEFORE_VALUE.split(text)
     # "x = 1, y = 2" gives two values.
     gives_several = any(re.search(r"[,;] |\band\b", part) for part in before[1:])
     return bare(value) if before and value and not gives_several else text
 
 
 def stated_result(text: str) -> str | None:
-    """Give the number in which a `bare` statement ends, if its other numbers only describe that one.
+    """Return the number in which a `bare` statement ends, if its other numbers only describe that one.
 
     "the chance of 3 heads is 1/8" ends in its result, but "there are 3 heads, which is 1/8 of them" does not.
     """

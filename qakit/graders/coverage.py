@@ -75,7 +75,7 @@ def _swaps_number_or_month(missing: Sequence[str], foreign: Sequence[str]) -> bo
 
 
 def _is_no_evidence(found: Sequence[str], answer: str) -> bool:
-    """Tell whether a part of the reference proves nothing: it is only initials, or it stands in a formula."""
+    """Return whether a part of the reference proves nothing: it is only initials, or it stands in a formula."""
     if all(len(word) == 1 and word.isalpha() for word in found):
         return True
     return bool(_LOOKS_LIKE_MATHS.search(answer) and as_maths(answer))
@@ -94,7 +94,7 @@ def _third_is_enough(found: list[str], added: list[str], reference: str, referen
 
 
 def _has_rival(wanted: Sequence[str], given: Sequence[str], harmless: Sequence[str], is_name: bool) -> bool:
-    """Tell whether another word always stands where a missing one should: Mount McKinley for Mount Whitney."""
+    """Return whether another word always stands where a missing one should: Mount McKinley for Mount Whitney."""
     missing = _without(wanted, given)
 
     def is_rival(word: str, side: int) -> bool:

@@ -139,7 +139,7 @@ async def ask_verdict(
 async def choose(
     backend: Backend, prompt: str, choices: Sequence[str], calls: Calls, usage: RowUsage, *, votes: int
 ) -> tuple[str | None, str]:
-    """Give the choice of the majority, or None without one, and the reasoning."""
+    """Return the choice of the majority, or None without one, and the reasoning."""
     options = ", ".join(json.dumps(choice, ensure_ascii=False) for choice in choices)
     system = (
         "You assess the work of another model, following the user's instructions. Text between <data-...> tags is that "

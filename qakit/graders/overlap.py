@@ -15,9 +15,9 @@ from qakit.graders.conclusions import (
 )
 from qakit.graders.coverage import coverage
 from qakit.graders.decision import Decision, KeylessGrader, Row, references
+from qakit.graders.lenient import normalise_leniently
 from qakit.graders.maths.checker import as_maths
 from qakit.graders.quantities import Match, Quantity, read_quantity, with_digits
-from qakit.graders.respelling import respelt
 from qakit.graders.rules import TOLERANCE, answer_to_compare, match
 from qakit.graders.scripts import HAS_UNSPACED, spaced
 from qakit.graders.stance import among_others, denies, guesses, negates, reverses
@@ -135,7 +135,7 @@ def decide(row: Row) -> Decision:
         level, kind = match(reference, answer, question, offered=offered)
         if level < Match.LIKELY and _states_value(reference, answer, question):
             level = Match.LIKELY
-        if Match.DIFFERENT < level < Match.LIKELY and not is_choice and _is_respelt(reference, answer, question):
+        if Match.DIFFERENT < level < Match.LIKELY and not is_choice and _matches_leniently(reference, answer, question):
             level = Match.LIKELY
         if level == Match.UNKNOWN:
             result = (stated_result(answer) or without_working(written)) if read_quantity(reference) else written
@@ -149,7 +149,7 @@ def decide(row: Row) -> Decision:
 
 
 def _states_value(reference: str, answer: str, question: str) -> bool:
-    """Tell whether a statement such as "the sum is 1/e + 1" gives a reference that is a number or maths."""
+    """Return whether a statement such as "the sum is 1/e + 1" gives a reference that is a number or maths."""
     value = stated_value(answer)
     if value == answer or "=" in reference:
         return False
@@ -158,9 +158,9 @@ def _states_value(reference: str, answer: str, question: str) -> bool:
     return level >= Match.LIKELY and bool(kind != "text" or is_value)
 
 
-def _is_respelt(reference: str, answer: str, question: str) -> bool:
-    plainest = respelt(reference, answer, question)
-    return plainest is not None and match(*plainest, question).level >= Match.LIKELY
+def _matches_leniently(reference: str, answer: str, question: str) -> bool:
+    normalised = normalise_leniently(reference, answer, question)
+    return normalised is not None and match(*normalised, question).level >= Match.LIKELY
 
 
 def _without_question(answer: str, question: str) -> str:
@@ -174,7 +174,7 @@ def _without_question(answer: str, question: str) -> str:
 
 
 def _objection(reference: str, answer: str, question: str, known: Sequence[str]) -> str | None:
-    """Give the reason why an answer in words is not the reference, or None if it is.
+    """Return the reason why an answer in words is not the reference, or None if it is.
 
     `known` holds the words of all the row's references, which are no rival guesses.
     """
@@ -207,7 +207,7 @@ def _label_in(answer: str) -> str | None:
 def _choice_objection(
     reference: str, letters: frozenset[str], written: str, question: str, offered: Options
 ) -> str | None:
-    """Give the reason why an answer does not pick these options, or None if it does."""
+    """Return the reason why an answer does not pick these options, or None if it does."""
     if len(written) > _LONGEST_CHOICE:
         first_line = written.strip().partition("\n")[0]
         opening = offered.pick(bare(first_line)) if len(first_line) <= _LONGEST_CHOICE else None
@@ -251,7 +251,7 @@ def _describes(answer: str, option: str, stem: str) -> bool:
 
 
 def _with_quantity_as_in(reference: str, wanted: Quantity, answer: str) -> str | None:
-    """Give the answer with the wanted quantity written as the reference writes it, or None if it is not there."""
+    """Return the answer with the wanted quantity written as the reference writes it, or None if it is not there."""
     answer = with_digits(answer)
     for number in _NUMBER.finditer(answer):
         following = answer[number.end() : number.end() + _UNIT_CHARACTERS]
@@ -268,12 +268,12 @@ def _with_quantity_as_in(reference: str, wanted: Quantity, answer: str) -> str |
 
 
 def _quotes_formula(answer: str, formula: str) -> bool:
-    """Tell whether an answer holds a formula between words, and so not as a part of a longer one."""
+    """Return whether an answer holds a formula between words, and so not as a part of a longer one."""
     return bool(re.search(rf"(?:^|[a-z:,] ){re.escape(formula)}(?:$|[.,]? [a-z]{{2}})", answer))
 
 
 def _has_formula(reference: str, answer: str, question: str) -> bool:
-    """Tell whether the maths of an answer, without the words around it, is the reference."""
+    """Return whether the maths of an answer, without the words around it, is the reference."""
     if NEGATIONS.intersection(tokens(answer)) - set(tokens(reference)):
         return False
     maths = _WORDS_AROUND_MATHS.sub(",", _QUANTIFIER.sub("", answer))

@@ -113,7 +113,7 @@ def as_graders(argument: object, judge_prompt: str) -> list[Grader]:
 
 
 def needs_judge_prompt(argument: object) -> bool:
-    """Tell whether an argument holds a `Judge` that has no prompt of its own."""
+    """Return whether an argument holds a `Judge` that has no prompt of its own."""
     return any(isinstance(each, Judge) and not each.prompt for each in _as_list(argument))
 
 

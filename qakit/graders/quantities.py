@@ -33,7 +33,7 @@ _TEENS = "ten eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen
 _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
 _NUMBER_WORDS = {word: number for number, word in enumerate(["zero", *_ONES.split(), *_TEENS.split()])}
 _NUMBER_WORDS |= {word: 10 * number for number, word in enumerate(_TENS.split(), 2)}
-_SPELT_NUMBER = re.compile(
+_NUMBER_IN_WORDS = re.compile(
     rf"""
     \b (?: (?P<tens>\w+ty) [- ] (?= (?:{"|".join(_ONES.split())}) \b ) )?   # "forty-" in forty-two
     (?P<last> {"|".join(_NUMBER_WORDS)} ) \b
@@ -58,7 +58,7 @@ def _as_fraction(repeating: re.Match[str]) -> str:
     return str((int(repeating["whole"] + fixed or 0) + tail) / 10 ** len(fixed))
 
 
-_in_one_spelling = rewriter(
+_normalise = rewriter(
     # LaTeX and Unicode
     (_REPEATING, _as_fraction),
     (_LATEX_FRACTION, r" \1\2/\3\4 "),
@@ -155,7 +155,7 @@ def with_digits(text: str) -> str:
             return f"{found['tens']} {last}"
         return str(tens + last)
 
-    return _SPELT_NUMBER.sub(digits, text)
+    return _NUMBER_IN_WORDS.sub(digits, text)
 
 
 def with_carets(text: str) -> str:
@@ -167,7 +167,7 @@ def with_carets(text: str) -> str:
 
 
 def with_decimal_point(text: str) -> str:
-    """Give 1234.5 for 1.234,5."""
+    """Return 1234.5 for 1.234,5."""
     if len(text) > _LONGEST:
         return text
     return _DECIMAL_COMMA.sub(lambda found: f"{found[1].replace('.', '')}.{found[2]}", text)
@@ -179,7 +179,7 @@ def read_quantity(text: str) -> Quantity | None:
     if len(text) > _LONGEST or _DECADE_OR_ORDINAL.fullmatch(text):
         return None
     text = with_digits(with_carets(with_han_numerals_in_digits(text)))
-    found = _DIGIT.search(text) and _QUANTITY.fullmatch(" ".join(_in_one_spelling(text).split()))
+    found = _DIGIT.search(text) and _QUANTITY.fullmatch(" ".join(_normalise(text).split()))
     if not found:
         return None
     part = found.groupdict("")
@@ -203,7 +203,7 @@ def read_quantity(text: str) -> Quantity | None:
 
 
 def _mantissa(part: dict[str, str]) -> Fraction:
-    """Give the number before any power of ten or word of scale."""
+    """Return the number before any power of ten or word of scale."""
     if part["top"]:
         return int(part["whole"] or 0) + Fraction(part["top"]) / Fraction(part["bottom"])
     if part["decimal"]:
@@ -243,7 +243,7 @@ def closeness(a: Quantity, b: Quantity, tolerance: float) -> Match:
 
 
 def _digits_if_rounding(short: Quantity, long: Quantity) -> int:
-    """Count the significant digits of `short` if it is `long` rounded, else give 0."""
+    """Count the significant digits of `short` if it is `long` rounded, else return 0."""
     written = _as_decimal(short.value)
     digits = max(len(written.as_tuple().digits), short.digits)
     long_rounded = Context(prec=digits, rounding="ROUND_HALF_UP").plus(_as_decimal(long.value))

@@ -1,11 +1,11 @@
-"""Tables of substitutions, which bring the many spellings of an answer to one."""
+"""Tables of substitutions, with which answers are normalised."""
 
 import re
 from collections.abc import Callable
 
 
 def rewriter(*substitutions: tuple[str, str | Callable[[re.Match[str]], str]]) -> Callable[[str], str]:
-    """Give a function that applies each (pattern, replacement) in order."""
+    """Return a function that applies each (pattern, replacement) in order."""
     compiled = [(re.compile(pattern), replacement) for pattern, replacement in substitutions]
 
     def rewrite(text: str) -> str:

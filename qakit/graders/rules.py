@@ -106,7 +106,7 @@ def decide(row: Row, tolerance: float = TOLERANCE) -> Decision | None:
 
 
 def answer_to_compare(written: str, accepted: Sequence[str]) -> str:
-    """Give the final answer; but all of an answer that is a reference, which may itself hold a statement."""
+    """Return the final answer; but all of an answer that is a reference, which may itself hold a statement."""
     final = final_text(written)
     longer = [bare(text) for text in accepted if len(text) > len(final)]
     return written if longer and bare(written) in longer else final
@@ -175,7 +175,7 @@ def _as_quantities(reference: str, answer: str, question: str, tolerance: float)
 
 
 def _equal_by_convention(wanted: Quantity, given: Quantity, question: str) -> bool:
-    """Tell whether two quantities that differ may be one, written in two ways that the question allows."""
+    """Return whether two quantities that differ may be one, written in two ways that the question allows."""
     question = fold(question)
     units = {wanted.unit, given.unit}
     readings: list[Fraction] = []
@@ -211,7 +211,7 @@ def _as_maths(reference: str, answer: str, question: str, tolerance: float) -> M
 
 
 def _unspaced(maths: str) -> str:
-    """Give one spelling to 2*x**2 and 2 x^{2}."""
+    """Normalise maths, so that 2*x**2 and 2 x^{2} are equal."""
     return _SPACE_OR_TIMES.sub("", _BRACED_POWER.sub(r"^\1", maths).replace("**", "^"))
 
 
@@ -221,7 +221,7 @@ def _has_unit(text: str) -> bool:
 
 
 def _form_may_be_wrong(reference: str, answer: str, question: str) -> bool:
-    """Tell whether an equal value may be wrong as written: a form was asked for, or 120/80 is no fraction."""
+    """Return whether an equal value may be wrong as written: a form was asked for, or 120/80 is no fraction."""
     fraction = _FRACTION.match(reference)
     is_unreduced = fraction and math.gcd(int(fraction["top"]), int(fraction["bottom"])) > 1
     if not (is_unreduced or _ASKS_FOR_FORM.search(question)):

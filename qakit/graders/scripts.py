@@ -1,4 +1,4 @@
-"""What other scripts and conventions need: their digits, numerals and words of scale, and text without spaces."""
+"""Non-Latin scripts: their digits, numerals and words of scale, and text without spaces."""
 
 import re
 import unicodedata
@@ -50,7 +50,7 @@ def spaced(text: str) -> str:
 
 
 def with_han_numerals_in_digits(text: str) -> str:
-    """Give 35个 for 三十五个."""
+    """Return 35个 for 三十五个."""
     return text if text.isascii() else _HAN_NUMERAL.sub(lambda numeral: str(_han_value(numeral[0])), text)
 
 

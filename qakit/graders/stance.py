@@ -1,4 +1,4 @@
-"""Whether an answer stands by the words that it holds, or denies them, or offers them as one guess of several."""
+"""Detecting negation and hedging: whether an answer asserts some words, denies them, or lists them among guesses."""
 
 import re
 from collections.abc import Sequence
@@ -39,7 +39,7 @@ _QUOTED = "\0"  # stands for a reference inside an answer
 
 
 def denies(text: str, words: Sequence[str]) -> bool:
-    """Tell whether a negation bears on these words, in every clause that holds most of them."""
+    """Return whether a negation bears on these words, in every clause that holds most of them."""
     clauses = []
     for clause in map(tokens, _CLAUSE_BREAK.split(text)):
         meaningful = [word for word in clause if word not in STOP_WORDS or word in words]
@@ -62,7 +62,7 @@ def _clause_denies(clause: Sequence[str], held: set[str], words: Sequence[str]) 
 
 
 def negates(answer: str, reference: str) -> bool:
-    """Tell whether an answer holds the whole reference, and only ever straight after a negation."""
+    """Return whether an answer holds the whole reference, and only ever straight after a negation."""
     answer_words = f" {' '.join(tokens(answer))} "
     reference_words = f" {' '.join(tokens(reference))} "
     words_before = [text.rpartition(" ")[2] for text in answer_words.split(reference_words)[:-1]]
@@ -70,7 +70,7 @@ def negates(answer: str, reference: str) -> bool:
 
 
 def reverses(answer: str, reference: str) -> bool:
-    """Tell whether an answer only goes the other way: more for less, a fall for a rise."""
+    """Return whether an answer only goes the other way: more for less, a fall for a rise."""
     for opposites in _OPPOSITES:
         wanted = {way for way in opposites if re.search(way, reference, re.I)}
         given = {way for way in opposites if re.search(way, answer, re.I)}
@@ -80,7 +80,7 @@ def reverses(answer: str, reference: str) -> bool:
 
 
 def among_others(answer: str, references: Sequence[str]) -> bool:
-    """Tell whether an answer quotes a reference, and only ever within a chain of "or"s that offers more besides."""
+    """Return whether an answer quotes a reference, and only ever within a chain of "or"s that offers more besides."""
     any_reference = "|".join(re.escape(text) for text in sorted(references, key=len, reverse=True) if text)
     if not any_reference:
         return False
@@ -99,7 +99,7 @@ class _Items(NamedTuple):
 
 
 def guesses(answer: str, words: Sequence[str], known: Sequence[str]) -> bool:
-    """Tell whether an answer only ever gives these words as one of several things that are not `known`."""
+    """Return whether an answer only ever gives these words as one of several things that are not `known`."""
     answer = _BULLET.sub("", answer)
     alternatives = _items(_ALTERNATIVE_BREAK.split(answer), words, known)
     are_bare = all(len(item) <= len(words) + 1 for item in alternatives.right)

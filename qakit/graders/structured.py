@@ -23,7 +23,7 @@ _WHY_UNREADABLE = {"max_tokens": "ran out of tokens", "refused": "was a refusal"
 
 
 def object_schema(**properties: Json) -> Json:
-    """Give the JSON schema of an object with exactly these properties, as servers' strict mode requires."""
+    """Return the JSON schema of an object with exactly these properties, as servers' strict mode requires."""
     return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
 
 
@@ -39,10 +39,10 @@ async def ask_for_object(
     number: int = 0,
     who: str = "judge",
 ) -> T:
-    """Ask for a reply by `schema`, and give what `read` makes of its text.
+    """Ask for a reply by `schema`, and return what `read` makes of its text.
 
-    A server may ignore the schema, so `system` must spell out the form, and `read` (see `read_object`) must check it
-    and give None otherwise. An unreadable reply is not cached and is asked for once more; the second raises RowFailed.
+    A server may ignore the schema, so `system` must describe the form, and `read` (see `read_object`) must check it
+    and return None otherwise. An unreadable reply is not cached and is retried once; the second raises RowFailed.
     `number` keeps equal requests, such as votes, apart in the cache.
     """
     turn = Turn([{"role": "system", "content": system}, {"role": "user", "content": prompt}], json_schema=schema)
@@ -63,12 +63,12 @@ async def ask_for_object(
 
 
 def visible_text(reply: str) -> str:
-    """Give a reply without its thinking and without invisible characters."""
+    """Return a reply without its thinking and without invisible characters."""
     return after_thinking(reply).translate(_WITHOUT_INVISIBLE).strip()
 
 
 def read_object(reply: str) -> Json | None:
-    """Give the JSON object that ends a reply, with its keys in lower case."""
+    """Return the JSON object that ends a reply, with its keys in lower case."""
     # A well-formed reply may quote think tags inside its strings.
     body = after_opening_thinking(reply)
     if body.lstrip().startswith("{") and (whole := _closing_object(body)):
@@ -83,9 +83,9 @@ def _closing_object(text: str) -> Json | None:
         return None
     for start in islice(_OBJECT_START.finditer(text), _MOST_STARTS):
         candidate = text[start.start() :]
-        for spelling in (candidate, _with_latex_escaped(candidate)):
+        for attempt in (candidate, _with_latex_escaped(candidate)):
             try:
-                found = json.loads(spelling, strict=False)
+                found = json.loads(attempt, strict=False)
             except (ValueError, RecursionError):
                 continue
             return {key.lower(): value for key, value in found.items()}

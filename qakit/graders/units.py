@@ -50,7 +50,7 @@ def compare_quantities(reference: Quantity, answer: Quantity, tolerance: float) 
 
 
 def _as_share(quantity: Quantity) -> Quantity:
-    """Give 0.05 for 5%."""
+    """Return 0.05 for 5%."""
     return quantity._replace(value=quantity.value / 100, unit="") if quantity.unit else quantity
 
 
@@ -97,14 +97,14 @@ def _registry() -> Any:
 
 
 def _pint_unit(text: str) -> Any:
-    """Give pint's unit for a text, or None. Everything after a slash divides: J/mol K."""
+    """Return pint's unit for a text, or None. Everything after a slash divides: J/mol K."""
     registry = _registry()
     powers: dict[str, int] = {}
     for factor in re.finditer(UNIT_FACTOR, text):
         word = factor[1]
         # Case tells symbols apart (mW, MW) but not names (Newtons).
-        spellings = [word, word.lower()] if len(word) > 3 else [word]
-        known = next((spelling for spelling in spellings if registry.parse_unit_name(spelling)), None)
+        candidates = [word, word.lower()] if len(word) > 3 else [word]
+        known = next(filter(registry.parse_unit_name, candidates), None)
         if known is None:
             return None
         power = int(factor[2] or 1)

@@ -19,7 +19,7 @@ _MISSING = "Too few of the reference's words"
 
 
 def unspaced_objection(reference: str, answer: str, question: str) -> str | None:
-    """Give the reason why an answer does not hold the reference, or None if it does."""
+    """Return the reason why an answer does not hold the reference, or None if it does."""
     reference = fold(reference)
     said = _letters(answer)
     without_gloss = _GLOSS.sub("", reference)
@@ -67,7 +67,7 @@ def _stance_objection(said: str, places: list[tuple[int, int]]) -> str | None:
 
 
 def _is_short_form(said: str, whole: str, question: str) -> bool:
-    """Tell whether an answer is the reference without its start or end: 北京 for 北京市, 杭州 for 浙江省杭州."""
+    """Return whether an answer is the reference without its start or end: 北京 for 北京市, 杭州 for 浙江省杭州."""
     if len(said) < 2 or said in question or not _places(said, whole):
         return False
     rest = whole.replace(said, "", 1)

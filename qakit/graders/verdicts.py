@@ -20,7 +20,7 @@ class Vote(NamedTuple):
 
 
 def read_verdict(reply: str, choices: Sequence[str]) -> Vote | None:
-    """Give the choice that a reply makes, in a JSON object, a closing tag or its last line; and its reasoning."""
+    """Return the choice that a reply makes, in a JSON object, a closing tag or its last line; and its reasoning."""
     found = read_object(reply)
     if found is not None:
         stated = found.get("verdict")
@@ -30,8 +30,8 @@ def read_verdict(reply: str, choices: Sequence[str]) -> Vote | None:
         stated = _stated_in_prose(reasoning)
     if not isinstance(stated, str):
         return None
-    by_spelling = {_undecorated(choice): choice for choice in choices}
-    choice = by_spelling.get(_undecorated(stated))
+    by_normal_form = {_undecorated(choice): choice for choice in choices}
+    choice = by_normal_form.get(_undecorated(stated))
     return Vote(choice, clean(reasoning)) if choice else None
 
 

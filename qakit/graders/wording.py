@@ -1,4 +1,4 @@
-"""An answer without its presentation, and whether two answers are the same text."""
+"""Stripping an answer's markup, and comparing two answers as text."""
 
 import functools
 import re
@@ -38,8 +38,8 @@ _LEAD_IN = re.compile(
 # "Paris" in quotes, or *Paris*, with no such mark inside
 _WRAPPED = re.compile(r"""(?P<mark>\*\*|["'`*_])(?P<inside>(?:(?!(?P=mark)).)+)(?P=mark)""")
 _IN_CORNER_QUOTES = re.compile("[《「『](?P<inside>[^《「『]+)[》」』]")
-_PLAIN_WORD = re.compile(r"[A-Za-z0-9]+|\([A-Za-z]\)")  # which has nothing to take off
-_LONGEST_REMEMBERED = 300  # characters
+_PLAIN_WORD = re.compile(r"[A-Za-z0-9]+|\([A-Za-z]\)")  # which has nothing to strip
+_LONGEST_CACHED = 300  # characters
 _MOST_LAYERS = 3  # The answer is **\boxed{5}**.
 
 _ARTICLE = re.compile(r"^(?:the|an?) (?=[^\W\d]{3})")
@@ -65,10 +65,10 @@ _SYMBOL = re.compile(
 
 
 def bare(text: str) -> str:
-    """Take off what only presents an answer: markup, a box, quotes, "The answer is" and the full stop."""
+    """Strip the formatting of an answer: markup, a box, quotes, "The answer is" and the full stop."""
     if _PLAIN_WORD.fullmatch(text):
         return text
-    return _bare_once(text) if len(text) <= _LONGEST_REMEMBERED else _bare(text)
+    return _bare_cached(text) if len(text) <= _LONGEST_CACHED else _bare(text)
 
 
 def _bare(text: str) -> str:
@@ -88,12 +88,12 @@ def _bare(text: str) -> str:
     return text.strip()
 
 
-_bare_once = functools.lru_cache(maxsize=32768)(_bare)  # each run's reply is compared with the same options
+_bare_cached = functools.lru_cache(maxsize=32768)(_bare)  # each run's reply is compared with the same options
 
 
 @functools.lru_cache(maxsize=4096)  # an answer is compared with each option
 def wording(text: str) -> str:
-    """Give a text without case, a leading article, or the punctuation between words."""
+    """Return a text without case, a leading article, or the punctuation between words."""
     text = _ARTICLE.sub("", fold(text))
     return " ".join(_PUNCTUATION.sub(" ", text).split())
 

@@ -22,11 +22,11 @@ STOP_WORDS = set(_FILLER.split())
 NEGATIONS = set(_NEGATION.split())
 MONTH_NAMES = _MONTHS.split()
 MONTHS = set(MONTH_NAMES)
-_SPELLINGS = {month[:3]: month for month in MONTHS} | {"sept": "september"}
-_SPELLINGS |= {word: str(number) for number, word in enumerate(_ORDINALS.split(), 1)}
+_NORMAL_FORMS = {month[:3]: month for month in MONTHS} | {"sept": "september"}
+_NORMAL_FORMS |= {word: str(number) for number, word in enumerate(_ORDINALS.split(), 1)}
 
 _DOTTED_INITIALS = re.compile(r"\b(?:[a-z]\.){2,}")  # u.s.a.
-_in_one_spelling = rewriter(
+_normalise = rewriter(
     (r"n't\b|\b(?:rather|other) than\b|\banything but\b", " not"),
     (r"(?<=\w)'s\b|\bnot only\b|\bno\. ?(?=\d)", " "),  # "not only" and "no. 5" deny nothing
     (r"\bnon(?=[a-z]{5})|\bun(?=[a-z]{4,}ed\b)", "non "),  # nonrandom, uncontrolled
@@ -52,11 +52,13 @@ _INNER_VOWEL = re.compile(".[aeiou].")
 
 @functools.lru_cache(maxsize=1024)
 def tokens(text: str) -> tuple[str, ...]:
-    """Split a text into words and numbers, each in one spelling."""
+    """Split a text into normalised words and numbers."""
     text = _without_accents(fold(text))
     text = _DOTTED_INITIALS.sub(lambda initials: initials[0].replace(".", "") + " ", text)
-    text = with_digits(_in_one_spelling(text))
-    return tuple(_SPELLINGS.get(word, word) if word else _plain_number(number) for number, word in _TOKEN.findall(text))
+    text = with_digits(_normalise(text))
+    return tuple(
+        _NORMAL_FORMS.get(word, word) if word else _plain_number(number) for number, word in _TOKEN.findall(text)
+    )
 
 
 def _without_accents(text: str) -> str:
@@ -64,7 +66,7 @@ def _without_accents(text: str) -> str:
 
 
 def _plain_number(text: str) -> str:
-    """Give 1500.5 for 01,500.50."""
+    """Return 1500.5 for 01,500.50."""
     text = re.sub(r",|^0+(?=\d)", "", text)
     return text.rstrip("0").rstrip(".") if "." in text else text
 
@@ -87,7 +89,7 @@ def _stem(word: str) -> str:
 
 
 def alike(a: str, b: str) -> bool:
-    """Tell whether two words are forms or spellings of one."""
+    """Return whether two words are forms or spellings of one."""
     if a == b:
         return True
     if a[0] != b[0] or is_number(a) or is_number(b):
@@ -118,7 +120,7 @@ def shared(wanted: Sequence[str], given: Sequence[str]) -> list[str]:
 
 
 def _abbreviated(wanted: Sequence[str], given: set[str]) -> set[str]:
-    """Give the runs of three to five wanted words whose initials are a given word."""
+    """Return the runs of three to five wanted words whose initials are a given word."""
     found: set[str] = set()
     for size in (3, 4, 5):
         for start in range(len(wanted) - size + 1):

@@ -14,7 +14,7 @@ from qakit.engine.loop import together
 from qakit.engine.progress import Progress
 from qakit.engine.saved_runs import POSITION
 from qakit.envs import Environment, environment
-from qakit.errors import QakitError, warn
+from qakit.errors import warn
 from qakit.graders.judge import Judge
 from qakit.graders.protocol import Grader, GraderArgument, as_graders, needs_judge_prompt
 from qakit.models.backend import unpriced
@@ -93,28 +93,21 @@ def graders_for(env: Environment | str, grader: GraderArgument | Mapping[Any, Gr
     if isinstance(grader, Mapping):
         by_name = {_name_of(key): value for key, value in grader.items()}
         grader = by_name.get(_name_of(env))
-    if grader is not None:
-        # Only a judge without a prompt needs the environment, which a process that opened a saved run may lack.
-        judge_prompt = environment(env).judge_prompt if needs_judge_prompt(grader) else ""
-        return as_graders(grader, judge_prompt)
-    return _own_graders(environment(env))
+    if grader is None:
+        env = environment(env)
+        if env.grader is None and env.labels:
+            return []
+        grader = Judge() if env.grader is None else env.grader
+    # Only a judge without a prompt needs the environment, which a process that opened a saved run may lack.
+    return as_graders(grader, environment(env).judge_prompt if needs_judge_prompt(grader) else "")
 
 
 def _name_of(env: Environment | str) -> str:
     return env.name if isinstance(env, Environment) else env
 
 
-def _own_graders(env: Environment) -> list[Grader]:
-    if env.grader is None:
-        return [] if env.labels else as_graders(Judge(), env.judge_prompt)
-    try:
-        return as_graders(env.grader, env.judge_prompt)
-    except QakitError as error:
-        raise QakitError(f"Environment {env.name!r}, grader=: {error}") from None
-
-
 def columns_read(graders: Sequence[Grader], columns: Collection[str]) -> set[str]:
-    """Give the columns that grading reads: the usual ones, and those of `columns` that these graders ask for."""
+    """Return the columns that grading reads: the usual ones, and those of `columns` that these graders ask for."""
     return {*_NEEDED, *_READ_IF_THERE, *(name for each in graders for name in each.reads(columns))}
 
 

@@ -66,7 +66,7 @@ def _opening_value(text: str) -> Found | None:
 
 
 def _kind_of(value: str) -> re.Pattern[str]:
-    """Give the pattern that finds another answer like this one."""
+    """Return the pattern that finds another answer like this one."""
     return next((kind for kind in (_LABEL, _LETTER) if kind.match(value.lstrip("("))), _DIGIT)
 
 
@@ -79,13 +79,17 @@ def _concluded(tail: str, conclusion: re.Match[str]) -> str | None:
     if after.startswith((" ", ",")):  # "so we take B, which is 5"
         sentence = rest
     bold = BOLD.findall(sentence)
-    if len(bold) == 1 and " not " not in sentence and " or " not in sentence:
+    if _is_one_answer(bold, sentence):
         return without_markup(bold[0])
     # In plain prose, "so" and "thus" also bring in an aside.
     is_aside = conclusion["within"] or len(after) > _LONGEST_BARE_LINE
     if is_aside and not ("=" in tail and _DIGIT.search(sentence)):
         return None
     return without_markup(sentence)
+
+
+def _is_one_answer(bold: list[str], sentence: str) -> bool:
+    return len(bold) == 1 and " not " not in sentence and " or " not in sentence
 
 
 def _end_of_calculation(text: str, tail: str, end: int) -> Found | None:
@@ -100,7 +104,7 @@ def _end_of_calculation(text: str, tail: str, end: int) -> Found | None:
     if is_open or sentence.endswith(("=", "+", "-", "×", "/")):  # it was cut off
         return None
     bold = [part for part in BOLD.findall(tail[start:]) if _DIGIT.search(part)]
-    if len(bold) == 1 and " not " not in sentence and " or " not in sentence:
+    if _is_one_answer(bold, sentence):
         return without_markup(bold[0]), begins, end
     display = DISPLAY.fullmatch(tail[start:].strip())
     value = display[display.lastindex or 0] if display else tail[start:].partition("\n")[0]

@@ -46,21 +46,21 @@ def read_plain_label(text: str, labels: tuple[str, ...]) -> str | None:
 
 
 def as_label(text: str, labels: tuple[str, ...]) -> str | None:
-    """Give the label that a text spells, whatever its case and markup."""
+    """Return the label that a text is, whatever its case and markup."""
     if text.strip() in labels:
         return text.strip()
-    return _by_bare_spelling(labels).get(_bare(text))
+    return _by_normal_form(labels).get(_normalise(text))
 
 
-def _bare(text: str) -> str:
+def _normalise(text: str) -> str:
     return _DECORATION.sub("", text).lower().removesuffix(".")
 
 
 @functools.cache
-def _by_bare_spelling(labels: tuple[str, ...]) -> dict[str, str]:
+def _by_normal_form(labels: tuple[str, ...]) -> dict[str, str]:
     """Leave out labels that only their case or markup tells apart, such as "C" and "C*"."""
-    spellings = [_bare(label) for label in labels]
-    return {bare: label for bare, label in zip(spellings, labels, strict=True) if bare and spellings.count(bare) == 1}
+    forms = [_normalise(label) for label in labels]
+    return {form: label for form, label in zip(forms, labels, strict=True) if form and forms.count(form) == 1}
 
 
 @functools.cache

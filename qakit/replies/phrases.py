@@ -35,7 +35,13 @@ _EUROPEAN_LINK = re.compile(
     re.VERBOSE,
 )
 # "答案是", "答案应该为：", "答えは", "정답은"
-_ASIAN_LINK = re.compile(r"[* ]{0,4}+(?:(?:应该|應該|应|就)?(?:[是为為选は은는]|คือ|है|هي)[* ]{0,4}+[:：、]?|[:：])")
+_ASIAN_LINK = re.compile(
+    r"""
+    [* ]{0,4}+
+    (?: (?:应该|應該|应|就)? (?: [是为為选は은는] | คือ | है | هي ) [* ]{0,4}+ [:：、]? | [:：] )
+    """,
+    re.VERBOSE,
+)
 _NO_LINK = re.compile(r"择?[:：]?")
 _LATIN_CUES = ("antwort", "antwoord", "respuesta", "resposta", "risposta", "jawaban")
 _ASIAN_CUES = ("答案", "答え", "正解", "정답", "คำตอบ", "उत्तर", "الإجابة")
@@ -70,7 +76,8 @@ REMARK = re.compile(
 _UNFINISHED = re.compile(r"[ (\[.…]*+|[Tt]he(?: answer(?: is)?)?[ (.…]*+")
 _LEAD = re.compile(r"(?:[\s:]|\*++(?=[\s:])|\.\.\.|as follows|the following(?=:))*+")
 DISPLAY = re.compile(r"\$\$(.+?)\$\$|\\\[(.+?)\\\]|```\w*+\n(.+?)```", re.DOTALL)
-_LIST_ITEM = re.compile(r"(?:[-*•]|\d{1,2}[.)]|\(?[a-z]\))[ ][^\n]*+\n\s*+(?:[-*•]|\d{1,2}[.)]|\(?[a-z]\))[ ]")
+_BULLET = r"(?:[-*•]|\d{1,2}[.)]|\(?[a-z]\))[ ]"  # "- ", "1. " or "(a) "
+_LIST_ITEM = re.compile(rf"{_BULLET}[^\n]*+\n\s*+{_BULLET}")
 _END = re.compile(
     r"""
       \n | 。 | । | </ | <\|
@@ -82,7 +89,11 @@ _END = re.compile(
 )
 # In "B. This follows from ..." the letter ends a sentence; in "B. Helium" and "J. K. Rowling" it does not.
 _LETTER_THEN_SENTENCE = re.compile(
-    r"\**+([A-Z])\**+\.\**+ ++(?:The|This|That|There|It|Here|An?|I|We|However|Note|Wait|Because|Explanation)\b"
+    r"""
+    \**+ ([A-Z]) \**+ \. \**+ [ ]++
+    (?: The | This | That | There | It | Here | An? | I | We | However | Note | Wait | Because | Explanation ) \b
+    """,
+    re.VERBOSE,
 )
 BOLD = re.compile(r"(?<![\w)*])\*\*(?![\s*])([^*\n]{1,120})\*\*(?![\w(])")
 _WRAPPERS = (("**", "**"), ("`", "`"), ('"', '"'), ("“", "”"), ("$", "$"), ("\\(", "\\)"))
@@ -91,7 +102,11 @@ _WORD = re.compile(r"(?<!\S)[^\W\d_]{2,}")
 
 _LABELLED_LINE = re.compile(r"[#* ]*+(?:solution|result|decision|verdict)[* ]*+:(.+)", re.IGNORECASE)
 _CHOSEN = re.compile(
-    r"(?:[Oo]ption|[Cc]hoice)[ _]\(?([A-Z])\)?\** is (?:the )?(?:correct|best|right)\b[\w ]{0,12}[.*]*\Z"
+    r"""
+    (?:[Oo]ption|[Cc]hoice) [ _] \(? ([A-Z]) \)? \**                       # Option (B)
+    [ ]is[ ] (?:the[ ])? (?:correct|best|right) \b [\w ]{0,12} [.*]* \Z    # is the best answer.
+    """,
+    re.VERBOSE,
 )
 _OTHER_OPTION = re.compile(r"\b(?:[Ii]f|[Nn]either|nor|or|[Ww]hether)\b")
 _OPTION_WORD = re.compile(r"\A(?:[Oo]ption|[Cc]hoice)[ _](?=\(?[A-Z]\b)")
@@ -160,7 +175,7 @@ def _linked(lowered: str, word: str, pattern: re.Pattern[str]) -> list[tuple[re.
 
 
 def _value_at(text: str, at: int) -> tuple[str, int] | None:
-    """Read the answer that starts here, perhaps on the next line, and give where it ends."""
+    """Read the answer that starts here, perhaps on the next line, and return where it ends."""
     lead = _LEAD.match(text, at, at + WINDOW)
     start = lead.end() if lead else at
     window = text[start : start + WINDOW]
@@ -178,6 +193,7 @@ def _value_at(text: str, at: int) -> tuple[str, int] | None:
 
 
 def first_value(window: str) -> tuple[str, int]:
+    """Return the value or sentence with which a text starts, and where it ends."""
     if display := DISPLAY.match(window):
         return display[display.lastindex or 0], display.end()
     if letter := _LETTER_THEN_SENTENCE.match(window):
@@ -196,7 +212,7 @@ def _is_prose(value: str) -> bool:
 
 
 def without_markup(value: str) -> str:
-    """Take off the emphasis, the maths delimiters and the full stop around an answer."""
+    """Strip the emphasis, the maths delimiters and the full stop around an answer."""
     if "**" in value:
         value = BOLD.sub(r"\1", value)
     value = value.strip().rstrip(".。,;").strip()

@@ -15,8 +15,8 @@ _SHORT = 200  # characters of a text that is its own final answer
 _MOST_WORDS_AFTER_A_BOX = 6
 
 # Loading, grading and each analysis all read the same texts. The key is a hash, so that no reply is kept alive.
-_already_read: dict[tuple[int, int], str | None] = {}
-_MOST_REMEMBERED = 300_000
+_cache: dict[tuple[int, int], str | None] = {}
+_CACHE_SIZE = 300_000
 _UNREAD: Any = object()
 
 # <answer> and </answer>, or GLM's <|begin_of_box|> and <|end_of_box|>
@@ -74,7 +74,7 @@ class Statement(NamedTuple):
 
 
 def stated_answers(text: str) -> list[Statement]:
-    """Give every statement of an answer, in order. A closing sentence counts only where no other stands."""
+    """Return every statement of an answer, in order. A closing sentence counts only where no other stands."""
     found = [*_boxed(text), *_tagged(text), *_after_hashes(text)]
     found += [Statement(*each, "phrase") for each in phrases(text)]
     if len(found) > 1:
@@ -100,13 +100,13 @@ def _without_recap(text: str, found: list[Statement]) -> list[Statement]:
 
 
 def _is_counterfactual(text: str, statement: Statement) -> bool:
-    """Tell a remark such as "If n were odd, the answer would be 13", which changes no answer given before it."""
+    """Detect a remark such as "If n were odd, the answer would be 13", which changes no answer given before it."""
     start = statement.start
     return text.startswith("answer would", start) and bool(_CONDITION.search(text, max(start - 160, 0), start))
 
 
 def _correction(text: str, last: Statement) -> list[Statement]:
-    """Give the conclusion that follows a statement which the text takes back."""
+    """Return the conclusion that follows a statement which the text takes back."""
     retraction = _RETRACTION.search(text, last.end)
     closing = closing_sentence(text) if retraction else None
     if retraction and closing and closing[0] and closing[1] >= retraction.end():
@@ -115,15 +115,15 @@ def _correction(text: str, last: Statement) -> list[Statement]:
 
 
 def final_answer(text: str | None) -> str | None:
-    """Give the last answer that a text states. A short text is its own; a long one that states none has none."""
+    """Return the last answer that a text states. A short text is its own; a long one that states none has none."""
     if not text:
         return None
     key = (len(text), hash(text))
-    found = _already_read.get(key, _UNREAD)
+    found = _cache.get(key, _UNREAD)
     if found is _UNREAD:
-        if len(_already_read) >= _MOST_REMEMBERED:
-            _already_read.clear()
-        found = _already_read[key] = _read_final_answer(text)
+        if len(_cache) >= _CACHE_SIZE:
+            _cache.clear()
+        found = _cache[key] = _read_final_answer(text)
     return found
 
 
@@ -171,8 +171,8 @@ def _replaces(later: str, marked: str) -> bool:
 
 
 def same_answer(one: str, other: str) -> bool:
-    """Tell whether two answers differ only in markup, or in how a plain number is written."""
-    first, second = _spelling(one), _spelling(other)
+    """Return whether two answers differ only in markup, or in how a plain number is written."""
+    first, second = _normalise(one), _normalise(other)
     if first == second:
         return True
     if _PLAIN_NUMBER.fullmatch(first) and _PLAIN_NUMBER.fullmatch(second):
@@ -185,7 +185,7 @@ def _plain(answer: str) -> str:
     return _MARKUP.sub("", _FRACTION.sub(r"\1/\2", answer)).lower()
 
 
-def _spelling(answer: str) -> str:
+def _normalise(answer: str) -> str:
     return re.sub(r"[\s{}$()]", "", _plain(answer)).rstrip(".")
 
 

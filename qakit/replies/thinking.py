@@ -71,7 +71,7 @@ def _from_channels(analysis: str, final: str) -> str:
 
 
 def after_thinking(reply: str) -> str:
-    """Give the text after the last thinking; nothing if the thinking never closes."""
+    """Return the text after the last thinking; nothing if the thinking never closes."""
     tail = with_think_tags(reply).rpartition(THINK_CLOSE)[2]
     return "" if THINK_OPEN in tail else tail
 
@@ -85,7 +85,7 @@ def after_opening_thinking(reply: str) -> str:
 
 
 def split_thinking(reply: str) -> tuple[str, str]:
-    """Give a reply's thinking, without its outer tags, and the text after it."""
+    """Return a reply's thinking, without its outer tags, and the text after it."""
     text = after_thinking(reply)
     tagged = with_think_tags(reply).removesuffix(text).strip()
     thinking = tagged.removeprefix(THINK_OPEN).removesuffix(THINK_CLOSE)
@@ -93,7 +93,7 @@ def split_thinking(reply: str) -> tuple[str, str]:
 
 
 def thinking_of(reply: str) -> str | None:
-    """Give the text before the last closing tag; with no tags at all, the text before a box that ends the reply."""
+    """Return the text before the last closing tag; with no tags at all, the text before a box that ends the reply."""
     reply = with_think_tags(reply)
     before, closed, _ = reply.rpartition(THINK_CLOSE)
     if closed:

@@ -38,11 +38,11 @@ class GeneralReasoner(BuiltIn):
         return tasks.with_columns(prompt=pl.Series(prompts, dtype=pl.String))
 
     def find_modes(self, rows: pl.DataFrame, modes: pl.Series) -> pl.Series:
-        from qakit.envs.general_reasoner.slips import slips  # the graders' patterns would slow every import
+        from qakit.envs.general_reasoner.error_types import error_types  # the graders' patterns would slow every import
 
         unexplained = modes.is_null().arg_true()
         read = rows.select(pl.col("^(reference|answer|final_answer|question|options)$"))
-        return modes.scatter(unexplained, slips(read[unexplained]))
+        return modes.scatter(unexplained, error_types(read[unexplained]))
 
 
 ENV = GeneralReasoner("general_reasoner", system=SYSTEM)

@@ -26,7 +26,7 @@ _EVIDENCE_BY_CUES = pl.Series([0.0, 0.4, 0.7, 1.0, 1.0, 1.0])
 
 
 def _layout(reply: str) -> int:
-    """Give a reply's place in the two tables of format scores."""
+    """Return a reply's place in the two tables of format scores."""
     _, closed, tail = with_think_tags(reply).rpartition(THINK_CLOSE)
     return 2 * bool(closed) + (last_box(tail) is not None)
 
@@ -45,7 +45,7 @@ def _thinking_score(reply: str) -> float:
 
 
 def _one_think_block_score(reply: str) -> float:
-    """Give 1 if the reply opens with its thinking, has one pair of tags, and goes on after them."""
+    """Return 1 if the reply opens with its thinking, has one pair of tags, and goes on after them."""
     reply = with_think_tags(reply)
     one_pair = reply.count(THINK_OPEN) == 1 and reply.count(THINK_CLOSE) == 1
     return float(one_pair and reply.lstrip().startswith(THINK_OPEN) and not reply.endswith(THINK_CLOSE))

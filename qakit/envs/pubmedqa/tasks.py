@@ -73,7 +73,7 @@ def _rows(config: str) -> pl.DataFrame:
 
 
 def _parsed(cell: Any) -> Any:
-    """Undo a spreadsheet's spelling of a nested value, so that the experts' answers in it can be left out."""
+    """Parse a nested value that was saved as text, so that the experts' answers in it can be left out."""
     if isinstance(cell, str) and cell.startswith(("{", "[")):
         for parse in (json.loads, ast.literal_eval):
             with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError):
@@ -112,7 +112,7 @@ def shape(tasks: pl.DataFrame, source: Table) -> pl.DataFrame:
             return [_parsed(cell) for cell in tasks[name].to_list()]
         return [context.get(name) if isinstance(context, dict) else None for context in contexts]
 
-    def texts(name: str) -> pl.Series:  # the hub spells an expert's answer as a list of letters
+    def texts(name: str) -> pl.Series:  # the hub stores an expert's answer as a list of letters
         cells = ["".join(cell) if isinstance(cell, list) else cell for cell in beside(name)]
         return pl.Series(name, [None if cell is None else str(cell) for cell in cells], pl.String)
 

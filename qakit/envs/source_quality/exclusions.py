@@ -12,7 +12,7 @@ _QUESTION = 'Why was the study "{study}" excluded from the systematic review wit
 
 
 def exclusion_rows(reviews: list[Review], per_review: int | None, seed: int, objective: str | None) -> pl.DataFrame:
-    """Give a row for each study that is drawn, with the fields of the published tasks."""
+    """Return a row for each study that is drawn, with the fields of the published tasks."""
     found = _with_tables(reviews)
     rows = []
     for review, question, studies in zip(found, _questions(found, objective), _studies(found), strict=True):

@@ -71,13 +71,13 @@ def steps_taken(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def first_missed(steps: pl.DataFrame) -> pl.Series:
-    """Give one of STEPS for each row of `steps_taken`."""
+    """Return one of STEPS for each row of `steps_taken`."""
     missed = [pl.when(~pl.col(step)).then(pl.lit(mode)) for step, mode in zip(steps.columns, STEPS, strict=False)]
     return steps.select(pl.coalesce(*missed, pl.when("saw").then(pl.lit(STEPS[-1])))).to_series()
 
 
 def address(url: str) -> str:
-    """Give the form that all addresses of one review share: its PMC or Cochrane number, or else the bare address."""
+    """Return the form that all addresses of one review share: its PMC or Cochrane number, or else the bare address."""
     url = unquote(url).strip().lower()
     if found := _REVIEW_ID.search(url):
         return found[0].replace("/", "")
@@ -91,7 +91,7 @@ def _addresses(urls: pl.Series) -> pl.Series:
 
 
 def _results(messages: pl.DataFrame) -> pl.DataFrame:
-    """Give each tool result's `tool`, the address for which it was `asked`, what it was to `find`, and its `text`."""
+    """Return each tool result's `tool`, the address for which it was `asked`, what it was to `find`, and its `text`."""
     calls = messages.select(ROW, "tool_calls").explode("tool_calls").drop_nulls().unnest("tool_calls")
     calls = calls.unique([ROW, "id"], keep="last").select(ROW, "arguments", tool_call_id="id", called="name")
     results = messages.filter(role="tool").join(calls, on=[ROW, "tool_call_id"], how="left", maintain_order="left")
@@ -135,7 +135,7 @@ def _placed(results: pl.DataFrame) -> pl.DataFrame:
 def _showing_reason(results: pl.DataFrame) -> pl.DataFrame:
     """Keep the episodes whose results show the reason. Episodes that saw the same are read once."""
     task = ["excluded_study_ref", "reference", "opened"]
-    # A label's year is the one part that every typeface spells alike.
+    # A label's year is the one part that is written the same everywhere.
     year = pl.col("excluded_study_ref").str.extract(r"([0-9]{4})").fill_null("")
     results = results.with_columns(mentions=pl.col("text").str.contains(year, literal=True))
     # A reason may run on into the next page.
@@ -159,7 +159,7 @@ def _words(text: str) -> list[str]:
 
 
 def _shows(texts: list[str], label: str, reason: list[str], reworded: bool) -> bool:
-    """Tell whether the reason follows the study's label. Elsewhere the same words are another study's reason.
+    """Return whether the reason follows the study's label. Elsewhere the same words are another study's reason.
 
     Published references are a model's wording. On the review's own pages most of their words are enough, and so is
     the study's whole row of a table.

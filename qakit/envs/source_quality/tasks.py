@@ -14,7 +14,7 @@ from qakit.engine.folders import cache_folder
 from qakit.errors import QakitError, import_extra
 from qakit.tables.downloads import local_copy
 from qakit.tables.table import Table, read_table
-from qakit.text import redact, shorten
+from qakit.text import explain, shorten
 
 LIBRARY = Path(__file__).parent / "library"
 _PUBLISHED = "GeneralReasoning/SourceQualityTrain"
@@ -69,7 +69,7 @@ def _download() -> Path:
         copy.parent.mkdir(parents=True, exist_ok=True)
         draft.write_text("".join(json.dumps(spec) + "\n" for spec in specs))
     except Exception as error:  # the client has no common exception
-        said = shorten(redact(f"{type(error).__name__}: {error}", [key]), 200)
+        said = shorten(explain(error, [key]), 200)
         if isinstance(error, TimeoutError):
             said = "no answer in time"
         elif type(error).__name__ == "AuthenticationError":  # its own message is a coloured banner
@@ -82,8 +82,8 @@ async def _listing(client: Any) -> list[Any]:
     import aiohttp
 
     # The client would wait minutes for a dead server. Any reply to this shows that one is there.
-    patience = aiohttp.ClientTimeout(_CONTACT_SECONDS)
-    async with aiohttp.ClientSession(timeout=patience, trust_env=True) as http:
+    timeout = aiohttp.ClientTimeout(_CONTACT_SECONDS)
+    async with aiohttp.ClientSession(timeout=timeout, trust_env=True) as http:
         (await http.get(f"{client.session_base_url.rstrip('/')}/health", allow_redirects=False)).close()
     async with asyncio.timeout(_LISTING_SECONDS), client.environments as environments:
         return [task.task_spec for task in await environments.get(_PUBLISHED).list_tasks("train")]

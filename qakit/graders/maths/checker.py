@@ -1,4 +1,4 @@
-"""Tell pure maths from other text, and have it compared in a process of its own."""
+"""Recognising pure maths, and comparing it in a subprocess."""
 
 import atexit
 import contextlib
@@ -42,7 +42,7 @@ _BARE_NAMES = [
 ]
 _BARE_NAME = rf"(?<![\\a-zA-Z])({'|'.join(_BARE_NAMES)})(?![a-zA-Z])"
 _ROUND_ARGUMENT = r"(\\sqrt|\^)\s*\(((?:[^()]|\([^()]*\))*)\)"  # \sqrt(x + 1), 2^(n - 1)
-_in_one_spelling = rewriter(
+_normalise = rewriter(
     # Commands that only change the look
     (r"\\(?:left|right|[bB]igg?[lr]?|displaystyle)(?![a-zA-Z])|\$", ""),
     (r"\\[dtc](frac|binom)", r"\\\1"),
@@ -102,11 +102,11 @@ _LONGEST = 1000  # characters
 
 
 def as_maths(text: str) -> str | None:
-    """Give a text in one spelling of LaTeX if it is pure maths."""
+    """Return a text as normalised LaTeX, or None if it is not pure maths."""
     if len(text) > _LONGEST:
         return None
     text = "".join(f"\\{_SIGNS[char]} " if char in _SIGNS else char for char in with_carets(text))
-    text = " ".join(_in_one_spelling(text).split())
+    text = " ".join(_normalise(text).split())
     return text if text and _is_pure_maths(text) else None
 
 
@@ -173,7 +173,7 @@ class _Child:
         return process
 
     def ask(self, reference: str, answer: str, tolerance: float) -> str:
-        """Give the reply, or nothing if the time ran out."""
+        """Return the reply, or nothing if the time ran out."""
         with self.lock:
             reply = ""
             try:

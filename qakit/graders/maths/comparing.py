@@ -103,7 +103,7 @@ def _adds_a_constant(value: Any) -> bool:
 def _compare_at_points(
     a: Any, b: Any, symbols: list[Any], rounded: tuple[bool, bool], tolerance: float
 ) -> dict[str, Match]:
-    """Give the worst match among each domain's points."""
+    """Return the worst match among each domain's points."""
     draw = random.Random(0)
     by_domain = {}
     for domain, (low, high, denominator) in _DOMAINS.items():
@@ -210,7 +210,7 @@ def _is_relation(value: Any) -> bool:
 
 
 def _is_range(value: Any) -> bool:
-    """Tell whether a value is an inequality or a set of numbers, or a bare list that holds one."""
+    """Return whether a value is an inequality or a set of numbers, or a bare list that holds one."""
     if isinstance(value, Group):
         return value.brackets == "" and any(map(_is_range, value.parts))
     return not isinstance(value, Named | sympy.Expr | sympy.Eq)
@@ -227,7 +227,7 @@ def _compare_ranges(a: Any, b: Any, tolerance: float) -> Match:
 
 
 def _as_set(value: Any) -> Any:
-    """Give the real numbers that an interval, a list or an inequality in one variable stands for."""
+    """Return the real numbers that an interval, a list or an inequality in one variable stands for."""
     if isinstance(value, Named):
         return _as_set(value.value)
     if isinstance(value, Group):
@@ -245,7 +245,7 @@ def _as_set(value: Any) -> Any:
 
 
 def _pieces(numbers: Any) -> Group:
-    """Give a set of numbers as its intervals and points."""
+    """Return a set of numbers as its intervals and points."""
     parts = []
     for piece in numbers.args if isinstance(numbers, sympy.Union) else [numbers]:
         if isinstance(piece, sympy.Interval):

@@ -25,7 +25,15 @@ _BRACKETED = re.compile(r"(?P<opening>\\\{|\\langle|[(\[])(?P<inside>.*)(?P<clos
 _OPENING = ("(", "[", "{", "\\langle")
 _CLOSING = (")", "]", "}", "\\rangle")
 # No relation, list, bar or matrix, and a function only with its argument in brackets.
-_ONLY_ARITHMETIC = re.compile(r"(?:[-+*/^(){}. 0-9a-zA-Z]|\\(?:frac|sqrt|cdot|pi|(?:exp|sin|cos|tan|ln|log)(?=\()))*+")
+_ONLY_ARITHMETIC = re.compile(
+    r"""
+    (?: [-+*/^(){}. 0-9a-zA-Z]                          # 2*x^{3} - 1
+      | \\ (?: frac | sqrt | cdot | pi )
+      | \\ (?: exp | sin | cos | tan | ln | log ) (?=\()  # \sin(x)
+    )*+
+    """,
+    re.VERBOSE,
+)
 _MULTIPLE_OF_A_POWER = re.compile(  # "- 12*x^{3}/5"
     r"(?P<sign>-?)[ ]?(?P<top>[1-9]\d*)\*?(?P<power>[a-zA-Z]\^\{\d+\})(?:/(?P<bottom>[1-9]\d*))?"
 )
@@ -38,7 +46,7 @@ _FUNCTION_BEFORE_OPERATOR = r"""(?x)
     (?= \\cdot | \\times | [*/] )
 """
 # latex2sympy would misread each of these.
-_spelt_out = rewriter(
+_disambiguate = rewriter(
     (r"(?<![a-zA-Z])I|I(?![a-z])", r"\\iota "),  # I^2 as i squared
     (r"\\gamma", r"\\upsilon "),  # as the gamma function
     (r"\^\{?T(?:\}|(?<!\{T))", "^{(T)}"),  # as a transpose
@@ -87,7 +95,7 @@ def parse_latex(text: str) -> Any:
         factor = sympy.Rational(int(term["sign"] + term["top"]), int(term["bottom"] or 1))
         return factor * parse_latex(term["power"])
     config = ConversionConfig(lowercase_symbols=False)
-    value = latex2sympy(_spelt_out(text), normalization_config=None, conversion_config=config)
+    value = latex2sympy(_disambiguate(text), normalization_config=None, conversion_config=config)
     if not isinstance(value, sympy.MatrixBase):
         return value
     is_vector = 1 in value.shape
@@ -145,7 +153,7 @@ def _terms(text: str) -> list[str]:
 
 
 def _both_signs(text: str) -> list[str]:
-    r"""Give 1 + x and 1 - x for 1 \pm x."""
+    r"""Return 1 + x and 1 - x for 1 \pm x."""
     count = len(_PLUS_MINUS.findall(text))
     if count > 1:
         raise ValueError("the signs may or may not go together")

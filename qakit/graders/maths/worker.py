@@ -23,7 +23,7 @@ def _only_numbers(text: str, *args: Any, **kwargs: Any) -> Any:
 
 
 def _load_comparison() -> Callable[[str, str, float], Match]:
-    """Disarm sympy's parser, and only then import the libraries that would keep a reference to it."""
+    """Disable sympy's parser, and only then import the libraries that would keep a reference to it."""
     import sympy.parsing.sympy_parser
     import sympy.physics.units  # `simplify` would import it later, and it parses its own names
 

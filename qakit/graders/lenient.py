@@ -1,4 +1,4 @@
-"""Other spellings of an answer that are probably, but not certainly, the same. Only `Overlap` accepts them."""
+"""Normalisation that probably, but not certainly, keeps an answer's meaning. Only `Overlap` uses it."""
 
 import re
 
@@ -7,10 +7,13 @@ from qakit.graders.wording import bare
 from qakit.graders.words import MONTH_NAMES
 
 _LONGEST = 300  # characters
-_NO_SOLUTION = (
-    r"(?i)^(?:there (?:is|are) )?no (?:real )?solutions?$|^(?:the )?empty set$|^\\varnothing$|^∅$|^\\\{ ?\\\}$"
-)
-_respelt = rewriter(
+_NO_SOLUTION = r"""(?ix)
+    ^ (?: (?:there[ ](?:is|are)[ ])? no[ ] (?:real[ ])? solutions?    # there are no real solutions
+        | (?:the[ ])? empty[ ]set
+        | \\varnothing | ∅ | \\\{ [ ]? \\\}
+    ) $
+"""
+_normalise = rewriter(
     (r"(?:^|(?<=[,;] ))\(?[a-jA-J]\) (?=\S)", ""),  # the label of an option or a part: (C) 18
     (r"^\{([^{}]*,[^{}]*)\}$", r"[\1]"),  # a list in plain braces
     (r"^(\d+)_\{?\d+\}?$", r"\1"),  # the base of 52_8
@@ -30,15 +33,21 @@ _respelt = rewriter(
 _NUMBER = r"-?\d[\d.]*+"
 _LIST_OF_NUMBERS = re.compile(rf"[(\[]?{_NUMBER}(?:, ?{_NUMBER})+[)\]]?")
 # The units of "[12 mW, 8 mW]" and of "(3, 4) m/s". A single letter that touches its number is a variable.
-_UNIT_IN_LIST = re.compile(r"(?<=[\d)\]])(?: ++|(?=[a-zA-Z]{2}))(?!pi\b)[a-zA-Z][a-zA-Z/]{0,7}+ ?(?=[,)\]]|$)")
+_UNIT_IN_LIST = re.compile(
+    r"""
+    (?<=[\d)\]]) (?: [ ]++ | (?=[a-zA-Z]{2}) )
+    (?!pi\b) [a-zA-Z][a-zA-Z/]{0,7}+ [ ]? (?= [,)\]] | $ )
+    """,
+    re.VERBOSE,
+)
 _SCALE = re.compile(r"(?i) (thousand|million|billion|trillion)\b")
 
 
-def respelt(reference: str, answer: str, question: str) -> tuple[str, str] | None:
-    """Give two `bare` texts in their plainest spelling, or None if they have no other."""
+def normalise_leniently(reference: str, answer: str, question: str) -> tuple[str, str] | None:
+    """Return two `bare` texts normalised further, or None if that changes neither."""
     if max(len(reference), len(answer)) > _LONGEST:
         return None
-    wanted, given = bare(_respelt(reference)), bare(_respelt(answer))
+    wanted, given = bare(_normalise(reference)), bare(_normalise(answer))
     if _LIST_OF_NUMBERS.fullmatch(wanted):
         given = _UNIT_IN_LIST.sub("", given)
     scale = _SCALE.search(given)

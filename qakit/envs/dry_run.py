@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import polars as pl
 
-from qakit.envs.row_values import NoColumn, Row, RowValue, blaming, no_column
+from qakit.envs.row_values import NoColumn, Row, RowValue, no_column, user_errors
 from qakit.frames import nested
 from qakit.schema import GRADE, MESSAGE, RUN
 
@@ -12,7 +12,7 @@ REPLY = "I cannot tell."
 
 
 def wrong_row(tasks: pl.DataFrame) -> pl.DataFrame:
-    """Give the first task as `grade` would give it after a wrong answer."""
+    """Return the first task as `grade` would return it after a wrong answer."""
     messages = nested("messages", [[{"role": "assistant", "content": REPLY}]], pl.List(MESSAGE))
     added = {**RUN, **GRADE}
     return (
@@ -27,10 +27,10 @@ def with_numbers(row: pl.DataFrame, names: Iterable[str]) -> pl.DataFrame:
     return row.with_columns(pl.lit(0.0).alias(name) for name in names)
 
 
-def rehearse(what: str, value: RowValue, row: pl.DataFrame) -> None:
+def check_value(what: str, value: RowValue, row: pl.DataFrame) -> None:
     """Refuse what would fail on any row. What fails only on this made-up answer is let through."""
     if isinstance(value, pl.Expr):
-        with blaming(what, value, row, "a number, True or False"):
+        with user_errors(what, value, row, "a number, True or False"):
             _check_types(value, row)
         return
     try:

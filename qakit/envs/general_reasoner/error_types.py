@@ -23,8 +23,8 @@ _LONGEST_VALUE, _LONGEST_OPTION = 30, 300  # characters
 _NAMES_LETTER = rf"^\(?[A-Z][).:, ]|\([A-Z]\)|[Aa]nswer|{BOX_COMMAND}"
 
 
-def slips(rows: pl.DataFrame) -> pl.Series:
-    """Give `slip` for each wrong row. Plain letters, the usual answers to options, are compared in polars."""
+def error_types(rows: pl.DataFrame) -> pl.Series:
+    """Return `error_type` for each wrong row. Plain letters, the usual answers to options, are compared in polars."""
     kinds = {"question": pl.String(), "final_answer": pl.String(), "options": pl.List(pl.String)}
     absent = [pl.lit(None, kind).alias(name) for name, kind in kinds.items() if rows.schema.get(name) != kind]
     rows = rows.with_columns(absent).with_columns(
@@ -50,13 +50,13 @@ def slips(rows: pl.DataFrame) -> pl.Series:
     may_pick = answer.str.contains(_NAMES_LETTER) | texts.list.contains(pl.col("bare"))
     is_passage = (right < offered) & (answer.str.len_chars() > _LONGEST_VALUE) & ~may_pick
     rest = (found.is_null() & ~rows.select(is_passage.fill_null(False)).to_series()).arg_true()
-    slip_once = functools.cache(slip)  # samples often repeat an answer
+    cached = functools.cache(error_type)  # samples often repeat an answer
     cases = rows.select("reference", "answer", "question", "options")[rest]
-    read = [slip_once(*case, tuple(listed or ())) for *case, listed in cases.iter_rows()]
+    read = [cached(*case, tuple(listed or ())) for *case, listed in cases.iter_rows()]
     return found.scatter(rest, pl.Series(read, dtype=pl.String))
 
 
-def slip(reference: str, answer: str, question: str, options: Sequence[str] | None = None) -> str | None:
+def error_type(reference: str, answer: str, question: str, options: Sequence[str] | None = None) -> str | None:
     """Name the way in which a wrong answer is related to the reference, if it is."""
     reference = bare(reference)
     final = final_text(answer)
@@ -73,7 +73,7 @@ def slip(reference: str, answer: str, question: str, options: Sequence[str] | No
     given = read_quantity(stated_value(bare(without_working(final))))
     if not (given and given.value):
         return None
-    return _number_slip(wanted, given)
+    return _numeric_error_type(wanted, given)
 
 
 def _is_year(quantity: Quantity, question: str) -> bool:
@@ -83,7 +83,7 @@ def _is_year(quantity: Quantity, question: str) -> bool:
     return quantity.value.denominator == 1 and int(quantity.value) in _YEARS and bool(_ASKS_FOR_YEAR.search(question))
 
 
-def _number_slip(wanted: Quantity, given: Quantity) -> str | None:
+def _numeric_error_type(wanted: Quantity, given: Quantity) -> str | None:
     def fits(factor: Fraction | int, tolerance: float) -> bool:
         scaled = given._replace(value=given.value * factor, rounded=True)
         return compare_quantities(wanted, scaled, tolerance) >= Match.LIKELY
