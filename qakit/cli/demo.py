@@ -70,7 +70,7 @@ def _run_starter_tasks(model: str) -> pl.DataFrame:
 
 
 def _published_answers() -> pl.DataFrame | None:
-    """Give real models' graded answers on PubMedQA, or None if they cannot be fetched."""
+    """Return real models' graded answers on PubMedQA, or None if they cannot be fetched."""
     try:
         runs = load_example("pubmedqa_models")
     except Unavailable:

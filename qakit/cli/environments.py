@@ -15,13 +15,13 @@ ENVIRONMENT_HELP = f"{', '.join(BUILT_IN)}, or your own as module:attribute"
 
 
 def is_reference(text: str) -> bool:
-    """Tell whether text has the form `my_env:env` or `my_package.sums:env`."""
+    """Return whether text has the form `my_env:env` or `my_package.sums:env`."""
     module, _, attribute = text.partition(":")
     return all(part.isidentifier() for part in [*module.split("."), attribute])
 
 
 def environment_flag(text: str) -> str:
-    """Check the spelling while the flags are parsed. Nothing is imported yet."""
+    """Check the syntax while the flags are parsed. Nothing is imported yet."""
     file, is_file, attribute = text.partition(".py:")
     if is_file:
         module = PurePath(file).name
@@ -34,7 +34,7 @@ def environment_flag(text: str) -> str:
 
 
 def import_environment(text: str) -> Environment:
-    """Give the environment that a flag names."""
+    """Return the environment that a flag names."""
     if text in BUILT_IN:
         return environment(text)
     module_name, _, attribute = text.partition(":")

@@ -27,7 +27,7 @@ def add_file_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def file_options(args: argparse.Namespace) -> dict[str, Any]:
-    """Give those flags as arguments of `load_tasks` and `load_runs`."""
+    """Return those flags as arguments of `load_tasks` and `load_runs`."""
     return {"columns": dict(args.column), "encoding": args.encoding}
 
 
@@ -44,14 +44,14 @@ def task_file_options(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def uses_judge_flag(env: Environment, judge: str | None) -> bool:
-    """Tell whether `--judge`, or its default, grades this environment."""
+    """Return whether `--judge`, or its default, grades this environment."""
     if env.grader is not None:
         return judge is not None
     return not env.labels  # fixed labels need no judge, whatever the flag says
 
 
 def chosen_grader(env: Environment, judge: str | None, **model_settings: Any) -> Any:
-    """Give the grader that `--judge` asks for, or None where the environment grades in its own way."""
+    """Return the grader that `--judge` asks for, or None where the environment grades in its own way."""
     if not uses_judge_flag(env, judge):
         return None
     if judge == "offline":

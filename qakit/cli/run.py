@@ -12,9 +12,10 @@ import polars as pl
 from qakit.adapters.settings import read_search
 from qakit.cli.environments import ENVIRONMENT_HELP, environment_flag, import_environment, is_reference
 from qakit.cli.flags import JUDGE_HELP, SEARCH_HELP, add_task_file_flags, chosen_grader, pair, task_file_options
-from qakit.engine.batch import Execution, require_prices
+from qakit.engine.batch import require_prices
+from qakit.engine.budget import Budget
+from qakit.engine.calls import Execution
 from qakit.engine.destination import Destination
-from qakit.engine.progress import Ledger
 from qakit.envs import BUILT_IN, Environment, environment
 from qakit.errors import QakitError, check_count
 from qakit.graders.judge import DEFAULT_MODEL, default_model
@@ -29,8 +30,6 @@ from qakit.text import digest, printable
 from qakit.views.terminal import show_estimate, show_scores
 
 _PILOT_TASKS = 50
-# These enter the default file name only when they are given, so that a command without them keeps its name.
-_NAMED_ONLY_IF_GIVEN = ("encoding", "reference_is", "whole_solutions")
 _NEVER_NAMED = ("action", "estimate", "pilot", "service_tier")  # they change no saved answer
 
 
@@ -121,8 +120,7 @@ def _run_and_grade(
     samples: int,
     out: Path | None,
 ) -> pl.DataFrame:
-    execution = {"concurrency": args.concurrency, "dask": args.dask, "out": out}
-    ledger = Ledger()
+    execution = {"concurrency": args.concurrency, "dask": args.dask, "out": out, "budget_usd": Budget(args.budget_usd)}
     runs = run_agent(
         tasks,
         model,
@@ -130,12 +128,9 @@ def _run_and_grade(
         search=read_search(args.search),
         max_turns=args.max_turns,
         name=args.name,
-        budget_usd=args.budget_usd,
-        progress=ledger,
         **execution,
     )
-    budget_left = None if args.budget_usd is None else max(0.0, args.budget_usd - ledger.tally.usd)
-    return grade(runs, graders, budget_usd=budget_left, **execution)
+    return grade(runs, graders, **execution)
 
 
 def _require_a_grade(graded: pl.DataFrame) -> None:
@@ -192,9 +187,6 @@ def _check_judges(env: Environment, grader: Any, budget_usd: float | None) -> No
 
 def _default_path(args: argparse.Namespace) -> str:
     """Name a file after the flags, so that the same command replaces its file and another never does."""
-    flags = {name: value for name, value in vars(args).items() if name not in _NEVER_NAMED}
-    for name in _NAMED_ONLY_IF_GIVEN:
-        if not flags[name]:
-            del flags[name]
+    flags = {name: value for name, value in vars(args).items() if value is not None and name not in _NEVER_NAMED}
     label = re.sub(r"[^\w.-]+", "-", f"{Path(args.source).stem}-{args.name or args.model}")
     return f"runs/{label[:80]}-{digest(flags, 6)}.parquet"

@@ -1,43 +1,21 @@
 """One stage of a run: resume from saved parts, do the rest here or on Dask, save and report."""
 
 import contextlib
-import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
 
-from qakit.engine.calls import CacheMode, Json, Settings
+from qakit.engine.calls import Execution, Json
 from qakit.engine.cluster import run_on_cluster
 from qakit.engine.destination import Destination
 from qakit.engine.failures import OVER_BUDGET, RESUME, Kind
-from qakit.engine.folders import cache_folder
-from qakit.engine.progress import Progress, Tally, showing
+from qakit.engine.progress import Tally, showing
 from qakit.engine.retry import OPEN_BREAKER_AFTER
 from qakit.engine.saved_runs import PART, POSITION, differing, latest_rows
 from qakit.engine.workers import FAILURE, Job, result_columns, run_here, run_in_place
 from qakit.errors import QakitError, warn
 from qakit.schema import ROW_KEY, require_unique_rows
-
-
-@dataclass(frozen=True)
-class Execution:
-    """The arguments that every function that makes calls takes."""
-
-    concurrency: int = 32
-    cache: CacheMode = True
-    cache_dir: str | os.PathLike[str] | None = None
-    budget_usd: float | None = None
-    out: str | os.PathLike[str] | None = None
-    dask: Any = None
-    progress: Progress = True
-
-    def settings(self) -> Settings:
-        for name, path in (("out", self.out), ("cache_dir", self.cache_dir)):
-            if not isinstance(path, str | os.PathLike | None):
-                raise QakitError(f"{name} must be a path, not {path!r}.")
-        return Settings(self.concurrency, self.cache, cache_folder(self.cache_dir), self.budget_usd)
 
 
 def execute(
@@ -61,7 +39,6 @@ def execute(
     rows are made again where another column that the job reads has changed, or a function within `uses`, which names
     the job's models, graders and tools, as in {"judge": backend}.
     """
-    limits = execution.settings()
     results = _Results(job, frame.with_row_index(POSITION), finish)
     out = None
     if execution.out is not None:
@@ -80,18 +57,21 @@ def execute(
             results.add(results.missing(ready))
         rows = results.missing(results.frame.select(POSITION, *job.reads))
         if rows.height:
-            tally = Tally(rows.height, resumed=resumed)
-            with showing(tally, job.stage, execution.progress, limits.concurrency) as tick:
+            budget = execution.budget
+            unpriced_before = budget.unpriced
+            tally = Tally(rows.height, resumed=resumed, budget=budget)
+            with showing(tally, job.stage, execution.progress, execution.concurrency) as tick:
                 if execution.dask is not None:
-                    run_on_cluster(execution.dask, job, rows, limits, tally, tick, results.add_from_job)
+                    run_on_cluster(job, rows, execution, tally, tick, results.add_from_job)
                 elif at_once:
                     # What is worked out about a task is remembered only briefly, so its rows go together.
                     by_task = rows[frame["task_id"].gather(rows[POSITION]).arg_sort()]
                     run_in_place(job, at_once, by_task, tally, tick, results.add_from_job)
                 else:
-                    run_here(job, rows, limits, tally, tick, results.add_from_job)
-            if tally.unpriced and limits.budget_usd is not None:
-                warn(f"{tally.unpriced} replies had no token counts, so budget_usd could not count them.")
+                    run_here(job, rows, execution, tally, tick, results.add_from_job)
+            unpriced = budget.unpriced - unpriced_before
+            if unpriced and budget.limit is not None:
+                warn(f"{unpriced} replies had no token counts, so budget_usd could not count them.")
 
     result = results.whole()
     if out and not folder:
@@ -130,7 +110,7 @@ class _Results:
         self.add(batch.drop(FAILURE))
 
     def resume(self, folder: Destination, same: Sequence[str]) -> int:
-        """Take over the saved rows that need no other try, and give their number."""
+        """Take over the saved rows that need no other try, and return their number."""
         saved = latest_rows(folder.earlier).filter(~self._job.failed()).drop(POSITION, PART)
         pairs = self.frame.select(POSITION, *ROW_KEY).join(saved.select(ROW_KEY).with_row_index(PART), on=ROW_KEY)
         now = self.frame[pairs[POSITION]]
@@ -143,7 +123,7 @@ class _Results:
             raise folder.refusal("some rows' " + " and ".join(changed))
 
         inputs = [name for name in self.columns if name != POSITION and name not in self.added]
-        if all(part.format == 1 for part in folder.earlier):  # tasks and runs have gained columns since
+        if all(part.reads is None for part in folder.earlier):  # a column that they lack was not among their inputs
             inputs = [name for name in inputs if name in then.columns]
         read_then = [name for part in folder.earlier for name in part.reads or ()]
         reads = {*read_then, *(name for name in inputs if name in self._job.reads)}
@@ -170,7 +150,7 @@ class _Results:
         return self.frame.hstack(in_order.drop(POSITION)).select(self.columns).drop(POSITION)
 
     def failures(self) -> pl.DataFrame:
-        """Give the POSITION and FAILURE of the rows that failed in this call, in order."""
+        """Return the POSITION and FAILURE of the rows that failed in this call, in order."""
         return pl.concat(self._failures).sort(POSITION)
 
 
@@ -198,7 +178,7 @@ def _report(job: Job, result: pl.DataFrame, failures: pl.DataFrame) -> None:
 
 def require_prices(unpriced: Sequence[str], execution: Execution) -> None:
     """Refuse a budget that could not be kept."""
-    if unpriced and execution.budget_usd is not None:
+    if unpriced and execution.budget.limit is not None:
         raise QakitError(
             f"budget_usd needs the price of {unpriced[0]}. Pass Model({unpriced[0]!r}, price=(input, output)), "
             "or --price and --judge-price, in dollars per million tokens."

@@ -15,10 +15,10 @@ import polars as pl
 
 from qakit.engine.folders import cache_folder
 from qakit.errors import QakitError
+from qakit.migrations.cache_keys import may_hold_old_keys
 
 KINDS = ("model", "judge", "search", "fetch")
 _FORMAT = "calls-v1"
-_CURRENT_KEYS_ONLY = "current-keys-only"  # an empty file
 _INFO = {"kind": pl.String(), "model": pl.String(), "entries": pl.Int64(), "bytes": pl.Int64()}
 
 
@@ -61,10 +61,8 @@ class Cache:
         self._folder = folder
         self._unsaved: list[tuple[str, bytes, str]] = []
         self._errors = (OSError, sqlite3.Error, diskcache.Timeout)
-        # Looking under former keys as well slows every miss, so a cache that began without any is spared it.
-        mark = folder / _FORMAT / _CURRENT_KEYS_ONLY
         with self._explained():
-            is_new = not (folder / _FORMAT).exists()
+            self.needs_migration = may_hold_old_keys(folder / _FORMAT)
             self._store = diskcache.Cache(
                 str(folder / _FORMAT),
                 disk=_bytes_only_disk(),
@@ -72,9 +70,6 @@ class Cache:
                 cull_limit=0,
                 sqlite_wal_autocheckpoint=8_000,  # pages; each checkpoint waits for the disk, and the loop with it
             )
-            if is_new:
-                mark.touch()
-            self.may_hold_former_keys = not mark.exists()
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
@@ -91,7 +86,7 @@ class Cache:
             ) from None
 
     def get(self, key: str) -> Any:
-        """Give the stored value, or None if there is none or it is damaged."""
+        """Return the stored value, or None if there is none or it is damaged."""
         try:
             stored = self._store.get(key, retry=True)
         except sqlite3.DatabaseError:

@@ -2,19 +2,21 @@
 
 import asyncio
 import inspect
+import os
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar, cast
 
+from qakit.engine.budget import Budget
 from qakit.engine.cache import Cache
-from qakit.engine.failures import NOT_CACHED, OVER_BUDGET, Kind, RowFailed, TryAgain
+from qakit.engine.failures import NOT_CACHED, Kind, RowFailed, TryAgain
+from qakit.engine.folders import cache_folder
 from qakit.engine.loop import Threads
-from qakit.engine.oversight import oversight_of
-from qakit.engine.progress import Tally
+from qakit.engine.progress import Progress, Tally
 from qakit.engine.retry import Service
 from qakit.errors import QakitError, check_count
+from qakit.migrations.cache_keys import find_under_old_key
 from qakit.text import clean, digest
 
 Json = dict[str, Any]
@@ -23,19 +25,34 @@ Number = TypeVar("Number", int, float)
 _MODEL_KINDS = ("model", "judge")
 
 
-@dataclass(frozen=True)
-class Settings:
-    concurrency: int
-    cache: CacheMode
-    cache_dir: Path
-    budget_usd: float | None = None
+@dataclass
+class Execution:
+    """The arguments that every function that makes calls takes. All stages that run with one share its budget."""
+
+    concurrency: int = 32
+    cache: CacheMode = True
+    cache_dir: str | os.PathLike[str] | None = None
+    budget_usd: float | Budget | None = None
+    out: str | os.PathLike[str] | None = None
+    dask: Any = None
+    progress: Progress = True
 
     def __post_init__(self) -> None:
+        for name, path in (("out", self.out), ("cache_dir", self.cache_dir)):
+            if not isinstance(path, str | os.PathLike | None):
+                raise QakitError(f"{name} must be a path, not {path!r}.")
         check_count("concurrency", self.concurrency)
         if self.cache not in (True, False, "only", "refresh"):
             raise QakitError(f'cache must be True, False, "only" or "refresh", not {self.cache!r}.')
-        if self.budget_usd is not None and not (isinstance(self.budget_usd, int | float) and self.budget_usd >= 0):
-            raise QakitError(f"budget_usd must be a number of dollars, 0 or more, not {self.budget_usd!r}.")
+        if not isinstance(self.budget_usd, Budget):
+            self.budget_usd = Budget(self.budget_usd)
+
+    @property
+    def budget(self) -> Budget:
+        return cast(Budget, self.budget_usd)
+
+
+Settings = Execution
 
 
 def always(reply: Json) -> bool:
@@ -54,8 +71,7 @@ class Request(NamedTuple):
     # A kept reply that is not final is asked for again, unless no call may be made: then it is replayed.
     final: Callable[[Json], bool] = always
     usable: Callable[[Json], bool] = always  # a kept reply that is not usable counts as missing
-    # Gives the identities under which the reply was kept in the past, each with the fields that it implies.
-    former: Callable[[], Iterable[tuple[Any, Json]]] = tuple
+    former: Any = None
 
     def cost_of(self, reply: Json) -> float | None:
         return 0.0 if self.cost is None else self.cost(reply)
@@ -85,36 +101,31 @@ def _total(so_far: Number | None, more: Number | None) -> Number | None:
 
 def _look_up(cache: Cache, key: str, request: Request) -> Json | None:
     cached: Json | None = cache.get(key)
-    if cached is not None and request.usable(cached):
-        return cached
-    if cache.may_hold_former_keys:
-        for identity, implied in request.former():
-            cached = cache.get(digest([request.kind, identity]))
-            if cached is not None and request.usable(cached):
-                return implied | cached
-    return None
+    if cached is None and cache.needs_migration:
+        cached = find_under_old_key(cache.get, request.kind, request.identity)
+    return cached if cached is not None and request.usable(cached) else None
 
 
 class Calls:
     """Lives on the background loop, for one run or, if `long_lived`, for an Engine, which outlasts any outage."""
 
-    def __init__(self, settings: Settings, tally: Tally, *, long_lived: bool = False) -> None:
-        self.settings = settings
+    def __init__(self, execution: Execution, tally: Tally, *, long_lived: bool = False) -> None:
+        self.execution = execution
+        self.budget = execution.budget
         self.tally = tally
         self.notes: dict[Any, Any] = {}  # what models and tools have built or learnt during this run
-        self.threads = Threads(settings.concurrency)
+        self.threads = Threads(execution.concurrency)
         self._long_lived = long_lived
-        self._oversight = oversight_of(tally)
         self._cache: Cache | None = None
         self._services: dict[str, Service] = {}
         self._in_flight: dict[str, asyncio.Event] = {}
         self._refreshed: set[str] = set()
-        self._dearest: dict[str, float] = {}  # the cost of each service's dearest reply
+        self._max_cost: dict[str, float] = {}  # of any one reply, by service
 
     async def get(self, request: Request, usage: RowUsage) -> Json:
-        """Give the reply to a request, from the cache if it is there."""
+        """Return the reply to a request, from the cache if it is there."""
         try:
-            if request.identity is None or not self.settings.cache:
+            if request.identity is None or not self.execution.cache:
                 reply = await self._send(request, usage)
             else:
                 reply = await self._through_cache(request, usage)
@@ -130,12 +141,12 @@ class Calls:
 
     async def _through_cache(self, request: Request, usage: RowUsage) -> Json:
         if self._cache is None:
-            self._cache = Cache(self.settings.cache_dir)
+            self._cache = Cache(cache_folder(self.execution.cache_dir))
         key = digest([request.kind, request.identity])
         while key in self._in_flight:  # equal requests are paid for once
             await self._in_flight[key].wait()
 
-        refreshing = self.settings.cache == "refresh"
+        refreshing = self.execution.cache == "refresh"
         if not refreshing or key in self._refreshed:
             cached = _look_up(self._cache, key, request)
             if cached is not None and (request.final(cached) or not self._may_send(request)):
@@ -156,15 +167,13 @@ class Calls:
             finished.set()
 
     async def _send(self, request: Request, usage: RowUsage) -> Json:
-        if self.settings.cache == "only":
+        if self.execution.cache == "only":
             raise RowFailed(NOT_CACHED, Kind.NOT_CACHED)
 
         async def attempt() -> Json:
-            if self._over_budget(request):
-                raise RowFailed(OVER_BUDGET, Kind.OVER_BUDGET)
             started = time.monotonic()
             try:
-                with self._oversight.call():
+                with self.budget.attempt(is_free=request.cost is None):
                     reply = clean(await request.send())
             except TryAgain as problem:
                 self._charge_lost(request, problem)
@@ -179,11 +188,11 @@ class Calls:
     def _charge(self, request: Request, reply: Json) -> None:
         cost = request.cost_of(reply)
         if cost is not None:
-            self.tally.usd += cost
-            self._dearest[request.service] = max(cost, self._dearest.get(request.service, 0.0))
+            self.budget.spent += cost
+            self._max_cost[request.service] = max(cost, self._max_cost.get(request.service, 0.0))
             return
-        self.tally.unpriced += 1
-        if self.settings.budget_usd is not None and self.tally.unpriced > self.settings.concurrency:
+        self.budget.unpriced += 1
+        if self.budget.limit is not None and self.budget.unpriced > self.execution.concurrency:
             raise QakitError(f"{request.service} reports no token counts, so budget_usd cannot be kept. Leave it out.")
 
     def _charge_lost(self, request: Request, problem: TryAgain) -> None:
@@ -192,14 +201,14 @@ class Calls:
             return
         cost = request.cost_of(problem.billed) or 0.0
         if problem.cause == "timeout":  # it ran for longer than any that finished
-            cost = max(cost, self._dearest.get(request.service, 0.0))
-        self.tally.usd += cost
+            cost = max(cost, self._max_cost.get(request.service, 0.0))
+        self.budget.spent += cost
 
     def _service(self, request: Request) -> Service:
         if request.service not in self._services:
             self._services[request.service] = Service(
                 request.service,
-                self.settings.concurrency,
+                self.execution.concurrency,
                 self.tally,
                 essential=request.kind in _MODEL_KINDS,  # a search outage fails only the rows that meet it
                 stops_run=not self._long_lived,
@@ -207,12 +216,7 @@ class Calls:
         return self._services[request.service]
 
     def _may_send(self, request: Request) -> bool:
-        return self.settings.cache != "only" and not self._over_budget(request)
-
-    def _over_budget(self, request: Request) -> bool:
-        if request.cost is None or self.settings.budget_usd is None:
-            return False
-        return self.tally.usd >= self.settings.budget_usd
+        return self.execution.cache != "only" and (request.cost is None or self.budget.remaining > 0)
 
     async def python(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call a user's function, plain or async, without blocking the loop."""

@@ -7,12 +7,12 @@ import os
 import uuid
 from collections import deque
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import polars as pl
 
-from qakit.engine.calls import Settings
+from qakit.engine.budget import Budget
+from qakit.engine.calls import Execution
 from qakit.engine.failures import Kind
 from qakit.engine.folders import cache_folder
 from qakit.engine.progress import Tally
@@ -23,6 +23,7 @@ from qakit.errors import QakitError, import_extra
 _LARGEST_CHUNK = 2_000
 _CHUNKS_PER_LANE = 4
 _WAIT_FOR_WORKERS = 30
+_NEGLIGIBLE = 0.001  # of the budget
 
 
 class _Outcome(NamedTuple):
@@ -41,20 +42,20 @@ class _Running(NamedTuple):
     usd: float
 
 
-def _run_chunk(job: Job, rows: pl.DataFrame, settings: Settings, stop: Any) -> _Outcome:
+def _run_chunk(job: Job, rows: pl.DataFrame, execution: Execution, stop: Any) -> _Outcome:
     """Run a job on a worker."""
     # The caller's folder is used where it exists, so that workers on the caller's machine share its cache.
-    if os.environ.get("QAKIT_CACHE") and not settings.cache_dir.exists():
-        settings = dataclasses.replace(settings, cache_dir=cache_folder())
+    if os.environ.get("QAKIT_CACHE") and not cache_folder(execution.cache_dir).exists():
+        execution = dataclasses.replace(execution, cache_dir=None)
     finished: list[pl.DataFrame] = []
-    tally = Tally(rows.height)
+    tally = Tally(rows.height, budget=execution.budget)
 
     def tick() -> None:
         if stop.is_set():  # Dask cannot cancel a task that is running
             raise QakitError("The run was stopped.")
 
     try:
-        run_here(job, rows, settings, tally, tick, finished.append)
+        run_here(job, rows, execution, tally, tick, finished.append)
     except QakitError as error:
         return _Outcome(finished, tally, str(error))
     return _Outcome(finished, tally, None)
@@ -83,21 +84,22 @@ def _connect(dask: Any) -> contextlib.AbstractContextManager[Any]:
 
 
 def run_on_cluster(
-    dask: Any,
     job: Job,
     rows: pl.DataFrame,
-    settings: Settings,
+    execution: Execution,
     tally: Tally,
     tick: Callable[[], None],
     deliver: Deliver,
 ) -> None:
     """Do what `run_here` does, with `concurrency` and the budget as totals over all workers."""
     distributed = import_extra("distributed", "dask")
+    cache_dir = cache_folder(execution.cache_dir)
     with contextlib.suppress(OSError):  # the workers report a folder that cannot be used
-        Path(settings.cache_dir).mkdir(parents=True, exist_ok=True)
-    with _connect(dask) as client:
+        cache_dir.mkdir(parents=True, exist_ok=True)
+    on_workers = Execution(execution.concurrency, execution.cache, cache_dir, execution.budget)
+    with _connect(execution.dask) as client:
         stop = distributed.Event(f"qakit-{uuid.uuid4().hex}", client=client)
-        dispatcher = _Dispatcher(client, stop, job, rows, settings, tally)
+        dispatcher = _Dispatcher(client, stop, job, rows, on_workers, tally)
         try:
             while dispatcher.waiting or dispatcher.running:
                 dispatcher.start_chunks()
@@ -115,54 +117,43 @@ def run_on_cluster(
 class _Dispatcher:
     """Hands out chunks, each with a lane of the concurrency and a share of the budget that is left."""
 
-    def __init__(self, client: Any, stop: Any, job: Job, rows: pl.DataFrame, settings: Settings, tally: Tally) -> None:
+    def __init__(
+        self, client: Any, stop: Any, job: Job, rows: pl.DataFrame, execution: Execution, tally: Tally
+    ) -> None:
         self._client = client
         self._stop = stop
         self._job = job
-        self._settings = settings
+        self._execution = execution
+        self._budget = execution.budget
         self._tally = tally
-        self._free_lanes = _lanes(client, settings.concurrency)
+        self._free_lanes = _lanes(client, execution.concurrency)
         even_size = math.ceil(rows.height / len(self._free_lanes) / _CHUNKS_PER_LANE)
         size = min(_LARGEST_CHUNK, max(self._free_lanes[0], even_size))
         self.waiting = deque(rows.iter_slices(size))
         self.running: dict[Any, _Running] = {}  # by future
 
     def start_chunks(self) -> None:
-        while self.waiting and self._free_lanes and not self._budget_is_promised():
-            usd = self._share_of_budget()
+        while self.waiting and self._free_lanes:
+            usd = None
+            if self._budget.limit is not None:
+                unallocated = max(0.0, self._budget.remaining - sum(chunk.usd for chunk in self.running.values()))
+                if self.running and self._budget.remaining and unallocated <= self._budget.limit * _NEGLIGIBLE:
+                    return  # the next chunk waits to see what the running ones leave
+                usd = unallocated / min(len(self._free_lanes), len(self.waiting))
             rows = self.waiting.popleft()
             concurrency = self._free_lanes.pop()
-            limits = dataclasses.replace(self._settings, concurrency=concurrency, budget_usd=usd)
+            execution = dataclasses.replace(self._execution, concurrency=concurrency, budget_usd=Budget(usd))
             # pure=False, or Dask would merge equal calls into one.
-            future = self._client.submit(_run_chunk, self._job, rows, limits, self._stop, pure=False)
+            future = self._client.submit(_run_chunk, self._job, rows, execution, self._stop, pure=False)
             self.running[future] = _Running(rows, concurrency, usd or 0.0)
-
-    def _spent_or_promised(self) -> float:
-        return self._tally.usd + sum(chunk.usd for chunk in self.running.values())
-
-    def _has_money_left(self) -> bool:
-        return self._settings.budget_usd is not None and self._tally.usd < self._settings.budget_usd
-
-    def _budget_is_promised(self) -> bool:
-        """With the rest of the budget promised to running chunks, the next waits to see what they leave."""
-        budget = self._settings.budget_usd
-        if budget is None or not self.running or not self._has_money_left():
-            return False
-        return self._spent_or_promised() >= budget * 0.999
-
-    def _share_of_budget(self) -> float | None:
-        if self._settings.budget_usd is None:
-            return None
-        left = max(0.0, self._settings.budget_usd - self._spent_or_promised())
-        return left / min(len(self._free_lanes), len(self.waiting))
 
     def collect_chunks(self, deliver: Deliver) -> None:
         for future in [future for future in self.running if future.done()]:
             chunk = self.running.pop(future)
             self._free_lanes.append(chunk.concurrency)
             outcome = _outcome_of(future)
-            self._tally.usd += outcome.tally.usd
-            self._tally.unpriced += outcome.tally.unpriced
+            self._budget.spent += outcome.tally.budget.spent
+            self._budget.unpriced += outcome.tally.budget.unpriced
             self._tally.cached += outcome.tally.cached
             if outcome.finished:
                 result = self._requeue_unpaid(chunk.rows, pl.concat(outcome.finished))
@@ -173,9 +164,9 @@ class _Dispatcher:
                 raise QakitError(outcome.problem)
 
     def _requeue_unpaid(self, rows: pl.DataFrame, result: pl.DataFrame) -> pl.DataFrame:
-        """Put back the rows for which only their chunk's share ran out, and give the others."""
+        """Put back the rows for which only their chunk's share ran out, and return the others."""
         unpaid = result[FAILURE].eq_missing(Kind.OVER_BUDGET)
-        if not unpaid.any() or not self._has_money_left():
+        if not unpaid.any() or not self._budget.remaining:
             return result
         self.waiting.appendleft(rows.join(result.filter(unpaid), on=POSITION, how="semi"))
         return result.filter(~unpaid)

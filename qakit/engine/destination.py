@@ -10,7 +10,7 @@ from typing import Any
 
 import polars as pl
 
-from qakit.engine.fingerprints import fingerprints, queries
+from qakit.engine.fingerprints import fingerprints, query_hashes
 from qakit.engine.saved_files import write_file, writing
 from qakit.engine.saved_runs import PART, POSITION, Saved, keys_in, latest_rows, list_parts, list_plans
 from qakit.errors import QakitError, warn
@@ -41,9 +41,9 @@ class Destination:
         self.earlier: list[Saved] = []  # the parts that a claimed folder can be resumed from
         self._stage = stage
         self._uses = uses or {}
-        self._settings = json.loads(json.dumps({**settings, **queries(self._uses)}))
+        self._settings = json.loads(json.dumps({**settings, **query_hashes(self._uses)}))
         self._columns = {"reads": reads, "adds": adds}
-        self._code: dict[str, str] = {}
+        self._code: dict[str, str | None] = {}
         self._edition = 0
         self._parts: list[Saved] = []  # of all stages
         # Found out now, before the calls are paid for.
@@ -55,7 +55,7 @@ class Destination:
 
     @contextlib.contextmanager
     def claimed(self, frame: pl.DataFrame) -> Iterator[None]:
-        """Check the folder against this call, and note the rows that it will save. Calls that agree can share it."""
+        """Check the folder against this call, and record the rows that it will save. Calls that agree can share it."""
         if not self.is_folder:
             yield
             return
@@ -69,24 +69,34 @@ class Destination:
             with writing(self.path), FileLock(self.path / ".lock"):
                 replaced = self._admit(frame)
                 running.acquire()
-                write_file(frame.select(ROW_KEY), plan, **self._notes())
+                write_file(frame.select(ROW_KEY), plan, **self._metadata())
                 for old in replaced:
                     old.path.unlink()
                     _lock_of(old.path).unlink(missing_ok=True)
-            yield
+            try:
+                yield
+            finally:
+                self._record_final_state(frame, plan)
         finally:
             running.release()
             with contextlib.suppress(OSError):
                 _lock_of(plan).unlink()
 
+    def _record_final_state(self, frame: pl.DataFrame, plan: Path) -> None:
+        """Let the next call resume with a function that has changed its own state meanwhile, such as a counter."""
+        final = fingerprints(self._uses)
+        if final != self._code:
+            code = {role: [first, final[role]] for role, first in self._code.items()}
+            write_file(frame.select(ROW_KEY), plan, **self._metadata() | {"code": code})
+
     def _admit(self, frame: pl.DataFrame) -> list[Saved]:
-        """Refuse a call that does not fit the folder. Give the plans that its own replaces."""
+        """Refuse a call that does not fit the folder. Return the plans that its own replaces."""
         self._parts = [Saved.open(path) for path in list_parts(self.path)]
         parts = [part for part in self._parts if part.stage == self._stage]
         plans = [plan for plan in map(Saved.open, list_plans(self.path)) if plan.stage == self._stage]
         running = [plan for plan in plans if _is_running(plan)]
         ended = [plan for plan in plans if plan not in running]
-        # A call that ended before it saved a row, perhaps on a misspelt model, has no say.
+        # A call that ended before it saved a row, perhaps on a misspelt model, does not bind the folder.
         binding = [*parts, *plans] if parts else running
         for file in binding:
             self._check_settings(file.settings)
@@ -98,23 +108,23 @@ class Destination:
         if changed and running:
             raise self.refusal(changed)
         if changed:
-            warn(f"{self._stage} makes its rows in {self.path} again, since this has changed: {changed}.")
+            reason = "this has changed" if self._code[changed] is not None else "this cannot be pickled to compare it"
+            warn(f"{self._stage} makes its rows in {self.path} again, since {reason}: {changed}.")
             self._edition += 1
         self.earlier = [part for part in parts if part.edition == self._edition]
         return [plan for plan in ended if not parts or _is_repeated(plan, frame)]
 
     def _check_settings(self, then: Mapping[str, Any]) -> None:
-        changed = [name for name, now in self._settings.items() if name in then and _differ(then[name], now)]
+        changed = [name for name, now in self._settings.items() if then.get(name, now) != now]
         if changed:
             raise self.refusal(", ".join(changed))
 
     def _changed_code(self, files: Sequence[Saved]) -> str | None:
-        """Name the first piece of code that differs. What a function changes by itself is its state, not its code."""
-        state = {name for file in files for name in file.state}
-        for file in files:
-            for name, then in (file.code or {}).items():
-                if name not in state and self._code.get(name, then) != then:
-                    return name
+        """Return the first role whose code is not known to be the same as in these files."""
+        for role, now in self._code.items():
+            recorded = {each for file in files for each in file.code.get(role, ())}
+            if recorded and (now is None or now not in recorded):
+                return role
         return None
 
     def _check_tasks(self, frame: pl.DataFrame) -> None:
@@ -142,14 +152,12 @@ class Destination:
             "Choose another `out`, or repeat the first call to resume it."
         )
 
-    def _notes(self) -> dict[str, Any]:
-        now = fingerprints(self._uses) if self._code else {}
+    def _metadata(self) -> dict[str, Any]:
         return {
             "stage": self._stage,
             "settings": self._settings,
             **self._columns,
-            "code": self._code,
-            "state": [name for name, at_start in self._code.items() if now.get(name) != at_start],
+            "code": {role: [first] for role, first in self._code.items()},
             "edition": self._edition,
         }
 
@@ -160,7 +168,7 @@ class Destination:
         numbers = [int(part.name.split("-")[1]) for part in list_parts(self.path)]
         number = max(numbers, default=0) + 1
         name = f"part-{number:06}-{uuid.uuid4().hex[:8]}.parquet"
-        write_file(frame, self.path / name, **self._notes())
+        write_file(frame, self.path / name, **self._metadata())
 
     def replace(self, frame: pl.DataFrame) -> None:
         """Write a stage that is done in one go, and remove its earlier parts that this makes redundant."""
@@ -171,21 +179,10 @@ class Destination:
                     part.path.unlink(missing_ok=True)
 
     def overridden(self) -> pl.DataFrame:
-        """Give the keys of rows that `run_agent` has written again since this stage saved them."""
+        """Return the keys of rows that `run_agent` has written again since this stage saved them."""
         parts = [part for part in self._parts if part.stage in ("run_agent", self._stage)]
         others = [place for place, part in enumerate(parts) if part.stage != self._stage]
         return latest_rows(parts, ROW_KEY).filter(pl.col(PART).is_in(others)).select(ROW_KEY)
-
-
-def _differ(then: Any, now: Any) -> bool:
-    return bool(_without_tier(then) != _without_tier(now))
-
-
-def _without_tier(setting: Any) -> Any:
-    """Format 1 recorded the service tier among a model's parameters. It changes the price, not the replies."""
-    if isinstance(setting, dict):
-        return {name: _without_tier(value) for name, value in setting.items() if name != "service_tier"}
-    return [_without_tier(each) for each in setting] if isinstance(setting, list) else setting
 
 
 def _lock_of(plan: Path) -> Path:
@@ -206,7 +203,7 @@ def _is_running(plan: Saved) -> bool:
 
 
 def _is_repeated(plan: Saved, frame: pl.DataFrame) -> bool:
-    """Tell whether a call does a plan's work again, as opposed to a share of it or other work."""
+    """Return whether a call does a plan's work again, as opposed to a share of it or other work."""
     planned = plan.rows()
     in_both = planned.join(frame.select(ROW_KEY), on=ROW_KEY, how="semi")
     return frame.height >= planned.height and not in_both.is_empty()

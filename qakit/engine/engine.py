@@ -7,8 +7,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from qakit.engine import loop
-from qakit.engine.batch import Execution
-from qakit.engine.calls import Calls
+from qakit.engine.calls import Calls, Execution
 from qakit.engine.progress import Tally
 
 T = TypeVar("T")
@@ -26,7 +25,6 @@ class Engine:
 
     def __init__(self, execution: Execution | None = None) -> None:
         self.execution = execution or Execution()
-        self.execution.settings()  # refuses a bad argument now
         self._calls_by_process: dict[int, Calls] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -44,7 +42,7 @@ class Engine:
         # Only the background loop's thread gets here, so no lock is needed.
         process = os.getpid()
         if process not in self._calls_by_process:
-            calls = Calls(self.execution.settings(), Tally(0), long_lived=True)
+            calls = Calls(self.execution, Tally(0), long_lived=True)
             self._calls_by_process[process] = calls
             weakref.finalize(self, _close, calls, asyncio.get_running_loop(), process)
         return await work(self._calls_by_process[process])

@@ -24,6 +24,7 @@ OVER_BUDGET = "The budget was spent. Repeat the call with a larger budget_usd."
 NOT_CACHED = 'Not in the cache, and cache="only" makes no call.'
 NOT_ANSWERING = "is not answering"
 
+CANCELLED = "Cancelled before the call was made."
 RESUME = "Check the address and the service, then repeat the call: it resumes from the cache."
 
 
@@ -67,7 +68,7 @@ class TryAgain(Exception):
 
 
 def kind_of(error_column: str) -> pl.Expr:
-    """Give the kind of each failure in a finished frame, which keeps only the text; null where nothing failed.
+    """Return the kind of each failure in a finished frame, which keeps only the text; null where nothing failed.
 
     TOO_LONG and REFUSED are stored in the provider's own words, so they come back as ERROR.
     """

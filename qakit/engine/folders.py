@@ -5,7 +5,7 @@ from pathlib import Path
 
 
 def project_root() -> Path:
-    """Give the nearest folder upward with pyproject.toml or .git, otherwise the current one."""
+    """Return the nearest folder upward with pyproject.toml or .git, otherwise the current one."""
     here = Path.cwd()
     for folder in (here, *here.parents):
         if (folder / "pyproject.toml").exists() or (folder / ".git").exists():
@@ -19,6 +19,6 @@ def cache_folder(given: str | os.PathLike[str] | None = None) -> Path:
 
 
 def data_folder() -> Path | None:
-    """Give the user's folder of local copies, if there is one."""
+    """Return the user's folder of local copies, if there is one."""
     given = os.environ.get("QAKIT_DATA")
     return Path(given).expanduser() if given else None

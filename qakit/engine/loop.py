@@ -75,7 +75,7 @@ async def together(works: list[Awaitable[T]]) -> list[T]:
 
 
 def shared_client(name: str, make: Callable[[], Any]) -> Any:
-    """Give an HTTP client that lives as long as the loop: building one takes longer than a hundred requests."""
+    """Return an HTTP client that lives as long as the loop: building one takes longer than a hundred requests."""
     key = (os.getpid(), name)
     if key not in _shared:
         _shared[key] = make()

@@ -4,8 +4,9 @@ import contextlib
 import sys
 import uuid
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from qakit.engine.budget import Budget
 from qakit.text import printable
 
 _LEAST_FOR_A_PACE = 4  # rows
@@ -21,28 +22,25 @@ class Tally:
     cached: int = 0
     failed: int = 0
     resumed: int = 0  # taken from saved parts, and so not in the total
-    usd: float = 0.0
-    unpriced: int = 0  # calls of unknown cost
+    budget: Budget = field(default_factory=Budget)
+
+    @property
+    def usd(self) -> float:
+        return self.budget.spent
 
     def __str__(self) -> str:
         spent = f"${self.usd:.4f}"
-        if self.unpriced:
-            spent += f" and {self.unpriced} unpriced calls"
+        if self.budget.unpriced:
+            spent += f" and {self.budget.unpriced} unpriced calls"
         return f"cached {self.cached}, failed {self.failed}, spent {spent}"
 
 
-class Ledger:
-    """Shows the bar as True does, and keeps the tally for the caller."""
-
-    tally = Tally(0)
-
-
 # A function in place of True is called from the waiting thread, and cancels the run by raising.
-Progress = bool | Ledger | Callable[[Tally], None]
+Progress = bool | Callable[[Tally], None]
 
 
 def seconds_left(tally: Tally, elapsed: float, concurrency: int) -> float | None:
-    """Estimate the time to go from the pace of the rows that made calls, or give None while that would be a guess.
+    """Estimate the time to go from the pace of the rows that made calls, or return None while that would be a guess.
 
     The first rows to finish are the quickest of those that started together, so two rounds of them must be in.
     """
@@ -80,9 +78,7 @@ class _NotebookOutput:
 
 @contextlib.contextmanager
 def showing(tally: Tally, title: str, progress: Progress, concurrency: int) -> Iterator[Callable[[], None]]:
-    """Give a function that shows the tally as it stands."""
-    if isinstance(progress, Ledger):
-        progress.tally = tally
+    """Return a function that shows the tally as it stands."""
     if callable(progress):
         yield lambda: progress(tally)
         progress(tally)

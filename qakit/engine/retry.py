@@ -42,7 +42,7 @@ def retry_after(headers: Mapping[str, str]) -> float:
 
 
 def _wait(problem: TryAgain, tries: int) -> float:
-    """Give the seconds until the next try. The jitter keeps retries from arriving together."""
+    """Return the seconds until the next try. The jitter keeps retries from arriving together."""
     if problem.after:  # a server that names its wait knows best
         return problem.after * random.uniform(1, 1.25) + 0.01
     doublings = min(tries - 1, 16)
@@ -50,7 +50,7 @@ def _wait(problem: TryAgain, tries: int) -> float:
 
 
 def _asks_to_wait(problem: TryAgain, alone: bool) -> bool:
-    """Tell a busy service from a failing one."""
+    """Return whether the service is busy, as opposed to failing."""
     if problem.cause == "crowded":
         return not alone
     return problem.cause in ("throttled", "no_capacity") or problem.after > _LONGEST_THROTTLING
@@ -75,7 +75,7 @@ class Limiter:
         self._waiting: deque[asyncio.Future[None]] = deque()
 
     async def __aenter__(self) -> bool:
-        """Wait for a place, and tell whether the request will be the only one in flight."""
+        """Wait for a place, and return whether the request will be the only one in flight."""
         while self._active >= self._limit:
             turn = asyncio.get_running_loop().create_future()
             self._waiting.append(turn)

@@ -1,4 +1,4 @@
-"""One saved Parquet file: written whole or not at all, with qakit's notes and a checksum in its metadata."""
+"""One saved Parquet file: written whole or not at all, with a checksum in qakit's metadata."""
 
 import contextlib
 import json
@@ -14,13 +14,15 @@ from typing import Any
 import polars as pl
 
 from qakit.errors import QakitError
+from qakit.migrations.saved_runs import has_checksum
 from qakit.text import shorten
 
-FORMAT = 2
-# The seal is the CRC-32 of the whole file, taken while the seal is blank, and then the file's size.
-_SEAL_KEY = b'"seal": "'
-_BLANK_SEAL = "0" * 24
-_SEAL = re.compile(rb"([0-9a-f]{8})([0-9a-f]{16})")  # 83dcefb7 0000000000002f1a, without the space
+FORMAT = 3
+# The checksum field holds the CRC-32 of the whole file, taken while the field is blank, and then the file's size.
+_FIELD = "seal"  # its name in stored files
+_FIELD_START = f'"{_FIELD}": "'.encode()
+_BLANK = "0" * 24
+_CRC_AND_SIZE = re.compile(rb"([0-9a-f]{8})([0-9a-f]{16})")  # 83dcefb7 0000000000002f1a, without the space
 
 
 @contextlib.contextmanager
@@ -40,21 +42,21 @@ def _reading(path: Path) -> Iterator[None]:
         raise QakitError(f"{path} is not a readable Parquet file ({reason}). Restore it, or move it away.") from None
 
 
-def write_file(frame: pl.DataFrame, path: Path, **about: Any) -> None:
-    """Write a frame, with `about` as its notes."""
+def write_file(frame: pl.DataFrame, path: Path, **metadata: Any) -> None:
+    """Write a frame, with `metadata` under the key `qakit`."""
     draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
-    notes = json.dumps({"format": FORMAT, **about, "seal": _BLANK_SEAL})
+    text = json.dumps({"format": FORMAT, **metadata, _FIELD: _BLANK})
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with draft.open("w+b") as file:
-                frame.write_parquet(file, metadata={"qakit": notes})
+                frame.write_parquet(file, metadata={"qakit": text})
                 file.flush()
                 with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-                    start = content.rfind(_SEAL_KEY) + len(_SEAL_KEY)
-                    seal = b"%08x%016x" % (_checksum(content, start), len(content))
+                    start = content.rfind(_FIELD_START) + len(_FIELD_START)
+                    checksum = b"%08x%016x" % (_checksum(content, start), len(content))
                 file.seek(start)
-                file.write(seal)
+                file.write(checksum)
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(path)
@@ -62,23 +64,23 @@ def write_file(frame: pl.DataFrame, path: Path, **about: Any) -> None:
             draft.unlink(missing_ok=True)
 
 
-def _checksum(content: mmap.mmap, seal_start: int) -> int:
+def _checksum(content: mmap.mmap, field_start: int) -> int:
     with memoryview(content) as view:
-        checksum = zlib.crc32(view[:seal_start])
-        checksum = zlib.crc32(_BLANK_SEAL.encode(), checksum)
-        return zlib.crc32(view[seal_start + len(_BLANK_SEAL) :], checksum)
+        checksum = zlib.crc32(view[:field_start])
+        checksum = zlib.crc32(_BLANK.encode(), checksum)
+        return zlib.crc32(view[field_start + len(_BLANK) :], checksum)
 
 
 def check_seal(path: Path) -> bool:
-    """Refuse a file that has changed since qakit wrote it, before a parser sees it. Tell whether it has a seal."""
+    """Refuse a damaged file before a parser sees it. Return whether it has a checksum."""
     with _reading(path), path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        key = content.rfind(_SEAL_KEY)
-        start = key + len(_SEAL_KEY)
-        seal = _SEAL.fullmatch(content[start : start + len(_BLANK_SEAL)])
-        if key < 0 or seal is None:
+        key = content.rfind(_FIELD_START)
+        start = key + len(_FIELD_START)
+        stored = _CRC_AND_SIZE.fullmatch(content[start : start + len(_BLANK)])
+        if key < 0 or stored is None:
             return False
-        same_bytes = int(seal[1], 16) == _checksum(content, start)
-        same_size = int(seal[2], 16) == len(content)
+        same_bytes = int(stored[1], 16) == _checksum(content, start)
+        same_size = int(stored[2], 16) == len(content)
     # If both differ, a tool that keeps metadata, such as pyarrow, has written the file anew.
     if same_bytes != same_size:
         raise _damaged(path)
@@ -92,14 +94,14 @@ def _damaged(path: Path) -> QakitError:
 
 
 def about_file(path: Path) -> dict[str, Any]:
-    """Check a Parquet file, and read what qakit noted in it; nothing, for another's file."""
-    is_sealed = check_seal(path)
+    """Check a Parquet file, and return qakit's metadata, which is empty if another tool wrote it."""
+    is_verified = check_seal(path)
     with _reading(path), path.open("rb") as file:
         about: dict[str, Any] = json.loads(pl.read_parquet_metadata(file).get("qakit", "{}"))
     version = about.get("format", 1)
     if version > FORMAT:
         raise QakitError(f"{path} was saved by a newer qakit (format {version}). Upgrade qakit to open it.")
-    if version > 1 and not is_sealed:
+    if has_checksum(version) and not is_verified:
         raise _damaged(path)
     return about
 

@@ -1,12 +1,12 @@
 """Reading a folder of saved runs.
 
 Each call on a folder first writes a plan, which lists the rows that it means to save, and then parts, which hold
-whole rows. Both carry the stage's notes. Format 1 had parts alone, with no checksum and only `stage` and `settings`.
+whole rows. Both carry the stage's metadata.
 """
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +14,8 @@ import polars as pl
 
 from qakit.engine.saved_files import about_file, read_file
 from qakit.errors import QakitError, warn
-from qakit.replies import FINAL_ANSWER
-from qakit.schema import GRADE, READING, REWARD, ROW_KEY, STAGES, components_of, set_aside, tag_columns
+from qakit.migrations.saved_runs import upgrade_metadata, upgrade_rows
+from qakit.schema import ROW_KEY, STAGES
 
 __all__ = ["about_file"]
 
@@ -26,16 +26,16 @@ _PART_NAME = re.compile(r"part-(\d+)-[0-9a-f]+\.parquet")  # part-000012-9f3c01a
 
 @dataclass(frozen=True)
 class Saved:
-    """A part or a plan, with its notes."""
+    """A part or a plan, with its metadata."""
 
     path: Path
     stage: str
     settings: dict[str, Any]
-    format: int = 1
+    format: int
     reads: Sequence[str] | None = None  # the columns that the stage's results depend on; None for all
     adds: Sequence[str] | None = None
-    code: dict[str, str] | None = None  # the fingerprints of the user's functions
-    state: Sequence[str] = ()  # those of them that changed while the stage ran
+    # By role, the fingerprints of the user's functions: at the start of the call and, in a plan, also at its end.
+    code: dict[str, list[str | None]] = field(default_factory=dict)
     edition: int = 0  # counts how often the stage has started afresh with other code
 
     @classmethod
@@ -43,20 +43,14 @@ class Saved:
         about = about_file(path)
         if "stage" not in about or "settings" not in about:
             raise QakitError(f"{path} is damaged, or was not saved by qakit. Restore it, or move it away.")
+        about = upgrade_metadata(about, lambda: read_file(path))
         return cls(path, **{name: about[name] for name in cls.__annotations__ if name in about})
 
     def rows(self, columns: Sequence[str] | None = None) -> pl.DataFrame:
         rows = read_file(self.path, columns)
         if not set(ROW_KEY) <= set(rows.columns):
             raise QakitError(f"{self.path} is damaged: it lacks its rows' names. Restore it, or move it away.")
-        return _from_format_1(rows) if self.format == 1 and columns is None else rows
-
-
-def _from_format_1(rows: pl.DataFrame) -> pl.DataFrame:
-    """Add `final_answer`, so that old parts can stand beside new ones."""
-    if "answer" not in rows.columns:
-        return rows
-    return set_aside(rows, READING).with_columns(final_answer=FINAL_ANSWER)
+        return upgrade_rows(rows, self.format) if columns is None else rows
 
 
 def list_parts(folder: Path) -> list[Path]:
@@ -82,7 +76,7 @@ def keys_in(files: Iterable[Saved]) -> pl.DataFrame:
 
 
 def read_parts(paths: list[Path]) -> pl.DataFrame:
-    """Give a folder's rows with the results of all its stages, and warn if some are missing or out of date."""
+    """Return a folder's rows with the results of all its stages, and warn if some are missing or out of date."""
     parts = [Saved.open(path) for path in paths]
     plans = [Saved.open(path) for path in list_plans(paths[0].parent)]
     rows = latest_rows(parts)
@@ -100,13 +94,13 @@ def _order(stage: str) -> int:
 
 
 def _with_results_of(stage: str, parts: Sequence[Saved], rows: pl.DataFrame) -> pl.DataFrame:
-    """Give a stage's results back to the rows that another stage wrote later without them, if they still hold."""
+    """Restore a stage's results to the rows that another stage wrote later without them, if they still hold."""
     own = [part for part in parts if part.stage == stage]
     others = [place for place, part in enumerate(parts) if part.stage != stage]
     if not own or not rows[PART].is_in(others).any():
         return rows
     saved = latest_rows(own).drop(POSITION, PART)
-    adds = [name for name in own[-1].adds or _added_in_format_1(stage, saved) if name in saved.columns]
+    adds = [name for name in own[-1].adds or () if name in saved.columns]
     if not adds:
         return rows
     then = rows.select(ROW_KEY).join(saved, on=ROW_KEY, how="left", maintain_order="left")
@@ -117,14 +111,6 @@ def _with_results_of(stage: str, parts: Sequence[Saved], rows: pl.DataFrame) -> 
     lacks_them = pl.all_horizontal(pl.col(name).is_null() for name in adds)
     restored = rows.select(lacks_them & ~differing(rows, then, reads)).to_series()
     return rows.with_columns(pl.when(restored).then(then[name]).otherwise(rows[name]).alias(name) for name in adds)
-
-
-def _added_in_format_1(stage: str, saved: pl.DataFrame) -> list[str]:
-    if stage == "grade":
-        return list(GRADE)
-    if stage == "reward_breakdown":
-        return [*(f"r_{name}" for name in components_of(saved)), *REWARD]
-    return list(tag_columns(stage.removeprefix("tag ")).columns)
 
 
 def differing(now: pl.DataFrame, then: pl.DataFrame, columns: Iterable[str]) -> pl.Series:

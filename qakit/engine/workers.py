@@ -10,7 +10,7 @@ from typing import Protocol
 import polars as pl
 
 from qakit.engine import loop
-from qakit.engine.calls import Calls, Json, RowUsage, Settings
+from qakit.engine.calls import Calls, Execution, Json, RowUsage
 from qakit.engine.failures import Kind
 from qakit.engine.progress import Tally
 from qakit.engine.saved_runs import POSITION
@@ -77,7 +77,7 @@ def run_in_place(
 
 
 def run_here(
-    job: Job, rows: pl.DataFrame, settings: Settings, tally: Tally, tick: Callable[[], None], deliver: Deliver
+    job: Job, rows: pl.DataFrame, execution: Execution, tally: Tally, tick: Callable[[], None], deliver: Deliver
 ) -> None:
     """Run a job in this process, delivering finished rows as they come, and also when it is stopped."""
     finished: deque[str] = deque()
@@ -102,9 +102,9 @@ def run_here(
                 await asyncio.sleep(0)  # cached rows never wait, and a cancellation needs a moment to arrive
 
     async def work() -> None:
-        calls = Calls(settings, tally)
+        calls = Calls(execution, tally)
         try:
-            await loop.together([worker(calls) for _ in range(min(settings.concurrency, rows.height))])
+            await loop.together([worker(calls) for _ in range(min(execution.concurrency, rows.height))])
         finally:
             calls.close()
 

@@ -59,11 +59,11 @@ def reward_breakdown(
     reward = pl.lit(None, pl.Float64)
     for env, its_weights in weighed.items():
         reward = pl.when(pl.col("env") == env).then(weighted_sum(its_weights)).otherwise(reward)
-    spelt = {env: json.dumps(its_weights) for env, its_weights in weighed.items()}
+    as_json = {env: json.dumps(its_weights) for env, its_weights in weighed.items()}
     return frame.with_columns(
         reward=_IF_GRADED.then(reward),
         rubric=pl.col("env").replace_strict(chosen, return_dtype=pl.String),
-        weights=pl.col("env").replace_strict(spelt, return_dtype=pl.String),
+        weights=pl.col("env").replace_strict(as_json, return_dtype=pl.String),
     ).select(pl.exclude(*columns, *REWARD), *columns, *REWARD)
 
 
@@ -115,7 +115,7 @@ class Scoring:
         return scored.with_columns(reward=self._reward)
 
     def rubric_parts(self, graded: pl.DataFrame) -> list[pl.Series]:
-        """Give the column of each part of the rubric that the user did not replace."""
+        """Return the column of each part of the rubric that the user did not replace."""
         if self._together and graded.height <= _SLICE:
             return graded.select(self._together).get_columns()
         if self._together:
@@ -144,10 +144,10 @@ def _choose(offered: Mapping[str, list[str]], rubric: str | None) -> dict[str, s
 
 
 def _warn_of_changed_rubrics(frame: pl.DataFrame, defaults: Mapping[str, str]) -> None:
-    spelled = list(weights_of(frame))
-    if not spelled or not defaults:
+    known_weights = list(weights_of(frame))
+    if not known_weights or not defaults:
         return
-    scored = frame.select("env", "rubric", "weights").filter(pl.col("weights").is_in(spelled))
+    scored = frame.select("env", "rubric", "weights").filter(pl.col("weights").is_in(known_weights))
     for env, earlier in scored.select("env", "rubric").drop_nulls().unique(maintain_order=True).iter_rows():
         if defaults.get(env, earlier) == earlier:
             continue

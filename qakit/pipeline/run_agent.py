@@ -11,8 +11,8 @@ import polars as pl
 from qakit.agent.loop import Agent, rollout
 from qakit.agent.tools import from_function
 from qakit.agent.web_tools import Browser
-from qakit.engine.batch import Execution, execute, require_prices
-from qakit.engine.calls import CacheMode, Calls, RowUsage
+from qakit.engine.batch import execute, require_prices
+from qakit.engine.calls import CacheMode, Calls, Execution, RowUsage
 from qakit.engine.progress import Progress
 from qakit.envs import Environment, environment
 from qakit.errors import QakitError, check_count, warn
@@ -53,7 +53,7 @@ class Setup:
         return Agent(self.model, env.answer_format, system, {tool.name: tool for tool in tools}, self._turns())
 
     def config(self) -> Json:
-        """Give what the `config` column records, beside the model's settings."""
+        """Return what the `config` column records, beside the model's settings."""
         agent = self.agent()
         return {
             "system": agent.system,
@@ -171,7 +171,7 @@ def run_agent(
 
 
 def _fresh(tasks: pl.DataFrame) -> pl.DataFrame:
-    """Give each task once, without the columns of an earlier run."""
+    """Return each task once, without the columns of an earlier run."""
     if "run" in tasks.columns and "sample" in tasks.columns:
         tasks = tasks.unique("task_id", keep="first", maintain_order=True)
     again = tasks["task_id"].filter(tasks["task_id"].is_duplicated())
@@ -224,7 +224,7 @@ def agent_for(
     blocked: Sequence[str] | None = None,
     search_key: str | None = None,
 ) -> Agent:
-    """Give the system message, tools and turn limit that `run_agent` would use. Without a model, a trainer's plays."""
+    """Return the agent that `run_agent` would use. It has no model where a trainer does the sampling."""
     env = environment(env)
     check_search(search, [env])
     browser = browser_for(env, search, split, find, blocked)
@@ -255,7 +255,7 @@ def browser_for(
     find: bool = True,
     blocked: Sequence[str] | None = None,
 ) -> Browser | None:
-    """Give the search tools that `run_agent`'s arguments ask for; None where there is no search."""
+    """Return the search tools that `run_agent`'s arguments ask for; None where there is no search."""
     if not env.search or search is False:
         return None
     if search is None or search is True:

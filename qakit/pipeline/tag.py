@@ -6,8 +6,8 @@ from typing import Any
 
 import polars as pl
 
-from qakit.engine.batch import Execution, execute, require_prices
-from qakit.engine.calls import Calls, Json, RowUsage
+from qakit.engine.batch import execute, require_prices
+from qakit.engine.calls import Calls, Execution, Json, RowUsage
 from qakit.engine.failures import RowFailed
 from qakit.engine.saved_runs import POSITION
 from qakit.errors import QakitError
@@ -123,7 +123,7 @@ class _Tagging:
         return self._result(choice, rationale, usd=usage.usd, error=error)
 
     def failed_runs(self, runs: pl.DataFrame) -> pl.DataFrame:
-        """Give the results of the rows that have no transcript to read."""
+        """Return the results of the rows that have no transcript to read."""
         result = self._result(usd=0.0, error="The run has no result.")
         failed = runs.with_row_index(POSITION).filter(pl.col("stop").is_in(FAILED_STOPS)).select(POSITION)
         return failed.with_columns(pl.lit(result[column], dtype).alias(column) for column, dtype in self.adds.items())

@@ -14,8 +14,7 @@ from servers import error, researcher
 
 import qakit as qa
 from qakit.engine import retry
-from qakit.engine.batch import Execution
-from qakit.engine.calls import RowUsage
+from qakit.engine.calls import Execution, RowUsage
 from qakit.engine.engine import Engine
 from qakit.engine.failures import Kind, RowFailed, kind_of
 from qakit.errors import QakitWarning

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import importlib
 import json
 import random
 import shutil
@@ -125,17 +126,22 @@ def test_another_tool_or_reader_runs_again(server):
 
 
 DEFINITION = """
-import functools, re
+import dataclasses, enum, functools, re
+import polars as pl
+LONG = pl.col("answer").is_in(list("abcdefghijklmnop"))
+class Level(enum.Enum):
+    LOW = 7
 LIMIT, WORDS, PATTERN = 3, {"a", "b"}, re.compile("x+")
+@dataclasses.dataclass
 class Checker:
-    def __init__(self, strict): self.strict = strict
+    strict: bool
     def ok(self, text): return self.strict or len(text) > 10
 @functools.cache
 def helper(text): return len(text) < LIMIT
 checker = Checker(True)
 letters = lambda text: [c for c in text if c in {"p", "q"}]
 def grader(row, slack=1, *, scale=2):
-    return helper(row) and row in WORDS and PATTERN.match(row) and checker.ok(row) and letters(row)
+    return helper(row) and row in WORDS and PATTERN.match(row) and checker.ok(row) and letters(row), LONG, Level.LOW
 used = functools.partial(grader, slack=5)
 """
 
@@ -148,16 +154,63 @@ def defined(source):
 
 @pytest.mark.parametrize(
     "edit",
-    ["= 3|= 4", '"b"|"c"', "x+|y+", "> 10|> 11", "< L|> L", "(True)|(False)", "=1|=0", "=2|=0", '"q"|"r"', "=5|=6"],
+    [
+        "ghi|gHi",
+        "= 7|= 8",
+        "= 3|= 4",
+        '"b"|"c"',
+        "x+|y+",
+        "> 10|> 11",
+        "< L|> L",
+        "(True)|(False)",
+        "=1|=0",
+        "=2|=0",
+        '"q"|"r"',
+        "=5|=6",
+    ],
 )
 def test_every_part_of_a_function_counts(edit):
-    assert defined(DEFINITION.replace(*edit.split("|"))) != defined(DEFINITION)
+    assert defined(DEFINITION.replace(*edit.split("|"))) != defined(DEFINITION) == defined(DEFINITION)
 
 
 def test_comments_and_the_process_do_not_count():
     code = f"from qakit.engine.fingerprints import *\n# A comment.\n{DEFINITION}print(fingerprints(dict(grader=used)))"
     there = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert there.stdout.strip() == str(defined(DEFINITION))
+
+
+def test_an_edit_in_an_imported_module_grades_again(monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())
+    runs = qa.run_agent(sums(1), says(42))
+
+    def grade_with(limit):
+        Path("my_grader.py").write_text(f"LIMIT = {limit}\ndef grader(row): return int(row['answer']) < LIMIT")
+        monkeypatch.delitem(sys.modules, "my_grader", raising=False)
+        return qa.grade(runs, importlib.import_module("my_grader").grader, out="parts")["correct"][0]
+
+    assert [grade_with(100), grade_with(100)] == [True, True]
+    with AGAIN():
+        assert grade_with(1) is False
+
+
+def test_a_function_that_cannot_be_pickled_grades_again():
+    verdicts = (verdict for verdict in (True, False))
+    grade = functools.partial(qa.grade, qa.run_agent(sums(1), says(42)), lambda row: next(verdicts), out="parts")
+    assert grade()["correct"][0] is True
+    with pytest.warns(UserWarning, match="cannot be pickled"):
+        assert grade()["correct"][0] is False
+
+
+def test_a_function_with_its_own_api_client_resumes(server):
+    import openai
+
+    def model_with(client):
+        return lambda messages: client.chat.completions.create(model="m", messages=messages)
+
+    with openai.OpenAI() as client, openai.OpenAI() as after_a_restart:
+        for each in (client, client, after_a_restart):
+            assert qa.run_agent(sums(2), model_with(each), out="parts")["answer"].to_list() == ["42", "42"]
+    assert len(server.seen) == 2
 
 
 def test_another_query_in_the_address_is_refused_but_not_another_key(server):
@@ -257,9 +310,9 @@ def test_a_flipped_bit_is_an_error_that_names_the_file(out, pattern):
     qa.run_agent(sums(3), says(42), out=out)
     file = min(Path().glob(pattern))
     whole = file.read_bytes()
-    seal = whole.rindex(b'"seal"')
+    checksum = whole.rindex(b'"seal"')
     draw = random.Random(0)
-    for place in [0, len(whole) - 1, *range(seal, seal + 34), *draw.sample(range(len(whole)), 30)]:
+    for place in [0, len(whole) - 1, *range(checksum, checksum + 34), *draw.sample(range(len(whole)), 30)]:
         damaged = bytearray(whole)
         damaged[place] ^= 1 << draw.randrange(8)
         file.write_bytes(damaged)

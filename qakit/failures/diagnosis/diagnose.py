@@ -7,7 +7,8 @@ from typing import Any
 
 import polars as pl
 
-from qakit.engine.batch import Execution, require_prices
+from qakit.engine.batch import require_prices
+from qakit.engine.calls import Execution
 from qakit.engine.destination import Destination
 from qakit.engine.saved_runs import POSITION
 from qakit.errors import QakitError, check_count, quietly, warn
@@ -66,7 +67,6 @@ def diagnose(
     given = None if causes is None else given_causes(causes)
     backend = as_backend(as_judge(judge).model)
     how = Execution(**execution)
-    how.settings()  # refuses a bad argument now
     require_prices(unpriced(backend), how)
     out = None
     if how.out is not None:
@@ -92,7 +92,7 @@ def diagnose(
 
 
 def _read(steps: Steps, graded: pl.DataFrame, drawn: pl.Series) -> pl.DataFrame:
-    """Give the judge's note on each drawn POSITION."""
+    """Return the judge's note on each drawn POSITION."""
     shown = graded.select(*_SHOWN, *(name for name in _SHOWN_IF_THERE if name in graded.columns))
     right = right_examples(graded, drawn)
     examples = [as_example(shown.row(right[place], named=True)) if place in right else None for place in drawn]
@@ -130,7 +130,7 @@ def _in_one_call(notes: pl.DataFrame) -> pl.DataFrame:
 
 
 def _sorted(steps: Steps, notes: pl.DataFrame, waiting: pl.DataFrame, causes: Causes) -> pl.DataFrame:
-    """Give the `waiting` notes their causes, several in each call."""
+    """Return the `waiting` notes their causes, several in each call."""
     call_number = (pl.int_range(pl.len()) // _NOTES_PER_CALL).alias("call")
     calls = waiting.group_by(call_number, maintain_order=True).agg(POSITION, notes="cause_detail")
     ask = functools.partial(sort_notes, causes)

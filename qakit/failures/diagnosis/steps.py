@@ -2,16 +2,16 @@
 
 import asyncio
 import contextlib
+import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
-from qakit.engine.batch import Execution, execute
-from qakit.engine.calls import Calls, Json, RowUsage
+from qakit.engine.batch import execute
+from qakit.engine.calls import Calls, Execution, Json, RowUsage
 from qakit.engine.failures import RowFailed
 from qakit.models.backend import Backend
-from qakit.pipeline.shared_budget import SharedBudget
 from qakit.schema import Columns
 
 Ask = Callable[[Backend, Json, Calls, RowUsage], Awaitable[Json]]
@@ -26,18 +26,18 @@ class _Pace:
     They finish after the budget has run out, and would otherwise spend what was kept for the later steps.
     """
 
-    def __init__(self, budget_usd: float | None) -> None:
+    def __init__(self, budget_usd: float) -> None:
         self._budget_usd = budget_usd
-        self._dearest: float | None = None
+        self._max_cost: float | None = None
         self._running = 0
         self._finished = asyncio.Event()
 
     def _has_room(self) -> bool:
-        if self._budget_usd is None or not self._running:
+        if math.isinf(self._budget_usd) or not self._running:
             return True
-        if self._dearest is None:
+        if self._max_cost is None:
             return self._running < _FIRST_ROWS
-        return (self._running + 1) * self._dearest <= self._budget_usd * _BUDGET_IN_FLIGHT
+        return (self._running + 1) * self._max_cost <= self._budget_usd * _BUDGET_IN_FLIGHT
 
     @contextlib.asynccontextmanager
     async def turn(self, usage: RowUsage) -> AsyncIterator[None]:
@@ -47,7 +47,7 @@ class _Pace:
         self._running += 1
         try:
             yield
-            self._dearest = max(self._dearest or 0.0, usage.usd or 0.0)
+            self._max_cost = max(self._max_cost or 0.0, usage.usd or 0.0)
         finally:
             self._running -= 1
             self._finished.set()
@@ -68,7 +68,7 @@ class _Step:
         return pl.col("cause_error").is_not_null()
 
     async def __call__(self, row: Json, calls: Calls, usage: RowUsage) -> Json:
-        pace = calls.notes.setdefault(_Pace, _Pace(calls.settings.budget_usd))
+        pace = calls.notes.setdefault(_Pace, _Pace(calls.budget.remaining))
         try:
             async with pace.turn(usage):
                 result = await self.ask(self.backend, row, calls, usage)
@@ -78,16 +78,16 @@ class _Step:
 
 
 class Steps:
-    """Runs steps with one judge, and gives each what the earlier ones left of the budget."""
+    """Runs steps with one judge and one budget."""
 
     def __init__(self, backend: Backend, how: Execution) -> None:
         self._backend = backend
-        self._budget = SharedBudget(how)
+        self._how = replace(how, out=None)
 
     def run(self, stage: str, ask: Ask, rows: pl.DataFrame, adds: Columns, budget_share: float = 1.0) -> pl.DataFrame:
-        """Give `adds`, `cause_cost_usd` and `cause_error` for each row, in order."""
+        """Return `adds`, `cause_cost_usd` and `cause_error` for each row, in order."""
         adds = {**adds, "cause_cost_usd": pl.Float64(), "cause_error": pl.String()}
         job = _Step(self._backend, ask, stage, rows.columns, adds)
-        with self._budget.step(budget_share) as how:
-            done = execute(job, rows, how, settings={"judge": self._backend.describe()}, uses={"judge": self._backend})
+        with self._how.budget.up_to(budget_share):
+            done = execute(job, rows, self._how, settings={})
         return done.select(*adds)

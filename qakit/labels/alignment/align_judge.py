@@ -6,7 +6,8 @@ from typing import Any
 
 import polars as pl
 
-from qakit.engine.batch import Execution, require_prices
+from qakit.engine.batch import require_prices
+from qakit.engine.calls import Execution
 from qakit.engine.progress import Progress, Tally
 from qakit.envs import environment
 from qakit.errors import QakitError, check_count, quietly, warn
@@ -19,7 +20,6 @@ from qakit.labels.alignment.scores import always_contradicted, held_out_result
 from qakit.labels.alignment.search import Search
 from qakit.labels.probe_grader import must_fail_runs
 from qakit.models.backend import AnyModel, as_backend, unpriced
-from qakit.pipeline.shared_budget import SharedBudget
 from qakit.schema import ROW_KEY, require, require_unique_rows
 
 _HELD_OUT_COST = 2.5  # times a tuning row's: two prompts, of which the last is longer
@@ -55,7 +55,6 @@ def align_judge(
     earlier, given = _find_judge(judge)
     writing = as_backend(given.model if writer is None else as_judge(writer).model)
     how = Execution(**execution)
-    how.settings()  # refuses a bad argument now
     if how.out is not None:
         raise QakitError("align_judge makes no run, so it takes no out=. Save the result's .prompt, which is text.")
     require_prices(unpriced(as_backend(given.model), writing), how)
@@ -69,12 +68,11 @@ def align_judge(
     gradings = tuning.height * (1 + rounds) + 2 * probe_rows.height * rounds + 2 * held_out.height
     _announce(gradings * given.votes + rounds, tuning, held_out, how.progress)
 
-    search = Search(given, prompt, writing, SharedBudget(how))
+    search = Search(given, prompt, writing, how)
     with quietly():  # failures are reported once, below
         search.start(tuning)
-        search.budget_share = _tuning_share(how.budget_usd, search.gradings[0], held_out)
-        search.improve(tuning, probe_rows, rounds)
-        search.budget_share = 1.0
+        with how.budget.up_to(_tuning_share(how.budget.limit, search.gradings[0], held_out)):
+            search.improve(tuning, probe_rows, rounds)
         tested = [search.grade(held_out, each) for each in dict.fromkeys([prompt, search.prompt])]
         suspects = pl.concat([always_contradicted(search.gradings), always_contradicted(tested)])
         aligned = AlignedJudge(given, search.prompt, search.history(), held_out_result(tested), suspects)
@@ -84,7 +82,7 @@ def align_judge(
 
 
 def _find_judge(argument: Any) -> tuple[list[Any], Judge]:
-    """Give the graders before the judge, and the judge. It always decides, so none after it is ever asked."""
+    """Return the graders before the judge, and the judge. It always decides, so none after it is ever asked."""
     if not isinstance(argument, list | tuple | dict | KeylessGrader):
         return [], as_judge(argument)
     listed = list(argument) if isinstance(argument, list | tuple) else []
@@ -108,7 +106,7 @@ def _environments_prompt(rows: pl.DataFrame) -> str:
 
 
 def _tuning_share(budget_usd: float | None, first: pl.DataFrame, held_out: pl.DataFrame) -> float:
-    """Give the share of the budget that the rounds may use, so that enough is left to test their result."""
+    """Return the share of the budget that the rounds may use, so that enough is left to test their result."""
     if not budget_usd:
         return 1.0
     row_usd = first["grade_cost_usd"].sum() / max(first["correct"].count(), 1)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from qakit.engine.batch import execute
+from qakit.engine.calls import Execution
 from qakit.engine.failures import NOT_CACHED, OVER_BUDGET
 from qakit.errors import QakitError
 from qakit.graders.judge import Judge
@@ -14,7 +15,6 @@ from qakit.labels.alignment.scores import paired_scores, side_by_side, total
 from qakit.labels.alignment.writer import Writing, request
 from qakit.models.backend import Backend
 from qakit.pipeline.grade import grade
-from qakit.pipeline.shared_budget import SharedBudget
 
 _MOST_LOST = 0.1  # the share of graded rows on which a proposal may get no verdict
 _HISTORY = {
@@ -56,20 +56,18 @@ class _Unjudged(Exception):
 class Search:
     """Holds the best prompt so far, every trial, and the tuning fold as each kept prompt graded it."""
 
-    def __init__(self, judge: Judge, prompt: str, writer: Backend, budget: SharedBudget) -> None:
+    def __init__(self, judge: Judge, prompt: str, writer: Backend, how: Execution) -> None:
         self._judge = judge
         self._own_prompt = prompt
         self._writer = writer
-        self._budget = budget
+        self._how = how
         self.prompt = prompt
         self.trials: list[Trial] = []
         self.gradings: list[pl.DataFrame] = []
-        self.budget_share = 1.0
 
     def grade(self, rows: pl.DataFrame, prompt: str) -> pl.DataFrame:
         judge = Judge(self._judge.model, prompt=prompt, votes=self._judge.votes)
-        with self._budget.step(self.budget_share) as how:
-            return grade(rows, judge, **vars(how))
+        return grade(rows, judge, **vars(self._how))
 
     def start(self, tuning: pl.DataFrame) -> None:
         """Grade with the prompt as it was given, as round 0."""
@@ -138,8 +136,7 @@ class Search:
         asking = pl.DataFrame({"request": [request(self.prompt, self.gradings[-1], dropped, trial.round)]})
         job = Writing(self._writer, trial.round, stage=f"align_judge: round {trial.round}")
         try:
-            with self._budget.step(self.budget_share) as how:
-                reply = execute(job, asking, how, settings={}).row(0, named=True)
+            reply = execute(job, asking, self._how, settings={}).row(0, named=True)
         except QakitError as error:  # such as a wrong key, which must not cost the rules that were kept
             raise _Unjudged("The writer failed", str(error), is_final=True) from None
         trial.costs.append(reply["cost_usd"])
@@ -156,7 +153,7 @@ class Search:
         return None
 
     def _score(self, trial: Trial, graded: pl.DataFrame) -> tuple[float, float]:
-        """Record a trial's scores, and give the kappa of the best prompt so far and its own, on the same rows."""
+        """Record a trial's scores, and return the kappa of the best prompt so far and its own, on the same rows."""
         scores = paired_scores(side_by_side(self.gradings[-1], graded))
         trial.scores = {name: scores[name] for name in ("compared", "fixed", "broken")}
         trial.scores["kappa"] = scores["kappa_after"]
@@ -165,7 +162,7 @@ class Search:
         return scores["kappa_before"] or 0.0, scores["kappa_after"] or 0.0
 
     def _opened_probes(self, trial: Trial, probes: pl.DataFrame, prompt: str) -> pl.Series:
-        """Give the kind of each probe that `prompt` accepts and the best prompt so far rejects."""
+        """Return the kind of each probe that `prompt` accepts and the best prompt so far rejects."""
         for each in (prompt, self.prompt):
             graded = self.grade(probes, each)
             trial.costs.extend(graded["grade_cost_usd"])

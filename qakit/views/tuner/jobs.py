@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from qakit.engine.oversight import Oversight, overseen
+from qakit.engine.budget import Budget
 from qakit.engine.progress import Tally
 from qakit.errors import QakitError, quietly
 from qakit.labels.alignment.align_judge import align_judge
@@ -33,7 +33,7 @@ class Job:
         self.graded: int | None = None  # the version to show afterwards
         self.is_running = True
         self._changed = changed
-        self._calls = Oversight()
+        self._budget = Budget(tuning.execution["budget_usd"])
         self._stage = "Starting"
         self._tally = Tally(0)
         self._is_abandoned = False
@@ -48,8 +48,8 @@ class Job:
 
     def cancel(self) -> None:
         """Let the calls in flight land or, the second time, abandon them."""
-        self._is_abandoned = self._calls.cancelled
-        self._calls.cancelled = True
+        self._is_abandoned = self._budget.cancelled
+        self._budget.cancelled = True
         self._changed(self)
 
     def grade(self) -> str:
@@ -61,13 +61,13 @@ class Job:
         tuning.save_verdicts(self.prompt, graded)
         self.graded = number
         said = f"Version {number} got verdicts for {graded['correct'].count():,} of {counted(graded.height, 'row')}"
-        if not tuning.probed.is_empty() and not self._calls.cancelled:
+        if not tuning.probed.is_empty() and not self._budget.cancelled:
             self._stage = f"Probing version {number}"
             probes = probe_grader(tuning.probed, graders, **self._execution())
             tuning.save_probes(self.prompt, probes)
             total = int(probes["n"].sum())
             said += f" and {total - int(probes['ungraded'].sum()):,} of {counted(total, 'probe')}"
-        return f"Cancelled. {said}. {self._what_is_cached()}" if self._calls.cancelled else f"{said}."
+        return f"Cancelled. {said}. {self._what_is_cached()}" if self._budget.cancelled else f"{said}."
 
     def suggest(self) -> str:
         tuning = self.tuning
@@ -77,12 +77,12 @@ class Job:
                 self._stage = f"Looking for better rules, in up to {counted(tally.total, 'call')}. This step"
                 return
             self._tick(tally)
-            if self._calls.cancelled and not self._calls.in_flight:
+            if self._budget.cancelled and not self._budget.in_flight:
                 raise Stopped
 
         execution: dict[str, Any] = self._execution() | {"progress": tick}
         aligned = align_judge(tuning.labelled, tuning.graders(self.prompt), **execution)
-        if self._calls.cancelled:
+        if self._budget.cancelled:
             raise Stopped
         first = aligned.history["prompt"][0]
         errors = aligned.history["error"].drop_nulls()
@@ -99,8 +99,8 @@ class Job:
         button = None
         if not self.is_running:
             text = self._outcome
-        elif self._calls.cancelled:
-            text = f"Cancelling: waiting for {counted(self._calls.in_flight, 'call')} in flight."
+        elif self._budget.cancelled:
+            text = f"Cancelling: waiting for {counted(self._budget.in_flight, 'call')} in flight."
             button = "Abandon"
         else:
             tally = self._tally
@@ -118,21 +118,18 @@ class Job:
 
     def _execution(self) -> dict[str, Any]:
         """One budget covers all the stages of a click."""
-        execution: dict[str, Any] = self.tuning.execution | {"progress": self._tick}
-        if execution["budget_usd"]:
-            execution["budget_usd"] = max(execution["budget_usd"] - self._calls.usd, 0)
-        return execution
+        return self.tuning.execution | {"budget_usd": self._budget, "progress": self._tick}
 
     def _tick(self, tally: Tally) -> None:
         self._tally = tally
         self._changed(self)
         if self._is_abandoned and tally.done < tally.total:
-            self._dropped_calls = self._calls.in_flight
+            self._dropped_calls = self._budget.in_flight
             raise Stopped
 
     def _run(self, work: Callable[[], str]) -> None:
         try:
-            with quietly(), overseen(self._calls):  # the widget itself says which rows have no verdict
+            with quietly():  # the widget itself says which rows have no verdict
                 self._outcome = work()
         except Stopped:
             self._outcome = f"{self._how_it_stopped()} {self._what_is_cached()}"
@@ -153,16 +150,16 @@ class Job:
         return f"{dropped}, which will run to their end unseen."
 
     def _what_is_cached(self) -> str:
-        if not self._calls.answered:
+        if not self._budget.answered:
             return ""
         if self.tuning.backend.is_cached:
             return "Finished calls are in the cache."
         return "A function's replies are not cached, so another try asks it everything again."
 
     def _spending(self) -> str:
-        if self._calls.unpriced and self._calls.unpriced == self._calls.answered:
-            return f"Made {counted(self._calls.answered, 'call')} of unknown price."
-        spent = f"Spent ${self._calls.usd:.4f} on {counted(self._calls.answered, 'call')}"
-        if self._calls.unpriced:
-            return f"{spent}, not counting {self._calls.unpriced:,} of unknown price."
+        if self._budget.unpriced and self._budget.unpriced == self._budget.answered:
+            return f"Made {counted(self._budget.answered, 'call')} of unknown price."
+        spent = f"Spent ${self._budget.spent:.4f} on {counted(self._budget.answered, 'call')}"
+        if self._budget.unpriced:
+            return f"{spent}, not counting {self._budget.unpriced:,} of unknown price."
         return f"{spent}."
