@@ -147,7 +147,7 @@ used = functools.partial(grader, slack=5)
 
 
 def defined(source):
-    namespace = {"__name__": "__main__"}
+    namespace = {"__name__": "__main__", "__package__": None}
     exec(source, namespace)
     return fingerprints({"grader": namespace["used"]})
 
@@ -207,7 +207,8 @@ def test_a_function_with_its_own_api_client_resumes(server):
     def model_with(client):
         return lambda messages: client.chat.completions.create(model="m", messages=messages)
 
-    with openai.OpenAI() as client, openai.OpenAI() as after_a_restart:
+    connect = functools.partial(openai.OpenAI, base_url=server.url, api_key="none")
+    with connect() as client, connect() as after_a_restart:
         for each in (client, client, after_a_restart):
             assert qa.run_agent(sums(2), model_with(each), out="parts")["answer"].to_list() == ["42", "42"]
     assert len(server.seen) == 2
