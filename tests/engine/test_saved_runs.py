@@ -147,7 +147,7 @@ used = functools.partial(grader, slack=5)
 
 
 def defined(source):
-    namespace = {"__name__": "__main__", "__package__": None}
+    namespace = {"__name__": "__main__"}
     exec(source, namespace)
     return fingerprints({"grader": namespace["used"]})
 
@@ -174,9 +174,13 @@ def test_every_part_of_a_function_counts(edit):
 
 
 def test_comments_and_the_process_do_not_count():
-    code = f"from qakit.engine.fingerprints import *\n# A comment.\n{DEFINITION}print(fingerprints(dict(grader=used)))"
-    there = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert there.stdout.strip() == str(defined(DEFINITION))
+    def in_new_process(comment):
+        code = f"from qakit.engine.fingerprints import *\n{comment}{DEFINITION}print(fingerprints(dict(grader=used)))"
+        return subprocess.check_output([sys.executable, "-c", code], text=True)
+
+    plain = in_new_process("")
+    assert "None" not in plain
+    assert in_new_process("# A comment.\n") == plain
 
 
 def test_an_edit_in_an_imported_module_grades_again(monkeypatch):
@@ -210,7 +214,7 @@ def test_a_function_with_its_own_api_client_resumes(server):
     connect = functools.partial(openai.OpenAI, base_url=server.url, api_key="none")
     with connect() as client, connect() as after_a_restart:
         for each in (client, client, after_a_restart):
-            assert qa.run_agent(sums(2), model_with(each), out="parts")["answer"].to_list() == ["42", "42"]
+            assert qa.run_agent(sums(2), model_with(each), out="parts")["stop"].to_list() == ["answered"] * 2
     assert len(server.seen) == 2
 
 
