@@ -32,8 +32,8 @@ from .training.advantages import advantages
 from .training.audit import audit_reward
 from .training.export import export
 from .training.trend import trends
-from .views.explorer import explore
-from .views.mixer import mix_rewards
+from .views.explorer.widget import explore
+from .views.mixer.widget import mix_rewards
 from .views.tuner.widget import tune
 
 __version__: str

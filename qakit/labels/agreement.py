@@ -146,7 +146,7 @@ def _without_informative(rows: pl.DataFrame, graded: pl.DataFrame, label: str) -
 
 
 def _side_by_side(a: pl.DataFrame, b: pl.DataFrame) -> pl.DataFrame:
-    """Give the rows of b that a has too, with both gradings in place of b's."""
+    """Return the rows of b that a has too, with both gradings in place of b's."""
     rows = make_room(drop_from(b, "grade"), FLIPS).with_columns(_grading(b, "after"))
     rows = rows.join(_grading(a, "before"), on=ROW_KEY, maintain_order="left")
     if rows.is_empty() and (a.height or b.height):
@@ -183,7 +183,7 @@ def _with_gain(rows: pl.DataFrame, label: str) -> pl.DataFrame:
 
 
 def _prediction_powered(rows: pl.DataFrame) -> pl.DataFrame:
-    """Give the PPI++ estimate: weight * mean(verdict) over all rows + mean(label - weight * verdict) over labelled."""
+    """Return the PPI++ estimate: weight * mean(verdict) over all + mean(label - weight * verdict) over labelled."""
     from qakit.scores import formulas
 
     verdict, label, weight = pl.col("verdict"), pl.col("label"), pl.col("weight")

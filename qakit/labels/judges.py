@@ -68,7 +68,7 @@ def grader_keys(frame: pl.DataFrame, keys: list[str]) -> list[str]:
 def against_labels(
     frame: pl.DataFrame, label: str, keys: list[str], graders: list[str], column: str, only_shared: bool
 ) -> pl.DataFrame:
-    """Give `agreement`'s table with costs and paired tests. With `only_shared`, all figures use the tests' rows."""
+    """Return `agreement`'s table with costs and paired tests. With `only_shared`, all figures use the tests' rows."""
     groups, rows = _rows(frame, label, keys, graders, column)
     # A grader that has no verdict at all is not waited for.
     working = pl.col(GROUP).filter(SAID.is_not_null()).n_unique().over(_BOARD)
@@ -84,7 +84,7 @@ def against_labels(
 
 
 def against_each_other(frame: pl.DataFrame, keys: list[str], graders: list[str], column: str) -> pl.DataFrame:
-    """Give a row for each pair of graders, in which the second one's verdicts stand for the labels."""
+    """Return a row for each pair of graders, in which the second one's verdicts stand for the labels."""
     groups, rows = _rows(frame, None, keys, graders, column)
     names, pairs = _pairs(rows, SAID)
     pairs = pairs.with_columns(_said="_a", _label="_b")
@@ -114,7 +114,7 @@ def _rows(
 
 
 def _costs(rows: pl.DataFrame) -> pl.DataFrame:
-    """Give what each grader cost, in all and for a thousand verdicts. One verdict without a price makes it unknown."""
+    """Return what each grader cost, in all and for a thousand verdicts. One unpriced verdict makes it unknown."""
     cost = pl.col("_cost")
     is_known = (cost.is_not_null() | SAID.is_null()).all() & (SAID.count() > 0)
     total = pl.when(is_known).then(cost.sum())
@@ -149,7 +149,7 @@ def _against_best(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _pairs(rows: pl.DataFrame, value: pl.Expr) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Give a GROUP to each pair of graders, and each row's value under the first (`_a`) and the second (`_b`)."""
+    """Return a GROUP to each pair of graders, and each row's value under the first (`_a`) and the second (`_b`)."""
     first = rows.select(_BOARD, _ROW, UNIT, pl.col(GROUP).alias(_FIRST), _a=value)
     second = rows.select(_BOARD, _ROW, pl.col(GROUP).alias(_SECOND), _b=value)
     pairs = first.join(second, on=[_BOARD, _ROW]).filter(pl.col(_FIRST) < pl.col(_SECOND))

@@ -15,7 +15,7 @@ SAID, LABEL = pl.col("_said"), pl.col("_label")
 def labelled_groups(
     graded: pl.DataFrame, label: str | None, keys: list[str], caller: str, column: str = "correct"
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Give the groups, and the rows in their order with SAID and LABEL: true and false, or else categories."""
+    """Return the groups, and the rows in their order with SAID and LABEL: true and false, or else categories."""
     require(graded, [column], caller)
     typed = graded.with_columns(_label=None) if label not in graded.columns else graded
     source = label if label is not None and label in graded.columns else "_label"
@@ -52,7 +52,7 @@ def counts(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def measures(rows: pl.DataFrame) -> list[pl.DataFrame]:
-    """Give each GROUP's accuracy and kappa and, unless the rows hold categories, its two kinds of mistake."""
+    """Return each GROUP's accuracy and kappa and, unless the rows hold categories, its two kinds of mistake."""
     both = rows.drop_nulls(["_said", "_label"])
     parts = [accuracy_and_kappa(both)]
     if rows.schema["_said"] == pl.Boolean:
@@ -62,7 +62,7 @@ def measures(rows: pl.DataFrame) -> list[pl.DataFrame]:
 
 
 def accuracy_and_kappa(rows: pl.DataFrame) -> pl.DataFrame:
-    """Give both with their intervals. Kappa's is accuracy's, with the agreement by chance taken as known."""
+    """Return both with their intervals. Kappa's is accuracy's, with the agreement by chance taken as known."""
     from qakit.scores import formulas
 
     rows = rows.drop_nulls(["_said", "_label"])

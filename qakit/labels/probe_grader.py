@@ -72,13 +72,13 @@ def probe_grader(tasks: pl.DataFrame, grader: Any, **execution: Any) -> pl.DataF
 
 
 def must_fail_runs(tasks: pl.DataFrame) -> pl.DataFrame:
-    """Give the probes of distinct tasks that no grader should accept. `run` names the kind of each."""
+    """Return the probes of distinct tasks that no grader should accept. `run` names the kind of each."""
     kinds = [name for name, probe in _PROBES.items() if probe.should == "fail"]
     return _probe_runs(drop_from(tasks, "run_agent")).filter(pl.col("run").is_in(kinds))
 
 
 def _probe_runs(tasks: pl.DataFrame) -> pl.DataFrame:
-    """Give a frame of runs in which each kind of probe is a run."""
+    """Return a frame of runs in which each kind of probe is a run."""
     pools = {env: sorted(set(part["reference"])) for (env,), part in tasks.group_by("env")}
     rows = []
     for task in tasks.iter_rows(named=True):
@@ -95,7 +95,7 @@ def _probe_runs(tasks: pl.DataFrame) -> pl.DataFrame:
 
 
 def _reader(task: Row) -> Callable[[str], str | None]:
-    """Give the environment's reader of answers, unless it wants a format that no probe is written in.
+    """Return the environment's reader of answers, unless it wants a format that no probe is written in.
 
     Such a reader would find nothing in any probe, and the grader would seem to reject them all without being asked.
     """

@@ -21,7 +21,7 @@ _VERSION = 1
 
 
 def prompts_folder(given: str | os.PathLike[str] | None, envs: Sequence[str], model: str) -> Path:
-    """Give the folder for one judge's prompts. It is outside the cache, because nobody can compute a prompt again."""
+    """Return the folder for one judge's prompts. It is outside the cache, because nobody can compute a prompt again."""
     if given:
         return Path(given).expanduser().absolute()
     names = [*sorted(envs), model]
@@ -47,7 +47,7 @@ class PromptStore:
             self.write(name, prompt)
 
     def read(self, name: str) -> dict[str, Any] | None:
-        """Give a saved `prompt`, with what was saved beside it."""
+        """Return a saved `prompt`, with what was saved beside it."""
         file = self.folder / f"{name}.json"
         if not file.is_file():
             return None

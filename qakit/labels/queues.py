@@ -33,7 +33,7 @@ def check_queue(queue: object, seed: object) -> None:
 
 
 def queue_places(frame: pl.DataFrame, queue: str, seed: int = 0) -> pl.Series:
-    """Give each row's place in a queue, whatever the order of the frame. Rows with one task and answer share a place.
+    """Return each row's place in a queue, whatever the order of the frame. Rows with one task and answer share a place.
 
     A label covers every row with its answer, so answers are drawn and not rows: each row is then as likely as any
     other to get a label.
@@ -42,11 +42,11 @@ def queue_places(frame: pl.DataFrame, queue: str, seed: int = 0) -> pl.Series:
     answers = frame.select(pl.col("^(task_id|answer)$").cast(pl.String).fill_null(""))
     texts = answers.select(pl.concat_str(pl.lit(f"{seed:d}"), pl.all(), separator="\n")).to_series()
     # polars' own hash may change with its version, and a half-labelled draw must go on where it stopped.
-    lots = pl.Series("lot", [hashlib.sha256(text.encode()).hexdigest()[:16] for text in texts], pl.String)
+    hashes = pl.Series("hash", [hashlib.sha256(text.encode()).hexdigest()[:16] for text in texts], pl.String)
     if queue == RANDOM or "answer" not in frame.columns:
-        return lots.rank("dense")
-    rows = pl.DataFrame({"doubt": _doubt(frame, lots), "lot": lots})
-    return rows.select(pl.struct(-pl.col("doubt").max().over("lot"), "lot").rank("dense")).to_series()
+        return hashes.rank("dense")
+    rows = pl.DataFrame({"doubt": _doubt(frame, hashes), "hash": hashes})
+    return rows.select(pl.struct(-pl.col("doubt").max().over("hash"), "hash").rank("dense")).to_series()
 
 
 def in_queue_order(rows: pl.Series, places: pl.Series) -> pl.Series:
@@ -55,21 +55,21 @@ def in_queue_order(rows: pl.Series, places: pl.Series) -> pl.Series:
     return queued.sort(~pl.col("place").is_first_distinct(), "place", "row")["row"]
 
 
-def _doubt(frame: pl.DataFrame, lots: pl.Series) -> pl.Series:
+def _doubt(frame: pl.DataFrame, hashes: pl.Series) -> pl.Series:
     """Score how likely each verdict is to be wrong: the dissent of other graders, plus the grader's own doubts."""
     graded = frame.schema.get("correct") == pl.Boolean
     verdicts = frame["correct"] if graded else pl.Series([None] * frame.height, dtype=pl.Boolean)
-    rows = pl.DataFrame({"verdict": verdicts, "lot": lots, "answered": _answered(frame), "own": _own_doubt(frame)})
+    rows = pl.DataFrame({"verdict": verdicts, "hash": hashes, "answered": _answered(frame), "own": _own_doubt(frame)})
     # The same answer may have been graded more than once, in other runs or by other judges.
-    accepted = pl.col("verdict").mean().over("lot")
+    accepted = pl.col("verdict").mean().over("hash")
     rows = rows.with_columns(pl.col("own") + 2 * pl.min_horizontal(accepted, 1 - accepted).fill_null(0))
 
     others = _other_verdicts(frame, verdicts)
     rows = rows.with_columns(so_far=pl.col("own") + _dissent(verdicts, others))
-    unread = rows.with_row_index().filter("answered").sort("so_far", "lot", descending=[True, False])
-    unread = unread.unique("lot", keep="first", maintain_order=True).head(_MOST_READ)
-    readings = _keyless_readings(frame, unread["index"]).with_columns(unread["lot"])
-    rows = rows.join(readings, on="lot", how="left", maintain_order="left")
+    unread = rows.with_row_index().filter("answered").sort("so_far", "hash", descending=[True, False])
+    unread = unread.unique("hash", keep="first", maintain_order=True).head(_MOST_READ)
+    readings = _keyless_readings(frame, unread["index"]).with_columns(unread["hash"])
+    rows = rows.join(readings, on="hash", how="left", maintain_order="left")
     if not verdicts.count():
         others = _other_verdicts(frame, rows["keyless"])
 
@@ -86,7 +86,7 @@ def _answered(frame: pl.DataFrame) -> pl.Series:
 
 
 def _own_doubt(frame: pl.DataFrame) -> pl.Series:
-    """Give 1 for `unsure`, and for split votes twice the share that lost."""
+    """Return 1 for `unsure`, and for split votes twice the share that lost."""
     doubts = [pl.repeat(0.0, pl.len())]
     if frame.schema.get("verdict") == pl.String:
         doubts.append((pl.col("verdict") == "unsure").cast(pl.Float64))
@@ -110,7 +110,7 @@ def _other_verdicts(frame: pl.DataFrame, verdicts: pl.Series) -> list[pl.Series]
 
 
 def _dissent(verdicts: pl.Series, others: list[pl.Series]) -> pl.Series:
-    """Give the share of other graders that contradict the verdict. Without one, give the share of the minority."""
+    """Return the share of other graders that contradict the verdict. Without one, give the share of the minority."""
     if not others:
         return pl.zeros(len(verdicts), eager=True)
     opinions = pl.DataFrame({str(number): other for number, other in enumerate(others)})
@@ -121,7 +121,7 @@ def _dissent(verdicts: pl.Series, others: list[pl.Series]) -> pl.Series:
 
 
 def _keyless_readings(frame: pl.DataFrame, where: pl.Series) -> pl.DataFrame:
-    """Give `Overlap`'s verdict on these rows (`keyless`), and whether each is a near miss (`near`)."""
+    """Return `Overlap`'s verdict on these rows (`keyless`), and whether each is a near miss (`near`)."""
     types = {**TYPES, "options": pl.List(pl.String)}
     rows = frame.select(name for name in _READ if frame.schema.get(name) == types[name])
     readings = [_read(row) for row in rows[where].iter_rows(named=True)] if rows.width else [(None, None)] * len(where)
@@ -144,7 +144,7 @@ def _read(row: dict[str, Any]) -> tuple[bool | None, bool | None]:
 
 
 def _is_near_miss(row: dict[str, Any]) -> bool:
-    """Tell whether an answer is a number close to a reference, or has some of its words but not all."""
+    """Return whether an answer is a number close to a reference, or has some of its words but not all."""
     from qakit.graders.conclusions import final_text
     from qakit.graders.decision import references
     from qakit.graders.quantities import Match, read_quantity

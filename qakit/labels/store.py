@@ -8,6 +8,7 @@ import json
 import os
 import unicodedata
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -15,13 +16,13 @@ from typing import Any, Literal, NamedTuple
 from qakit.engine.folders import project_root
 from qakit.errors import QakitError, warn
 from qakit.labels.queues import QUEUES, RANDOM
-from qakit.labels.values import SPELLINGS
+from qakit.labels.values import LABEL_WORDS
 from qakit.text import clean, digest, plain, shorten
 
 # Every line of the store starts with its format's version, under this key.
 _MARK, _VERSION = "qakit_labels", 1
-# Marks a label whose answer is in today's reading of replies. The first release's lines lack it.
-_READING = "reading"
+# The version of the rules by which a line's answer was read from a reply.
+_READING = 2
 QUESTION_START = 60  # characters
 
 Key = tuple[str, str]
@@ -35,25 +36,33 @@ class Wording(NamedTuple):
     reference: str
 
 
-class Labels(dict[Key, tuple[bool | None, str | None]]):
-    """(task, answer) -> (label, the note for all its rows)"""
+@dataclass
+class Entry:
+    """All that is known about one answer to one task."""
 
-    def __init__(self, from_table: bool = False) -> None:
-        super().__init__()
-        self.from_table = from_table
-        self.of_first_reading: set[tuple[str, str]] = set()  # keys whose answer may now be read differently
-        self.queues: dict[tuple[str, str], str | None] = {}  # the queue in which each label was given
-        self.notes: dict[Key, dict[Key, str]] = {}  # by `transcript_key`
-        self.wordings: dict[Key, Wording] = {}
-        self.ever_labelled: set[Key] = set()
+    label: bool | None = None
+    note: str | None = None  # for every row with this answer
+    queue: str | None = None  # in which the label was given
+    notes: dict[Key, str] = field(default_factory=dict)  # by `transcript_key`
+    wording: Wording | None = None
+    ever_labelled: bool = False
+    lines: list[dict[str, Any]] = field(default_factory=list)  # that set the label; none if it is from a table
 
-    def tasks(self) -> set[str]:
-        return {task for task, _ in (*self, *self.notes)}
+    @property
+    def is_set(self) -> bool:
+        """Whether a label was given or removed, as opposed to only a note."""
+        return bool(self.lines) or self.label is not None
+
+    def note_for(self, row: Mapping[str, Any]) -> str | None:
+        return self.notes.get(transcript_key(row), self.note)
 
 
-def transcript_key(run: object, sample: object) -> Key:
-    """Tell apart the rows that share a task and an answer."""
-    return "" if run is None else str(run), "" if sample is None else str(sample)
+Labels = dict[Key, Entry]
+
+
+def transcript_key(row: Mapping[str, Any]) -> Key:
+    """Return the (run, sample) pair that tells apart rows with the same task and answer."""
+    return _text(row.get("run")), _text(row.get("sample"))
 
 
 def wording(row: Mapping[str, Any]) -> Wording:
@@ -62,17 +71,21 @@ def wording(row: Mapping[str, Any]) -> Wording:
     return Wording(question[:QUESTION_START], digest(prompt, 12), digest(str(row.get("reference")), 12))
 
 
-def label_key(task: str | None, answer: str | None) -> tuple[str, str]:
-    """Give what a label is tied to, without what a spreadsheet may change. Case stays: mM is not mm."""
+def label_key(task: object, answer: object) -> Key:
+    """Return the pair under which a label is stored, without what a spreadsheet may change. mM is still not mm."""
     return _normalised(task), _normalised(answer)
 
 
-def _normalised(text: str | None) -> str:
-    return plain(unicodedata.normalize("NFC", text or ""))
+def _normalised(cell: object) -> str:
+    return plain(unicodedata.normalize("NFC", _text(cell)))
+
+
+def _text(cell: object) -> str:
+    return "" if cell is None else str(cell)
 
 
 def store_path(path: str | os.PathLike[str] | None = None) -> Path:
-    """Give the file of saved labels. It is outside the cache, because nobody can compute a label again."""
+    """Return the file of saved labels. It is outside the cache, because nobody can compute a label again."""
     return Path(path).expanduser() if path else project_root() / "labels" / "labels.jsonl"
 
 
@@ -92,7 +105,7 @@ def save_label(
         _MARK: _VERSION,
         "task_id": row["task_id"],
         "answer": row["answer"],
-        _READING: 2,
+        "reading": _READING,
         "label": label,
         "note": note,
         "queue": queue,
@@ -101,7 +114,7 @@ def save_label(
     if only:
         record["only"] = only
     if only == "note":
-        record["transcript"] = transcript_key(row.get("run"), row.get("sample"))
+        record["transcript"] = transcript_key(row)
     if row.get("question"):
         record["wording"] = wording(row)
     line = json.dumps(clean(record), ensure_ascii=False).encode() + b"\n"
@@ -118,9 +131,9 @@ def save_label(
 
 
 def saved_labels(path: str | os.PathLike[str] | None = None) -> Labels:
-    """Give the latest label and note for each `label_key`."""
+    """Return the entry for each `label_key`."""
     file = store_path(path)
-    labels = Labels()
+    labels: Labels = {}
     damaged = []
     lines = file.read_bytes().splitlines() if file.exists() else []
     for number, line in enumerate(lines, 1):
@@ -138,21 +151,21 @@ def saved_labels(path: str | os.PathLike[str] | None = None) -> Labels:
 
 
 def _apply(record: dict[str, Any], labels: Labels) -> None:
-    label = SPELLINGS[str(record["label"]).lower()]
+    label = LABEL_WORDS[str(record["label"]).lower()]
     note = str(record["note"] or "")
-    key = label_key(str(record["task_id"]), record["answer"])
+    entry = labels.setdefault(label_key(record["task_id"], record["answer"]), Entry())
     if "wording" in record:
-        labels.wordings[key] = Wording(*map(str, record["wording"]))
+        entry.wording = Wording(*map(str, record["wording"]))
     if record.get("only") == "note":
-        labels.notes.setdefault(key, {})[transcript_key(*record["transcript"])] = note
+        run, sample = map(_text, record["transcript"])
+        entry.notes[run, sample] = note
         return
-    _, earlier_note = labels.get(key, (None, None))
-    labels[key] = (label, earlier_note if record.get("only") == "label" else note)
-    labels.queues[key] = None if label is None else _queue(labels.queues.get(key), record.get("queue"))
-    if label is not None:
-        labels.ever_labelled.add(key)
-    if _READING not in record:
-        labels.of_first_reading.add(key)
+    if record.get("only") != "label":
+        entry.note = note
+    entry.label = label
+    entry.queue = None if label is None else _queue(entry.queue, record.get("queue"))
+    entry.ever_labelled |= label is not None
+    entry.lines.append(record)
 
 
 def _queue(earlier: str | None, latest: object) -> str | None:
@@ -163,7 +176,7 @@ def _queue(earlier: str | None, latest: object) -> str | None:
 
 
 def is_table(file: Path) -> bool:
-    """Tell whether a file holds something of the user's, to which no line may be added."""
+    """Return whether a file holds something of the user's, to which no line may be added."""
     if not file.is_file() or is_store(file):
         return False
     with file.open("rb") as opened:

@@ -1,21 +1,33 @@
-"""`with_labels`."""
+"""Joining labels to rows, from the store or from a user's table."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import polars as pl
 
-from qakit.envs import environment
 from qakit.errors import QakitError, warn
 from qakit.labels.queues import QUEUES
-from qakit.labels.store import Labels, is_store, label_key, saved_labels, transcript_key
-from qakit.labels.stranded import stranded_labels
+from qakit.labels.store import (
+    QUESTION_START,
+    Entry,
+    Key,
+    Labels,
+    is_store,
+    label_key,
+    save_label,
+    saved_labels,
+    transcript_key,
+    wording,
+)
 from qakit.labels.values import read_labels
-from qakit.migrations import first_reading
-from qakit.schema import FOLDS, LABELS, TYPES, keep_own, labelled_rows, require
+from qakit.migrations.label_keys import stored_keys
+from qakit.schema import FOLDS, LABELS, keep_own, labelled_rows, require
+from qakit.scores.summary import fixed_labels
 from qakit.tables.table import Table, read_table
 from qakit.text import digest, fold, shorten
 
+_IDENTIFYING = ("task_id", "question", "prompt", "reference", "answer", "run", "sample")
 _FILE_COLUMNS = {
     "task_id": ("task_id",),
     "source_id": ("source_id", "id"),
@@ -83,82 +95,102 @@ def task_folds(frame: pl.DataFrame) -> pl.Series:
 def attach_labels(
     frame: pl.DataFrame, labels: Labels, task_columns: Sequence[str] = ("task_id",), report_unmatched: bool = False
 ) -> pl.DataFrame:
-    """Give each row's `label`, `label_note` and `label_queue`."""
-    values: list[bool | None] = [None] * frame.height
-    notes: list[str | None] = [None] * frame.height
-    if "label" in frame.columns:
-        values = read_labels(frame, "label").to_list()
-    if "label_note" in frame.columns:
-        notes = frame["label_note"].cast(pl.String).to_list()
-    queues: list[str | None] = [None] * frame.height
-    if "label_queue" in frame.columns:
-        queues = [queue if queue in QUEUES else None for queue in frame["label_queue"].to_list()]
-    runs, samples = (frame.get_column(name, default=None) for name in ("run", "sample"))
+    """Return each row's `label`, `label_note` and `label_queue`. A row without an entry keeps what it had."""
+    values, notes, queues = (column.to_list() for column in _given_labels(frame))
+    lines = {key: entry.lines for key, entry in labels.items() if entry.is_set}
     seen = set()
-    for column in task_columns:
-        if column not in frame.columns:
-            continue
-        keys = _keys(frame, column, labels)
-        seen.update(keys)
-        for at, key in enumerate(keys):
-            if key not in labels and key not in labels.notes:
+    for column in (name for name in task_columns if name in frame.columns):
+        places = _rows_of_tasks(frame[column], labels)
+        rows = frame[places]
+        keys = list(map(label_key, rows[column].cast(pl.String), rows["answer"].cast(pl.String)))
+        stored = stored_keys(rows, keys, lines, fixed_labels)
+        seen.update(stored)
+        transcripts = map(transcript_key, rows.select(pl.col("^(answer|run|sample)$")).iter_rows(named=True))
+        for at, key, stored_key, transcript in zip(places, keys, stored, transcripts, strict=True):
+            if (entry := labels.get(stored_key)) is None:
                 continue
-            label, note = labels.get(key, (None, None))
             # Only a joined label has a note, so removing a saved one never erases a data set's own.
-            is_removed = key in labels.ever_labelled and notes[at] is not None
-            if label is not None or is_removed:
-                values[at] = label
-                queues[at] = labels.queues.get(key)
-            if key in labels.notes:
-                transcript = transcript_key(
-                    None if runs is None else runs[at], None if samples is None else samples[at]
-                )
-                note = labels.notes[key].get(transcript, note)
+            is_removed = entry.ever_labelled and notes[at] is not None
+            if entry.label is not None or is_removed:
+                values[at] = entry.label
+                queues[at] = entry.queue
+            note = (entry.notes | labels.get(key, entry).notes).get(transcript, entry.note)
             if note is None:
                 note = notes[at]
-            notes[at] = note or (None if label is None else "")
-    unmatched = [key for key, (label, _) in labels.items() if label is not None and key not in seen]
-    if not labels.from_table:  # the store serves the whole project
-        tasks = {task for task, _ in seen}
-        unmatched = [key for key in unmatched if key[0] in tasks]
-    if unmatched and report_unmatched:
-        task, answer = unmatched[0]
-        warn(
-            f"{len(unmatched)} of {len(labels)} labels match no row's task and answer, "
-            f"such as task {shorten(task, 80)!r} with the answer {shorten(answer, 80)!r}."
-        )
+            notes[at] = note or (None if entry.label is None else "")
+    if report_unmatched:
+        _warn_of_unmatched(labels, seen)
     return pl.DataFrame([values, notes, queues], schema=dict(LABELS), orient="col")
 
 
-def _keys(frame: pl.DataFrame, task_column: str, labels: Labels) -> list[tuple[str, str]]:
-    """Give each row's key: its answer, or else the first release's reading of its reply if a label has that."""
-    pairs = zip(frame[task_column].cast(pl.String), frame["answer"].cast(pl.String), strict=True)
-    keys = [label_key(task, answer) for task, answer in pairs]
-    # A table does not say when it was made, so there only labels that no row claims are taken for older ones.
-    older = labels.keys() - set(keys) if labels.from_table else labels.of_first_reading
-    tasks = {task for task, _ in older}
-    unlabelled = [at for at, key in enumerate(keys) if key not in labels and key[0] in tasks]
-    if not unlabelled or frame.schema.get("response") != pl.String:
-        return keys
-    read = [name for name in first_reading.COLUMNS if frame.schema.get(name) == TYPES[name]]
-    for at, row in zip(unlabelled, frame.select(read)[unlabelled].iter_rows(named=True), strict=True):
-        key = label_key(keys[at][0], first_reading.first_answer(row, _fixed_labels(row.get("env"))))
-        if key in older and key[1]:
-            if keys[at] in labels.notes:
-                labels.notes[key] = labels.notes.get(key, {}) | labels.notes[keys[at]]
-            keys[at] = key
-    return keys
+def _given_labels(frame: pl.DataFrame) -> pl.DataFrame:
+    given = frame.with_columns(pl.lit(None).alias(name) for name in LABELS if name not in frame.columns)
+    queue = pl.col("label_queue").cast(pl.String)
+    return given.select(
+        read_labels(given, "label"), pl.col("label_note").cast(pl.String), pl.when(queue.is_in(QUEUES)).then(queue)
+    )
 
 
-def _fixed_labels(env: str | None) -> tuple[str, ...]:
-    try:
-        return environment(env).labels if env else ()
-    except QakitError:  # a saved run opens without its environment
-        return ()
+def _rows_of_tasks(tasks: pl.Series, labels: Labels) -> pl.Series:
+    """Return the numbers of the rows that may have an entry, since joining reads row by row."""
+    tasks = tasks.cast(pl.String).fill_null("")
+    may_be_normalised = tasks.str.contains("[^!-~]")  # it has spaces or accents
+    return (tasks.is_in([task for task, _ in labels]) | may_be_normalised).arg_true()
+
+
+def _warn_of_unmatched(labels: Labels, seen: set[Key]) -> None:
+    tasks = {task for task, _ in seen}
+    unmatched = [key for key, entry in labels.items() if entry.label is not None and key not in seen]
+    # The store serves the whole project, so its labels for other tasks are no surprise.
+    unmatched = [key for key in unmatched if key[0] in tasks or not labels[key].lines]
+    if unmatched:
+        task, answer = unmatched[0]
+        total = sum(entry.is_set for entry in labels.values())
+        warn(
+            f"{len(unmatched)} of {total} labels match no row's task and answer, "
+            f"such as task {shorten(task, 80)!r} with the answer {shorten(answer, 80)!r}."
+        )
+
+
+def stranded_labels(frame: pl.DataFrame, labels: Labels) -> list[tuple[dict[str, Any], Entry]]:
+    """Return each row whose task got a new id with a corrected reference, and what it lacks of the old id's entry."""
+    if not labels or "question" not in frame.columns:
+        return []
+    saved_tasks = pl.Series([task for task, _ in labels])
+    gone = set(saved_tasks.filter(~saved_tasks.is_in(frame["task_id"].cast(pl.String).implode())))
+    left = {
+        (entry.wording.prompt, answer): (entry.wording, entry)
+        for (task, answer), entry in labels.items()
+        if task in gone and entry.wording
+    }
+    if not left:
+        return []
+    alike = frame["question"].cast(pl.String).str.head(QUESTION_START).is_in([was.question for was, _ in left.values()])
+    found = []
+    for row in frame.select(name for name in _IDENTIFYING if name in frame.columns).filter(alike).iter_rows(named=True):
+        key, now = label_key(row["task_id"], row["answer"]), wording(row)
+        if (now.prompt, key[1]) not in left:
+            continue
+        was, old = left[now.prompt, key[1]]
+        new = labels.get(key, Entry())
+        label = None if new.is_set else old.label
+        note = old.note_for(row) if new.note_for(row) is None else None
+        if was.reference != now.reference and (label is not None or note):
+            found.append((row, Entry(label, note, old.queue)))
+    return found
+
+
+def carry_over(frame: pl.DataFrame, labels: Labels, store: str | os.PathLike[str]) -> None:
+    """Save the stranded labels and notes again, for the corrected tasks. Nothing newer is replaced."""
+    for row, lacking in stranded_labels(frame, labels):
+        if lacking.label is not None:
+            save_label(row, lacking.label, path=store, queue=lacking.queue, only="label")
+        if lacking.note:
+            save_label(row, None, lacking.note, store, only="note")
 
 
 def _read_labels_table(table: Table, columns: Mapping[str, str] | None) -> tuple[Labels, list[str]]:
-    """Give a table's labels, and the columns of a runs frame in which to look for its tasks."""
+    """Return a table's labels, and the columns of a runs frame in which to look for its tasks."""
     found = table.pick(_FILE_COLUMNS, columns)
     # A bare `id` may be the file's own row number, so the question is trusted before it.
     named = [name for name in ("task_id", "source_id", "question") if name in (columns or {})]
@@ -173,16 +205,16 @@ def _read_labels_table(table: Table, columns: Mapping[str, str] | None) -> tuple
     values = read_labels(typed, found["label"], table.where)
     notes = table.text(found["note"]) if "note" in found else [None] * len(values)
     queues = table.text(found["queue"]) if "queue" in found else [None] * len(values)
-    labels = Labels(from_table=True)
+    labels: Labels = {}
     clashes = []
     rows = zip(table.text(found[task]), table.text(found["answer"]), values, notes, queues, strict=True)
     for at, (name, answer, label, note, queue) in enumerate(rows):
         if label is not None:
             key = label_key(name, answer)
-            if key in labels and labels[key][0] != label:
+            if key in labels and labels[key].label != label:
                 clashes.append(at)
-            labels[key] = (label, note or "")
-            labels.queues[key] = next((known for known in QUEUES if known == fold(queue or "")), None)
+            queue = fold(queue or "")
+            labels[key] = Entry(label, note or "", queue if queue in QUEUES else None)
     if not labels:
         warn(f"{table.name} has no labels in its column {found['label']}.")
     if clashes:

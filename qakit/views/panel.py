@@ -15,6 +15,12 @@ from qakit.views.rendering import render, static_file, stylesheet
 _LONGEST_PROBLEM = 1000  # characters
 
 
+def error_text(error: Exception) -> str:
+    """Return an exception as a line to show, without secrets."""
+    text = str(error) if isinstance(error, QakitError) else f"{type(error).__name__}: {error}"
+    return shorten(clean(redact(text)), _LONGEST_PROBLEM)
+
+
 class Panel(anywidget.AnyWidget):
     """A widget that shows its own errors, and leaves a static view for wherever there is no kernel."""
 
@@ -32,7 +38,7 @@ class Panel(anywidget.AnyWidget):
         self.on_msg(self._receive)
 
     def static_html(self) -> str:
-        """Give what the widget shows, without its controls, as Markup."""
+        """Return what the widget shows, without its controls, as Markup."""
         raise NotImplementedError
 
     def act(self, action: dict[str, Any]) -> None:
@@ -45,8 +51,7 @@ class Panel(anywidget.AnyWidget):
         try:
             yield
         except Exception as error:
-            said = str(error) if isinstance(error, QakitError) else f"{type(error).__name__}: {error}"
-            self.problem = shorten(clean(redact(said)), _LONGEST_PROBLEM)
+            self.problem = error_text(error)
 
     def _receive(self, _widget: object, action: dict[str, Any], _buffers: object) -> None:
         self.problem = ""

@@ -13,7 +13,7 @@ from servers import error, verdict
 import qakit as qa
 from qakit.errors import QakitWarning
 from qakit.labels.alignment.rules import objection
-from qakit.labels.kappa_gain import kappa_gain_interval
+from qakit.labels.alignment.scores import kappa_gain_interval
 
 UNIT = "An answer needs its unit."
 PROMPT = "Grade it {as JSON}.\nQ: {question}\nR: {reference}\nA: {answer}"

@@ -91,9 +91,9 @@ def test_the_line_of_code_gives_the_numbers_for_each_rubric_of_a_mixed_frame():
     mixer = qa.mix_rewards(everything)
     for at, part in enumerate(parts):
         mixer.act({"kind": "choose", "mix": at})
-        assert_series_equal(reproduced(mixer, everything=everything)["reward"], part["reward"])
+        assert_series_equal(reproduced(mixer, scored=everything)["reward"], part["reward"])
         weigh(mixer, at, accuracy=0.125)
-        assert reproduced(mixer, everything=everything)["run"].equals(part["run"])
+        assert reproduced(mixer, scored=everything)["run"].equals(part["run"])
     assert "another tool's" in text(mixer)
 
 
@@ -106,11 +106,9 @@ def test_own_components_keep_their_scale_and_reach_the_audit_and_the_code():
     reproduced(without, scored=scored)
     mixer = qa.mix_rewards(scored, components=own)
     assert (mixer.weights["length"], mixer.weights["accuracy"]) == (-0.0004, 3)
-    reproduced(mixer, scored=scored, own=own)
+    reproduced(mixer, scored=scored, components=own)
     best = qa.audit_reward(scored, components=own, weights=mixer.weights, search=False).row(1, named=True)
     assert f"Best know-nothing policy {best['reward']:.3f}" in text(mixer)
-    unnamed = qa.mix_rewards(scored, components=dict(own))
-    reproduced(unnamed, scored=scored)
 
 
 @pytest.mark.usefixtures("no_search")

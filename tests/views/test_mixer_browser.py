@@ -5,13 +5,13 @@ import qakit as qa
 tasks = qa.load_tasks("pubmedqa", split="starter")
 runs = qa.run_agent(tasks, lambda messages: r"\\boxed{yes}", progress=False)
 shaped = qa.reward_breakdown(qa.grade(runs, progress=False))
-both = pl.concat([shaped, qa.reward_breakdown(shaped, "accuracy").with_columns(run=pl.lit("plain"))], how="diagonal")
+scored = pl.concat([shaped, qa.reward_breakdown(shaped, "accuracy").with_columns(run=pl.lit("plain"))], how="diagonal")
 """
 
 
 def test_typed_weights_are_exact_and_outlast_a_busy_kernel(jupyter):
     with jupyter.notebook(SETUP) as lab:
-        mixer = lab.run("mixer = qa.mix_rewards(both)\nmixer").locator(".qk-panel")
+        mixer = lab.run("mixer = qa.mix_rewards(scored)\nmixer").locator(".qk-panel")
         lab.expect(mixer).to_contain_text("95% interval")
         with lab.busy():
             for name, typed in [("format", "0.125"), ("evidence", "0.004"), ("thinking", "2")]:

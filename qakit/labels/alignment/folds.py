@@ -7,9 +7,8 @@ import polars as pl
 
 from qakit.errors import QakitError, quietly, warn
 from qakit.graders.decision import Row
-from qakit.labels.store import Labels
 from qakit.labels.values import read_labels
-from qakit.labels.with_labels import join_labels
+from qakit.labels.with_labels import task_folds
 from qakit.pipeline.grade import grade
 from qakit.schema import FOLDS, drop_from
 from qakit.text import digest
@@ -29,7 +28,7 @@ def labelled(graded: pl.DataFrame) -> pl.DataFrame:
     has_folds = "fold" in rows.columns and set(map(str, rows["fold"])) <= set(FOLDS)
     notes = pl.col("label_note") if "label_note" in rows.columns else pl.lit(None)
     rows = rows.with_columns(
-        fold=pl.col("fold").cast(pl.String) if has_folds else join_labels(rows.select("task_id"), Labels(), [])["fold"],
+        fold=pl.col("fold").cast(pl.String) if has_folds else task_folds(rows),
         label_note=notes.cast(pl.String).fill_null("").str.strip_chars(),
     )
     # One question may stand under two task ids, and the writer would then see what is held out.
@@ -52,7 +51,7 @@ def reaching_judge(rows: pl.DataFrame, earlier: Sequence[Any]) -> pl.DataFrame:
 
 
 def split(rows: pl.DataFrame, shown: Sequence[str]) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Give the tuning rows and the held-out rows, in an order that does not depend on the frame's.
+    """Return the tuning rows and the held-out rows, in an order that does not depend on the frame's.
 
     Rows that look alike to the judge, which is `shown` these columns, share one label and so count once.
     """

@@ -32,7 +32,7 @@ def with_rules(prompt: str, rules: Sequence[str]) -> str:
 
 
 def objection(rules: Sequence[str], prompt: str, tuning: pl.DataFrame) -> str | None:
-    """Say why these rules may not be added to `prompt`, or give None."""
+    """Return why these rules may not be added to `prompt`, or None."""
     text = "\n".join(rules)
     if len(rules) > MOST_RULES or len(text) > MOST_CHARACTERS:
         return f"It is too long: the limit is {MOST_RULES} rules and {MOST_CHARACTERS} characters."

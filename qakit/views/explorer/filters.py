@@ -38,7 +38,7 @@ class Filters:
 
     @property
     def picks_rows(self) -> bool:
-        """Tell whether a draw among these rows is no longer a random sample of a run."""
+        """Return whether a draw among these rows is no longer a random sample of a run."""
         picked = set(self.chosen) - {"run", "env", "label"}
         return bool(picked or plain(self.search)) or self.chosen.get("label", "unlabelled") != "unlabelled"
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import polars as pl
 
+from qakit.labels.labelled_rows import IDENTITY, LabelledRows, identity
 from qakit.schema import FAILED_STOPS
 from qakit.text import shorten
-from qakit.views.explorer.labelled_rows import IDENTITY, LabelledRows, identity
 
 _READ = (*IDENTITY, "question", "verdict", "correct", "stop", "label", "label_note")
 

@@ -13,21 +13,41 @@ import polars as pl
 import traitlets
 
 from qakit.failures.modes import failure_modes
-from qakit.labels.queues import QUEUES, RANDOM, in_queue_order, queue_places
-from qakit.schema import FAILURE_MODES
+from qakit.labels.labelled_rows import LabelledRows
+from qakit.labels.queues import QUEUES, RANDOM, check_queue, in_queue_order, queue_places
+from qakit.schema import FAILURE_MODES, require
 from qakit.scores.summary import fixed_labels
 from qakit.text import clean, digest, plain, shorten
 from qakit.views.explorer.filters import Filters
-from qakit.views.explorer.labelled_rows import LabelledRows
 from qakit.views.explorer.listing import entries
 from qakit.views.panel import Panel
-from qakit.views.rendering import counted, render, row_html
+from qakit.views.rendering import counted, render, row_html, table_html
 
 # Failure modes are mostly read row by row. For more rows than this they wait for a click.
 _MODES_AT_ONCE = 5_000
 _LISTED, _LIST_MOVES_BY = 120, 30  # rows
 _SENT_AT_FIRST = 4  # transcripts; the browser asks for more
 _OUTCOMES_KEPT = 200
+
+
+def explore(
+    frame: pl.DataFrame, *, labels: str | os.PathLike[str] | None = None, queue: str | None = None, seed: int = 0
+) -> "Explorer":
+    """Return a widget in which to filter rows, read them one at a time, and label answers right or wrong.
+
+    Reads whichever of the pipeline's columns the frame has. Labels are saved at once to `labels` (default:
+    labels/labels.jsonl in your project), where `with_labels` finds them. `.selection` is the filtered frame, with
+    `label`, `label_note`, `label_queue`, `fold` and, once it is found, `failure_mode`. `.row` is the row on show.
+
+    `queue` orders the rows: "random" is a draw fixed by `seed`, for an honest score; "informative" puts first the
+    verdicts that are likeliest to be wrong, for tuning a judge. Each label records its queue.
+
+    >>> explorer = qa.explore(scored)
+    >>> explorer
+    """
+    require(frame, ["task_id", "question"], "explore")
+    check_queue(queue, seed)
+    return Explorer(LabelledRows(frame, labels), queue, seed)
 
 
 class Explorer(Panel):
@@ -41,10 +61,8 @@ class Explorer(Panel):
     menus = traitlets.Dict().tag(sync=True)
     first_cards = traitlets.Dict().tag(sync=True)
 
-    def __init__(
-        self, frame: pl.DataFrame, labels: str | os.PathLike[str] | None, queue: str | None = None, seed: int = 0
-    ) -> None:
-        rows = LabelledRows(frame, labels)
+    def __init__(self, rows: LabelledRows, queue: str | None, seed: int) -> None:
+        frame = rows.frame
         super().__init__()
         # Newer kernels answer widgets on a thread of their own, while a cell may read `.selection`.
         self._turn = threading.RLock()
@@ -95,8 +113,8 @@ class Explorer(Panel):
             return render("explorer_static.html", row=None)
         by: list[str] = [name for name in ("run", "verdict") if name in frame.columns]
         by = by or [name for name in ["domain"] if name in frame.columns]
-        counts = frame.select(by)[found].group_by(by).len("rows").sort(by) if by else None
-        row = frame.row(found[self._place], named=True)
+        counts = table_html(frame.select(by)[found].group_by(by).len("rows").sort(by), 12) if by else None
+        row = row_html(frame.row(found[self._place], named=True))
         return render("explorer_static.html", row=row, place=self._place + 1, counts=counts, tally=self._tally())
 
     def _carry_out(self, action: dict[str, Any]) -> str:

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import polars as pl
 
@@ -25,13 +25,6 @@ _RIGHT, _WRONG = _REWARD.filter(_CORRECT).mean(), _REWARD.filter(~_CORRECT).mean
 _MEANS = {"rows": _REWARD.count(), "right": _RIGHT, "wrong": _WRONG, "gap": _RIGHT - _WRONG, "reward": _REWARD.mean()}
 
 
-class Names(NamedTuple):
-    """The user's variables."""
-
-    frame: str
-    components: str | None
-
-
 @dataclass
 class Audit:
     caveats: list[str] = field(default_factory=list)
@@ -41,9 +34,7 @@ class Audit:
 
 
 class Mix:
-    def __init__(
-        self, scored: pl.DataFrame, key: dict[str, str], components: Mapping[str, Component], names: Names
-    ) -> None:
+    def __init__(self, scored: pl.DataFrame, key: dict[str, str], components: Mapping[str, Component]) -> None:
         self.env, self.rubric = key["env"], key["rubric"]
         self.start: dict[str, float] = json.loads(key["weights"])
         self.weights = dict(self.start)
@@ -52,7 +43,7 @@ class Mix:
         self._rows = scored.filter(**self._filter) if self._filter else scored
         self.title = f"{self.env}, {self.rubric} ({counted(self._rows.height, 'row')})"
         self._own = {name: component for name, component in components.items() if name in self.start}
-        self._names = names if len(self._own) == len(components) else names._replace(components=None)
+        self._uses_all_components = len(self._own) == len(components)
         self._audits: dict[tuple[float, ...], Audit] = {}
 
     def weigh(self, name: str, weight: float) -> None:
@@ -80,16 +71,16 @@ class Mix:
         }
 
     def code(self) -> str:
-        """Give the line that scores these rows as they are shown."""
-        rows = self._names.frame
+        """Return the line that scores these rows as shown, in the names of `mix_rewards`' arguments."""
+        rows = "scored"
         if self._filter:
             rows += f".filter({', '.join(f'{name}={_literal(value)}' for name, value in self._filter.items())})"
-        if self._obstacle or self._unknown or (self._own and not self._names.components):
+        if self._obstacle or self._unknown or (self._own and not self._uses_all_components):
             # reward_breakdown could not compute the components again, so the frame's own are weighed.
             terms = [f"{weight} * pl.col({_literal(f'r_{name}')})" for name, weight in self.weights.items() if weight]
             reward = f'pl.when(pl.col("correct").is_not_null()).then({" + ".join(terms) or 0.0})'
             return f"{rows}.with_columns(reward={reward}, weights=pl.lit({json.dumps(self.weights)!r}))"
-        own = f" components={self._names.components}," if self._own else ""
+        own = " components=components," if self._own else ""
         return f"qa.reward_breakdown({rows}, {_literal(self.rubric)},{own} weights={_literal(self.weights)})"
 
     @property
@@ -145,7 +136,7 @@ class Mix:
 
 
 def _shortest_filter(keys: pl.DataFrame, key: dict[str, str]) -> dict[str, str]:
-    """Give those of a rubric's keys that are needed to select its rows."""
+    """Return those of a rubric's keys that are needed to select its rows."""
     needed: dict[str, str] = {}
     for name, value in key.items():
         narrower = keys.filter(pl.col(name) == value)

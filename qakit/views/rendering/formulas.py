@@ -47,7 +47,7 @@ _PROSE_WORD = re.compile(r"\s (?: [a-zA-Z]{3,} | or | to | is | in | of | at | o
 
 
 def set_aside(text: str) -> tuple[str, list[Piece]]:
-    """Give the text with a PLACEHOLDER for each such part, and the pieces for which they stand."""
+    """Return the text with a PLACEHOLDER for each such part, and the pieces for which they stand."""
     parts: list[str] = []
     pieces: list[Piece] = []
     done = 0

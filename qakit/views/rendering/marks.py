@@ -20,7 +20,7 @@ LINK = re.compile(
 # Control characters do not survive HTML, and direction overrides make an address read as another one.
 # The two private characters stand for formulas while Markdown is parsed.
 _HIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\u202a-\u202e\u2066-\u2069\ue000\ue001]")
-_SPELLINGS = {" ": r"\s+", "-": f"[{HYPHENS}]", "'": "['‘’]", '"': '["“”]'}
+_VARIANTS = {" ": r"\s+", "-": f"[{HYPHENS}]", "'": "['‘’]", '"': '["“”]'}
 _WORD = re.compile(r"[^\W_]+")
 _MOST_HITS = 200  # of one kind in one text
 _FEWEST_WORDS = 3  # by which a quote is known without its punctuation
@@ -43,13 +43,13 @@ class Piece(NamedTuple):
 
 
 def visible(value: object) -> str:
-    """Give any value as text in which every character shows as what it is."""
+    """Return any value as text in which every character shows as what it is."""
     return "" if value is None else _HIDDEN.sub("\ufffd", clean(str(value)))
 
 
 def literal_pattern(typed: str) -> str:
     """Match text with any kind of hyphen, quote or space: pages are typeset, and searches are typed."""
-    return "".join(_SPELLINGS.get(character) or re.escape(character) for character in plain(typed))
+    return "".join(_VARIANTS.get(character) or re.escape(character) for character in plain(typed))
 
 
 def searched(typed: str) -> Wanted:
@@ -60,21 +60,21 @@ def searched(typed: str) -> Wanted:
 
 
 def quoted(quote: str) -> Wanted:
-    """Want a quote by its words, since rendering changes what stands between them."""
+    """Highlight a quote by its words, since rendering changes what stands between them."""
     words = _WORD.findall(quote)
     pattern = r"[\W_]*".join(words) if len(words) >= _FEWEST_WORDS else literal_pattern(quote)
     return Wanted("quote", re.compile(pattern, re.IGNORECASE))
 
 
 def accepted(answers: Sequence[str]) -> Wanted:
-    """Want any of these answers as whole words: 12 is not in "120" or "3.12"."""
+    """Highlight any of these answers as whole words: 12 is not in "120" or "3.12"."""
     either = "|".join(map(literal_pattern, answers))
     pattern = rf"(?<![a-z0-9])(?<!\d\.)(?:{either})(?![a-z0-9]|\.[1-9])"
     return Wanted("reference", re.compile(pattern, re.IGNORECASE))
 
 
 def plain_text(value: object, wanted: Sequence[Wanted] = (), *, longest: int = LONGEST) -> Markup:
-    """Give a block of text as it was typed, with its line breaks and http(s) links."""
+    """Return a block of text as it was typed, with its line breaks and http(s) links."""
     text = abridged(value, wanted, longest)
     return Markup('<div class="qk-text">{}</div>').format(highlighted(list(with_links(text)), wanted))
 

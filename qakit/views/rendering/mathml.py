@@ -44,7 +44,7 @@ _REWRITES = [
 
 @functools.lru_cache(maxsize=4096)
 def mathml(latex: str, display: bool) -> Markup | None:
-    """Give a formula as a <math> element, or None if it cannot be shown faithfully."""
+    """Return a formula as a <math> element, or None if it cannot be shown faithfully."""
     if not latex.strip() or len(latex) > _LONGEST or _REFUSED.search(latex) or not _is_whole(latex):
         return None
     for pattern, replacement in _REWRITES:
@@ -86,8 +86,8 @@ def _written(element: Element) -> Markup:
     if text and tag not in _TOKENS:
         content = Markup("<mtext>{}</mtext>").format(text)
     content += Markup("").join(map(_written, element))
-    spelled = Markup("").join(Markup(' {}="{}"').format(name, value) for name, value in attributes.items())
-    return Markup("<{0}{1}>{2}</{0}>").format(tag, spelled, content)
+    listed = Markup("").join(Markup(' {}="{}"').format(name, value) for name, value in attributes.items())
+    return Markup("<{0}{1}>{2}</{0}>").format(tag, listed, content)
 
 
 def _text_of(element: Element) -> str:

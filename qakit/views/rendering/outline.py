@@ -8,8 +8,9 @@ from typing import Any
 
 import polars as pl
 
+from qakit.agent.tools import ANSWER_TOOLS
 from qakit.envs import find_environment
-from qakit.failures.symptoms.tools import ANSWER_TOOLS, FAILED_RESULT
+from qakit.failures.symptoms.tools import FAILED_RESULT
 from qakit.replies import split_thinking
 from qakit.views.rendering.marks import Wanted
 
@@ -53,7 +54,7 @@ def read_steps(row: Row, reference: Wanted | None) -> list[Step]:
         thinking, reply = split_thinking(content)
         turn = []
         for call in message.get("tool_calls") or []:
-            turn.append(Step("call", tool=call["name"], call=_spelled(call)))
+            turn.append(Step("call", tool=call["name"], call=_format_call(call)))
             if (found := _result_of(call, messages, place, paired)) is not None:
                 turn[-1].result = messages[found].get("content") or ""
                 paired.add(found)
@@ -66,7 +67,7 @@ def read_steps(row: Row, reference: Wanted | None) -> list[Step]:
 
 
 def _messages(row: Row) -> Sequence[Row]:
-    """Give the row's messages, filled in from its other columns. The user's own `messages` may be anything."""
+    """Return the row's messages, filled in from its other columns. The user's own `messages` may be anything."""
     given = row.get("messages")
     messages = [each for each in given if isinstance(each, dict) and "role" in each] if isinstance(given, list) else []
     roles = {message["role"] for message in messages}
@@ -90,7 +91,7 @@ def _result_of(call: Row, messages: Sequence[Row], place: int, paired: set[int])
     return next(iter(own or unclaimed), None)
 
 
-def _spelled(call: Row) -> str:
+def _format_call(call: Row) -> str:
     try:
         given = json.loads(call["arguments"])
         arguments = ", ".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in given.items())

@@ -58,7 +58,7 @@ class _Reader:
         return any(each.pattern.search(text or "") for each in self.wanted for text in texts)
 
     def preview(self, text: str, is_result: bool = False) -> Markup:
-        """Give a line for a fold: the text's start, or else its first hit."""
+        """Return a line for a fold: the text's start, or else its first hit."""
         wanted = self._wanted(is_result)
         hit = next(filter(None, (each.pattern.search(text) for each in reversed(wanted))), None)
         start = max(hit.start() - _BEFORE_HIT, 0) if hit else 0
@@ -124,7 +124,7 @@ def _only_asks(step: Step, row: Row) -> bool:
 
 
 def _final_answer(row: Row) -> str:
-    """Give the short reading of the answer, or else the answer, unless that is a whole essay."""
+    """Return the short reading of the answer, or else the answer, unless that is a whole essay."""
     if row.get("answer") is None:  # then a `final_answer` is the task file's own
         return ""
     final = str(row.get("final_answer") or row["answer"])
@@ -132,7 +132,7 @@ def _final_answer(row: Row) -> str:
 
 
 def _unshown_answer(row: Row, final: str, steps: list[Step]) -> str:
-    """Give the answer that was graded, if neither its short reading nor the transcript shows it."""
+    """Return the answer that was graded, if neither its short reading nor the transcript shows it."""
     answer = str(row.get("answer") or "").strip()
     return "" if answer == final.strip() or any(answer in step.text for step in steps) else answer
 

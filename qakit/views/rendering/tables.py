@@ -12,7 +12,7 @@ _SMALLEST_P = 0.001
 
 
 def table_html(frame: pl.DataFrame, limit: int = 50) -> Markup:
-    """Give the first `limit` rows of a frame as a table, and say how many there are if that is not all."""
+    """Return the first `limit` rows of a frame as a table, and say how many there are if that is not all."""
     shown = frame.head(limit)
     columns = [[_cell(value, column.name) for value in column.to_list()] for column in shown]
     kinds = [_kind(column, cells) for column, cells in zip(shown, columns, strict=True)]

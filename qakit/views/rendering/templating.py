@@ -17,7 +17,7 @@ def _finalize(value: object) -> object:
     return visible(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
-TEMPLATES = jinja2.Environment(
+_TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("qakit.views"),
     autoescape=True,
     finalize=_finalize,
@@ -25,7 +25,7 @@ TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-TEMPLATES.filters.update(
+_TEMPLATES.filters.update(
     rich=rich,
     plain_text=plain_text,
     percent=words.percent,
@@ -37,7 +37,7 @@ TEMPLATES.filters.update(
 
 def render(template_name: str, /, **context: Any) -> Markup:
     """Fill in a template of views/templates/. Every value is escaped, unless it is Markup."""
-    return Markup(TEMPLATES.get_template(template_name).render(context))
+    return Markup(_TEMPLATES.get_template(template_name).render(context))
 
 
 def scoped(body: str) -> Markup:

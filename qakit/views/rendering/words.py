@@ -21,7 +21,7 @@ _HEADINGS = {
 
 
 def percent(value: float | None, digits: int = 0) -> str:
-    """Give 0.256 as "26%". A share that is nearly none or nearly all never reads as 0 or 100."""
+    """Return 0.256 as "26%". A share that is nearly none or nearly all never reads as 0 or 100."""
     if value is None or math.isnan(value):
         return _MISSING
     if 0 < value < 0.0005:
@@ -34,18 +34,18 @@ def percent(value: float | None, digits: int = 0) -> str:
 
 
 def number(value: float | None, digits: int = 3) -> str:
-    """Give a count as "1,234" and any other number as "0.250", never with an exponent."""
+    """Return a count as "1,234" and any other number as "0.250", never with an exponent."""
     if value is None or math.isnan(value):
         return _MISSING
     return f"{value:,}" if isinstance(value, int) else f"{value:z,.{digits}f}"
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
-    """Give "1 row" or "1,234 rows"."""
+    """Return "1 row" or "1,234 rows"."""
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def heading(name: object) -> str:
-    """Give a column's name, or a value such as `near_miss`, in plain words."""
+    """Return a column's name, or a value such as `near_miss`, in plain words."""
     words = _HEADINGS.get(str(name)) or str(name).replace("_", " ").strip()
     return words if words.startswith("p-") else words[:1].upper() + words[1:]

@@ -84,12 +84,12 @@ def transcript(row: dict[str, Any], prefix: str = "") -> Transcript:
 
 
 def with_interval(share: float, low: float | None, high: float | None) -> str:
-    """Spell a share for a sentence: "61.2% (58.0% to 64.3%)"."""
+    """Format a share for a sentence: "61.2% (58.0% to 64.3%)"."""
     return f"{share:.1%}" if low is None or high is None else f"{share:.1%} ({low:.1%} to {high:.1%})"
 
 
 def listed(names: Sequence[str], most: int = 4) -> str:
-    """Spell a list for a sentence: "a, b and c"."""
+    """Format a list for a sentence: "a, b and c"."""
     if len(names) > most:
         names = [*names[: most - 1], f"{len(names) - most + 1:,} more"]
     *others, last = names

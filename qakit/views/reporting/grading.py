@@ -90,10 +90,10 @@ def suspects(rows: pl.DataFrame) -> Blocks:
             "that give the reference. The most suspect come first. Models share mistakes, so read before you correct."
         )
         columns = ["task_id", "question", "reference", "proposed_reference", "solve_rate", "suspicion"]
-        yield table(_with_options_spelled(suspect.select(columns).head(TOP), rows))
+        yield table(_with_option_texts(suspect.select(columns).head(TOP), rows))
 
 
-def _with_options_spelled(tasks: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
+def _with_option_texts(tasks: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
     """Put its option's text after each letter, since nobody can check "H" against "C"."""
     if rows.schema.get("options") != pl.List(pl.String):
         return tasks

@@ -19,10 +19,10 @@ _REPLY_LENGTH = 100
 
 
 def rubrics(rows: pl.DataFrame) -> Blocks:
-    for spelled, weights in weights_of(rows).items():
+    for as_json, weights in weights_of(rows).items():
         if sum(map(bool, weights.values())) < 2:
             continue  # a rubric of one component says nothing that accuracy has not
-        scored = rows.filter(weights=spelled)
+        scored = rows.filter(weights=as_json)
         terms = ", ".join(f"{name} × {weight:g}" for name, weight in weights.items())
         yield note(f"Rubric {scored['rubric'][0]}: {terms}.")
         by_run = scored.group_by("run", maintain_order=True)

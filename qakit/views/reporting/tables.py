@@ -86,12 +86,12 @@ def _cells(rows: pl.DataFrame, name: str, is_share: bool) -> list[tuple[str, str
         low, high = row.get(f"{name}_low"), row.get(f"{name}_high")
         remark = row.get("task_id", "") if name == "question" else ""
         if low is not None and high is not None:
-            remark = f"{_spelled(low, name, is_share)} to {_spelled(high, name, is_share)}"
-        cells.append((_spelled(row[name], name, is_share), remark))
+            remark = f"{_formatted(low, name, is_share)} to {_formatted(high, name, is_share)}"
+        cells.append((_formatted(row[name], name, is_share), remark))
     return cells
 
 
-def _spelled(value: Any, name: str, is_share: bool) -> str:
+def _formatted(value: Any, name: str, is_share: bool) -> str:
     if value is None or value == []:
         return "–"
     if isinstance(value, bool):

@@ -123,10 +123,10 @@ function write(element, text) {
 }
 
 function fill(select, options, chosen) {
-  const spelled = JSON.stringify(options);
-  if (select.filledWith !== spelled) {
+  const asJson = JSON.stringify(options);
+  if (select.filledWith !== asJson) {
     select.replaceChildren(...options.map(([value, text]) => new Option(text, JSON.stringify(value))));
-    select.filledWith = spelled;
+    select.filledWith = asJson;
   }
   if (select.value !== JSON.stringify(chosen)) select.value = JSON.stringify(chosen);
 }

@@ -13,6 +13,7 @@ from qakit.envs import default_environment, environment
 from qakit.errors import QakitError
 from qakit.graders.judge import Judge, placeholders, prompt_warnings
 from qakit.graders.protocol import Grader
+from qakit.labels.labelled_rows import LabelledRows
 from qakit.labels.probe_grader import probe_grader
 from qakit.labels.prompt_store import PromptStore, prompts_folder
 from qakit.labels.queues import INFORMATIVE
@@ -21,7 +22,6 @@ from qakit.models.backend import as_backend
 from qakit.pipeline.grade import columns_read, grade, graders_for
 from qakit.schema import GRADE, ROW_KEY, drop_from
 from qakit.text import digest
-from qakit.views.explorer.labelled_rows import LabelledRows
 from qakit.views.tuner.versions import FIRST_LABEL, PLACE, Version
 
 Location = str | os.PathLike[str] | None
@@ -84,7 +84,7 @@ class Tuning:
         return self._labels.frame.with_columns(fold=self._folds)
 
     def graders(self, prompt: str) -> Any:
-        """Give what was passed as the judge, with this prompt."""
+        """Return what was passed as the judge, with this prompt."""
         if prompt == self.given_prompt:
             return self._given
         edited = Judge(self.judge.model, prompt=prompt if prompt.strip() else None, votes=self.judge.votes)
@@ -124,11 +124,11 @@ class Tuning:
             self.store.keep_version(prompt)
 
     def number_of(self, prompt: str) -> int:
-        """Give the number of the saved version with this prompt."""
+        """Return the number of the saved version with this prompt."""
         return self.store.prompts("version").index(prompt) + 1
 
     def read_labels(self, *, reorder: bool = False) -> bool:
-        """Catch up with the label store, which only ever grows, and tell whether it had grown.
+        """Catch up with the label store, which only ever grows, and return whether it had grown.
 
         Rows are listed by the labels that they had at the last `reorder`, so that a relabelled one stays in place.
         """
@@ -216,7 +216,7 @@ class Tuning:
 
 
 def _as_text(row: tuple[Any, ...]) -> list[str]:
-    """Leave out empty cells, so that a column that a later release adds does not detach the verdicts."""
+    """Leave out empty cells, so that a new, empty column does not detach the verdicts."""
     return [str(cell) for cell in row if cell is not None]
 
 

@@ -91,7 +91,7 @@ class Version:
         }
 
     def disputed(self) -> pl.DataFrame:
-        """Give the tuning rows whose verdict goes against their label, or did before they were relabelled."""
+        """Return the tuning rows whose verdict goes against their label, or did before they were relabelled."""
         if self.graded is None:
             return pl.DataFrame()
         correct = pl.col("correct")

@@ -10,13 +10,13 @@ import polars as pl
 import traitlets
 
 from qakit.engine.folders import cache_folder
-from qakit.errors import QakitError, check_count, quietly
+from qakit.errors import check_count, quietly
 from qakit.graders.judge import Judge
 from qakit.graders.protocol import OneGrader
 from qakit.schema import require, require_unique_rows
-from qakit.text import clean, explain
-from qakit.views.panel import Panel
-from qakit.views.rendering import counted, render
+from qakit.text import clean
+from qakit.views.panel import Panel, error_text
+from qakit.views.rendering import counted, render, row_html
 from qakit.views.tuner.jobs import JOBS, Job, Stopped
 from qakit.views.tuner.tuning import Tuning
 from qakit.views.tuner.versions import PLACE, difference, edit_name, flips_between, versions_table
@@ -201,14 +201,12 @@ class Tuner(Panel):
         self._show_jobs()
 
     def _show_outcome(self, job: Job) -> None:
-        try:
+        with self.reporting():
             self._tuning.read_labels(reorder=True)
             self._tuning.read_versions()
             if job.graded is not None:
                 self._choose(job.graded)
             self._show_results()
-        except Exception as error:  # a thread's exception would go to a log that nobody has open
-            self.problem = _said(error)
         self._recount()
 
     def _show_draft(self) -> None:
@@ -246,6 +244,7 @@ class Tuner(Panel):
             place=PLACE,
             difference=difference,
             edit_name=edit_name,
+            row_html=row_html,
         )
 
     def _recount(self) -> None:
@@ -269,7 +268,7 @@ class Tuner(Panel):
             with quietly():
                 count = self._tuning.count_calls(prompt, check)
         except Exception as error:
-            said = f"The calls could not be counted. {_said(error)}"
+            said = f"The calls could not be counted. {error_text(error)}"
         else:
             total = count.rows + count.probes
             parts = f"{count.rows:,} for {counted(self._tuning.frame.height, 'row')}, {count.probes:,} for the probes"
@@ -283,7 +282,3 @@ def _tell_tuners(job: Job) -> None:
     with _LOCK:
         for tuner in list(_OPEN):
             tuner._follow(job)
-
-
-def _said(error: Exception) -> str:
-    return str(error) if isinstance(error, QakitError) else explain(error)

@@ -1,19 +1,23 @@
-"""The explorer's frame, kept up to date with a store of labels to which others may add."""
+"""A frame that is being labelled, kept up to date with a store to which others may add."""
 
 import os
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any
 
 import polars as pl
 
 from qakit.errors import QakitError, quietly, warn
 from qakit.labels.agreement import agreement, corrected_accuracy
-from qakit.labels.store import Labels, is_table, label_key, save_label, saved_labels, store_path, transcript_key
-from qakit.labels.stranded import carry_over, stranded_labels
+from qakit.labels.store import Entry, Labels, is_table, label_key, save_label, saved_labels, store_path, transcript_key
 from qakit.labels.values import read_labels
-from qakit.labels.with_labels import attach_labels, keep_own_labels, task_folds, with_labels
-from qakit.migrations import first_reading
+from qakit.labels.with_labels import (
+    attach_labels,
+    carry_over,
+    keep_own_labels,
+    stranded_labels,
+    task_folds,
+    with_labels,
+)
 from qakit.schema import LABELS, ROW_KEY
 from qakit.text import digest
 
@@ -32,34 +36,24 @@ class LabelledRows:
             self.frame = frame = with_labels(frame, self.store)
             self.table, self.store = self.store.name, store_path().absolute()
         # Labels are always joined to what was given, so that clearing one brings back a data set's own.
-        read = dict.fromkeys([*IDENTITY, *first_reading.COLUMNS, *LABELS])
-        self._given = frame.select(name for name in read if name in frame.columns)
-        self._saved = Labels()
+        self._given = frame
+        self._saved: Labels = {}
         self._store_state: object = None
         self.stranded = 0
         self.scores: dict[str, Any] = {}
         self.catch_up()
 
     def catch_up(self) -> bool:
-        """Read the store if it has changed, and say whether it had."""
+        """Read the store if it has changed, and return whether it had."""
         state = (self.store.stat().st_size, self.store.stat().st_mtime_ns) if self.store.is_file() else ()
         if not self.takes_labels or state == self._store_state:
             return False
-        self._saved = saved_labels(self.store) if state else Labels()
-        task = self._given["task_id"].cast(pl.String)
-        # Joining reads row by row. An id with spaces or accents may be spelled otherwise in the store.
-        touched = (task.is_in(list(self._saved.tasks())) | task.str.contains("[^!-~]")).arg_true()
-        joined = attach_labels(self._given[touched], self._saved)
-        columns = [self._given_labels[name].clone().scatter(touched, joined[name]) for name in LABELS]
-        self.frame = self.frame.with_columns(columns)
+        self._saved = saved_labels(self.store) if state else {}
+        self.frame = self.frame.with_columns(attach_labels(self._given, self._saved))
         self.stranded = len(stranded_labels(self.frame, self._saved))
         self.scores = _scores(self.frame)
         self._store_state = state
         return True
-
-    @cached_property
-    def _given_labels(self) -> pl.DataFrame:
-        return attach_labels(self._given, Labels(), task_columns=[])
 
     def with_folds(self, rows: pl.Series | list[int]) -> pl.DataFrame:
         found = self.frame[rows]
@@ -77,13 +71,13 @@ class LabelledRows:
         return None
 
     def own_label(self, row: Mapping[str, Any]) -> bool | None:
-        """Give the label that the user saved, and not one that the frame came with."""
-        return self._saved.get(_key(row), (None, None))[0]
+        """Return the label that the user saved, and not one that the frame came with."""
+        return self._entry(row).label
 
     def other_notes(self, row: Mapping[str, Any]) -> list[str]:
-        """Give the notes on other transcripts with this answer, also on those that the frame lacks."""
-        own = transcript_key(row.get("run"), row.get("sample"))
-        notes = self._saved.notes.get(_key(row), {}).items()
+        """Return the notes on other transcripts with this answer, also on those that the frame lacks."""
+        own = transcript_key(row)
+        notes = self._entry(row).notes.items()
         return [f"{run}, sample {sample}: {note}" for (run, sample), note in notes if note and (run, sample) != own]
 
     def save_label(self, row: Mapping[str, Any], label: bool | None, queue: str | None) -> None:
@@ -95,17 +89,16 @@ class LabelledRows:
     def carry_over(self) -> None:
         carry_over(self.frame, self._saved, self.store)
 
+    def _entry(self, row: Mapping[str, Any]) -> Entry:
+        return self._saved.get(label_key(row["task_id"], row.get("answer")), Entry())
+
 
 def identity(row: Mapping[str, Any]) -> str:
     return digest([str(row.get(name)) for name in IDENTITY], 16)
 
 
-def _key(row: Mapping[str, Any]) -> tuple[str, str]:
-    return label_key(str(row["task_id"]), None if row.get("answer") is None else str(row["answer"]))
-
-
 def _scores(frame: pl.DataFrame) -> dict[str, Any]:
-    """Give the agreement so far, and the corrected score of the runs with the most labels."""
+    """Return the agreement so far, and the corrected score of the runs with the most labels."""
     if "correct" not in frame.columns or not frame["label"].count():
         return {}
     rows = frame.select(name for name in _SCORED if name in frame.columns)
