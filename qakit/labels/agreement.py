@@ -6,7 +6,7 @@ import polars as pl
 
 from qakit.errors import QakitError, warn
 from qakit.labels import judges
-from qakit.labels.labelled import counts, labelled_groups, measures, no_labels
+from qakit.labels.measures import counts, labelled_groups, measures, no_labels
 from qakit.labels.queues import INFORMATIVE
 from qakit.labels.values import read_labels
 from qakit.schema import FLIP_GAINS, FLIPPED, FLIPS, ROW_KEY, drop_from, make_room, require, require_frame

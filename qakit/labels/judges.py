@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import polars as pl
 
 from qakit.errors import QakitError, warn
-from qakit.labels.labelled import LABEL, SAID, accuracy_and_kappa, counts, labelled_groups, measures
+from qakit.labels.measures import LABEL, SAID, accuracy_and_kappa, counts, labelled_groups, measures
 from qakit.labels.values import read_labels
 from qakit.schema import ROW_KEY, require, require_unique_rows
 from qakit.scores.comparison import paired

@@ -8,13 +8,13 @@ from typing import Any
 
 from qakit.engine.budget import Budget
 from qakit.engine.progress import Tally
-from qakit.errors import QakitError, quietly
+from qakit.errors import quietly
 from qakit.labels.alignment.align_judge import align_judge
 from qakit.labels.probe_grader import probe_grader
+from qakit.labels.tuning.session import Tuning
 from qakit.pipeline.grade import grade
-from qakit.text import explain
+from qakit.views.panel import error_text
 from qakit.views.rendering import counted
-from qakit.views.tuner.tuning import Tuning
 
 JOBS: dict[Path, "Job"] = {}  # the latest on each store of prompts
 
@@ -135,8 +135,7 @@ class Job:
             self._outcome = f"{self._how_it_stopped()} {self._what_is_cached()}"
         except Exception as error:
             self._has_failed = True
-            reason = str(error) if isinstance(error, QakitError) else explain(error)
-            self._outcome = f"Stopped: {reason} {self._what_is_cached()}"
+            self._outcome = f"Stopped: {error_text(error)} {self._what_is_cached()}"
         finally:
             self.is_running = False
             self._changed(self)

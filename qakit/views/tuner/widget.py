@@ -13,13 +13,14 @@ from qakit.engine.folders import cache_folder
 from qakit.errors import check_count, quietly
 from qakit.graders.judge import Judge
 from qakit.graders.protocol import OneGrader
+from qakit.labels.tuning.session import Tuning
+from qakit.labels.tuning.versions import PLACE, flips_between, versions_table
 from qakit.schema import require, require_unique_rows
 from qakit.text import clean
 from qakit.views.panel import Panel, error_text
 from qakit.views.rendering import counted, render, row_html
+from qakit.views.tuner.diffs import difference, edit_name
 from qakit.views.tuner.jobs import JOBS, Job, Stopped
-from qakit.views.tuner.tuning import Tuning
-from qakit.views.tuner.versions import PLACE, difference, edit_name, flips_between, versions_table
 
 _TYPING_PAUSE = 0.4  # seconds
 _PAGE = 20  # rows

@@ -15,14 +15,14 @@ from qakit.graders.judge import Judge, placeholders, prompt_warnings
 from qakit.graders.protocol import Grader
 from qakit.labels.labelled_rows import LabelledRows
 from qakit.labels.probe_grader import probe_grader
-from qakit.labels.prompt_store import PromptStore, prompts_folder
 from qakit.labels.queues import INFORMATIVE
+from qakit.labels.tuning.prompt_store import PromptStore, prompts_folder
+from qakit.labels.tuning.versions import FIRST_LABEL, PLACE, Version
 from qakit.labels.with_labels import task_folds
 from qakit.models.backend import as_backend
 from qakit.pipeline.grade import columns_read, grade, graders_for
 from qakit.schema import GRADE, ROW_KEY, drop_from
 from qakit.text import digest
-from qakit.views.tuner.versions import FIRST_LABEL, PLACE, Version
 
 Location = str | os.PathLike[str] | None
 _SEEN = "seen"  # a digest of a row's key and of all that the judge is shown of it
@@ -68,10 +68,10 @@ class Tuning:
         self.versions: list[Version] = []
 
         # A draft must not take the place of another starting prompt, or of the prompt for other tasks.
-        occasion = digest([self.given_prompt, frame["task_id"].cast(pl.String).unique().sort().to_list()], 12)
-        self._draft_name = f"draft-{occasion}"
-        self.suggestion_name = f"suggestion-{occasion}"
-        self.browser_key = f"qakit-draft-{digest([str(self.store.folder), occasion], 12)}"
+        scope = digest([self.given_prompt, frame["task_id"].cast(pl.String).unique().sort().to_list()], 12)
+        self._draft_name = f"draft-{scope}"
+        self.suggestion_name = f"suggestion-{scope}"
+        self.browser_key = f"qakit-draft-{digest([str(self.store.folder), scope], 12)}"
         self.draft = self._last_saved = self._saved_draft()
         for other in self.store.prompts("draft"):
             if other != self.draft:

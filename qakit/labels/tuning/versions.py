@@ -1,10 +1,8 @@
-"""What the tuner shows of a version of a judge's prompt: its state, its scores, its flipped rows and its edit."""
+"""A version of a judge's prompt: its state, its scores and its flipped rows."""
 
-import difflib
 import functools
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
@@ -12,7 +10,6 @@ import polars as pl
 from qakit.errors import quietly
 from qakit.labels.agreement import agreement, flips
 from qakit.schema import FAILED_STOPS, FOLDS
-from qakit.text import shorten
 
 PLACE = "_qakit_place"  # a row's position in the tuner's frame
 FIRST_LABEL = "_qakit_first_label"  # its label before any relabelling
@@ -26,7 +23,6 @@ _TABLE = {
     "state": pl.String,
     "graded_by": pl.String,
 }
-_WORD_OR_SPACE = re.compile(r"\S+|\s+")
 
 
 @dataclass
@@ -37,7 +33,7 @@ class Version:
     graded: pl.DataFrame | None = None
     probes: pl.DataFrame | None = None
     wants_probes: bool = False
-    other_graders: Sequence[str] = field(default_factory=list)  # who gave the verdicts, if not this prompt
+    other_graders: Sequence[str] = ()  # who gave the verdicts, if not this prompt
 
     @functools.cached_property
     def folds(self) -> dict[str, dict[str, Any]]:
@@ -127,28 +123,3 @@ def flips_between(before: Version, after: Version) -> Flips | None:
             flipped = flips(before.graded.filter(wanted), after.graded.filter(wanted))
         by_fold[fold] = flipped.sort(was_fixed, nulls_last=True, maintain_order=True)
     return Flips(by_fold, int((~has_both).sum()))
-
-
-def difference(before: str, after: str) -> list[tuple[str, str]]:
-    """Split two prompts into pieces that are `kept`, `dropped` or `added`, word by word."""
-    old = _WORD_OR_SPACE.findall(before)
-    new = _WORD_OR_SPACE.findall(after)
-    pieces = []
-    matcher = difflib.SequenceMatcher(str.isspace, old, new, autojunk=False)
-    for change, old_start, old_end, new_start, new_end in matcher.get_opcodes():
-        if change == "equal":
-            pieces.append(("kept", "".join(old[old_start:old_end])))
-        else:
-            pieces.append(("dropped", "".join(old[old_start:old_end])))
-            pieces.append(("added", "".join(new[new_start:new_end])))
-    return [(kind, text) for kind, text in pieces if text]
-
-
-@functools.lru_cache(maxsize=256)
-def edit_name(before: str, after: str) -> str:
-    """Name a version by the words that it adds to the one before, or else by those it drops."""
-    pieces = difference(before, after)
-    for wanted, sign in (("added", "+"), ("dropped", "−")):
-        if words := [text.strip() for kind, text in pieces if kind == wanted and text.strip()]:
-            return shorten(f"{sign} {' … '.join(words)}", 70)
-    return "the same prompt"
