@@ -50,7 +50,7 @@ def age_the_cache(change=lambda reply: reply, key=lambda key: key):
     """Put the cache's entries into the form in which the first release kept them."""
     cache = Cache(cache_folder())
     for each in list(cache._store):
-        reply = {field: value for field, value in cache.get(each).items() if field != "checked"}
+        reply = cache.get(each)
         del cache._store[each]
         asyncio.run(cache.set(key(each), change(reply), "model", "m"))
     cache.close()

@@ -17,6 +17,7 @@ from qakit.engine.progress import Progress, Tally
 from qakit.engine.retry import Service
 from qakit.errors import QakitError, check_count
 from qakit.migrations.cache_keys import find_under_old_key
+from qakit.migrations.cached_failures import is_cached_failure
 from qakit.text import clean, digest
 
 Json = dict[str, Any]
@@ -52,9 +53,6 @@ class Execution:
         return cast(Budget, self.budget_usd)
 
 
-Settings = Execution
-
-
 def always(reply: Json) -> bool:
     return True
 
@@ -70,8 +68,6 @@ class Request(NamedTuple):
     keep: Callable[[Json], bool] = always
     # A kept reply that is not final is asked for again, unless no call may be made: then it is replayed.
     final: Callable[[Json], bool] = always
-    usable: Callable[[Json], bool] = always  # a kept reply that is not usable counts as missing
-    former: Any = None
 
     def cost_of(self, reply: Json) -> float | None:
         return 0.0 if self.cost is None else self.cost(reply)
@@ -90,10 +86,6 @@ class RowUsage:
     failure: Kind | None = None  # of the first call that failed
     notes: dict[Any, Any] = field(default_factory=dict)  # what this row's tools have fetched already
 
-    def clear(self) -> None:
-        """Forget the calls so far, for a row that starts again."""
-        vars(self).update(vars(RowUsage()))
-
 
 def _total(so_far: Number | None, more: Number | None) -> Number | None:
     return None if so_far is None or more is None else so_far + more
@@ -101,9 +93,10 @@ def _total(so_far: Number | None, more: Number | None) -> Number | None:
 
 def _look_up(cache: Cache, key: str, request: Request) -> Json | None:
     cached: Json | None = cache.get(key)
-    if cached is None and cache.needs_migration:
-        cached = find_under_old_key(cache.get, request.kind, request.identity)
-    return cached if cached is not None and request.usable(cached) else None
+    if not cache.needs_migration:
+        return cached
+    cached = cached or find_under_old_key(cache.get, request.kind, request.identity)
+    return None if cached is None or is_cached_failure(request.kind, request.model, cached) else cached
 
 
 class Calls:

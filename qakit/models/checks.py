@@ -11,7 +11,6 @@ from qakit.models.turn import UNKNOWN, Turn
 from qakit.replies import after_thinking, last_box, stated_answers
 from qakit.text import redact, shorten
 
-_CHECKED = "checked"  # marks the replies that have passed here; the cache also holds some from before it existed
 _END_OF_SENTENCE = re.compile(r"""[.!?。] [\s"')*$]* \Z""", re.VERBOSE)  # It is **Paris.**
 _BARE_ANSWER_WORDS = 2
 
@@ -25,9 +24,10 @@ def checked(reply: Json, turn: Turn, reason: object) -> Json:
         raise TryAgain(f"the reply ended without an answer, and its finish reason is: {_shown(reason)}", billed=reply)
     # A filter may act before the first token, and thinking may use up the limit on a server that counts nothing.
     is_explained = finish == "refused" or (finish == "max_tokens" and reply["output_tokens"] is None)
-    if _is_empty(reply) and not is_explained:
+    is_empty = not (reply["output_tokens"] or reply["tool_calls"] or reply["content"].strip())
+    if is_empty and not is_explained:
         raise TryAgain("the reply is empty", billed=reply)
-    return {**reply, "finish": "stop" if finish == UNKNOWN else finish, _CHECKED: True}
+    return {**reply, "finish": "stop" if finish == UNKNOWN else finish}
 
 
 def malformed(reply: Json, why: str, replay_as_text: Callable[[str], Any]) -> Json:
@@ -41,16 +41,7 @@ def malformed(reply: Json, why: str, replay_as_text: Callable[[str], Any]) -> Js
         "finish": "malformed",
         "mistake": f"Error: The server rejected your tool call ({why}). Try again.",
         "replay": replay_as_text(reply["content"].strip() or "(a malformed tool call)"),
-        _CHECKED: True,
     }
-
-
-def is_usable(cached: Json) -> bool:
-    return _CHECKED in cached or not _is_empty(cached)
-
-
-def _is_empty(reply: Json) -> bool:
-    return not (reply["output_tokens"] or reply["tool_calls"] or reply["content"].strip())
 
 
 def _has_answer(reply: Json, turn: Turn) -> bool:

@@ -5,7 +5,6 @@ import copy
 import functools
 import json
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from types import ModuleType
 from typing import Any
@@ -17,7 +16,7 @@ from qakit.engine.loop import shared_client
 from qakit.errors import QakitError
 from qakit.models import chat, responses
 from qakit.models.base import Backend
-from qakit.models.checks import checked, is_usable, malformed
+from qakit.models.checks import checked, malformed
 from qakit.models.credentials import is_openai, is_openrouter
 from qakit.models.model import Model
 from qakit.models.prices import cost_function
@@ -28,7 +27,6 @@ from qakit.models.turn import Turn, reply
 
 _CONNECT_SECONDS = 5.0
 _SILENCE_THAT_GATEWAYS_CUT = 10.0  # seconds; a connection that drops sooner was probably just stale
-_TIERS = ("flex", "priority", "default", "auto")
 # To estimate the cost of a reply that never arrived.
 _CHARACTERS_PER_TOKEN = 4
 _TOKENS_PER_SECOND = 50
@@ -110,14 +108,7 @@ class Hosted(Backend):
             identity=[endpoint, body, number],
             send=functools.partial(self._send, turn, body, calls, kind),
             cost=cost_function(model._price),
-            usable=is_usable,
-            former=functools.partial(self._with_tiers, endpoint, body, number),
         )
-
-    def _with_tiers(self, endpoint: list[Any], body: Json, number: int) -> Iterator[tuple[Any, Json]]:
-        """Return the identities of a request from when its service tier was a part of them."""
-        for tier in dict.fromkeys([self.model.service_tier or _TIERS[0], *_TIERS]):
-            yield [endpoint, {**body, "service_tier": tier}, number], {"service_tier": tier}
 
     async def _send(self, turn: Turn, body: Json, calls: Calls, kind: str) -> Json:
         """Make one attempt, in the form that this server takes."""
@@ -222,20 +213,20 @@ class Hosted(Backend):
         return TryAgain(message, "timeout", billed=billed)
 
     def _read(self, content: bytes, turn: Turn) -> Json:
-        wire = self._api
+        api = self._api
         try:
-            data = wire.join_stream(content) if is_stream(content) else json.loads(content)
-            if error := wire.error_in(data[0] if isinstance(data, list) else data):
+            data = api.join_stream(content) if is_stream(content) else json.loads(content)
+            if error := api.error_in(data[0] if isinstance(data, list) else data):
                 raise Rejection(200, error, {})
-            result = wire.read(data, turn)
+            result = api.read(data, turn)
         except IncompleteStream:
             raise TryAgain("the stream broke off") from None
         except (AttributeError, LookupError, TypeError, ValueError, RecursionError):
             shown = quote(content.decode(errors="replace"), self._credentials.secrets())
             raise TryAgain(f"the reply is not a completion: {shown}") from None
-        reason = wire.reason(data)
+        reason = api.reason(data)
         if result["finish"] == Meaning.MALFORMED.value:
-            return malformed(result, quote(reason, self._credentials.secrets()), wire.replay_as_text)
+            return malformed(result, quote(reason, self._credentials.secrets()), api.replay_as_text)
         if result["finish"] == Meaning.BAD_SETTING.value:
             raise Problem(Meaning.BAD_SETTING, 200, f"the reply is {reason}").exception(self._service)
         return checked(result, turn, reason)

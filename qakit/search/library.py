@@ -27,7 +27,7 @@ class Library:
     """Free, offline, repeatable search over review files, or any folder of text, Markdown and HTML.
 
     `source` is a file or a folder, or anything else that `exclusion_tasks` reads, with the same `columns` and
-    `encoding`. A search gives up to `results` documents, ranked by BM25, and the agent is shown them all. The index is
+    `encoding`. A search returns up to `results` documents, ranked by BM25, and the agent sees them all. The index is
     kept in the cache folder until the source changes.
 
     >>> library = qa.Library("reviews/")

@@ -10,10 +10,9 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from qakit.engine import loop
-from qakit.engine.calls import Calls, Json, Request, RowUsage, Settings
+from qakit.engine.calls import Calls, Json, Request, RowUsage
+from qakit.engine.engine import Engine
 from qakit.engine.failures import RowFailed, TryAgain
-from qakit.engine.folders import cache_folder
-from qakit.engine.progress import Tally
 from qakit.engine.retry import retry_after
 from qakit.errors import QakitError
 from qakit.models.credentials import check_address, find_key
@@ -24,7 +23,6 @@ _LONGEST_QUERY = 1_500
 _MOST_EXCLUDED = 150  # domains in one search
 # Credits per call by Tavily's price list. It bills pages five at a time, so a reply's own count is often 0.
 _CREDITS = {"search": 1.0, "fetch": 0.4}
-_UNREADABLE = "The page could not be read: "
 # Why an extraction failed. Only a fault of the page is told to the model, as in "404 Not Found".
 _SERVICE_FAULT = re.compile(r"time.?out|timed.out|internal|unavailable|rate.limit|\b(429|5\d\d)\b", re.IGNORECASE)
 _PAGE_FAULT = re.compile(
@@ -82,17 +80,11 @@ class Tavily:
 
     def _now(self, action: Action, text: str) -> Json:
         """Make one call outside any run."""
-
-        async def work() -> Json:
-            calls = Calls(Settings(1, True, cache_folder()), Tally(1))
-            try:
-                return await calls.get(self._search_backend().request(action, text, (), calls), RowUsage())
-            except RowFailed as failure:
-                raise QakitError(f"{failure} Try again later.") from None
-            finally:
-                calls.close()
-
-        reply = loop.run(work())
+        backend = self._search_backend()
+        try:
+            reply = Engine().run(lambda calls: calls.get(backend.request(action, text, (), calls), RowUsage()))
+        except RowFailed as failure:
+            raise QakitError(f"{failure} Try again later.") from None
         if "problem" in reply:
             raise LookupError(reply["problem"])
         return reply
@@ -126,7 +118,7 @@ class TavilyBackend:
         is_free = self.settings.keyless or not self.settings.price
         cost = None if is_free else self._cost  # a free call is made whatever the budget
         identity = [self.cache_key, options]
-        return Request(action, "tavily", self._service, identity, send, cost=cost, final=is_final, usable=_is_usable)
+        return Request(action, "tavily", self._service, identity, send, cost=cost, final=is_final)
 
     @functools.cached_property
     def _proxy(self) -> str | None:
@@ -255,15 +247,9 @@ def _read_page(data: Json) -> Json:
     reason = str(failures[0].get("error")) if failures else "it is empty"
     if not _is_page_fault(reason):
         raise TryAgain(f"the page was not extracted: {shorten(redact(reason))}")
-    return {"problem": f"{_UNREADABLE}{reason}"}
+    return {"problem": f"The page could not be read: {reason}"}
 
 
 def _is_page_fault(reason: str) -> bool:
     words = _ADDRESS.sub("", reason)
     return bool(_PAGE_FAULT.search(words)) and not _SERVICE_FAULT.search(words)
-
-
-def _is_usable(cached: Json) -> bool:
-    """Older caches hold failures of the service, too, as pages that could not be read."""
-    problem = cached.get("problem", "")
-    return not problem.startswith(_UNREADABLE) or _is_page_fault(problem.removeprefix(_UNREADABLE))

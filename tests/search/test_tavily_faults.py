@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+from provider_cases import age_the_cache
 from servers import TavilyServer, call, raw
 
 import qakit as qa
@@ -60,3 +61,13 @@ def test_proxies_are_used_as_by_the_sdk(monkeypatch, variable, no_proxy, proxied
         monkeypatch.setenv("no_proxy", no_proxy)
         assert fetch(server)[1]["stop"] == "answered"
         assert (len(proxy.seen), len(server.seen)) == (proxied, not proxied)
+
+
+@pytest.mark.filterwarnings("ignore:.*skipped")
+@pytest.mark.parametrize(("reason", "stop"), [("404 Not Found", "answered"), ("Request timed out", "skipped")])
+def test_an_outage_in_an_old_cache_is_not_replayed_as_a_fault_of_the_page(reason, stop):
+    with TavilyServer(Pages(), lambda seen: failed("404 Not Found")) as server:
+        fetch(server)
+        age_the_cache(lambda reply: {**reply, "problem": f"The page could not be read: {reason}"})
+        _, row = play(call("fetch_url", url=URL), search=qa.Tavily("key", base_url=server.url), budget_usd=0)
+    assert (row["stop"], len(server.seen)) == (stop, 1)
