@@ -54,7 +54,7 @@ class Splits:
             return self._frames[split]
 
     def task(self, spec: Mapping[str, Any]) -> Json:
-        """Give the task that a client points at. Whatever else its spec holds is never read."""
+        """Return the task that a client points at. Whatever else its spec holds is never read."""
         split = spec.get("split")
         index = spec.get("index")
         if split in self.names and type(index) is int and 0 <= index < self.tasks(split).height:

@@ -17,7 +17,7 @@ __all__: list[str] = []
 
 
 def checked_token(token: str | None, host: str) -> str:
-    """Give the token that clients must send. It may be empty only on a loopback address."""
+    """Return the token that clients must send. It may be empty only on a loopback address."""
     token = (token or "").strip()
     if not token and not _is_loopback(host):
         raise QakitError(
@@ -37,7 +37,7 @@ def application(
     search: Any = None,
     token: str = "",
 ) -> Any:
-    """Give openreward's application, behind a check of who is asking. `tasks` replace the published ones."""
+    """Return openreward's application, behind a check of who is asking. `tasks` replace the published ones."""
     os.environ.setdefault("OPENREWARD_DISABLE_UPDATE_CHECK", "1")
     os.environ.setdefault("OPENREWARD_LOG_LEVEL", "WARNING")
     server = import_extra("openreward.environments", "openreward").Server
@@ -76,7 +76,7 @@ def listen(app: Any, name: str, host: str, port: int) -> None:
 
 
 def _refusal(request: Any, token: str) -> Any:
-    """Give the response that turns a request away, or None."""
+    """Return the response that turns a request away, or None."""
     from starlette.responses import JSONResponse
 
     if token:

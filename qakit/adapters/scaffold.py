@@ -86,7 +86,7 @@ qakit's `{environment}` environment, for verifiers 0.3.1. Install qakit from its
 
 
 def write_package(env: Environment, typed: str, folder: Path, *, name: str | None, tasks: Path | None) -> str:
-    """Write the package into `folder`, and give the text that says how to use it.
+    """Write the package into `folder`, and return the text that says how to use it.
 
     `typed` is how the command line named the environment: a built-in name, or `module:attribute`.
     """

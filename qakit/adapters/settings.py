@@ -1,4 +1,4 @@
-"""Graders and search back ends in the forms that JSON and the command line can spell."""
+"""Graders and search back ends in the forms that JSON and the command line can express."""
 
 import os
 from collections.abc import Mapping

@@ -27,7 +27,7 @@ _LOGGED = (*(name for name in TASK if name != "prompt"), "options", "answer_type
 
 
 def prompt_dataset(tasks: pl.DataFrame, *, system: str | None = None, chat: bool = True) -> Any:
-    """Give tasks as a `datasets.Dataset` whose `prompt` is a list of messages, or with `chat=False` plain text.
+    """Return tasks as a `datasets.Dataset` whose `prompt` is a list of messages, or with `chat=False` plain text.
 
     Reads the columns added by `load_tasks`, and keeps them for the reward function. `system` defaults to the
     environment's system message; where that asks for a tool call, to one that asks for a boxed answer.
@@ -71,7 +71,7 @@ def reward_function(
     cache: bool = True,
     concurrency: int = 32,
 ) -> Callable[..., list[float | None]]:
-    """Give an environment's rubric as a function from `completions` and dataset columns to a list of rewards.
+    """Return an environment's rubric as a function from `completions` and dataset columns to a list of rewards.
 
     `name` is an `Environment` or its name. Completions are text or lists of messages. It reads the columns of
     `prompt_dataset`; of your own dataset it needs `reference` (or `answer`). `rubric`, `components` and `weights` are
@@ -114,7 +114,7 @@ class _Reward:
         return [score.reward for score in scores]
 
     def _log_rows(self, episodes: list[Json], scores: list[Score], log_extra: Callable[[str, list[Any]], Any]) -> None:
-        """Add columns to TRL's table of completions. `readers.logs.trl` reads them back."""
+        """Add columns to TRL's table of completions. `loading.logs.trl` reads them back."""
         log_extra("task_id", [episode.get("task_id") for episode in episodes])
         log_extra("reference", [episode["reference"] for episode in episodes])
         for name in self._scorer.weights:

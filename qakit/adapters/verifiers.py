@@ -46,7 +46,7 @@ def load_environment(
     cache: bool = True,
     concurrency: int = 32,
 ) -> Any:
-    """Give an `Environment`, or the one of that name, as a verifiers environment with qakit's rewards.
+    """Return an `Environment`, or the one of that name, as a verifiers environment with qakit's rewards.
 
     `split` is evaluated and `train_split` is trained on; for pubmedqa they default to the published holdout of
     `config_name`. The `num_` arguments keep the first rows (-1: all). `tasks`, a file or a frame, replaces the

@@ -102,7 +102,7 @@ def _up_to_finished_answer(reply: str) -> str:
 def outcome(
     answer_format: AnswerFormat, messages: Sequence[Json], cut_off: bool = False, also: Sequence[str] = ()
 ) -> Json:
-    """Give `run_agent`'s columns for an episode that was played elsewhere.
+    """Return `run_agent`'s columns for an episode that was played elsewhere.
 
     `stop` is "max_turns" if it ends on calls that await results. `also` names other tools whose `answer` ends it.
     """
@@ -126,7 +126,7 @@ def outcome(
 
 
 def submitted(tools: Mapping[str, Tool], call: Json) -> str | None:
-    """Give the answer, if this is a sound call to a tool that ends the episode."""
+    """Return the answer, if this is a sound call to a tool that ends the episode."""
     try:
         tool = find_tool(tools, call["name"])
         if not tool.ends_episode:

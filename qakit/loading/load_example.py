@@ -20,7 +20,7 @@ _EXAMPLES = {
 def load_example(name: str, *, runs: str | Collection[str] | None = None) -> pl.DataFrame:
     """Return a public set of answers as a runs frame. Its files are downloaded once, or found in `QAKIT_DATA`.
 
-    Gives the columns of `load_tasks` and `run_agent`, for one of:
+    Returns the columns of `load_tasks` and `run_agent`, for one of:
 
     - `"mmlu_pro"`: six models' replies to 12,000 questions with `options`.
     - `"theoremqa"`: four models' reasoning on 800 free-form questions.

@@ -12,7 +12,6 @@ from qakit.envs import Environment, default_environment, environment
 from qakit.errors import QakitError
 from qakit.loading.logs.dumps import read_dump
 from qakit.loading.logs.formats import read_folder, read_log
-from qakit.loading.runs.dump import from_dump
 from qakit.loading.runs.log import from_logs
 from qakit.loading.runs.saved import from_saved, is_saved_run
 from qakit.loading.runs.table import from_table
@@ -36,9 +35,9 @@ def load_runs(
     reference_is: str | None = None,
     worked_solutions: bool = True,
 ) -> pl.DataFrame:
-    """Load answers that were saved earlier or made elsewhere, as `run_agent` would give them.
+    """Load answers that were saved earlier or made elsewhere, as `run_agent` would return them.
 
-    Gives the columns of `load_tasks` and `run_agent`, and those of later stages where the source has them.
+    Returns the columns of `load_tasks` and `run_agent`, and those of later stages where the source has them.
 
     `source` is a file or folder saved by qakit, any table, OpenAI Batch output, or what vf-eval, Inspect, lm-eval or
     promptfoo wrote. With `tasks`, a table's rows are joined on `task_id` (or the source's id) and need only `response`
@@ -46,7 +45,7 @@ def load_runs(
     to use. Here `answer` is always the model's. `columns` maps qakit's names to yours, and `encoding` names a text
     file's. The references that a source brings are read as in `load_tasks`, with `reference_is` and `worked_solutions`.
 
-    A folder in which verl, TRL or prime-rl dumps its rollouts also gives `step`, `paid_reward` and the reward's
+    A folder in which verl, TRL or prime-rl dumps its rollouts also has `step`, `paid_reward` and the reward's
     components. `steps` picks some of its steps, as in `range(0, 500, 10)`, and the other files are not read.
 
     >>> qa.load_runs("answers.csv", tasks=tasks, columns={"task_id": "pmid", "answer": "prediction"})
@@ -55,22 +54,24 @@ def load_runs(
     if tasks is not None and (reference_is or not worked_solutions):
         raise QakitError("tasks= brings the references. Pass reference_is= or worked_solutions= to load_tasks.")
     path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
-    may_be_dump = path and not columns and not (path.is_dir() and list_parts(path))
-    if path and may_be_dump and (dump := read_dump(path, steps, encoding)):
-        return from_dump(dump, reading, tasks=tasks, env=_named_environment(env, tasks), name=name)
+    parts = list_parts(path) if path and path.is_dir() else None
+    if path and not columns and not parts and (dump := read_dump(path, steps, encoding)):
+        return from_logs([dump], path.name, reading, tasks=tasks, env=_named_environment(env, tasks), name=name)
     if steps is not None:
         raise QakitError("steps= is for a trainer's folder, read without columns=. Leave it out, and filter the frame.")
+    if parts:
+        return from_saved(read_parts(parts), name, str(path), tasks=tasks, env=env)
     if path and path.is_dir():
-        if parts := list_parts(path):
-            return from_saved(read_parts(parts), name, str(path), tasks=tasks, env=env)
         logs = read_folder(path, encoding)
         if columns in _SUITS_A_LOG:
-            return from_logs(logs, path.name, reading, tasks=tasks, env=_named_environment(env, tasks), name=name)
+            return from_logs(
+                list(logs.values()), path.name, reading, tasks=tasks, env=_named_environment(env, tasks), name=name
+            )
         if len(logs) > 1:
             raise QakitError(f"columns= is for a table, and {path} holds several logs. Leave it out.")
         path = next(iter(logs))
     if path and columns in _SUITS_A_LOG and (log := read_log(path, encoding)):
-        return from_logs({path: log}, path.name, reading, tasks=tasks, env=_named_environment(env, tasks), name=name)
+        return from_logs([log], path.name, reading, tasks=tasks, env=_named_environment(env, tasks), name=name)
     table = read_table(path or source, encoding, columns)
     if is_saved_run(table.frame) and not columns:
         if path and path.suffix == ".parquet":

@@ -4,8 +4,9 @@ import polars as pl
 
 from qakit.envs import default_environment
 from qakit.frames import once_each
-from qakit.loading.load_tasks import USUAL_NAMES, as_tasks
 from qakit.loading.runs.rows import complete_runs
+from qakit.loading.task_files.columns import USUAL_NAMES
+from qakit.loading.task_files.tasks import as_tasks
 from qakit.tables.table import Table
 from qakit.text import digest
 
@@ -13,7 +14,7 @@ _ABOUT_A_REPLY = ("run", "model", "response", "step", "paid_reward", "source_ans
 
 
 def as_runs(name: str, rows: pl.DataFrame, identity: list[pl.Expr]) -> pl.DataFrame:
-    """Give rows that have qakit's column names as runs.
+    """Return rows that have qakit's column names as runs.
 
     Rows are of one task if they agree on `source_id` and, but for white space, on the texts in `identity`. The task's
     id is made of just these, so it is the same whichever runs are loaded.
@@ -32,4 +33,4 @@ def as_runs(name: str, rows: pl.DataFrame, identity: list[pl.Expr]) -> pl.DataFr
     tasks = tasks.with_columns(task_id=ids, cluster=ids)
 
     places = keys.join(keys_of_tasks.with_row_index("place"), on=keys.columns, how="left", maintain_order="left")
-    return complete_runs(tasks[places["place"]].with_columns(replies), None, name, lambda row: f"{name}, row {row + 1}")
+    return complete_runs(tasks[places["place"]].with_columns(replies), None, name)

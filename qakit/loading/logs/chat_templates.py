@@ -41,7 +41,7 @@ _SYSTEM_TAGS = re.compile(r"\[/?SYSTEM_PROMPT\]")
 
 
 def read_prompt(text: str) -> tuple[list[Json], str]:
-    """Give a prompt's messages, and the words with which the template began the reply, such as `<think>`.
+    """Return a prompt's messages, and the words with which the template began the reply, such as `<think>`.
 
     A text that fits no template is one user message.
     """

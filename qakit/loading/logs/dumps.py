@@ -1,4 +1,4 @@
-"""Finding and reading a trainer's dump. Another trainer joins with a file of its own and an entry in `READERS`."""
+"""Finding and reading a trainer's dump, which has a file of rollouts for each step."""
 
 import operator
 from collections.abc import Iterable
@@ -7,15 +7,14 @@ from pathlib import Path
 import polars as pl
 
 from qakit.errors import QakitError, warn
-from qakit.loading.logs import prime_rl, trl, verl
-from qakit.loading.logs.dump import Dump, DumpReader, StepFile
-
-READERS = [verl.STEPS, trl.STEPS, prime_rl.STEPS]
+from qakit.loading.logs.collect import IS_EVALUATION, collect
+from qakit.loading.logs.formats import READERS, UNKNOWN_LAYOUT
+from qakit.loading.logs.log import Log, Reader, StepFile
 
 Steps = int | Iterable[int] | None
 
 
-def read_dump(path: Path, steps: Steps = None, encoding: str | None = None) -> Dump | None:
+def read_dump(path: Path, steps: Steps = None, encoding: str | None = None) -> Log | None:
     """Read the dump below a folder, or one of its files. None if there is none."""
     runs = _find_runs(path.resolve() if path.is_dir() else path.absolute())
     if not runs:
@@ -23,23 +22,21 @@ def read_dump(path: Path, steps: Steps = None, encoding: str | None = None) -> D
     if len(runs) > 1:
         raise QakitError(f"{path} holds {len(runs)} runs. Pass one of them, such as {runs[0][1][0].run}.")
     reader, files = runs[0]
-    dump = Dump(reader.tool, files[0].run.name or reader.tool)
+    dump = Log(reader, files[0].run.name or reader.tool)
     newest = {file.split: file for file in files}.values() if len(files) > 1 else ()
     frames = []
     for file in _chosen(files, steps, path):
-        known = len(dump.questions)
         try:
-            frames.append(_read_file(reader, file, encoding, dump))
+            frames.append(_read_file(file, encoding, dump))
         except QakitError as error:
             if file not in newest:
                 raise QakitError(f"Step {file.step}: {error} To leave that step out, pass steps=.") from None
-            del dump.questions[known:], dump.places[known:]
-            dump.numbers = {key: number for key, number in dump.numbers.items() if number < known}
             warn(f"Step {file.step} is left out, since {reader.tool} may still be writing {file.path}. ({error})")
     if not any(frame.height for frame in frames):
         raise QakitError(f"{path} holds no finished step yet. Try again when {reader.tool} has written one.")
     dump.rows = pl.concat(frames, how="diagonal_relaxed", rechunk=True)
-    reader.finish(dump)
+    if reader.finish:
+        reader.finish(dump)
     return dump
 
 
@@ -47,10 +44,12 @@ def holds_dump(folder: Path) -> bool:
     return bool(_find_runs(folder.resolve()))
 
 
-def _find_runs(path: Path) -> list[tuple[DumpReader, list[StepFile]]]:
+def _find_runs(path: Path) -> list[tuple[Reader, list[StepFile]]]:
     runs = []
     for reader in READERS:
-        paths = sorted(path.rglob(reader.pattern)) if path.is_dir() else [path]
+        if not reader.locate:
+            continue
+        paths = sorted(each for name in reader.patterns for each in path.rglob(name)) if path.is_dir() else [path]
         by_run: dict[Path, dict[tuple[int, bool], StepFile]] = {}
         for file in filter(None, map(reader.locate, filter(Path.is_file, paths))):
             # Of two files for a step the first counts: prime-rl's `all`, of which `effective` repeats a part.
@@ -77,12 +76,14 @@ def _chosen(files: list[StepFile], steps: Steps, path: Path) -> list[StepFile]:
     return chosen
 
 
-def _read_file(reader: DumpReader, file: StepFile, encoding: str | None, dump: Dump) -> pl.DataFrame:
+def _read_file(file: StepFile, encoding: str | None, dump: Log) -> pl.DataFrame:
     if not file.path.stat().st_size and file.split == "train":
         raise QakitError(f"{file.path.name} is empty.")
     try:
-        return reader.read(file, encoding, dump)
-    except (AttributeError, LookupError, TypeError, ValueError, pl.exceptions.PolarsError) as error:
-        raise QakitError(
-            f"{file.path.name} is not as the {reader.tool} that qakit knows writes it ({error!r})."
-        ) from None
+        rows = collect(dump.reader.read(file.path, encoding, dump) or (), dump)
+    except UNKNOWN_LAYOUT as error:
+        tool = dump.reader.tool
+        raise QakitError(f"{file.path.name} is not as the {tool} that qakit knows writes it ({error!r}).") from None
+    if rows.is_empty():
+        return rows
+    return rows.with_columns(pl.lit(file.split != "train").alias(IS_EVALUATION), step=pl.lit(file.step, pl.Int64))

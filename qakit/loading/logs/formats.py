@@ -1,13 +1,29 @@
-"""The formats of log that qakit reads. Another tool joins with a file of its own and an entry in `READERS`."""
+"""The formats that qakit reads, and finding and reading a tool's logs."""
 
 from pathlib import Path
 
+import polars as pl
+
 from qakit.errors import QakitError, warn
-from qakit.loading.logs import inspect_ai, lm_eval, openai_batch, promptfoo, vf_eval
-from qakit.loading.logs.log import Log, LogReader
+from qakit.loading.logs import inspect_ai, lm_eval, openai_batch, prime_rl, promptfoo, trl, verl, vf_eval
+from qakit.loading.logs.collect import collect
+from qakit.loading.logs.log import Log, Reader
 
 # The first that recognises a file reads it.
-READERS = [inspect_ai.LOGS, vf_eval.TRACES, vf_eval.RESULTS, lm_eval.SAMPLES, promptfoo.RESULTS, openai_batch.OUTPUT]
+READERS = [
+    verl.STEPS,
+    trl.STEPS,
+    prime_rl.STEPS,
+    inspect_ai.LOGS,
+    vf_eval.TRACES,
+    vf_eval.RESULTS,
+    lm_eval.SAMPLES,
+    promptfoo.RESULTS,
+    openai_batch.OUTPUT,
+]
+_LOG_READERS = [reader for reader in READERS if not reader.locate]
+# What a reader raises on a file that is not laid out as it expects.
+UNKNOWN_LAYOUT = (AttributeError, LookupError, TypeError, ValueError, pl.exceptions.PolarsError)
 
 
 def read_folder(folder: Path, encoding: str | None = None) -> dict[Path, Log]:
@@ -29,12 +45,15 @@ def read_folder(folder: Path, encoding: str | None = None) -> dict[Path, Log]:
         logs[path] = log
     if not logs:
         raise QakitError(f"{folder} holds no saved rows. Pass a folder given as out=, another tool's run, or a file.")
+    if len(logs) > 1:  # each folder is a model's
+        for path, log in logs.items():
+            log.model = log.model or path.absolute().parent.name
     return logs
 
 
 def _find_logs(folder: Path) -> list[Path]:
     """List the logs below a folder."""
-    named = {path for reader in READERS for pattern in reader.patterns for path in folder.rglob(pattern)}
+    named = {path for reader in _LOG_READERS for pattern in reader.patterns for path in folder.rglob(pattern)}
     return sorted(path for path in named if path.is_file() and _reader_for(path))
 
 
@@ -43,17 +62,23 @@ def read_log(path: Path, encoding: str | None = None) -> Log | None:
     reader = _reader_for(path)
     if reader is None:
         return None
+    log = Log(reader, path.name)
     try:
-        log = reader.read(path, encoding)
-    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        rollouts = reader.read(path, encoding, log)
+        if rollouts is None:
+            return None
+        log.rows = collect(rollouts, log)
+    except UNKNOWN_LAYOUT as error:
         raise QakitError(
             f"{path.name} looks like another tool's log, but not of a version that qakit knows ({error!r}). "
             "Save its questions, references and answers as a table."
         ) from None
-    if log and not log.rollouts:
+    if log.rows.is_empty():
         raise QakitError(f"{path.name} holds no samples. Run the tool again and let it save them.")
+    if reader.finish:
+        reader.finish(log)
     return log
 
 
-def _reader_for(path: Path) -> LogReader | None:
-    return next((reader for reader in READERS if reader.recognises(path)), None)
+def _reader_for(path: Path) -> Reader | None:
+    return next((reader for reader in _LOG_READERS if reader.recognises(path)), None)

@@ -2,13 +2,14 @@
 
 import re
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from qakit.errors import QakitError, warn
-from qakit.loading.logs.log import Log, LogReader, Rollout
+from qakit.loading.logs.log import Log, Question, Reader, Rollout
 from qakit.loading.logs.opening import opening
-from qakit.loading.logs.values import as_number, error_text, total_tokens
+from qakit.loading.logs.values import as_number, error_text, split_at_reply, total_tokens
 from qakit.messages import Json, read_messages
 from qakit.options import LETTERS
 from qakit.tables import files
@@ -37,20 +38,20 @@ def _is_log(path: Path) -> bool:
     return kind == ".eval"
 
 
-def _read(path: Path, encoding: str | None) -> Log:
-    log = _unzipped(path) if path.suffix.lower() == ".eval" else read_json(path, encoding)[0][1]
-    samples = sorted(log.get("samples") or (), key=lambda sample: sample["epoch"])
-    if log.get("status") != "success":
+def _read(path: Path, encoding: str | None, log: Log) -> Iterator[Rollout]:
+    document = _unzipped(path) if path.suffix.lower() == ".eval" else read_json(path, encoding)[0][1]
+    samples = sorted(document.get("samples") or (), key=lambda sample: sample["epoch"])
+    if document.get("status") != "success":
         warn(f"{path.name} is of a run that did not finish. It holds {len(samples)} samples.")
-    model = log["eval"]["model"]
     names = _score_names(samples)
-    headline = _headline(log, names)
-    rollouts = [_rollout(sample, model, names, headline) for sample in samples]
-    return Log("Inspect", log["eval"]["task"], model, rollouts, headline)
+    log.task = document["eval"]["task"]
+    log.model = document["eval"]["model"]
+    log.headline = _headline(document, names)
+    return (_rollout(sample, document["eval"]["model"], names, log.headline) for sample in samples)
 
 
 def _unzipped(path: Path) -> Json:
-    """Give an archive in the form of the JSON log."""
+    """Return an archive in the form of the JSON log."""
     if sys.version_info >= (3, 14):
         import zipfile
     else:
@@ -81,18 +82,18 @@ def _rollout(sample: Json, model: str, names: ScoreNames, headline: str | None) 
     usages = [_own_usage(sample, model)]
     options = [as_text(option) or "" for option in sample.get("choices") or ()]
     choices = (sample.get("output") or {}).get("choices") or [{}]
+    prompt, replies = split_at_reply(_messages(sample))
+    question = Question(prompt, as_texts(sample.get("target")), sample.get("metadata") or {}, as_text(sample["id"]))
+    question.options = options if 0 < len(options) <= len(LETTERS) else None
     return Rollout(
-        messages=_messages(sample),
-        references=as_texts(sample.get("target")),
+        question,
+        replies,
         scores=scores,
-        info=sample.get("metadata") or {},
-        source_id=as_text(sample["id"]),
         reward=scores.get(headline) if headline else None,  # Inspect has no total
         weights={headline: 1.0} if headline else {},
         answer=_chosen_option(sample),
-        options=options if 0 < len(options) <= len(LETTERS) else None,
         error=error_text(sample.get("error")),
-        truncated=choices[0].get("stop_reason") in ("max_tokens", "model_length"),
+        stop="max_tokens" if choices[0].get("stop_reason") in ("max_tokens", "model_length") else None,
         input_tokens=total_tokens(usages, "input_tokens", "input_tokens_cache_read", "input_tokens_cache_write"),
         output_tokens=total_tokens(usages, "output_tokens"),
         seconds=as_number(sample.get("total_time")),
@@ -122,7 +123,7 @@ def _score_names(samples: list[Json]) -> ScoreNames:
 
 
 def _headline(log: Json, names: ScoreNames) -> str | None:
-    """Name the score that the task declares as its result. Failing that, Inspect reports the first."""
+    """Return the name of the score that the task declares as its result. Failing that, Inspect reports the first."""
     results = log.get("results") or {}
     declared = results.get("headline") or log["eval"].get("headline_metric") or {}
     if isinstance(declared, str):
@@ -155,11 +156,11 @@ def _messages(sample: Json) -> list[Json]:
 
 
 def _chosen_option(sample: Json) -> str | None:
-    """In multiple choice, give the letter that the first scorer read."""
+    """In multiple choice, return the letter that the first scorer read."""
     scores = list((sample.get("scores") or {}).values())
     if not sample.get("choices") or not scores:
         return None
     return as_text(scores[0].get("answer"))
 
 
-LOGS = LogReader(patterns=["*.eval", "*.json"], recognises=_is_log, read=_read)
+LOGS = Reader("Inspect", ["*.eval", "*.json"], _is_log, _read)

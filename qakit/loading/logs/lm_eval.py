@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Any
 
 from qakit.errors import QakitError, warn
-from qakit.loading.logs.log import DOMAIN_KEYS, Log, LogReader, Rollout
+from qakit.loading.logs.log import DOMAIN_KEYS, Log, Question, Reader, Rollout
 from qakit.loading.logs.opening import mentions, records_with
 from qakit.loading.logs.values import as_number, conversation, last_question, question_in
 from qakit.messages import Json
@@ -16,7 +16,6 @@ from qakit.tables import files
 from qakit.tables.json_records import read_json
 from qakit.tables.typed_values import as_text, as_texts
 
-TOOL = "lm-eval"
 _KEYS = ("doc_id", "doc", "target", "arguments", "resps", "filtered_resps")
 _FILE_NAME = re.compile(
     r"""
@@ -33,12 +32,12 @@ def _is_samples(path: Path) -> bool:
     return mentions(path, "doc_id", "filtered_resps")
 
 
-def _read(path: Path, encoding: str | None) -> Log | None:
+def _read(path: Path, encoding: str | None, log: Log) -> list[Rollout] | None:
     lines = records_with(path, encoding, *_KEYS)
     if lines is None:
         return None
     named = _FILE_NAME.search(path.name)
-    task = named["task"] if named else files.stem_of(path).removeprefix("samples_")
+    log.task = named["task"] if named else files.stem_of(path).removeprefix("samples_")
     documents: dict[Any, list[Json]] = {}
     for line in lines:
         documents.setdefault(line["doc_id"], []).append(line)
@@ -52,15 +51,16 @@ def _read(path: Path, encoding: str | None) -> Log | None:
     has_several_filters = len(filters) > 1
     for rollout, filtered in zip(rollouts, documents.values(), strict=True):
         rollout.scores = _scores(filtered, has_several_filters)
-        _describe(rollout, filtered[0], task)
+        _describe(rollout.question, filtered[0], log.task)
     headline = _headline(rollouts)
     if headline and has_several_filters:
         _warn_of_a_kinder_filter(rollouts, headline, filters, path.name)
     for rollout in rollouts:
         rollout.reward = rollout.scores.get(headline) if headline else None
         rollout.weights = {headline: 1.0} if headline else {}
-    model = _model(path.with_name(f"results_{named['time']}.json")) if named else None
-    return Log(TOOL, task, model, rollouts, headline)
+    log.headline = headline
+    log.model = _model(path.with_name(f"results_{named['time']}.json")) if named else None
+    return rollouts
 
 
 class NoAnswers(QakitError):
@@ -72,7 +72,7 @@ def _model(results: Path) -> str | None:
 
 
 def _requests(line: Json) -> list[list[Any]]:
-    """Give each request's arguments: a prompt, then settings or a continuation. Early versions store them as lists."""
+    """Return each request's arguments: a prompt, then settings or a continuation. Early versions store lists."""
     arguments = line["arguments"]
     if isinstance(arguments, dict):
         return [_in_order(request, "arg") for request in _in_order(arguments, "gen_args")]
@@ -95,7 +95,7 @@ def _scores(lines: list[Json], by_filter: bool) -> dict[str, float | None]:
 
 
 def _headline(rollouts: list[Rollout]) -> str | None:
-    """Name the first metric that is always 0 or 1, or else the first."""
+    """Return the first metric that is always 0 or 1, or else the first."""
     names = list(dict.fromkeys(name for rollout in rollouts for name in rollout.scores))
     binary = [name for name in names if all(each.scores.get(name) in (0, 1, None) for each in rollouts)]
     return next(iter(binary or names), None)
@@ -114,14 +114,14 @@ def _warn_of_a_kinder_filter(rollouts: list[Rollout], headline: str, filters: se
         )
 
 
-def _describe(rollout: Rollout, line: Json, task: str) -> None:
+def _describe(question: Question, line: Json, task: str) -> None:
     document = line["doc"]
-    rollout.source_id = f"{task}/{line['doc_id']}"
-    rollout.shots = last_question(rollout.messages)
-    rollout.info = {
+    question.source_id = f"{task}/{line['doc_id']}"
+    question.shots = last_question(question.messages)
+    question.info = {
         "question": question_in(document),
         "domain": next((document[key] for key in DOMAIN_KEYS if document.get(key)), task),
-        "columns": rollout.info,
+        "columns": question.info,
     }
 
 
@@ -129,9 +129,9 @@ def _generations(lines: list[Json], file_name: str) -> list[Rollout]:
     if any(len(line["resps"][0]) > 1 for line in lines if isinstance(line["resps"][0], list)):
         warn(f"{file_name} has several replies to a document and one score for them all. Only the first is loaded.")
     rollouts = [_generation(line) for line in lines]
-    if len(lines) > 2 and all(rollout.references == ["0"] for rollout in rollouts):
+    if len(lines) > 2 and all(rollout.question.references == ["0"] for rollout in rollouts):
         for rollout in rollouts:  # a task that needs no target, such as IFEval, logs 0 for it
-            rollout.references = []
+            rollout.question.references = []
     return rollouts
 
 
@@ -139,13 +139,13 @@ def _generation(line: Json) -> Rollout:
     references = _targets(line["target"])
     options = _options_in(line["doc"])
     is_lettered = options and references and references[0].strip("()") in list(LETTERS[: len(options)])
-    return Rollout(
-        messages=conversation(_requests(line)[0][0], reply=as_text(_first(line["resps"])) or ""),
-        references=references,
-        scores={},
-        options=options if is_lettered else None,
+    question = Question(
+        conversation(_requests(line)[0][0]),
+        references,
         info={"source_answer": as_text(_first(line["filtered_resps"]))},
+        options=options if is_lettered else None,
     )
+    return Rollout(question, as_text(_first(line["resps"])) or "")
 
 
 def _first(value: Any) -> Any:
@@ -183,7 +183,8 @@ def _choices(lines: list[Json]) -> list[Rollout]:
     def agreement(rollouts: list[Rollout]) -> int:
         pairs = zip(rollouts, lines, strict=True)
         return sum(
-            (rollout.answer in rollout.references) == as_number(line.get(_LIKELIEST_WINS)) for rollout, line in pairs
+            (rollout.answer in rollout.question.references) == as_number(line.get(_LIKELIEST_WINS))
+            for rollout, line in pairs
         )
 
     return max(readings, key=agreement)
@@ -210,14 +211,9 @@ def _choice(line: Json, prefer_index: bool) -> Rollout:
     marks = list(LETTERS) if len(options) <= len(LETTERS) else options
     if [option.strip("()") for option in options] == marks[: len(options)] and marks is not options:
         options = _options_in(line["doc"]) or []  # only the letters were scored
-    return Rollout(
-        messages=conversation(prompt),
-        references=[marks[place] for place in right],
-        scores={},
-        options=options if len(options) == len(requests) <= len(LETTERS) else None,
-        answer=marks[likeliest],
-        info={"log_likelihoods": likelihoods},
-    )
+    question = Question(conversation(prompt), [marks[place] for place in right], {"log_likelihoods": likelihoods})
+    question.options = options if len(options) == len(requests) <= len(LETTERS) else None
+    return Rollout(question, [], answer=marks[likeliest])
 
 
 def _marked_right(document: Json, options: list[str]) -> list[int]:
@@ -229,7 +225,7 @@ def _marked_right(document: Json, options: list[str]) -> list[int]:
 
 
 def _right_options(target: Any, options: list[str], prefer_index: bool) -> list[int]:
-    """Give the places of the options that a target names, by index or by text."""
+    """Return the places of the options that a target names, by index or by text."""
     text = (as_text(target) or "").strip()
     by_text = [options.index(text)] if text in options else []
     named = _literal(text)
@@ -250,13 +246,8 @@ def _completion(line: Json) -> Rollout:
     targets = [continuation for _, continuation in requests]
     likelihoods, are_greedy = zip(*line["filtered_resps"], strict=True)
     given = [target for target, is_greedy in zip(targets, are_greedy, strict=True) if str(is_greedy) == "True"]
-    return Rollout(
-        messages=conversation(requests[0][0]),
-        references=as_texts(targets),
-        scores={},
-        answer=next(iter(given), None),
-        info={"log_likelihoods": list(map(float, likelihoods))},
-    )
+    info = {"log_likelihoods": list(map(float, likelihoods))}
+    return Rollout(Question(conversation(requests[0][0]), as_texts(targets), info), [], answer=next(iter(given), None))
 
 
-SAMPLES = LogReader(patterns=["*samples_*.jsonl", "*samples_*.jsonl.gz"], recognises=_is_samples, read=_read)
+SAMPLES = Reader("lm-eval", ["*samples_*.jsonl", "*samples_*.jsonl.gz"], _is_samples, _read)

@@ -1,55 +1,30 @@
-"""Another tool's log, whichever tool wrote it, and its columns."""
+"""The one model of what another tool recorded: a `Reader` yields each `Rollout` of a `Question` into a `Log`."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import polars as pl
 
-from qakit.frames import nested
 from qakit.messages import Json
-from qakit.schema import RESERVED, RUN, set_aside
-from qakit.tables.typed_values import as_text, as_texts, to_series
 
 DOMAIN_KEYS = ("domain", "category", "subject")
-_TASK_COLUMNS = pl.Schema(
-    {
-        "source_id": pl.String(),
-        "question": pl.String(),
-        "domain": pl.String(),
-        "cluster": pl.String(),
-        "split": pl.String(),
-    }
-)
 
 
-@dataclass
-class Rollout:
-    """One episode, as the tool recorded it."""
+@dataclass(eq=False)
+class Question:
+    """A task as the tool recorded it. Rollouts may share one, and then it is read only once."""
 
-    messages: list[Json]
-    references: list[str]
-    scores: dict[str, float | None]
+    messages: list[Json]  # all that comes before the model's first reply
+    references: list[str] = field(default_factory=list)
     info: Json = field(default_factory=dict)  # the task's metadata, where qakit's adapters also note their columns
     source_id: str | None = None
-    reward: float | None = None
-    weights: dict[str, float] | None = None  # None if the format does not store them
-    answer: str | None = None  # only where the tool's reading of the reply is better than qakit's
-    options: list[str] | None = None  # with these, `references` and `answer` are letters
+    options: list[str] | None = None  # with these, `references` and the rollout's `answer` are letters
     shots: int = 0  # how many of the first messages come before the question, as worked examples
-    run: str | None = None  # only where a log holds several
-    model: str | None = None  # the same
-    task: str | None = None  # the tool's name for its environment, where a log may mix several
-    config: str | None = None
-    error: str | None = None
-    truncated: bool = False
-    refused: bool = False
+    environment: str | None = None  # the tool's name for it, where a log may mix several
     opens_thinking: bool = False  # the chat template wrote the reply's opening tag
-    input_tokens: int | None = None
-    output_tokens: int | None = None
-    cost_usd: float | None = None
-    seconds: float | None = None
+    place: str | None = None  # where it first stands, for error messages; by default, the rollout's number
 
     @property
     def prompt(self) -> str | None:
@@ -57,75 +32,73 @@ class Rollout:
         return next((message["content"] for message in asked if message["role"] == "user"), None)
 
 
-@dataclass
-class Log:
-    tool: str
-    task: str  # the tool's name for what was run
-    model: str | None
-    rollouts: list[Rollout]
-    headline: str | None = None  # the score by which the tool reports its result
-    replies_only: bool = False  # it has neither tasks nor scores
+@dataclass(slots=True)
+class Rollout:
+    """One episode, as the tool recorded it."""
 
-    def by_environment(self) -> list[tuple["Log", list[int]]]:
-        """Give a log for each of the tool's environments, with the places that its rollouts have in this one."""
-        places: dict[str, list[int]] = {}
-        for place, rollout in enumerate(self.rollouts):
-            places.setdefault(rollout.task or self.task, []).append(place)
-        return [
-            (replace(self, task=task, rollouts=[self.rollouts[place] for place in own]), own)
-            for task, own in places.items()
-        ]
+    question: Question
+    replies: str | list[Json]  # one reply's text, or all the messages after the prompt
+    scores: dict[str, float | None] = field(default_factory=dict)
+    reward: float | None = None
+    weights: dict[str, float] | None = None  # None if the format does not store them
+    correct: bool | None = None  # only where the tool stores a verdict apart from its scores
+    answer: str | None = None  # only where the tool's reading of the reply is better than qakit's
+    stop: str | None = None  # only what the text does not show, such as "max_tokens" or "refused"
+    error: str | None = None
+    run: str | None = None  # only where a log holds several
+    model: str | None = None  # the same
+    config: str | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost_usd: float | None = None
+    seconds: float | None = None
+    extras: Json = field(default_factory=dict)  # any other plain values, which become columns
 
-    def task_frame(self) -> pl.DataFrame:
-        """Give each rollout's task, with `reference` as a list of all accepted answers, then its metadata."""
-        tasks = pl.DataFrame([_task(rollout) for rollout in self.rollouts], _TASK_COLUMNS)
-        references = [as_texts(each.references) + as_texts(each.info.get("aliases")) for each in self.rollouts]
-        tasks = tasks.with_columns(nested("reference", references, pl.List(pl.String)))
-        records = [_metadata(rollout.info) for rollout in self.rollouts]
-        names = dict.fromkeys(name for record in records for name in record)
-        metadata = pl.DataFrame([to_series(name, [record.get(name) for record in records]) for name in names])
-        return tasks.with_columns(set_aside(metadata, RESERVED))
 
-    def run_frame(self) -> pl.DataFrame:
-        """Give those of `run_agent`'s columns that need no environment."""
-        recorded = [
-            pl.Series(name, [getattr(rollout, name) for rollout in self.rollouts], RUN[name])
-            for name in ("run", "model", "config", "error", "input_tokens", "output_tokens", "cost_usd", "seconds")
-        ]
-        messages = nested("messages", [rollout.messages for rollout in self.rollouts], RUN["messages"])
-        model = pl.col("model").fill_null(pl.lit(self.model or None, pl.String))
-        return pl.DataFrame([*recorded, messages]).with_columns(model)
+class StepFile(NamedTuple):
+    """One of the files in which a trainer dumps its rollouts."""
+
+    step: int
+    path: Path
+    run: Path  # the folder of the whole run
+    split: str = "train"
 
 
 @dataclass(frozen=True)
-class LogReader:
-    """One format of log. `read` may let a KeyError or a TypeError through, which is reported as an unknown version."""
+class Reader:
+    """One format. `read` may let a KeyError or a TypeError through, which is reported as an unknown version."""
 
-    patterns: Sequence[str]  # of file names, to find its logs in a folder
+    tool: str
+    patterns: Sequence[str]  # of file names, to find its files in a folder
     recognises: Callable[[Path], bool]  # from the file's start
-    read: Callable[[Path, str | None], Log | None]  # from a path and `encoding`; None if it is a user's table after all
+    # Takes a path, `encoding` and the log, whose `task`, `model` and `headline` it may set. It may be a generator.
+    # It returns None if the file is a user's table after all.
+    read: Callable[[Path, str | None, "Log"], Iterable[Rollout] | None]
+    # For a trainer, which writes a file for each step. It goes by the path alone, since the file may be half written.
+    locate: Callable[[Path], StepFile | None] | None = None
+    finish: Callable[["Log"], None] | None = None  # settles what needs all of `Log.rows`
+    replies_only: bool = False  # the format has neither questions nor scores
+    # Without a rubric, only a score's name shows that it is a verdict: the highest-paid one need not be correctness.
+    has_rubric: bool = True
 
 
-def _task(rollout: Rollout) -> dict[str, str | None]:
-    info = rollout.info
-    question = info.get("question")
-    if isinstance(question, dict):
-        question = question.get("text")
-    if not question or isinstance(question, list):
-        question = rollout.prompt
-    return {
-        "source_id": as_text(info.get("source_id") or rollout.source_id),
-        "question": as_text(question),
-        "domain": as_text(next((info[key] for key in DOMAIN_KEYS if info.get(key)), None)),
-        "cluster": as_text(info.get("cluster")),
-        "split": as_text(info.get("split")),
-    }
+@dataclass
+class Log:
+    """A log, or all the steps of a trainer's dump. Only its questions stay Python objects, since a dump is large."""
 
+    reader: Reader
+    source: str  # the name of the file, or of the trainer's folder
+    task: str = ""  # the tool's name for what was run
+    model: str | None = None
+    headline: str | None = None  # the score by which the tool reports its result
+    seen: dict[Hashable, Question] = field(default_factory=dict)  # for a reader to share questions across files
 
-def _metadata(info: Json) -> dict[str, Any]:
-    """Give the task's own columns, which qakit's adapters keep under `columns`, and the rest as `info_<name>`."""
-    record = dict(info["columns"]) if isinstance(info.get("columns"), dict) else {}
-    for key, value in info.items():
-        if key not in RESERVED and key not in DOMAIN_KEYS and key != "columns":
-            record[f"info_{key}"] = value
-    return record
+    # The rest is filled in by `collect`. Scores and weights are listed by `Question.environment`.
+    rows: pl.DataFrame = field(default_factory=pl.DataFrame)
+    questions: dict[Question, int] = field(default_factory=dict)  # each with its number
+    score_names: dict[str | None, dict[str, None]] = field(default_factory=dict)  # an ordered set
+    weights: dict[str | None, dict[str, float]] = field(default_factory=dict)
+
+    @property
+    def is_training(self) -> bool:
+        return self.reader.locate is not None

@@ -3,7 +3,7 @@
 from collections import Counter
 from pathlib import Path
 
-from qakit.loading.logs.log import Log, LogReader, Rollout
+from qakit.loading.logs.log import Log, Question, Reader, Rollout
 from qakit.loading.logs.opening import mentions, records_with
 from qakit.loading.logs.values import error_text
 from qakit.messages import Json, read_messages
@@ -16,7 +16,7 @@ def _is_output(path: Path) -> bool:
     return mentions(path, "custom_id", "response")
 
 
-def _read(path: Path, encoding: str | None) -> Log | None:
+def _read(path: Path, encoding: str | None, log: Log) -> list[Rollout] | None:
     lines = records_with(path, encoding, "custom_id", "response")
     if not lines or not all(isinstance(line.get("response"), dict | None) for line in lines):
         return None  # a user's own table of replies as text
@@ -25,12 +25,12 @@ def _read(path: Path, encoding: str | None) -> Log | None:
     rollouts = [rollout for line in lines for rollout in _rollouts(line)]
     # A failure names no model, and a batch is for one.
     models = Counter(rollout.model for rollout in rollouts if rollout.model)
-    model = models.most_common(1)[0][0] if models else None
-    return Log("OpenAI Batch", "", model, rollouts, replies_only=True)
+    log.model = models.most_common(1)[0][0] if models else None
+    return rollouts
 
 
 def _rollouts(line: Json) -> list[Rollout]:
-    """Give a rollout for each choice in the reply."""
+    """Return a rollout for each choice in the reply."""
     response = line.get("response") or {}
     body: Json = response["body"] if isinstance(response.get("body"), dict) else {}
     status = int(response.get("status_code") or 200)
@@ -63,20 +63,17 @@ def _rollout(line: Json, body: Json) -> Rollout:
     if reply["finish"] == "fault" or is_unexplained:
         return _failed(line, f"The reply did not finish ({reason}).")
     return Rollout(
-        messages=read_messages([{"content": reply["content"], "tool_calls": reply["tool_calls"]}], "assistant"),
-        references=[],
-        scores={},
-        source_id=as_text(line["custom_id"]),
+        Question([], source_id=as_text(line["custom_id"])),
+        read_messages([{"content": reply["content"], "tool_calls": reply["tool_calls"]}], "assistant"),
         model=body.get("model"),
-        truncated=reply["finish"] == "max_tokens",
-        refused=reply["finish"] == "refused",
+        stop=reply["finish"] if reply["finish"] in ("max_tokens", "refused") else None,
         input_tokens=reply["input_tokens"],
         output_tokens=reply["output_tokens"],
     )
 
 
 def _failed(line: Json, error: str | None) -> Rollout:
-    return Rollout(messages=[], references=[], scores={}, source_id=as_text(line["custom_id"]), error=error)
+    return Rollout(Question([], source_id=as_text(line["custom_id"])), [], error=error)
 
 
-OUTPUT = LogReader(patterns=["batch_*.jsonl"], recognises=_is_output, read=_read)
+OUTPUT = Reader("OpenAI Batch", ["batch_*.jsonl"], _is_output, _read, replies_only=True)

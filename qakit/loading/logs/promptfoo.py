@@ -2,17 +2,19 @@
 
 import json
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from qakit.loading.logs.log import Log, LogReader, Rollout
+from qakit.loading.logs.log import Log, Question, Reader, Rollout
 from qakit.loading.logs.opening import mentions, records_with
 from qakit.loading.logs.values import as_number, conversation, error_text, last_question, question_in, total_tokens
-from qakit.messages import Json
+from qakit.messages import Json, read_messages
 from qakit.tables.typed_values import as_text, as_texts
 
 _FAILED_ASSERTION, _OUTAGE = 1, 2  # values of `failureReason`
-# The assertions whose value is the right answer, the most telling first.
+_STOPS = {"length": "max_tokens", "content_filter": "refused"}
+# The assertions whose value is the right answer, the most exact first.
 _STATE_THE_ANSWER = (
     "equals",
     "factuality",
@@ -35,19 +37,18 @@ def _is_results(path: Path) -> bool:
     return mentions(path, "promptIdx", "testCase") or mentions(path, "evalId", "results")
 
 
-def _read(path: Path, encoding: str | None) -> Log | None:
+def _read(path: Path, encoding: str | None, log: Log) -> Iterator[Rollout] | None:
     records = records_with(path, encoding) or [{}]
-    description = None
     results = records
     if isinstance(records[0].get("results"), dict):
-        description = (records[0].get("config") or {}).get("description")
+        log.task = as_text((records[0].get("config") or {}).get("description")) or ""
         results = records[0]["results"]["results"]
     elif not {"provider", "prompt", "success", "testCase"} <= records[0].keys():
         return None
     results = sorted(results, key=lambda result: (result.get("promptIdx") or 0, result.get("testIdx") or 0))
     names = _run_names(results)
-    rollouts = [_rollout(result, names[_column(result)]) for result in results]
-    return Log("promptfoo", as_text(description) or "", None, rollouts, headline="pass")
+    log.headline = "pass"
+    return (_rollout(result, names[_column(result)]) for result in results)
 
 
 def _column(result: Json) -> tuple[str, str, int | None]:
@@ -77,22 +78,25 @@ def _rollout(result: Json, run: str) -> Rollout:
     usages = [response.get("tokenUsage")]
     milliseconds = as_number(result.get("latencyMs"))
     scores = _scores(result)
-    messages = conversation(result["prompt"]["raw"], reply=as_text(response.get("output")))
-    return Rollout(
-        messages=messages,
-        shots=last_question(messages),
-        references=_references(test.get("assert") or [], variables),
-        scores=scores,
+    messages = conversation(result["prompt"]["raw"])
+    question = Question(
+        messages,
+        _references(test.get("assert") or [], variables),
         info={**(test.get("metadata") or {}), **variables, "question": _question(variables)},
         source_id=as_text(variables.get("id")),
+        shots=last_question(messages),
+    )
+    return Rollout(
+        question,
+        read_messages(as_text(response.get("output")), "assistant"),
+        scores=scores,
         reward=scores.get("score"),
         weights={"score": 1.0},
         run=run,
         model=result["provider"]["id"],
         config=json.dumps({"prompt": result["prompt"].get("label")}, ensure_ascii=False),
         error=_outage(result),
-        truncated=response.get("finishReason") == "length",
-        refused=response.get("finishReason") == "content_filter",
+        stop=_STOPS.get(response.get("finishReason") or ""),
         input_tokens=total_tokens(usages, "prompt"),
         output_tokens=total_tokens(usages, "completion"),
         cost_usd=as_number(response.get("cost")),
@@ -146,7 +150,7 @@ def _references(assertions: list[Json], variables: Json) -> list[str]:
 
 
 def _accepted(value: Any, kind: str, variables: Json) -> list[str]:
-    """Give the answers that an assertion accepts, with its variables filled in. Other templates cannot be read."""
+    """Return the answers that an assertion accepts, with its variables filled in. Other templates cannot be read."""
 
     def filled(variable: re.Match[str]) -> str:
         return as_text(variables.get(variable[1])) or variable[0]
@@ -160,4 +164,4 @@ def _accepted(value: Any, kind: str, variables: Json) -> list[str]:
     return as_texts(", ".join(texts)) if kind.endswith("-all") else texts
 
 
-RESULTS = LogReader(patterns=["*.json"], recognises=_is_results, read=_read)
+RESULTS = Reader("promptfoo", ["*.json"], _is_results, _read)

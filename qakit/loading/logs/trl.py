@@ -1,7 +1,9 @@
 """TRL with `log_completions=True`: `<output_dir>/completions/completions_<step>.parquet`."""
 
 import json
+import math
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,20 +11,10 @@ import polars as pl
 
 from qakit.errors import QakitError
 from qakit.loading.logs.chat_templates import read_prompt
-from qakit.loading.logs.dump import (
-    ASKED,
-    NO_SCORE,
-    VERDICT,
-    Dump,
-    DumpReader,
-    StepFile,
-    own_columns,
-    references_in,
-    reply_columns,
-)
-from qakit.loading.logs.log import DOMAIN_KEYS, Rollout
+from qakit.loading.logs.collect import EXTRA, QUESTION, extras_of
+from qakit.loading.logs.log import DOMAIN_KEYS, Log, Question, Reader, Rollout, StepFile
 from qakit.loading.logs.trl_weights import reward_weights
-from qakit.loading.logs.values import last_question
+from qakit.loading.logs.values import NO_SCORE, last_question, references_in
 from qakit.messages import Json, read_messages
 from qakit.tables.parquet import read_parquet
 from qakit.tables.typed_values import as_text
@@ -32,7 +24,6 @@ _FILE_NAME = re.compile(r"completions_(\d+)\.parquet")
 _REFERENCES = ("reference", "ground_truth", "golden_answer", "gold_answer", "solution")
 _ABOUT_THE_TASK = ("task_id", "question", *DOMAIN_KEYS)
 _RECORD = "/qakit"  # ends the name of the column in which qakit's reward function logs the task, verdict and weights
-_EXTRA = "_extra_"
 
 
 def _locate(path: Path) -> StepFile | None:
@@ -48,43 +39,36 @@ def _has_completions(path: Path) -> bool:
         return True  # by its name it is TRL's, and reading it says what is wrong
 
 
-def _read(file: StepFile, encoding: str | None, dump: Dump) -> pl.DataFrame:
-    table = read_parquet(file.path)
+def _read(path: Path, encoding: str | None, log: Log) -> Iterator[Rollout]:
+    table = read_parquet(path)
     records = [name for name in table.columns if name.endswith(_RECORD)]
     reference = [name for name in _REFERENCES if name in table.columns][:1]
     about = [name for name in _ABOUT_THE_TASK if name in table.columns]
-    asked = []
-    verdicts = []
-    for number, row in enumerate(table.select("prompt", *reference, *about, *records).iter_rows(named=True), 1):
+    extras = table.drop("step", "prompt", "completion", *reference, *about, strict=False).columns
+    table = table.with_columns(_plain(table[name]) for name in extras)
+    for number, row in enumerate(table.iter_rows(named=True), 1):
         record: Json = next((json.loads(row[name]) for name in records if row[name]), {})
         task = record.get("task") or {name: row[name] for name in about}
         if reference and not record:
             task["reference"] = row[reference[0]]
         key = repr([row["prompt"], task])
-        if key not in dump.numbers:
-            dump.add_question(key, _question(row["prompt"], task), f"{file.path.name}, row {number}")
-        asked.append(dump.numbers[key])
-        verdicts.append(record.get("verdict"))
-    replies = [_messages(cell, "assistant") for cell in table["completion"].to_list()]
-    extras = table.drop("step", "prompt", "completion", *reference, *about, strict=False)
-    return pl.DataFrame(
-        [
-            pl.Series(ASKED, asked, pl.UInt32),
-            pl.Series("step", [file.step] * table.height, pl.Int64),
-            pl.Series(VERDICT, verdicts, pl.String),
-            *reply_columns(replies),
-            *(_extra(column) for column in extras),
-        ]
-    )
+        if key not in log.seen:
+            log.seen[key] = _question(row["prompt"], task, f"{path.name}, row {number}")
+        yield Rollout(
+            log.seen[key],
+            _messages(row["completion"], "assistant"),
+            correct=record["verdict"] == "correct" if record.get("verdict") else None,
+            extras={name: row[name] for name in extras},
+        )
 
 
-def _extra(column: pl.Series) -> pl.Series:
-    """Objects become text, since their fields may differ from step to step. NaN is a reward of None."""
+def _plain(column: pl.Series) -> pl.Series:
+    """Objects become text, since their fields may differ from step to step. NaN keeps an empty column a float one."""
     if column.dtype.is_float():
-        column = column.cast(pl.Float64).fill_nan(None)
-    elif not (column.dtype.is_integer() or column.dtype in (pl.String, pl.Boolean, pl.Null)):
-        column = pl.Series(column.name, [as_text(cell) for cell in column.to_list()], pl.String)
-    return column.alias(_EXTRA + column.name)
+        return column.cast(pl.Float64).fill_null(math.nan)
+    if column.dtype.is_integer() or column.dtype in (pl.String, pl.Boolean, pl.Null):
+        return column
+    return pl.Series(column.name, [as_text(cell) for cell in column.to_list()], pl.String)
 
 
 def _messages(cell: Any, role: str) -> list[Json]:
@@ -94,7 +78,7 @@ def _messages(cell: Any, role: str) -> list[Json]:
     return read_messages(cell, role)
 
 
-def _question(prompt: Any, task: Json) -> Rollout:
+def _question(prompt: Any, task: Json, place: str) -> Question:
     messages = read_prompt(prompt)[0] if isinstance(prompt, str) else _messages(prompt, "user")
     info = dict(task)
     references = references_in(info.pop("reference", None))
@@ -102,31 +86,33 @@ def _question(prompt: Any, task: Json) -> Rollout:
     if "answer_type" in info:
         info["columns"] = {"answer_type": info.pop("answer_type")}
     shots = last_question(messages)
-    return Rollout(messages, references, {}, info, options=options, shots=shots, task=info.get("env"))
+    return Question(messages, references, info, options=options, shots=shots, environment=info.get("env"), place=place)
 
 
-def _finish(dump: Dump) -> None:
-    names = {column: column.removeprefix(_EXTRA) for column in dump.rows.columns if column.startswith(_EXTRA)}
-    extras = dump.rows.select(names.keys()).rename(names)
+def _finish(log: Log) -> None:
+    """Find the reward functions among the extra columns, and their weights. NaN is a reward of None."""
+    log.rows = log.rows.fill_nan(None)
+    extras = extras_of(log.rows)
     functions = _reward_functions(extras)
     rewards = extras.select(pl.col(functions).cast(pl.Float64))
-    weights = reward_weights(rewards, extras.get_column("advantage", default=None), dump.rows.select("step", ASKED))
+    weights = reward_weights(rewards, extras.get_column("advantage", default=None), log.rows.select("step", QUESTION))
     paid = pl.lit(None, pl.Float64)
     if weights:
         total = pl.sum_horizontal(rewards[name] * weight for name, weight in weights.items())
         paid = pl.when(pl.any_horizontal(rewards[name].is_not_null() for name in weights)).then(total)
 
     components = _components(extras, weights)
-    dump.components = list(components)
-    dump.weights = {None: {name: weight for name, (_, weight) in components.items()}}
+    for environment in log.score_names:  # they share the one reward
+        log.score_names[environment] = dict.fromkeys(components)
+        log.weights[environment] = {name: weight for name, (_, weight) in components.items()}
     values = [extras[column].cast(pl.Float64).alias(f"r_{name}") for name, (column, _) in components.items()]
     read = {*weights, *(column for column, _ in components.values())}
-    others = extras.drop(name for name in extras.columns if name in read or name.endswith(_RECORD))
-    dump.rows = dump.rows.drop(names.keys()).with_columns(*own_columns(others), *values, paid_reward=paid)
+    used = [EXTRA + name for name in extras.columns if name in read or name.endswith(_RECORD)]
+    log.rows = log.rows.drop(used).with_columns(*values, reward=paid)
 
 
 def _reward_functions(extras: pl.DataFrame) -> list[str]:
-    """Name the columns that may be rewards. TRL writes those first, and after them what the functions logged."""
+    """Return the columns that may be rewards. TRL writes those first, and after them what the functions logged."""
     logged = tuple(name.removesuffix("qakit") for name in extras.columns if name.endswith(_RECORD))
     columns = [name for name in extras.columns if name != "advantage" and not name.startswith(logged)]
     floats = [name for name in columns if extras.schema[name] == pl.Float64 and not NO_SCORE.fullmatch(name)]
@@ -135,7 +121,7 @@ def _reward_functions(extras: pl.DataFrame) -> list[str]:
 
 
 def _components(extras: pl.DataFrame, weights: dict[str, float]) -> dict[str, tuple[str, float]]:
-    """Give each component's column and weight. qakit's reward function is replaced by its own components."""
+    """Return each component's column and weight. qakit's reward function is replaced by its own components."""
     components: dict[str, tuple[str, float]] = {}
     for function, weight in weights.items():
         records = extras.get_column(function + _RECORD, default=pl.Series()).drop_nulls()
@@ -148,6 +134,6 @@ def _components(extras: pl.DataFrame, weights: dict[str, float]) -> dict[str, tu
     return components
 
 
-STEPS = DumpReader(
-    "TRL", "completions_*.parquet", locate=_locate, recognises=_has_completions, read=_read, finish=_finish
+STEPS = Reader(
+    "TRL", ["completions_*.parquet"], _has_completions, _read, locate=_locate, finish=_finish, has_rubric=False
 )

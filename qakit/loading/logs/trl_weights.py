@@ -18,7 +18,7 @@ _GROUP = "group"
 
 
 def reward_weights(rewards: pl.DataFrame, advantages: pl.Series | None, keys: pl.DataFrame) -> dict[str, float]:
-    """Give the weights of the columns that are reward functions. `keys` holds each row's step and question."""
+    """Return the weights of the columns that are reward functions. `keys` holds each row's step and question."""
     equal = dict.fromkeys(rewards.columns, 1.0)
     if advantages is None or not equal:
         return equal

@@ -2,15 +2,27 @@
 
 import json
 import math
+import re
 from collections.abc import Iterable
 from typing import Any
 
 from qakit.messages import Json, read_messages
 from qakit.models.turn import count
-from qakit.tables.typed_values import as_text
+from qakit.tables.typed_values import as_text, as_texts
 from qakit.text import shorten
 
 _QUESTION_FIELDS = ("question", "problem", "query", "input")
+_REFERENCE_FIELDS = ("ground_truth", "target", "answer")
+# Numbers that name a task or repeat an answer.
+NO_SCORE = re.compile(
+    r"""
+      (.*_)? (u?id | index | idx)                                  # uid, request_id, index
+    | pred (iction)?
+    | ((extracted | model | final | gold | golden) _)? answer      # extracted_answer
+    | data_source
+    """,
+    re.VERBOSE,
+)
 
 
 def as_number(value: Any) -> float | None:
@@ -26,7 +38,7 @@ def as_number(value: Any) -> float | None:
 
 
 def error_text(error: Any) -> str | None:
-    """Give a failure that was recorded as text or as an object, in one line."""
+    """Return a failure that was recorded as text or as an object, in one line."""
     if isinstance(error, dict):
         error = error.get("error_chain_repr") or error.get("message") or error
     return shorten(str(error)) if error else None
@@ -46,11 +58,11 @@ def question_in(fields: Json) -> str | None:
     return next((text for text in texts if isinstance(text, str) and text.strip()), None)
 
 
-def conversation(prompt: Any, reply: str | None = None) -> list[Json]:
-    """Give a prompt, which is plain text or a chat written as JSON, and the reply to it as messages."""
+def conversation(prompt: Any) -> list[Json]:
+    """Return a prompt, which is plain text or a chat written as JSON, as messages."""
     if isinstance(prompt, list) and len(prompt) == 1:  # lm-eval wraps a chat's JSON in a list
         prompt = prompt[0]
-    return read_messages(_as_chat(prompt) or as_text(prompt)) + read_messages(reply, "assistant")
+    return read_messages(_as_chat(prompt) or as_text(prompt))
 
 
 def _as_chat(prompt: Any) -> list[Json] | None:
@@ -62,5 +74,22 @@ def _as_chat(prompt: Any) -> list[Json] | None:
 
 
 def last_question(messages: list[Json]) -> int:
-    """Give the place of the last user message. In a few-shot chat, those before it are worked examples."""
+    """Return the place of the last user message. In a few-shot chat, those before it are worked examples."""
     return max((place for place, message in enumerate(messages) if message["role"] == "user"), default=0)
+
+
+def split_at_reply(messages: list[Json]) -> tuple[list[Json], list[Json]]:
+    """Split a transcript into its prompt and all that follows from the model's first reply to the user."""
+    roles = [message["role"] for message in messages]
+    asked = roles.index("user") if "user" in roles else 0
+    replied = roles.index("assistant", asked) if "assistant" in roles[asked:] else len(roles)
+    return messages[:replied], messages[replied:]
+
+
+def references_in(value: Any) -> list[str]:
+    """Read a reference that may be any JSON. Only a list of texts is a choice of answers; [1, 2] is one answer."""
+    if isinstance(value, dict) and len(value) == 1 and next(iter(value)) in _REFERENCE_FIELDS:
+        return references_in(next(iter(value.values())))
+    if isinstance(value, list) and len(value) > 1 and not all(isinstance(item, str) for item in value):
+        return as_texts(as_text(value))
+    return as_texts(value)

@@ -2,24 +2,24 @@
 
 import json
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from qakit.loading.logs.log import DOMAIN_KEYS, Log, LogReader, Rollout
-from qakit.loading.logs.values import as_number, error_text, total_tokens
+from qakit.loading.logs.log import DOMAIN_KEYS, Log, Question, Reader, Rollout
+from qakit.loading.logs.values import as_number, error_text, split_at_reply, total_tokens
 from qakit.messages import Json, read_messages
 from qakit.tables import files
 from qakit.tables.json_records import read_json
 from qakit.tables.typed_values import as_text, as_texts
 
-_TOOL = "vf-eval"
 # verifiers counts turns and each tool's calls, such as `search_calls`, beside the rewards.
 _COUNTER = re.compile(r"num_turns|\w+_calls")
 _TIMINGS = ("generation_ms", "scoring_ms", "total_ms")
 
 
 def _first_record(path: Path) -> Json:
-    """Give the first line of a JSONL file; an empty record for any other file."""
+    """Return the first line of a JSONL file; an empty record for any other file."""
     if files.kind_of(path) != ".jsonl":
         return {}
     first_line, _, _ = files.read_bytes(path, files.MAX_CELL).partition(b"\n")
@@ -38,25 +38,26 @@ def _is_results(path: Path) -> bool:
     return isinstance(first["prompt"], list) or path.with_name("metadata.json").exists()
 
 
-def _read_results(path: Path, encoding: str | None) -> Log:
+def _read_results(path: Path, encoding: str | None, log: Log) -> Iterator[Rollout]:
     metadata = path.with_name("metadata.json")
     about = read_json(metadata)[0][1] if metadata.exists() else {}
-    rollouts = [_result(row) for _, row in read_json(path, encoding)]
-    return Log(_TOOL, about.get("env_id") or about.get("env") or "", about.get("model"), rollouts)
+    log.task = about.get("env_id") or about.get("env") or ""
+    log.model = about.get("model")
+    return (_result(row) for _, row in read_json(path, encoding))
 
 
 def _result(row: Json) -> Rollout:
     info = json.loads(row["info"]) if isinstance(row.get("info"), str) else row.get("info")
     usages = [row.get("token_usage")]
+    prompt, replies = split_at_reply(read_messages(row["prompt"]) + read_messages(row["completion"], "assistant"))
     # The row's id is left out: it only numbers the rows, and in 0.1.3 not even by question.
     return Rollout(
-        messages=read_messages(row["prompt"]) + read_messages(row["completion"], "assistant"),
-        references=as_texts(row.get("answer")),
+        Question(prompt, as_texts(row.get("answer")), info or {}),
+        replies,
         scores=_result_scores(row),
-        info=info or {},
         reward=as_number(row["reward"]),
         error=error_text(row.get("error")),
-        truncated=bool(row.get("is_truncated")),
+        stop="max_tokens" if row.get("is_truncated") else None,
         input_tokens=total_tokens(usages, "input_tokens"),
         output_tokens=total_tokens(usages, "output_tokens"),
         seconds=_seconds(row),
@@ -82,20 +83,25 @@ def _is_traces(path: Path) -> bool:
     return {"traces", "task", "env"} <= _first_record(path).keys()
 
 
-def _read_traces(path: Path, encoding: str | None) -> Log:
-    rollouts = [rollout for _, episode in read_json(path, encoding) for rollout in rollouts_of(episode)]
-    model = next((rollout.model for rollout in rollouts if rollout.model), None)
-    is_mixed = len({rollout.task for rollout in rollouts}) > 1
-    for rollout in rollouts:
-        rollout.model = model  # a file is one run, and a failed episode names no model
-        if is_mixed and not any(rollout.info.values()):
-            rollout.info = {"domain": rollout.task}
-    return Log(_TOOL, "", model, rollouts)
+def _read_traces(path: Path, encoding: str | None, log: Log) -> Iterator[Rollout]:
+    for _, episode in read_json(path, encoding):
+        yield from rollouts_of(episode, log)
 
 
-def rollouts_of(episode: Json) -> list[Rollout]:
-    """Read one line of `traces.jsonl`. An episode that failed early has no trace."""
-    return [_trace(trace, episode) for trace in episode["traces"] or [{}]]
+def _finish_traces(log: Log) -> None:
+    """In a file that mixes environments, each is the domain of its tasks that have none."""
+    if len({question.environment for question in log.questions}) > 1:
+        for question in log.questions:
+            if not any(question.info.values()):
+                question.info = {"domain": question.environment}
+
+
+def rollouts_of(episode: Json, log: Log) -> Iterator[Rollout]:
+    """Read one line of `traces.jsonl`. An episode that failed early has no trace, and names no model."""
+    for trace in episode["traces"] or [{}]:
+        if not log.model and trace.get("calls"):
+            log.model = trace["calls"][0].get("model")
+        yield _trace(trace, episode)
 
 
 def _trace(trace: Json, episode: Json) -> Rollout:
@@ -106,25 +112,23 @@ def _trace(trace: Json, episode: Json) -> Rollout:
     scores = {**trace.get("metrics", {}), **{name: part["score"] for name, part in rewards.items()}}
     errors = trace.get("errors") or episode["errors"] or ["The episode failed."]
     reference = next((task[key] for key in ("answer", "reference", "target") if key in task), None)
+    prompt, replies = split_at_reply(read_messages(_last_branch(trace.get("nodes") or []) or task.get("prompt")))
+    info = {key: value for key, value in task.items() if key in DOMAIN_KEYS}
     return Rollout(
-        messages=read_messages(_last_branch(trace.get("nodes") or []) or task.get("prompt")),
-        references=as_texts(reference),
+        Question(prompt, as_texts(reference), info, as_text(task.get("id")), environment=episode["env"]["id"]),
+        replies,
         scores={name: as_number(value) for name, value in scores.items()},
-        info={key: value for key, value in task.items() if key in DOMAIN_KEYS},
-        source_id=as_text(task.get("id")),
         reward=sum(part["score"] * part["weight"] for part in rewards.values()) if rewards else None,
         weights={name: part["weight"] for name, part in rewards.items()},
-        model=calls[0].get("model") if calls else None,
-        task=episode["env"]["id"],
         error=None if trace.get("ok") else error_text(errors[-1]),
-        truncated=bool(calls) and calls[-1].get("finish_reason") == "length",
+        stop="max_tokens" if calls and calls[-1].get("finish_reason") == "length" else None,
         input_tokens=total_tokens(usages, "prompt_tokens", "cached_input_tokens"),
         output_tokens=total_tokens(usages, "completion_tokens"),
     )
 
 
 def _last_branch(nodes: list[Json]) -> list[Any]:
-    """The nodes form a tree. Give the messages from its root to the last node, which ends the episode."""
+    """The nodes form a tree. Return the messages from its root to the last node, which ends the episode."""
     branch: list[Any] = []
     at: int | None = len(nodes) - 1
     while at is not None and len(branch) < len(nodes):  # the count also ends a damaged file's cycle
@@ -133,5 +137,5 @@ def _last_branch(nodes: list[Json]) -> list[Any]:
     return branch[::-1]
 
 
-RESULTS = LogReader(patterns=["results.jsonl"], recognises=_is_results, read=_read_results)
-TRACES = LogReader(patterns=["traces.jsonl"], recognises=_is_traces, read=_read_traces)
+RESULTS = Reader("vf-eval", ["results.jsonl"], _is_results, _read_results)
+TRACES = Reader("vf-eval", ["traces.jsonl"], _is_traces, _read_traces, finish=_finish_traces)

@@ -5,7 +5,7 @@ import re
 
 import polars as pl
 
-from qakit.envs import Environment
+from qakit.envs import Environment, environment
 from qakit.errors import warn
 from qakit.loading.logs.log import Log
 from qakit.schema import FAILED_STOPS, GRADE
@@ -15,36 +15,54 @@ Weights = dict[str, float]
 
 # exact_match, judge_reward_func, correct_answer
 _ABOUT_CORRECTNESS = re.compile(r"accura|correct|exact|match|judge|answer|right", re.IGNORECASE)
+# acc, accuracy_reward, is_correct; but not correct_format
+_NAMES_A_VERDICT = re.compile(r"(?!.*format)(.*_)?(acc|accuracy|correct|correctness|em|exact_match)(_.*)?")
 
 
-def with_scores(runs: pl.DataFrame, log: Log, env: Environment) -> pl.DataFrame:
-    """Add the other tool's verdicts and rewards. Where a rollout failed, its score of 0 is not believed."""
+def with_scores(runs: pl.DataFrame, rows: pl.DataFrame, log: Log, logged_env: str | None) -> pl.DataFrame:
+    """Add the verdicts and rewards in `rows`, which are of one of the tool's environments. A failure has neither."""
+    tool = log.reader.tool
     failed = runs["stop"].is_in(FAILED_STOPS)
-
-    def believed(values: list[float | None]) -> pl.Series:
-        return pl.Series(values, dtype=pl.Float64).set(failed, None)
-
-    reward = believed([rollout.reward for rollout in log.rollouts])
-    names = dict.fromkeys(name for rollout in log.rollouts for name in rollout.scores)
-    scores = {name: believed([rollout.scores.get(name) for rollout in log.rollouts]) for name in names}
-    weights = _weights(log, scores, reward, env)
+    reward = rows["reward"].set(failed | rows["reward"].is_infinite().fill_null(False), None)
+    scores = {name: rows[f"r_{name}"].set(failed, None) for name in log.score_names[logged_env] if f"r_{name}" in rows}
+    weights = _weights(log.weights.get(logged_env), scores, reward, environment(runs["env"][0]))
     if weights is None:
-        warn(f"{log.tool} stored no weights, and these rows do not reveal them. `r_total` carries the whole reward.")
+        if not log.is_training:  # a trainer's total is expected to stand alone, as `paid_reward`
+            warn(f"{tool} stored no weights, and these rows do not reveal them. `r_total` carries the whole reward.")
         weights = {**dict.fromkeys(scores, 0.0), "total": 1.0}
         scores["total"] = reward
-    deciding = deciding_score(scores, weights, log.headline)
-    if deciding is None and reward.count():
-        warn(f"None of {log.tool}'s scores says plainly right or wrong, so the rows are ungraded. Call grade on them.")
-    decided = scores[deciding] if deciding else pl.Series([None] * runs.height, dtype=pl.Float64)
-    return with_verdicts(runs, log.tool, deciding, decided).with_columns(
+
+    deciding, decided = _verdicts(rows["correct"], scores, weights, log)
+    if log.is_training:
+        has_no_reference = runs["reference"].is_null()
+        runs = _with_verdicts(runs, tool, deciding, decided.set(has_no_reference, None)).with_columns(
+            grade_error=pl.when(has_no_reference).then(pl.lit("The task has no reference.")).otherwise("grade_error"),
+            paid_reward=reward,
+        )
+    else:
+        if deciding is None and reward.count():
+            warn(f"None of {tool}'s scores says plainly right or wrong, so the rows are ungraded. Call grade on them.")
+        runs = _with_verdicts(runs, tool, deciding, decided)
+    return runs.with_columns(
         **{f"r_{name}": values for name, values in scores.items()},
         reward=reward,
-        rubric=pl.lit(log.task or log.tool),
+        rubric=pl.lit((logged_env or log.task or tool) if log.reader.has_rubric else tool),
         weights=pl.lit(json.dumps(weights)),
     )
 
 
-def with_verdicts(runs: pl.DataFrame, tool: str, deciding: str | None, decided: pl.Series) -> pl.DataFrame:
+def _verdicts(correct: pl.Series, scores: Scores, weights: Weights, log: Log) -> tuple[str | None, pl.Series]:
+    """Return the name and the values of what says right or wrong: the tool's own verdict, or else a score."""
+    if correct.count():
+        return "verdict", correct.cast(pl.Float64)
+    if not log.reader.has_rubric:
+        scores = {name: values for name, values in scores.items() if _NAMES_A_VERDICT.fullmatch(name.lower())}
+        weights = dict.fromkeys(scores, 1.0)
+    name = _deciding_score(scores, weights, log.headline)
+    return name, scores[name] if name else correct.cast(pl.Float64)
+
+
+def _with_verdicts(runs: pl.DataFrame, tool: str, deciding: str | None, decided: pl.Series) -> pl.DataFrame:
     """Add `grade`'s columns from the score named `deciding`, whose values are `decided`."""
     is_partial = ~decided.is_in([0.0, 1.0]).fill_null(True) & decided.is_not_null()
     if is_partial.any():
@@ -62,8 +80,8 @@ def with_verdicts(runs: pl.DataFrame, tool: str, deciding: str | None, decided: 
     )
 
 
-def deciding_score(scores: Scores, weights: Weights, headline: str | None) -> str | None:
-    """Name the score that says right or wrong. The tool's headline may do so with some partial credit."""
+def _deciding_score(scores: Scores, weights: Weights, headline: str | None) -> str | None:
+    """Return the name of the score that says right or wrong. The tool's headline may do so with some partial credit."""
     values = scores[headline].drop_nulls() if headline in scores else pl.Series(dtype=pl.Float64)
     plain = values.is_in([0.0, 1.0]).sum()
     if plain and values.is_in([0.0, 0.5, 1.0]).all():
@@ -73,7 +91,7 @@ def deciding_score(scores: Scores, weights: Weights, headline: str | None) -> st
 
 
 def _binary_score(scores: Scores, weights: Weights) -> str | None:
-    """Name the weightiest score that is always 0 or 1, and is named for correctness or weighs most."""
+    """Return the name of the weightiest score that is always 0 or 1, and is named for correctness or weighs most."""
     ranks = {}
     for name, values in scores.items():
         is_binary = values.count() and values.drop_nulls().is_in([0.0, 1.0]).all()
@@ -83,16 +101,14 @@ def _binary_score(scores: Scores, weights: Weights) -> str | None:
     return max(ranks, key=lambda name: ranks[name], default=None)
 
 
-def _weights(log: Log, scores: Scores, reward: pl.Series, env: Environment) -> Weights | None:
-    stored = [rollout.weights for rollout in log.rollouts if rollout.weights is not None]
-    if not stored and reward.count():
-        return recovered_weights(scores, reward, env)
-    merged = {name: weight for weights in stored for name, weight in weights.items()}
-    return {name: float(merged.get(name, 0)) for name in scores}
+def _weights(stored: Weights | None, scores: Scores, reward: pl.Series, env: Environment) -> Weights | None:
+    if stored is None and reward.count():
+        return _recovered_weights(scores, reward, env) if scores else None
+    return {name: float((stored or {}).get(name, 0)) for name in scores}
 
 
-def recovered_weights(scores: Scores, reward: pl.Series, env: Environment) -> Weights | None:
-    """Give weights that reproduce every reward: those of a known rubric, or else the only ones that do."""
+def _recovered_weights(scores: Scores, reward: pl.Series, env: Environment) -> Weights | None:
+    """Return weights that reproduce every reward: those of a known rubric, or else the only ones that do."""
     import numpy
 
     columns = {"reward": reward, **{f"r_{name}": values for name, values in scores.items()}}

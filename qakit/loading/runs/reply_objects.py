@@ -18,9 +18,9 @@ class Reply(NamedTuple):
 
 
 def read_reply(cell: Any) -> Reply | None:
-    """Give the reply in a cell; None if it holds neither messages nor one API reply.
+    """Return the reply in a cell; None if it holds neither messages nor one API reply.
 
-    A model may write JSON itself, so a text counts only where it spells something that names its role or its API.
+    A model may write JSON itself, so a text counts only where it encodes an object that names its role or its API.
     """
     value = native(unpacked(cell))
     if isinstance(value, list):

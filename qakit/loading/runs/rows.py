@@ -7,14 +7,16 @@ import polars as pl
 from qakit.agent.ending import OUT_OF_TURNS, read_ending
 from qakit.agent.text_calls import calls_in_text
 from qakit.envs import Environment, environment
-from qakit.errors import QakitError
+from qakit.errors import QakitError, warn
+from qakit.frames import once_each
 from qakit.messages import message
 from qakit.replies import FINAL_ANSWER, THINKING, read_label
-from qakit.schema import ROW_KEY, RUN, TASK, drop_from, keep_own, require
+from qakit.schema import RUN, TASK, drop_from, keep_own, require
 
 Where = Callable[[int], str]  # from a row's index to its place in the source, for a message
 
 _READABLE_STOPS = (None, "answered", "max_tokens")
+_READ = pl.Schema({name: RUN[name] for name in ("answer", "stop", "error")})
 _UNRUN_CALL = (
     "The reply is a tool call that was left in the text and never run. "
     "Turn on the server's parser for this model's tool calls, or use run_agent, which runs them."
@@ -22,7 +24,7 @@ _UNRUN_CALL = (
 
 
 def tasks_of_rows(tasks: pl.DataFrame, ids: Sequence[str | None], where: Where) -> pl.DataFrame:
-    """Give the task of each id, which is a `task_id` or a `source_id`."""
+    """Return the task of each id, which is a `task_id` or a `source_id`."""
     require(tasks, TASK, "load_runs")
     tasks = drop_from(tasks, "run_agent").unique("task_id", keep="first", maintain_order=True)
     places: dict[str | None, int | None] = {}  # None where several tasks share the id
@@ -41,29 +43,45 @@ def tasks_of_rows(tasks: pl.DataFrame, ids: Sequence[str | None], where: Where) 
     return tasks[pl.Series([places[each] for each in ids], dtype=pl.UInt32)]
 
 
-def with_answers(runs: pl.DataFrame) -> pl.DataFrame:
-    """Read missing answers from the replies as a live run does, and spell fixed labels in one way."""
+def warn_of_unanswered(tasks: pl.DataFrame, runs: pl.DataFrame, name: str) -> None:
+    answered = runs["task_id"].n_unique()
+    asked = tasks["task_id"].n_unique()
+    if answered < asked:
+        warn(f"{name} has answers to {answered:,} of the {asked:,} tasks. Every figure leaves the others out.")
+
+
+def with_answers(runs: pl.DataFrame, calls_were_run: bool = False) -> pl.DataFrame:
+    """Read `thinking` and missing answers from the replies as a live run does, and normalise fixed labels.
+
+    A tool call in a reply's text is a failure of the server, unless `calls_were_run`, as a trainer runs them.
+    """
     has_lettered_options = isinstance(runs.schema.get("options"), pl.Struct)
-    options = runs["options"].to_list() if has_lettered_options else [None] * runs.height
-    answers = []
-    stops = []
-    errors = []
-    rows = runs["env", "answer", "response", "stop", "error", "reference"].iter_rows()
-    for (name, answer, response, stop, error, reference), lettered in zip(rows, options, strict=True):
+    options = pl.col("options") if has_lettered_options else pl.lit(None)
+    said = runs.select("env", "answer", "response", "stop", "error", "reference", options=options)
+
+    def read(distinct: pl.DataFrame) -> pl.DataFrame:
+        # In slices, so that few replies are Python objects at a time.
+        endings = [_endings(batch, calls_were_run) for batch in distinct.iter_slices()]
+        return pl.concat([_READ.to_frame(), *endings], rechunk=True).hstack(distinct.select(thinking=THINKING))
+
+    return runs.with_columns(once_each(said, read))
+
+
+def _endings(said: pl.DataFrame, calls_were_run: bool) -> pl.DataFrame:
+    endings = []
+    for name, answer, response, stop, error, reference, lettered in said.iter_rows():
         env = environment(name)
         if answer is None and response and stop in _READABLE_STOPS:
-            ending = read_ending(env.answer_format, response, cut_off=stop == "max_tokens")
-            answer, stop = (env.answer_format.read(response), None) if ending == OUT_OF_TURNS else ending
+            answer, stop = read_ending(env.answer_format, response, cut_off=stop == "max_tokens")
+            if stop == OUT_OF_TURNS.stop and not calls_were_run:
+                answer, stop = env.answer_format.read(response), None
         elif answer is not None and env.labels:
-            said = str((lettered or {}).get(answer) or answer)
-            answer = read_label(said, env.labels) or answer
-        if stop != "max_tokens" and _is_unrun_call(env, answer or response, reference):
+            text = str((lettered or {}).get(answer) or answer)
+            answer = read_label(text, env.labels) or answer
+        if not calls_were_run and stop != "max_tokens" and _is_unrun_call(env, answer or response, reference):
             answer, stop, error = None, "error", error or _UNRUN_CALL
-        errors.append(error)
-        answers.append(answer)
-        stops.append(stop)
-    read = {"answer": answers, "stop": stops, "error": errors}
-    return runs.with_columns(pl.Series(column, values, pl.String) for column, values in read.items())
+        endings.append((answer, stop, error))
+    return pl.DataFrame(endings, _READ, orient="row")
 
 
 def _is_unrun_call(env: Environment, response: str | None, reference: str | None) -> bool:
@@ -77,34 +95,32 @@ def _is_unrun_call(env: Environment, response: str | None, reference: str | None
 
 def with_final_answers(runs: pl.DataFrame) -> pl.DataFrame:
     """Add `final_answer`. A column of that name that says something else is kept as `source_final_answer`."""
-    final = runs.select(final_answer=FINAL_ANSWER).to_series()
+    final = once_each(runs.select("answer"), lambda distinct: distinct.select(final_answer=FINAL_ANSWER)).to_series()
     own = runs.get_column("final_answer", default=None)
     if own is not None and own.count() and not own.equals(final):
         runs = keep_own(runs, ["final_answer"])
     return runs.with_columns(final)
 
 
-def complete_runs(runs: pl.DataFrame, name: str | None, default_name: str, where: Where) -> pl.DataFrame:
+def complete_runs(
+    runs: pl.DataFrame, name: str | None, default_name: str, calls_were_run: bool = False
+) -> pl.DataFrame:
     """Fill in those of `run_agent`'s columns that the source lacks."""
     missing = [pl.lit(None, kind).alias(column) for column, kind in RUN.items() if column not in runs.columns]
     unanswered = pl.col("answer").is_null()
     failed = pl.when(pl.col("error").is_not_null() & unanswered).then(pl.lit("error"))
     runs = runs.with_columns(missing).with_columns(pl.col("stop").fill_null(failed))
-    runs = with_answers(runs).with_columns(
-        run=pl.lit(name) if name else pl.coalesce("run", "model", pl.lit(default_name)),
-        thinking=THINKING,
-    )
+    runs = with_answers(runs, calls_were_run)
+    runs = runs.with_columns(run=pl.lit(name) if name else pl.coalesce("run", "model", pl.lit(default_name)))
     ended = pl.when(unanswered).then(pl.lit("no_answer")).otherwise(pl.lit("answered"))
-    exchange = pl.concat_list(message("user", pl.col("prompt")), message("assistant", pl.col("response")))
     runs = runs.with_columns(
         pl.col("model").fill_null(pl.col("run")),
         pl.col("config").fill_null("{}"),
         pl.col("sample").fill_null(pl.int_range(pl.len()).over("run", "task_id")),
         pl.col("stop").fill_null(ended),
-        messages=pl.coalesce("messages", pl.when(pl.col("response").is_not_null()).then(exchange)),
     )
-    repeats = runs.select(~pl.struct(ROW_KEY).is_first_distinct()).to_series().arg_true()
-    if len(repeats):
-        raise QakitError(f"{where(repeats[0])} repeats an earlier row's run, task and sample. Renumber `sample`.")
+    if runs["messages"].has_nulls():
+        exchange = pl.concat_list(message("user", pl.col("prompt")), message("assistant", pl.col("response")))
+        runs = runs.with_columns(pl.col("messages").fill_null(pl.when(pl.col("response").is_not_null()).then(exchange)))
     runs = with_final_answers(runs)
     return runs.select(pl.exclude(*RUN, "final_answer"), *RUN, "final_answer")

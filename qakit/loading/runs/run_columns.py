@@ -7,6 +7,7 @@ from typing import Any
 import polars as pl
 
 from qakit.agent.ending import outcome
+from qakit.agent.tools import ANSWER_TOOLS
 from qakit.envs import Environment
 from qakit.errors import QakitError, warn
 from qakit.frames import nested
@@ -27,12 +28,11 @@ _STOPS = {
 }
 _FAILURE = r"time.?d?.?out|error|fail|abort|cancel|exception|rate.?limit|overload"  # timed_out, api_error
 _DECIMAL_COMMA = r"^(?:(0),(\d+)|(\d+),(\d\d?|\d{4,}))$"  # 0,125 and 1,25, but not 1,250
-ANSWER_TOOLS = ("answer", "submit_answer", "submit")  # the last is Inspect's
 _TEXTS = ("answer", "response", "stop", "error")
 
 
 def run_columns(table: Table, picked: Mapping[str, str], env: Environment) -> tuple[dict[str, pl.Series], set[str]]:
-    """Give those of `run_agent`'s columns that the table has, and the table's columns that they replace.
+    """Return those of `run_agent`'s columns that the table has, and the table's columns that they replace.
 
     A column that means something else, or that could be read only in part, stays the user's own.
     """
@@ -95,7 +95,7 @@ def _numbers(text: pl.Series, kind: pl.DataType) -> pl.Series:
 
 
 def _with_stops(texts: pl.DataFrame, table: Table) -> pl.DataFrame:
-    """Spell `stop` in qakit's words. A row with nothing said, and a stop such as "timeout", is a failure."""
+    """Normalise `stop` to qakit's values. A row with nothing said, and a stop such as "timeout", is a failure."""
     others = [table.text(column) for name in _STOP_NAMES for column in table.named([name])]
     said = [pl.lit(each).str.to_lowercase() for each in (texts["stop"], *others)]
     known = pl.coalesce(each.replace_strict(_STOPS, default=None, return_dtype=pl.String) for each in said)
@@ -183,7 +183,7 @@ def _is_plain_list(value: Any) -> bool:
 
 
 def _only_text(value: Any, where: str, ours: str, theirs: str) -> str | None:
-    """Give the text of ["Paris"] or [["Paris"]]. Where there is more to choose from, ask."""
+    """Return the text of ["Paris"] or [["Paris"]]. Where there is more to choose from, ask."""
     inner = value
     while isinstance(inner, list) and len(inner) <= 1:
         inner = inner[0] if inner else None
@@ -192,8 +192,8 @@ def _only_text(value: Any, where: str, ours: str, theirs: str) -> str | None:
     if not isinstance(inner, list | dict):
         return as_text(inner)
     names = field_names(theirs, value)
-    telling = [name for name in names if name.endswith(("answer", "text", "content"))]
-    example = json.dumps({ours: (telling or names)[0]}, ensure_ascii=False)
+    likely = [name for name in names if name.endswith(("answer", "text", "content"))]
+    example = json.dumps({ours: (likely or names)[0]}, ensure_ascii=False)
     raise QakitError(
         f"{where}: `{theirs}` holds {'several values' if isinstance(inner, list) else 'an object'}, not a text "
         f"(found: {shorten(', '.join(names))}). Name the part that is the {ours}, as in columns={example}."

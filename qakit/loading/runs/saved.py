@@ -4,8 +4,7 @@ import polars as pl
 
 from qakit.envs import Environment
 from qakit.errors import QakitError, warn
-from qakit.loading.runs.rows import tasks_of_rows, with_final_answers
-from qakit.loading.runs.table import warn_of_unanswered
+from qakit.loading.runs.rows import tasks_of_rows, warn_of_unanswered, with_final_answers
 from qakit.schema import RUN, TASK, TYPES, drop_from, require
 
 

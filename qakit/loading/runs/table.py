@@ -8,13 +8,13 @@ from collections.abc import Mapping
 import polars as pl
 
 from qakit.envs import Environment, environment
-from qakit.errors import QakitError, warn
-from qakit.loading.runs.rows import complete_runs, tasks_of_rows, with_answers
+from qakit.errors import QakitError
+from qakit.loading.runs.rows import complete_runs, tasks_of_rows, warn_of_unanswered, with_answers
 from qakit.loading.runs.run_columns import run_columns
 from qakit.loading.task_files.columns import USUAL_NAMES
 from qakit.loading.task_files.option_layouts import find_layout
 from qakit.loading.task_files.tasks import Reading, as_tasks
-from qakit.schema import RESERVED, RUN, TASK, require, set_aside
+from qakit.schema import RESERVED, ROW_KEY, RUN, TASK, require, set_aside
 from qakit.tables.headers import name_key
 from qakit.tables.nested_fields import steps_of
 from qakit.tables.table import Table
@@ -53,7 +53,7 @@ def from_table(
     name: str | None,
     default_name: str,
 ) -> pl.DataFrame:
-    """Give a table's rows as runs, on `tasks` or else on the questions and references that it brings."""
+    """Return a table's rows as runs, on `tasks` or else on the questions and references that it brings."""
     picked = _pick(table, columns, joins=tasks is not None)
     if _only_reply_is_chosen(picked, columns, joins=tasks is not None):
         del picked["answer"]
@@ -73,7 +73,10 @@ def from_table(
         rows = _own_tasks(rest, about_tasks, env, reading, given["answer"])
     else:
         rows = _joined_tasks(table, rest.frame, picked=about_tasks, tasks=tasks)
-    runs = complete_runs(rows.with_columns(**given), name, default_name, table.where)
+    runs = complete_runs(rows.with_columns(**given), name, default_name)
+    repeats = runs.select(~pl.struct(ROW_KEY).is_first_distinct()).to_series().arg_true()
+    if len(repeats):
+        raise QakitError(f"{table.where(repeats[0])} repeats an earlier row's run, task and sample. Renumber `sample`.")
     if answer_is_unclear and _answers_are_references(runs):
         raise _whose_answer(table, "has an `answer` that equals the reference in every row")
     if answer_is_unclear and _letters_are_not_the_replies(given["answer"], given["response"]):
@@ -81,13 +84,6 @@ def from_table(
     if tasks is not None:
         warn_of_unanswered(tasks, runs, table.name)
     return runs
-
-
-def warn_of_unanswered(tasks: pl.DataFrame, runs: pl.DataFrame, name: str) -> None:
-    answered = runs["task_id"].n_unique()
-    asked = tasks["task_id"].n_unique()
-    if answered < asked:
-        warn(f"{name} has answers to {answered:,} of the {asked:,} tasks. Every figure leaves the others out.")
 
 
 def _pick(table: Table, columns: Mapping[str, str | None] | None, joins: bool) -> dict[str, str]:
@@ -113,7 +109,7 @@ def _pick(table: Table, columns: Mapping[str, str | None] | None, joins: bool) -
 
 
 def _only_reply_is_chosen(picked: Mapping[str, str], columns: Mapping[str, str | None] | None, joins: bool) -> bool:
-    """Tell whether the user, with the reference settled, named a column such as `resps` over one called `answer`."""
+    """Return whether the user, with the reference settled, named a column such as `resps` over one called `answer`."""
     chosen = columns or {}
     response = chosen.get("response")
     if not response or "answer" in chosen or name_key(picked.get("answer")) != "answer":
@@ -133,7 +129,7 @@ def _own_tasks(
 
 
 def _are_indexes(answers: pl.Series, table: Table, picked: Mapping[str, str]) -> bool:
-    """Tell whether answers and references both number the options. Then 3 is not the option whose text is 3."""
+    """Return whether answers and references both number the options. Then 3 is not the option whose text is 3."""
     both = pl.concat([answers, table.text(picked["reference"])])
     if not answers.count() or not both.str.contains(r"^\d\d?$").all() or not (layout := find_layout(table, picked)):
         return False
@@ -143,7 +139,7 @@ def _are_indexes(answers: pl.Series, table: Table, picked: Mapping[str, str]) ->
 
 
 def _joined_tasks(table: Table, rest: pl.DataFrame, picked: Mapping[str, str], tasks: pl.DataFrame) -> pl.DataFrame:
-    """Give each row's task, followed by `rest`, the table's columns that are not about the run."""
+    """Return each row's task, followed by `rest`, the table's columns that are not about the run."""
     if "task_id" not in picked:
         raise QakitError(f'{table.name} has no id to join the tasks on. Pass columns={{"task_id": ...}}.')
     rows = tasks_of_rows(tasks, table.text(picked["task_id"]).to_list(), table.where)
@@ -152,7 +148,7 @@ def _joined_tasks(table: Table, rest: pl.DataFrame, picked: Mapping[str, str], t
 
 
 def _may_stand_for_reference(picked: Mapping[str, str], joins: bool) -> bool:
-    """Tell whether `answer` stands beside a whole reply, with no other column that could be the reference."""
+    """Return whether `answer` stands beside a whole reply, with no other column that could be the reference."""
     if "response" not in picked or "reference" in picked:
         return False
     has_qakits_names = joins and picked["response"] == "response"
@@ -165,7 +161,7 @@ def _reply_like(table: Table, picked: Mapping[str, str]) -> list[str]:
 
 
 def _letters_are_not_the_replies(answers: pl.Series, responses: pl.Series) -> bool:
-    """Tell whether the answers are all letters, and a fifth of the replies name other letters only."""
+    """Return whether the answers are all letters, and a fifth of the replies name other letters only."""
     if not answers.str.contains("^[A-J]$").all():
         return False
     letters = responses.str.extract_all(r"\b[A-J]\b")
@@ -176,7 +172,7 @@ def _letters_are_not_the_replies(answers: pl.Series, responses: pl.Series) -> bo
 
 
 def _answers_are_references(runs: pl.DataFrame) -> bool:
-    """Tell whether every answer is its reference, in many rows or against what a reply says."""
+    """Return whether every answer is its reference, in many rows or against what a reply says."""
     answer = pl.col("answer")
     equal = answer.str.to_lowercase().eq_missing(pl.col("reference").str.to_lowercase())
     if not runs.select(equal.all()).item():
