@@ -9,8 +9,7 @@ import polars as pl
 
 from qakit.agent.loop import run_tool_call
 from qakit.agent.tools import Tool
-from qakit.engine.batch import Execution
-from qakit.engine.calls import Calls, Json, RowUsage
+from qakit.engine.calls import Calls, Execution, Json, RowUsage
 from qakit.engine.engine import Engine
 from qakit.engine.loop import together
 from qakit.envs import Environment

@@ -142,7 +142,7 @@ class Destination:
                 "changed. Choose another `out`: calls that have not changed come from the cache."
             )
         warn(
-            f"{self.path} also holds {left_out.height} rows of other tasks, and load_runs will give them together "
+            f"{self.path} also holds {left_out.height} rows of other tasks, and load_runs will return them together "
             "with these. Choose another `out` to keep them apart."
         )
 

@@ -71,7 +71,7 @@ def _checksum(content: mmap.mmap, field_start: int) -> int:
         return zlib.crc32(view[field_start + len(_BLANK) :], checksum)
 
 
-def check_seal(path: Path) -> bool:
+def verify_checksum(path: Path) -> bool:
     """Refuse a damaged file before a parser sees it. Return whether it has a checksum."""
     with _reading(path), path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
         key = content.rfind(_FIELD_START)
@@ -95,7 +95,7 @@ def _damaged(path: Path) -> QakitError:
 
 def about_file(path: Path) -> dict[str, Any]:
     """Check a Parquet file, and return qakit's metadata, which is empty if another tool wrote it."""
-    is_verified = check_seal(path)
+    is_verified = verify_checksum(path)
     with _reading(path), path.open("rb") as file:
         about: dict[str, Any] = json.loads(pl.read_parquet_metadata(file).get("qakit", "{}"))
     version = about.get("format", 1)

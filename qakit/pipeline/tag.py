@@ -14,7 +14,7 @@ from qakit.errors import QakitError
 from qakit.graders.judge import Judge, as_judge, choose, fence, fill_columns, placeholders
 from qakit.messages import as_text
 from qakit.models.backend import AnyModel, Backend, as_backend, unpriced
-from qakit.schema import FAILED_STOPS, RESERVED, ROW_KEY, Columns, make_room, require, tag_columns
+from qakit.schema import FAILED_STOPS, RESERVED, ROW_KEY, make_room, require, tag_columns
 from qakit.text import fold, shorten
 
 _NEEDED = ("question", "messages", "response", "answer", "stop")
@@ -54,17 +54,7 @@ def tag(
 
     runs = make_room(runs, tag_columns(name))
     reads = list(dict.fromkeys([*_NEEDED, *placeholders(question, runs.columns)]))
-    job = _Tagging(
-        backend=backend,
-        votes=judge.votes,
-        question=question,
-        choices=listed,
-        name=name,
-        stage=f"tag {name}",
-        reads=reads,
-        adds=tag_columns(name).columns,
-        error_column=f"{name}_error",
-    )
+    job = _Tagging(backend, judge.votes, question, listed, name, reads)
     return execute(
         job,
         runs,
@@ -105,10 +95,12 @@ class _Tagging:
     question: str
     choices: Sequence[str]
     name: str
-    stage: str
     reads: Sequence[str]
-    adds: Columns
-    error_column: str
+
+    def __post_init__(self) -> None:
+        self.stage = f"tag {self.name}"
+        self.adds = tag_columns(self.name).columns
+        self.error_column = f"{self.name}_error"
 
     def failed(self) -> pl.Expr:
         return pl.col(self.name).is_null()

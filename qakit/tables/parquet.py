@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 
 import polars as pl
 
-from qakit.engine.saved_files import check_seal
+from qakit.engine.saved_files import verify_checksum
 from qakit.errors import QakitError
 from qakit.tables import files
 from qakit.text import shorten
@@ -22,7 +22,7 @@ MAX_ROWS = 50_000_000
 def read_parquet(path: Path) -> pl.DataFrame:
     with path.open("rb") as file:
         if file.read(len(MAGIC)) == MAGIC:
-            check_seal(path)
+            verify_checksum(path)
             return _read(file, path.name)
     return _read(io.BytesIO(files.read_bytes(path)), path.name)  # gzipped, or no Parquet at all
 

@@ -4,12 +4,11 @@ import signal
 
 import pytest
 from conftest import need
-from helpers import starters, sums
+from helpers import qakit_command, starters, sums
 from polars.testing import assert_frame_equal
 from servers import error, plausible
 
 import qakit as qa
-from qakit.cli import main
 
 pytestmark = pytest.mark.xdist_group("dask")
 
@@ -64,7 +63,7 @@ def test_a_bad_key_on_a_worker_stops_the_run(server, client):
 
 def test_the_command_line(server, client):
     flags = ["--split", "starter", "--model", "m", "--out", "runs.parquet", "--dask", client.scheduler.address]
-    assert main(["run", "general_reasoner", *flags]) == 0
+    assert qakit_command(["run", "general_reasoner", *flags]) == 0
     assert qa.load_runs("runs.parquet")["correct"].null_count() == 0
 
 

@@ -15,12 +15,11 @@ from pathlib import Path
 import polars as pl
 import pyarrow.parquet
 import pytest
-from helpers import sums
+from helpers import qakit_command, sums
 from polars.testing import assert_frame_equal
 from servers import error, plausible
 
 import qakit as qa
-from qakit.cli import main
 from qakit.engine.fingerprints import fingerprints
 from qakit.engine.progress import Tally, seconds_left
 
@@ -42,7 +41,7 @@ def test_mended_references_are_refused(server, capsys, header, mended):
     def run(mended):
         lines = [f"{i},Q{i},{42 if i < mended else 41}\n" for i in range(10)]
         Path("quiz.csv").write_text(f"{header},question,answer\n" + "".join(lines))
-        return main(["run", "quiz.csv", "--model", "m", "--judge", "j", "--out", "parts"])
+        return qakit_command(["run", "quiz.csv", "--model", "m", "--judge", "j", "--out", "parts"])
 
     assert (run(0), run(mended)) == (0, 1)
     assert f"holds {mended} of these tasks as they were" in capsys.readouterr().err
@@ -231,7 +230,7 @@ def test_another_query_in_the_address_is_refused_but_not_another_key(server):
 
 def test_the_service_tier_changes_neither_a_folder_nor_a_files_name(server):
     command = ["run", "general_reasoner", "--split", "starter", "-n", "1", "--model", "m", "--judge", "j"]
-    assert main([*command, "--service-tier", "flex"]) == main(command) == 0
+    assert qakit_command([*command, "--service-tier", "flex"]) == qakit_command(command) == 0
     assert [seen.body["service_tier"] for seen in server.seen] == ["flex", "flex"]
     assert len(list(Path("runs").iterdir())) == 1
     qa.run_agent(sums(1), "m", out="parts")
@@ -356,11 +355,11 @@ def test_escape_codes_are_shown_as_text(server, capsys):
     pl.DataFrame({"question": ["Q0", "Q1"], "answer": "42", "domain": f"d{codes}"}).write_ndjson("quiz.jsonl")
     command = ["run", "quiz.jsonl", "--model", f"m{codes}", "--judge", "j"]
     server.reply = lambda seen: error(400, f"bad{codes}") if seen.prompt == "Q1" else plausible(seen)
-    assert main(command) == 0
+    assert qakit_command(command) == 0
     with pytest.warns(UserWarning, match=r"bad\\x1b\]0"):
         qa.run_agent(sums(2), "m")
     server.reply = lambda seen: error(401, f"key{codes}")
-    assert main(command) == main(["cache"]) + 1 == 1
+    assert qakit_command(command) == qakit_command(["cache"]) + 1 == 1
     shown = "".join(capsys.readouterr())
     assert not set(shown) & set("\x1b\x07\x9b")
     assert all(f"{word}\\x1b]0;title" in shown for word in (" d", "m", "bad", "key"))

@@ -5,8 +5,7 @@ import pytest
 from helpers import answers
 
 import qakit as qa
-from qakit.engine.batch import Execution
-from qakit.engine.calls import RowUsage
+from qakit.engine.calls import Execution, RowUsage
 from qakit.engine.engine import Engine
 from qakit.engine.failures import RowFailed
 from qakit.graders.structured import ask_for_object, object_schema, read_object

@@ -9,6 +9,7 @@ from typing import Any
 import polars as pl
 import traitlets
 
+from qakit.engine.calls import Execution
 from qakit.engine.folders import cache_folder
 from qakit.errors import check_count, quietly
 from qakit.graders.judge import Judge
@@ -54,7 +55,7 @@ def tune(
     require(frame, ["task_id", "env", "question", "reference", "answer", "stop"], "tune")
     require_unique_rows(frame, "tune")
     check_count("probes", probes, 0)
-    check_count("concurrency", concurrency)
+    Execution(concurrency, budget_usd=budget_usd)  # refuses a bad argument now, not at the first click
     execution = {"concurrency": concurrency, "cache_dir": cache_folder(cache_dir), "budget_usd": budget_usd}
     with _LOCK:  # a job that ends now must find the new tuner open
         return Tuner(Tuning(frame, Judge() if judge is None else judge, probes, labels, prompts, execution))
