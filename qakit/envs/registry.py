@@ -4,11 +4,6 @@ from qakit.envs.definition import BUILT_IN, USER_DEFINED, Environment
 from qakit.errors import QakitError
 
 
-def remember(env: Environment) -> None:
-    """Make this the environment that its name stands for."""
-    env.register()
-
-
 def find_environment(name: str | None) -> Environment | None:
     """Return the environment of this name, or None if this process never defined it."""
     return None if name is None else BUILT_IN.get(name) or USER_DEFINED.get(name)
