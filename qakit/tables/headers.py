@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections import Counter
+import statistics
 from collections.abc import Iterable, Iterator, Sequence
 from string import ascii_uppercase
 from typing import Any
@@ -89,8 +89,8 @@ def _likeliest_header(grid: Grid) -> int:
     top = [cells for _, cells in grid[:_HEADER_WITHIN]]
     # From the bottom up, so that a tie goes to the data and not to a title.
     sample = [cells for _, cells in reversed(grid[:SAMPLED_ROWS])]
-    usual_filled = _commonest(map(count_filled, sample))
-    usual_last = _commonest(map(last_filled, sample))
+    usual_filled = statistics.mode(map(count_filled, sample))
+    usual_last = statistics.mode(map(last_filled, sample))
 
     def is_wide(cells: Cells) -> bool:
         return last_filled(cells) >= usual_last and count_filled(cells) >= min(usual_filled, 2)
@@ -107,10 +107,6 @@ def _likeliest_header(grid: Grid) -> int:
     if has_several_names or is_named_and_higher or (is_only_names and not names[first_wide]):
         return best_named
     return first_wide
-
-
-def _commonest(values: Iterable[int]) -> int:
-    return Counter(values).most_common(1)[0][0]
 
 
 def columns_of(grid: Grid, name: str, unit: str, named: Sequence[str] = ()) -> tuple[dict[str, Cells], list[str]]:

@@ -54,7 +54,8 @@ class Table:
                 continue
             found = [reach(value, steps) for value in self.values(root)]
             if any(value is not MISSING for value in found):
-                values = [None if value is MISSING else _storable(value) for value in found]
+                check_limits(found, "A cell")  # JSON that was text in a cell has not been through a file's checks
+                values = [None if value is MISSING else native(value) for value in found]
                 frame = table.frame.with_columns(to_series(name, values))
                 table = replace(
                     table, frame=frame, cells={**table.cells, name: values}, roots={**table.roots, name: root}
@@ -145,12 +146,6 @@ class Table:
         return series.to_list()
 
 
-def _storable(value: Any) -> Any:
-    """JSON that was text in a cell has not been through the checks on a file."""
-    check_limits(value, "A cell")
-    return native(value)
-
-
 def read_table(source: Any, encoding: str | None = None, columns: Mapping[str, Any] | None = None) -> Table:
     """Read a file, a polars or pandas frame, a `datasets.Dataset` or a list of dicts. `encoding` is a text file's.
 
@@ -197,9 +192,9 @@ def _read_file(path: Path, encoding: str | None, named: Sequence[str]) -> Table:
     if data.startswith((_OLD_OFFICE_MAGIC, _PDF_MAGIC)):
         raise QakitError(f"{name} is a PDF, or an old or password-protected Office file. Save it as {_FORMATS}.")
     text = _without_fence(files.decode(data, name, encoding))
-    if _is_json(kind, text):
-        values = parse_json(text, name)
-        return _from_rows(json_rows(values, name, lines=kind in _JSON_LINES), name)
+    looks_like_json = kind not in (".csv", ".tsv") and text.lstrip().startswith(("{", "["))
+    if looks_like_json or kind in (".json", *_JSON_LINES):
+        return _from_rows(json_rows(parse_json(text, name), name, lines=kind in _JSON_LINES), name)
     grid = read_delimited(text, name, usual="\t" if kind == ".tsv" else ",", named=named)
     return _from_columns(*columns_of(grid, name, "line", named), name)
 
@@ -210,12 +205,6 @@ def _without_fence(text: str) -> str:
     if opening and text.rstrip().endswith("\n```"):
         return text.rstrip()[opening.end() :].removesuffix("```")
     return text
-
-
-def _is_json(kind: str, text: str) -> bool:
-    if kind in (".csv", ".tsv"):
-        return False
-    return kind in (".json", *_JSON_LINES) or text.lstrip().startswith(("{", "["))
 
 
 def _from_dataset(dataset: Any) -> Table:

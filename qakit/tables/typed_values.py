@@ -72,7 +72,7 @@ def native(value: Any) -> Any:
         return {clean(str(key)): native(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [native(item) for item in value]
-    return None if isinstance(value, float) and math.isnan(value) else clean(value)
+    return None if _is_gap(value) else clean(value)
 
 
 def to_series(name: str, values: Sequence[Any]) -> pl.Series:

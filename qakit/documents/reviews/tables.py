@@ -7,6 +7,7 @@ from typing import Any
 from qakit.documents.reviews.review import Exclusion, NotAReview, Review, address_of, compose, find_doi, one_line
 from qakit.errors import QakitError, warn
 from qakit.tables.headers import name_key
+from qakit.tables.literals import unpacked
 from qakit.tables.table import Table
 from qakit.tables.typed_values import as_text
 from qakit.text import shorten
@@ -93,11 +94,7 @@ def _from_rows_of_studies(table: Table, rows: list[Row]) -> list[Review]:
 
 
 def _listed(cell: Any, where: str) -> list[Exclusion]:
-    if isinstance(cell, str) and cell.lstrip().startswith("["):
-        try:
-            cell = json.loads(cell)
-        except (ValueError, RecursionError):
-            raise QakitError(f"{where}: the list of excluded studies is not valid JSON. Mend it.") from None
+    cell = unpacked(cell)
     if cell and not (isinstance(cell, list) and all(isinstance(item, dict) for item in cell)):
         raise QakitError(f'{where}: the excluded studies must be a list like [{{"study": ..., "reason": ...}}].')
     excluded = []

@@ -1,5 +1,6 @@
 """Which options a file's references name: by letter, by text or by index. The whole file decides."""
 
+import functools
 import re
 from collections.abc import Callable, Sequence
 
@@ -44,19 +45,16 @@ def _by_text(reference: str, options: RowOptions) -> int | None:
     return loose.index(wanted) if loose.count(wanted) == 1 else None
 
 
-def _by_index(base: int) -> Finder:
-    def find(reference: str, options: RowOptions) -> int | None:
-        found = _INDEX.fullmatch(reference)
-        return int(found["index"]) - base if found else None
-
-    return find
+def _by_index(reference: str, options: RowOptions, base: int) -> int | None:
+    found = _INDEX.fullmatch(reference)
+    return int(found["index"]) - base if found else None
 
 
 FINDERS: dict[str, Finder] = {
     "letter": _by_letter,
     "text": _by_text,
-    "index_from_0": _by_index(0),
-    "index_from_1": _by_index(1),
+    "index_from_0": functools.partial(_by_index, base=0),
+    "index_from_1": functools.partial(_by_index, base=1),
 }
 
 
@@ -121,32 +119,26 @@ def _likeliest(table: Table, layout: Layout, readings: dict[str, list[Picks]], a
     best = [kind for kind in readings if fits[kind] == most]
     if best[0] == "letter" and any(options.keys for options in layout.rows):
         return "letter"  # the file's own labels, which in ARC may be 1 to 4
-    if not best[0].startswith("index") and not _disputed_rows([readings[kind] for kind in best]):
+    is_index = best[0].startswith("index")
+    if not is_index and not _disputed_rows([readings[kind] for kind in best]):
         return best[0]
-    if 2 * most < answerable and best[0].startswith("index") and not _are_both_ends_named(readings):
+    # One row can only count from 0, and another only from 1.
+    pairs = list(zip(readings["index_from_0"], readings["index_from_1"], strict=True))
+    bases_conflict = any(zero and not one for zero, one in pairs) and any(one and not zero for zero, one in pairs)
+    if 2 * most < answerable and is_index and not bases_conflict:
         return "text"  # a few small numbers among free answers
-    if (
-        best == ["index_from_0", "index_from_1"]
-        and layout.usual_base is not None
-        and not _are_both_ends_named(readings)
-    ):
+    if best == ["index_from_0", "index_from_1"] and layout.usual_base is not None and not bases_conflict:
         other = 1 - layout.usual_base
         warn(
             f"{table.name} gives its right options as numbers, which were taken to count from {layout.usual_base}, "
             f'as its columns do. If {layout.columns[0]} is {other}, pass reference_is="index_from_{other}".'
         )
         return f"index_from_{layout.usual_base}"
-    if best[0].startswith("index") and _are_both_ends_named(readings) and most < 0.9 * answerable:
+    if is_index and bases_conflict and most < 0.9 * answerable:
         best = ["index_from_0", "index_from_1"]
     if len(best) > 1:
         raise _ambiguous(table, layout, {kind: readings[kind] for kind in best})
     return best[0]
-
-
-def _are_both_ends_named(readings: dict[str, list[Picks]]) -> bool:
-    """Return whether one row can only count from 0, and another only from 1."""
-    pairs = list(zip(readings["index_from_0"], readings["index_from_1"], strict=True))
-    return any(zero and not one for zero, one in pairs) and any(one and not zero for zero, one in pairs)
 
 
 def _disputed_rows(readings: list[list[Picks]]) -> list[int]:

@@ -118,9 +118,7 @@ def _is_short_literal(value: Any) -> bool:
 
 
 def _is_number_list(value: Any) -> bool:
-    if not isinstance(value, list) or not all(isinstance(item, int | float) for item in value):
-        return False
-    return len(value) > 1
+    return isinstance(value, list) and len(value) > 1 and all(isinstance(item, int | float) for item in value)
 
 
 def _answer_texts(value: Any) -> list[str] | None:

@@ -89,9 +89,7 @@ def warn_of_unshown_columns(
 
 
 def _warn_of_unshown_passage(tasks: pl.DataFrame, table: Table) -> None:
-    for name in match_columns(tasks.columns, *_PASSAGE_NAMES):
-        if name not in table.frame.columns:
-            continue
+    for name in match_columns((name for name in tasks.columns if name in table.frame), *_PASSAGE_NAMES):
         passage = table.text(name)
         if tasks.select((~pl.col("prompt").str.contains(pl.lit(passage), literal=True)).any()).item():
             show = json.dumps({"context": name}, ensure_ascii=False)

@@ -29,9 +29,12 @@ def read_choices(
     answered: bool,
 ) -> list[Choice] | None:
     """Return each row's options and the right ones, or None if the columns turn out not to be options."""
-    rows = list(zip(questions, layout.rows, references, strict=True))
+    rows = list(zip((question or "" for question in questions), layout.rows, references, strict=True))
     if layout.are_distractors:
-        shuffled = [_with_distractors(question or "", wrong, texts) for question, wrong, texts in rows]
+        shuffled = [
+            _shuffled(question, refs[:1], wrong.texts, refs) if refs and any(wrong.texts) else Choice(None, [], refs)
+            for question, wrong, refs in rows
+        ]
         if answered and rows and marks_in(questions[0] or "", shuffled[0].options or ()) is None:
             warn(
                 f"{table.name} does not say in which order the model saw the options, so an answer must give an "
@@ -40,14 +43,16 @@ def read_choices(
             )
         return shuffled
     if any(options.right for options in layout.rows) and not any(references):
-        return [_marked(question or "", options) for question, options, _ in rows]
+        # Options that carry their own scores are shuffled, since TruthfulQA always lists the right one first.
+        marked = [(question, [each.texts[at] or "" for at in each.right], each.texts) for question, each, _ in rows]
+        return [_shuffled(question, right, others, right) for question, right, others in marked]
     try:
         kind, picks = read_keys(table, layout, references, reference_is)
     except AmbiguousKeys as error:
         if not answered:
             raise
         warn(f"{error} Until then, the references stay as they are.")
-        return [_in_order(question or "", options, [], texts, "text") for question, options, texts in rows]
+        return [_in_order(question, options, [], texts, "text") for question, options, texts in rows]
     choices = []
     unmatched = []
     for row, ((question, options, texts), right) in enumerate(zip(rows, picks, strict=True)):
@@ -56,7 +61,7 @@ def read_choices(
                 unmatched.append(row)
             if kind.startswith("index") or is_withheld(texts, options):
                 texts = []  # as a text, a number that is out of range would fail every answer
-        choices.append(_in_order(question or "", options, right or [], texts, kind))
+        choices.append(_in_order(question, options, right or [], texts, kind))
     if not layout.is_named and len(unmatched) >= len(picks) - picks.count(None):
         return None
     if unmatched:
@@ -78,22 +83,10 @@ def _in_order(question: str, options: RowOptions, right: list[int], references: 
     return Choice(texts or None, sorted(order.index(at) for at in right), references, kind)
 
 
-def _with_distractors(question: str, wrong: RowOptions, references: list[str]) -> Choice:
-    if not references or not any(wrong.texts):
-        return Choice(None, [], references)
-    return _shuffled(question, references[:1], wrong.texts, references)
-
-
-def _marked(question: str, options: RowOptions) -> Choice:
-    """Shuffle options that carry their own scores: TruthfulQA always lists the right one first."""
-    right = [options.texts[at] or "" for at in options.right]
-    return _shuffled(question, right, options.texts, right)
-
-
 def _shuffled(question: str, right: list[str], others: Sequence[str | None], references: list[str]) -> Choice:
     """Order by a hash of the question and the option, so that neither the file's format nor its other rows matter.
 
-    Cached replies hang on this order, so it can never change.
+    Cached replies depend on this order, so it can never change.
     """
     distinct = {text for text in (*right, *others) if text}
     texts: list[str | None] = [*sorted(distinct, key=lambda text: (digest([fold(question), fold(text)]), text))]
