@@ -9,15 +9,13 @@ from qakit.envs import BUILT_IN, default_environment, find_environment
 from qakit.envs.arguments import OTHER_MODE
 from qakit.errors import warn
 from qakit.failures.symptoms import symptom_lists
-from qakit.options import LEADING_LETTER
 from qakit.replies import with_current_finals
 from qakit.schema import FAILURE_MODES, make_room
-from qakit.scores.answers import canonical_answers
 from qakit.scores.steps import ONE_STEP, warn_of_pooling
 from qakit.scores.summary import require_graded, score_columns
+from qakit.scores.tasks import reference_votes
 
-_LEAST_RUNS, _MOST = 3, 0.8
-_LONGEST_ANSWER = 200  # bytes of an answer that is read for its meaning
+_LEAST_RUNS, _LEAST_AGREEMENT = 3, 0.8
 
 
 def failure_modes(graded: pl.DataFrame) -> pl.DataFrame:
@@ -37,7 +35,8 @@ def failure_modes(graded: pl.DataFrame) -> pl.DataFrame:
     `no_working`, `changed_answer`, `answer_contradicts_working`, `not_an_option`, `refusal`, `language_switch`, and
     for agents `no_tool_use`, `repeated_call`, `tool_error`, `saw_answer` and `leaked_answer`.
 
-    Also adds `suspect_reference`: true for a task on which 80% of three or more runs give the same other answer.
+    Also adds `suspect_reference`: true for a task on which 80% of three or more runs give the other answer that
+    `summarize_tasks` proposes.
 
     >>> qa.failure_modes(graded).group_by("domain", "failure_mode").len()
     """
@@ -50,12 +49,12 @@ def failure_modes(graded: pl.DataFrame) -> pl.DataFrame:
     with ThreadPoolExecutor(1) as pool:
         symptoms = pool.submit(symptom_lists, current)
         modes = _modes(rows, current, saved)
-        is_suspect = rows["task_id"].is_in(_suspects(rows, current))
+        is_suspect = rows["task_id"].is_in(_suspects(graded))
     return graded.with_columns(failure_mode=modes, suspect_reference=is_suspect, symptoms=symptoms.result())
 
 
 def mode_order(env_names: Iterable[str | None] = ()) -> list[str]:
-    """List the modes in the order in which they are shown, with those of the named environments of the user's."""
+    """Return the modes in the order in which they are shown, with those of the named environments of the user's."""
     envs = [*BUILT_IN.values(), *filter(None, map(find_environment, env_names))]
     general = ["correct", "guessed", "error", "ungraded", "truncated", "max_turns", "no_answer", "unsure"]
     return list(dict.fromkeys([*general, *(mode for env in envs for mode in env.mode_names), OTHER_MODE]))
@@ -100,44 +99,10 @@ def _environment_modes(name: str, rows: pl.DataFrame, modes: pl.Series, saved: p
     return default_environment().find_modes(rows, modes)
 
 
-def _suspects(rows: pl.DataFrame, frame: pl.DataFrame) -> list[str]:
-    """List the tasks on which nearly every run gives one wrong answer. A run has one vote, split among its samples."""
-    if rows["run"].n_unique() < _LEAST_RUNS:
+def _suspects(graded: pl.DataFrame) -> list[str]:
+    """Return the tasks whose proposed reference is the answer of nearly every run."""
+    if graded["run"].n_unique() < _LEAST_RUNS:
         return []
-    warn_of_pooling(frame, [], "The vote behind suspect_reference", ONE_STEP)
-    # Reading answers is most of the work, so only wrong ones are read, on tasks that few runs solve.
-    correct, share = pl.col("correct"), pl.col("share")
-    rows = rows.select("task_id", "correct", task=pl.col("task_id").hash(), run=pl.col("run").hash())
-    rows = rows.with_columns(share=(correct.is_not_null() / correct.count().over("task", "run")).fill_nan(0))
-    is_hard = (share * ~correct).sum().over("task") / share.sum().over("task") > _MOST - 1e-9
-    read = rows.select(is_hard & ~correct).to_series()
-    graded = rows.with_columns(said=_said(frame, read, rows.select("task", "share"))).lazy().drop_nulls("correct")
-    runs = graded.group_by("task", "run").len()
-    votes = (
-        graded.filter(pl.col("said") != "")
-        .join(runs, on=["task", "run"])
-        .group_by("task", "said")
-        .agg(pl.first("task_id"), votes=(1 / pl.col("len")).sum())
-        .join(runs.group_by("task").agg(runs=pl.len()).filter(pl.col("runs") >= _LEAST_RUNS), on="task")
-    )
-    return votes.filter(pl.col("votes") / pl.col("runs") > _MOST - 1e-9).collect()["task_id"].to_list()
-
-
-def _said(frame: pl.DataFrame, read: pl.Series, votes: pl.DataFrame) -> pl.Series:
-    """Spell these rows' answers so that equal ones match. An option's letter and a long passage need no reading."""
-    if frame.schema.get("final_answer") != pl.String:
-        return canonical_answers(frame.select(pl.col("^(question|options)$"), answer=pl.when(read).then("answer")))
-    final = pl.when(read).then(pl.coalesce("final_answer", "answer"))
-    has_options = pl.col("options").list.len() > 0 if frame.schema.get("options") == pl.List(pl.String) else False
-    plain = pl.coalesce(
-        pl.when(has_options).then(final.str.extract(LEADING_LETTER)),
-        pl.when(final.str.len_bytes() > _LONGEST_ANSWER).then(final),
-    )
-    votes = votes.hstack(frame.select(plain=plain, unread=pl.when(plain.is_null()).then(final)))
-    # Where the plain answers are too divided, no reading of the others can make a majority.
-    share = pl.col("share")
-    behind_plain = (share * pl.col("plain").is_not_null()).sum().over("task", "plain")
-    votes = votes.with_columns(behind_plain=behind_plain, open=share * pl.col("unread").is_not_null())
-    most = (pl.max("behind_plain") + pl.sum("open")) / share.sum()
-    unread = votes.select(answer=pl.when(most.over("task") > _MOST - 1e-6).then("unread"))
-    return votes["plain"].fill_null(canonical_answers(unread.hstack(frame.select(pl.col("^(question|options)$")))))
+    warn_of_pooling(graded, [], "The vote behind suspect_reference", ONE_STEP)
+    votes = reference_votes(graded).drop_nulls("proposed_reference")
+    return votes.filter(pl.col("voters") >= _LEAST_RUNS, pl.col("agreement") >= _LEAST_AGREEMENT)["task_id"].to_list()

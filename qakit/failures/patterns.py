@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from qakit.errors import QakitError, warn
+from qakit.errors import QakitError, check_count, warn
 from qakit.schema import require, require_frame
 from qakit.scores.intervals import By, Value, key_columns, read_value, value_name
 from qakit.scores.steps import pooled_steps
@@ -21,7 +21,6 @@ _COLUMNS = {
     "value": pl.String,
     "regex": pl.String,
 }
-_ROWS_FOR_EACH_USE = 4000  # of 100,000 rows, a phrase must stand in 25
 
 
 def patterns(
@@ -35,7 +34,7 @@ def patterns(
     """Find the phrases in a `text` column that go with a lower or higher `value`, with no model.
 
     Reads the columns named by `text`, `value` and `within`. Rows are compared with others of the same run, step,
-    `within` group and length; those with a null text or value are left out. Gives a row for each finding, strongest
+    `within` group and length; those with a null text or value are left out. Returns a row for each finding, strongest
     first: `phrase`, the `n` rows and the `tasks` that hold it, its `effect` on the value with a 95% interval (`low`,
     `high`), a `p_value` corrected for the whole search, the plain `mean_with` and `mean_without` it, the names of the
     `text` and `value`, and a `regex` that selects its rows.
@@ -43,12 +42,11 @@ def patterns(
     >>> found = qa.patterns(graded, "question")
     >>> graded.filter(pl.col("question").str.contains(found["regex"][0]))
     """
-    from qakit.failures.phrase_effects import LEAST_UNITS, find_effects
+    from qakit.failures.phrase_effects import find_effects
     from qakit.failures.phrases import count_phrases
 
     require_frame(frame, "patterns")
-    if isinstance(top, bool) or not isinstance(top, int) or top < 1:
-        raise QakitError(f"patterns takes the greatest number of findings as top=, such as 20, not {top!r}.")
+    check_count("top=", top)
     values = read_value(frame, value, "patterns")
     if steps := pooled_steps(frame):
         warn(
@@ -61,7 +59,7 @@ def patterns(
     if rows["value"].n_unique() < 2:
         return pl.DataFrame(schema=_COLUMNS)
 
-    phrases = count_phrases(rows["text"], least=max(LEAST_UNITS, rows.height // _ROWS_FOR_EACH_USE))
+    phrases = count_phrases(rows["text"])
     numbers, strata, tasks, units = (rows[name].to_numpy() for name in ("value", "stratum", "task", "unit"))
     table = []
     for phrase, found in find_effects(phrases, numbers, strata, tasks, units, top).items():
@@ -99,15 +97,12 @@ def _texts(frame: pl.DataFrame, text: str) -> pl.Series:
 
 
 def _groups(frame: pl.DataFrame, within: By) -> pl.DataFrame:
-    """Give each row's `stratum`, in which it is compared, its `task`, and its independent `unit`, as hashes."""
+    """Return each row's `stratum`, in which it is compared, its `task`, and its independent `unit`, as hashes."""
     if isinstance(within, str) and within == "domain" and "domain" not in frame.columns:
         within = None
-    names = list(within) if isinstance(within, list | tuple) else [within]
-    if within is not None and not all(isinstance(name, str) for name in names):
-        raise QakitError(f"patterns takes a column's name, a list of names or None as within=, not {within!r}.")
     # A weak model's style, or an early checkpoint's, would otherwise look like a cause of failure.
     always = [name for name in ("run", "step") if name in frame.columns]
-    keys = list(dict.fromkeys([*always, *key_columns(frame, within, "patterns")]))
+    keys = list(dict.fromkeys([*always, *key_columns(frame, within, "patterns", argument="within")]))
     row = pl.int_range(pl.len())
 
     def first_known(*sources: str) -> pl.Expr:

@@ -1,6 +1,6 @@
 """The statistics of `patterns`: what a phrase adds to a value, beyond the row's stratum and its length.
 
-The value and the phrase are both regressed on stratum and length, and what is left of one on what is left of the other
+The value and the phrase are both regressed on stratum and length, and then one's residuals on the other's
 (Frisch, Waugh and Lovell). A task's rows share a weight of one. A unit is a cluster of tasks, or else a task.
 """
 
@@ -8,13 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse, special
+from scipy.stats import pearson3
 
 from qakit.errors import warn
-from qakit.failures.phrases import Indices, Phrases, merge_overlapping
-from qakit.scores.formulas import Array, t_quantile
+from qakit.failures.phrases import LEAST_UNITS, Indices, Phrases, merge_overlapping
+from qakit.scores.formulas import LEVEL, Array, t_quantile
 
-LEVEL = 0.05
-LEAST_UNITS = 5
 _ROWS_FOR_A_SLOPE = 25
 _KNOTS = (0.5, 0.8, 0.2, 0.95, 0.05, 0.65, 0.35)  # quantiles of length; a small stratum takes only the first ones
 _ROUNDING = 1e-12  # a smaller share of a sum of squares is rounding error
@@ -22,8 +21,8 @@ _NO_INFORMATION = 1e-6  # in tasks
 _SHORTLIST = 5000  # phrases that a rough test passes on
 _ROUGHNESS = 0.7  # the share of the needed z that the rough test must show
 _MOST_MISSES = 150  # full tests that may fail before the search ends
-_TWINS_SOUGHT = 3  # among so many of the strongest phrases
-_TWIN_LIKENESS = 0.75  # the share of a phrase's variance that length explains, from which the two are twins
+_CONFOUNDED_SOUGHT = 3  # among so many of the strongest phrases
+_COLLINEAR = 0.75  # the share of a phrase's variance that length explains, from which the two are confounded
 
 
 @dataclass(frozen=True)
@@ -38,20 +37,22 @@ class Effect:
 def find_effects(
     phrases: Phrases, values: Array, strata: Indices, tasks: Indices, units: Indices, top: int
 ) -> dict[int, Effect]:
-    """Give at most `top` phrases with their effects, strongest first."""
+    """Return at most `top` phrases with their effects, strongest first."""
     search = Search(phrases, values, strata, tasks, units)
     found = search.pick(top)
     plain = Search(phrases, values, strata, tasks, units, by_length=False)
-    effects = search.twins_of_length(plain) | found
+    effects = search.confounded_with_length(plain) | found
     ranked = sorted(effects, key=lambda phrase: (effects[phrase].p_value, -effects[phrase].z))
     kept = list(merge_overlapping(phrases, ranked))[:top]
-    if twins := [repr(phrases.words(phrase)) for phrase in kept if phrase not in found]:
-        warn(f"patterns cannot tell {' or '.join(twins)} from the text's length. The effect shown may be length's.")
+    if confounded := [repr(phrases.words(phrase)) for phrase in kept if phrase not in found]:
+        warn(
+            f"patterns cannot tell {' or '.join(confounded)} from the text's length. The effect shown may be length's."
+        )
     return {phrase: effects[phrase] for phrase in kept}
 
 
 class Baseline:
-    """What strata and length explain: a level for each stratum, and after `add_length` a broken line in length."""
+    """What strata and length explain: a level for each stratum, and after `add_length` a linear spline in length."""
 
     def __init__(self, strata: Indices, weights: Array) -> None:
         self.weights = weights
@@ -110,22 +111,22 @@ class Search:
         self.third_moments = [_ratio_by(each, self.residuals**3, freedom) for each in classes]
         self.correlation = self._correlation_within_units()
 
-    def twins_of_length(self, plain: "Search") -> dict[int, Effect]:
-        """Give the findings of `plain`, a search that ignores length, that cannot be told from length.
+    def confounded_with_length(self, plain: "Search") -> dict[int, Effect]:
+        """Return the findings of `plain`, a search that ignores length, that cannot be told from length.
 
         Allowing for length hides a phrase that marks the same rows, however great its effect: a stock refusal is also
-        the shortest reply. But where the few rows that part the two rule that effect out, it was length's.
+        the shortest reply. But where the few rows that separate the two rule that effect out, it was length's.
         """
-        twins = {}
-        for phrase, found in plain.pick(_TWINS_SOUGHT).items():
+        confounded = {}
+        for phrase, found in plain.pick(_CONFOUNDED_SOUGHT).items():
             presence = self._presence(phrase)
-            if self._squares(presence) > (1 - _TWIN_LIKENESS) * self._squares(plain._presence(phrase)):
+            if self._squares(presence) > (1 - _COLLINEAR) * self._squares(plain._presence(phrase)):
                 continue
             beside = self._test(presence, self.residuals, 1)
             is_ruled_out = beside.high < found.effect if found.effect > 0 else beside.low > found.effect
             if self._squares(presence) < _NO_INFORMATION or not is_ruled_out:
-                twins[phrase] = found
-        return twins
+                confounded[phrase] = found
+        return confounded
 
     def _squares(self, values: Array) -> float:
         return _dot(self.weights * values, values)
@@ -141,11 +142,11 @@ class Search:
         unexplained = self.residuals
         untried = np.ones(len(shortlist), bool)
         misses = 0
-        hopeless = _ROUGHNESS * -special.ndtri(LEVEL / 2 / max(tests, 1))
+        least_strength = _ROUGHNESS * -special.ndtri(LEVEL / 2 / max(tests, 1))
         while len(found) < top:
             strength = np.abs(matrix @ (self.weights * unexplained).astype(np.float32)) / errors * untried
             for place in np.argsort(-strength, kind="stable"):
-                if strength[place] < hopeless or misses > _MOST_MISSES:
+                if strength[place] < least_strength or misses > _MOST_MISSES:
                     return found
                 untried[place] = False
                 phrase = int(shortlist[place])
@@ -168,7 +169,7 @@ class Search:
         return found
 
     def _screen(self) -> tuple[Indices, Array, int]:
-        """Give the phrases worth a full test with their rough standard errors, and the number of phrases searched."""
+        """Return the phrases worth a full test with their rough standard errors, and the number of phrases searched."""
         rows = np.arange(len(self.units), dtype=np.int32)
         by_unit = sparse.csr_array((self.weights.astype(np.float32), (rows, self.units.astype(np.int32))))
         terms = np.column_stack([self.weights * self.residuals, self.weights**2, self.weights])
@@ -196,7 +197,7 @@ class Search:
         return values - other * _dot(weighted, values) / _dot(weighted, other)
 
     def _test(self, presence: Array, residuals: Array, tests: int) -> Effect:
-        """Give a phrase's slope, with a score test that is corrected for the number of `tests` (Bonferroni).
+        """Return a phrase's slope, with a score test that is corrected for the number of `tests` (Bonferroni).
 
         The variance is the larger of two: that of equally correlated rows in a unit, which holds for rare phrases,
         and the cluster-robust one (Liang and Zeger, 1986), which holds for any correlation.
@@ -211,10 +212,10 @@ class Search:
         noise = weighted * np.sqrt(self.variance)
         shared = np.bincount(self.units, noise)
         by_unit = self.correlation * shared**2 + (1 - self.correlation) * np.bincount(self.units, noise**2)
-        misfit = np.bincount(self.units, weighted * (residuals - effect * presence)).astype(float)
+        unit_scores = np.bincount(self.units, weighted * (residuals - effect * presence)).astype(float)
         if not by_unit.any():
             return Effect(0, 0, 0, 1, 0)
-        error = np.sqrt(max(by_unit.sum(), _dot(misfit, misfit)))
+        error = np.sqrt(max(by_unit.sum(), _dot(unit_scores, unit_scores)))
 
         # Each unit is given the skew of a single row, which is the worst case.
         unit_skews = (self._unit_skews(noise, third) for third in self.third_moments)
@@ -222,8 +223,8 @@ class Search:
         skew = max(np.sign(score) * _dot(cubes, each) for each in unit_skews) / by_unit.sum() ** 1.5
         z = abs(score) / error
         units = by_unit.sum() ** 2 / _dot(by_unit, by_unit)  # Kish's effective number
-        reach = float(t_quantile(units) * error / information)
-        return Effect(effect, effect - reach, effect + reach, min(2 * tests * skewed_tail(z, skew), 1.0), z)
+        margin = float(t_quantile(units) * error / information)
+        return Effect(effect, effect - margin, effect + margin, min(2 * tests * skewed_tail(z, skew), 1.0), z)
 
     def _unit_skews(self, noise: Array, third_moment: Array) -> Array:
         row_skews = third_moment / np.maximum(self.variance * np.sqrt(self.variance), 1e-300)
@@ -240,19 +241,16 @@ class Search:
 
 
 def skewed_tail(z: float, skew: float) -> float:
-    """Give the chance of `z` standard errors or more, from a gamma distribution of that skew (Pearson's type III).
+    """Return the probability of `z` standard errors or more under Pearson's type III distribution.
 
     Its long tail is heavier than a binomial's of the same skew, whereas the normal's is far too light. On the short
     side the normal is the safe one.
     """
-    if skew < 1e-3:
-        return float(special.ndtr(-z))
-    shape = 4 / skew**2
-    return float(special.gammaincc(shape, shape + z * np.sqrt(shape)))
+    return float(pearson3.sf(z, max(skew, 0)))
 
 
 def _ratio_by(classes: Indices, above: Array, below: Array) -> Array:
-    """Give each row its class's ratio of sums, drawn towards the overall ratio as if by five more rows."""
+    """Return for each row its class's ratio of sums, shrunk towards the overall ratio as if by five more rows."""
     overall = above.sum() / max(below.sum(), 1)
     return ((np.bincount(classes, above) + 5 * overall) / (np.bincount(classes, below) + 5))[classes]
 

@@ -15,12 +15,15 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from scipy import sparse
 
+from qakit.text import UNSPACED
+
 Indices = NDArray[Any]
 
 LONGEST = 3
-# These scripts put no space between words, so each of their characters is a token.
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
-_LETTER = rf"[\w--{_UNSPACED}]"
+LEAST_UNITS = 5  # independent tasks in which a phrase must occur to be tested
+_ROWS_FOR_EACH_USE = 4000  # of 100,000 rows, a phrase must occur in 25
+# Each character of a script without spaces is a token.
+_LETTER = rf"[\w--[{UNSPACED}]]"
 _NO_LETTER = rf"[^{_LETTER}]"
 _GAP = r"""[\s.,:;(){}'"’-]"""
 # A token is a word or any other character outside the gaps: "So, \frac{1}{2}!" gives So \ frac 1 2 !
@@ -35,7 +38,7 @@ class Phrases:
 
     matrix: Any  # a sparse array of rows by phrases, true where the row holds the phrase
     lengths: Indices  # the number of tokens in each row
-    parts: Indices  # each phrase's tokens, as places in `vocabulary`, padded with _NONE
+    parts: Indices  # each phrase's tokens, as indices into `vocabulary`, padded with _NONE
     vocabulary: pl.Series
     texts: pl.Series
 
@@ -46,7 +49,7 @@ class Phrases:
         return [self.vocabulary[int(part)] for part in self.parts[phrase] if part != _NONE]
 
     def regex(self, phrase: int) -> str:
-        """Give the pattern with which polars' `str.contains` selects exactly the phrase's rows."""
+        """Return the pattern with which polars' `str.contains` selects exactly the phrase's rows."""
         tokens = pl.Series(self.tokens(phrase))
         is_word = tokens.str.contains(_LETTER).to_list()
         escaped = tokens.str.escape_regex().to_list()
@@ -59,13 +62,13 @@ class Phrases:
         return f"(?i){before}({body}){after}"
 
     def words(self, phrase: int) -> str:
-        """Give the phrase as its first rows most often write it, in lower case."""
+        """Return the phrase as its first rows most often write it, in lower case."""
         written = self.texts.gather(self.rows(phrase)[:25]).str.extract(self.regex(phrase))
         usual = min(written.drop_nulls().mode(), key=lambda text: (len(text), text), default=None)
         return re.sub(r"\s+", " ", _fold_case(usual or " ".join(self.tokens(phrase))))
 
     def overlap(self, one: int, other: int) -> bool:
-        """Tell whether two phrases are one finding: they mark much the same rows, or one mostly comes in the other."""
+        """Return whether two phrases mark much the same rows, or one mostly occurs within the other."""
         total = self.matrix.shape[0]
         few, many = sorted((self.rows(one), self.rows(other)), key=len)
         both = int(np.isin(few, many, kind="table").sum())
@@ -78,8 +81,9 @@ class Phrases:
         return share_a_token and beyond_chance >= 0.5
 
 
-def count_phrases(texts: pl.Series, least: int = 5) -> Phrases:
-    """Find the phrases that stand in at least `least` rows. A null text holds none."""
+def count_phrases(texts: pl.Series, least: int = LEAST_UNITS) -> Phrases:
+    """Find the phrases that occur in at least `least` rows, or more in a large column. A null text holds none."""
+    least = max(least, len(texts) // _ROWS_FOR_EACH_USE)
     tokens, lengths, vocabulary = _tokenise(texts)
     ends = np.cumsum(lengths)
     blocks, all_parts = [], []
@@ -99,7 +103,7 @@ def count_phrases(texts: pl.Series, least: int = 5) -> Phrases:
 
 
 def merge_overlapping(phrases: Phrases, ranked: Iterable[int]) -> Iterator[int]:
-    """Go through phrases, strongest first, and give each that overlaps none given before."""
+    """Go through phrases, strongest first, and yield each that overlaps none given before."""
     kept: list[int] = []
     for phrase in ranked:
         if not any(phrases.overlap(phrase, earlier) for earlier in kept):
@@ -108,7 +112,7 @@ def merge_overlapping(phrases: Phrases, ranked: Iterable[int]) -> Iterator[int]:
 
 
 def _tokenise(texts: pl.Series) -> tuple[Indices, Indices, pl.Series]:
-    """Give all texts' tokens in one array, as places in a vocabulary, with the number of tokens in each text."""
+    """Return all texts' tokens in one array, as indices into a vocabulary, with the number of tokens in each text."""
     categories = pl.Categories.random()
     as_codes = pl.List(pl.Categorical(categories))
     tokens = pl.first().fill_null("").str.extract_all(_TOKEN).cast(as_codes).to_physical()
@@ -145,7 +149,7 @@ def _lengthen(codes: Indices, parts: Indices, ends: Indices) -> tuple[Indices, I
 
 
 def _keep_common(codes: Indices, count: int, ends: Indices, least: int) -> tuple[Any, Indices, Indices]:
-    """Give the matrix of the phrases in at least `least` rows, their old numbers, and `codes` with their new ones."""
+    """Return the matrix of the phrases in at least `least` rows, their old numbers, and `codes` with their new ones."""
     shifted = codes + 1  # column 0 takes the places where no phrase starts
     starts = np.append(0, ends).astype(np.int32 if len(codes) < 2**31 else np.int64)
     matrix = sparse.csr_array((np.ones(len(codes), bool), shifted, starts), shape=(len(ends), count + 1)).tocsc()

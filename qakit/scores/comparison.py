@@ -76,12 +76,12 @@ def compare(a: pl.DataFrame, b: pl.DataFrame, by: By = None, *, value: Value = "
 
 
 def differences(rows: pl.DataFrame, of_rates: bool) -> pl.DataFrame:
-    """Give each GROUP's mean of `_b` minus `_a`: `difference`, `low`, `high`, `p_value` and `detectable`."""
-    from qakit.scores import mean_formulas
-
+    """Return each GROUP's mean of `_b` minus `_a`: `difference`, `low`, `high`, `p_value` and `detectable`."""
     a, b = pl.col("_a"), pl.col("_b")
     if of_rates:
         return paired(rows, b - a)
+    from qakit.scores import mean_formulas  # only here, since scipy.stats is slow to import
+
     rows = rows.drop_nulls(["_a", "_b"])
     values = rows.group_by(GROUP).agg(
         least_value=pl.min_horizontal(a.min(), b.min()),
@@ -97,7 +97,7 @@ def differences(rows: pl.DataFrame, of_rates: bool) -> pl.DataFrame:
 
 
 def paired(rows: pl.DataFrame, change: pl.Expr) -> pl.DataFrame:
-    """Give each GROUP's mean of a change from -1 to 1, nulls aside, with the columns of `differences`."""
+    """Return each GROUP's mean of a change from -1 to 1, nulls aside, with the columns of `differences`."""
     from qakit.scores import formulas
 
     total = pl.col("total")
@@ -118,7 +118,7 @@ def paired(rows: pl.DataFrame, change: pl.Expr) -> pl.DataFrame:
 
 
 def _pairs(a: pl.DataFrame, b: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
-    """Give each task's score in the two runs (`_a`, `_b`), and whether they have it at all (`_in_a`, `_in_b`)."""
+    """Return each task's score in the two runs (`_a`, `_b`), and whether they have it at all (`_in_a`, `_in_b`)."""
     both = pl.concat([_task_scores(a, keys, "a"), _task_scores(b, keys, "b")], how="diagonal_relaxed")
     about_task = [name for name in dict.fromkeys(["cluster", *keys]) if name != "task_id"]
     # A task stays one pair even if the two frames file it under different groups: a's is used.
@@ -140,7 +140,7 @@ def _task_scores(frame: pl.DataFrame, keys: list[str], side: str) -> pl.DataFram
 
 
 def task_means(rows: pl.DataFrame, keys: list[str], caller: str) -> pl.DataFrame:
-    """Give each run's mean VALUE on each task, with the task's `cluster` and keys."""
+    """Return each run's mean VALUE on each task, with the task's `cluster` and keys."""
     shared = list(dict.fromkeys(["run", "task_id", "cluster", *keys]))
     scores = rows.group_by(shared, maintain_order=True).agg(pl.col(VALUE).mean())
     if scores.select("run", "task_id").n_unique() < scores.height:

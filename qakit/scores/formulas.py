@@ -8,19 +8,20 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import special  # scipy.stats would take a second to import
 
 Array = NDArray[np.float64]
-TAIL = 0.025  # on each side of a 95% interval
+LEVEL = 0.05  # of significance
+TAIL = LEVEL / 2  # on each side of a 95% interval
 POWER = 0.8
 # A sign test needs six moves one way. With this many expected, a Poisson count reaches six four times in five.
 _LEAST_MOVES = 7.91
 
 
 def t_quantile(units: Array) -> Array:
-    """Give how many standard errors a 95% interval reaches to each side: Student's t with units - 1 degrees."""
+    """Return the critical value of a 95% confidence interval: Student's t with units - 1 degrees of freedom."""
     return special.stdtrit(np.maximum(units - 1, 1), 1 - TAIL)
 
 
 def clopper_pearson(rate: Array, size: Array) -> tuple[Array, Array]:
-    """Give the exact binomial interval (Clopper and Pearson, 1934), for a size that need not be whole.
+    """Return the exact binomial interval (Clopper and Pearson, 1934), for a size that need not be whole.
 
     low = Beta(hits, misses + 1) at 2.5%, and high = Beta(hits + 1, misses) at 97.5%.
     """
@@ -32,7 +33,7 @@ def clopper_pearson(rate: Array, size: Array) -> tuple[Array, Array]:
 
 
 def effective_size(rate: Array, n: Array, units: Array, spread: Array, unit_size: Array) -> Array:
-    """Give how many independent rows `n` clustered rows are worth (Korn and Graubard, 1998).
+    """Return the effective sample size of `n` clustered rows (Korn and Graubard, 1998).
 
     size = n / design effect * (t(n) / t(units))², where the design effect is the clustered variance over the binomial
     one. `spread` is the sum of squares of the units' totals about their expectation, and `unit_size` the size of the
@@ -48,7 +49,7 @@ def effective_size(rate: Array, n: Array, units: Array, spread: Array, unit_size
 
 
 def sign_test(gained: Array, size: Array) -> Array:
-    """Give the two-sided p-value of a sign test: twice the binomial tail of the rarer direction.
+    """Return the two-sided p-value of a sign test: twice the binomial tail of the rarer direction.
 
     `gained` is the share of all movement that went up, and `size` the effective number of units that moved. With one
     row for each unit this is McNemar's exact test.
@@ -59,21 +60,21 @@ def sign_test(gained: Array, size: Array) -> Array:
 
 
 def bonett_price(difference: Array, n: Array, units: Array, spread: Array) -> tuple[Array, Array]:
-    """Give the adjusted Wald interval for paired proportions (Bonett and Price, 2012), with a clustered variance.
+    """Return the adjusted Wald interval for paired proportions (Bonett and Price, 2012), with a clustered variance.
 
     One gain and one loss are added to the data, which keeps the interval open when nothing changed:
     (n * difference ± t * sqrt(variance of the total + 2 * n / units)) / (n + 2).
     """
     centre = difference * n / (n + 2)
     variance = spread * units / np.maximum(units - 1, 1) + 2 * n / units
-    reach = np.where(units > 1, t_quantile(units) * np.sqrt(variance) / (n + 2), 2.0)
-    return centre - reach, centre + reach
+    margin = np.where(units > 1, t_quantile(units) * np.sqrt(variance) / (n + 2), 2.0)
+    return centre - margin, centre + margin
 
 
 def paired_interval(
     difference: Array, n: Array, units: Array, spread: Array, moved: Array, gained: Array, size: Array
 ) -> tuple[Array, Array]:
-    """Give Bonett and Price's interval, widened to take in the sign test's, so that it excludes 0 only if that does."""
+    """Return Bonett and Price's interval, widened to cover the sign test's, so that it excludes 0 only if that does."""
     low, high = bonett_price(difference, n, units, spread)
     least_gained, most_gained = clopper_pearson(gained, size)
     low = np.fmin(low, (2 * least_gained - 1) * moved / n)
@@ -82,7 +83,7 @@ def paired_interval(
 
 
 def detectable(n: Array, units: Array, spread: Array, moved: Array, size: Array) -> Array:
-    """Give the difference in a rate that the sign test finds four times in five, or NaN if even 100 points is not.
+    """Return the difference in a rate that the sign test detects with 80% power, or NaN if it is over 100 points.
 
     It is (t + z) * standard error, plus one unit's move as a continuity correction, and at least `_LEAST_MOVES` moves.
     """
@@ -104,21 +105,21 @@ def holm(p_values: Array) -> Array:
 
 
 def pass_at_k(n: Array, wrong: Array, k: int) -> Array:
-    """Give the unbiased estimate 1 - C(wrong, k) / C(n, k) (Chen and others, 2021), for tasks with n >= k."""
+    """Return the unbiased estimate 1 - C(wrong, k) / C(n, k) (Chen and others, 2021), for tasks with n >= k."""
     # In logarithms, so that thousands of samples do not overflow.
     log_all_wrong = special.betaln(n - k + 1, k) - special.betaln(np.maximum(wrong - k, 0) + 1, k)
     return np.where(wrong < k, 1.0, 1 - np.exp(log_all_wrong))
 
 
 def kappa(accuracy: Array, chance: Array) -> Array:
-    """Give Cohen's (1960) kappa, (accuracy - chance) / (1 - chance). It is unknown if chance explains everything."""
+    """Return Cohen's (1960) kappa, (accuracy - chance) / (1 - chance). It is unknown if chance explains everything."""
     return np.clip(_ratio(accuracy - chance, 1 - chance, np.nan), -1, 1)
 
 
 def prediction_powered_size(
     accuracy: Array, variance: Array, weight: Array, n: Array, labelled: Array, units: Array, labels_size: Array
 ) -> Array:
-    """Give the number of independent labels that a PPI++ estimate (Angelopoulos and others, 2023) is worth.
+    """Return the number of independent labels that a PPI++ estimate (Angelopoulos and others, 2023) is worth.
 
     size = accuracy * (1 - accuracy) / variance * (t(n) / t(units))², between what the labels are worth alone and `n`.
     `weight` is the grader's weight in the estimate, the paper's lambda.
@@ -130,5 +131,5 @@ def prediction_powered_size(
     return np.where(grader_helps, np.clip(size, labels_size, n), labels_size)
 
 
-def _ratio(above: Array, below: Array, otherwise: ArrayLike) -> Array:
-    return np.divide(above, below, out=np.full_like(above, otherwise), where=below > 0)
+def _ratio(numerator: Array, denominator: Array, otherwise: ArrayLike) -> Array:
+    return np.divide(numerator, denominator, out=np.full_like(numerator, otherwise), where=denominator > 0)

@@ -1,4 +1,4 @@
-"""Groups of rows, and 95% intervals that respect repeated samples and shared sources.
+"""Groups of rows, and 95% confidence intervals that respect repeated samples and shared sources.
 
 Rows are summed up in polars, and the sums go to a function in `formulas`. That module is imported where it is used,
 because numpy and scipy would slow the start of every command.
@@ -18,14 +18,17 @@ if TYPE_CHECKING:
 By = str | Sequence[str] | None
 Value = str | pl.Expr
 GROUP, UNIT, VALUE = "_group", "_unit", "_value"
+_TOTAL, _COUNT = pl.col("total"), pl.col("count")  # of one unit
+_MEAN = _TOTAL.sum() / _COUNT.sum()
+_RESIDUAL = _TOTAL - _COUNT * _MEAN
 
 
-def key_columns(frame: pl.DataFrame, by: By, caller: str, taken: Iterable[str] = ()) -> list[str]:
+def key_columns(frame: pl.DataFrame, by: By, caller: str, taken: Iterable[str] = (), argument: str = "by") -> list[str]:
     """Read a `by` argument. `taken` are the names that the result needs for itself."""
     names = list(by) if isinstance(by, list | tuple) else [by]
     keys = list(dict.fromkeys(name for name in names if isinstance(name, str)))
     if by is not None and not all(isinstance(name, str) for name in names):
-        raise QakitError(f"{caller} takes a column's name or a list of names as by=, not {by!r}.")
+        raise QakitError(f"{caller} takes a column's name or a list of names as {argument}=, not {by!r}.")
     require(frame, keys, caller)
     if clashes := sorted(set(keys).intersection(taken)):
         raise QakitError(f"{caller} returns a column {clashes[0]} of its own. To group by yours, rename it first.")
@@ -61,12 +64,12 @@ def value_name(value: Value) -> str:
 
 
 def is_rate(value: pl.Expr) -> pl.Expr:
-    """Tell whether a number is only ever 0 or 1."""
+    """Return whether a number is only ever 0 or 1."""
     return ((value == 0) | (value == 1)).all()
 
 
 def grouped(frame: pl.DataFrame, keys: Sequence[str]) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Give the groups (runs as they come, the rest sorted), and the rows with their GROUP and independent UNIT.
+    """Return the groups (runs as they come, the rest sorted), and the rows with their GROUP and independent UNIT.
 
     A number for each group spares every later join the cases of null keys and of no keys.
     """
@@ -94,14 +97,14 @@ def _unit(frame: pl.DataFrame, keys: Sequence[str]) -> pl.Expr:
 
 
 def table(groups: pl.DataFrame, *parts: pl.DataFrame) -> pl.DataFrame:
-    """Put figures for each GROUP beside the groups' keys."""
+    """Put the statistics of each GROUP beside the groups' keys."""
     for part in parts:
         groups = groups.join(part, on=GROUP, how="left", maintain_order="left")
     return groups.drop(GROUP).cast({pl.UInt32: pl.Int64})
 
 
 def arrays(sums: pl.DataFrame, *names: str) -> list[Any]:
-    """Give columns as arrays for a formula, with NaN for null."""
+    """Return columns as arrays for a formula, with NaN for null."""
     return [sums[name].cast(pl.Float64).to_numpy() for name in names]
 
 
@@ -110,86 +113,81 @@ def with_figures(sums: pl.DataFrame, **figures: Any) -> pl.DataFrame:
     return sums.with_columns(pl.Series(name, values, pl.Float64).fill_nan(None) for name, values in figures.items())
 
 
-def unit_sums(rows: pl.DataFrame, value: pl.Expr, **more: pl.Expr) -> pl.DataFrame:
-    """Give each GROUP's `mean` of a value, nulls aside, with `n`, `units` and the `spread` between units.
+def unit_sums(rows: pl.DataFrame, value: pl.Expr, weight: pl.Expr | float = 1.0, **more: pl.Expr) -> pl.DataFrame:
+    """Return each GROUP's `mean` of a value, nulls aside, with `n`, `units` and the `spread` between units.
 
-    The aggregates in `more` may read each unit's `total` and `count`.
+    Weights must average 1 in each group. The aggregates in `more` may read each unit's `total` and `count`.
     """
-    total, count = pl.col("total"), pl.col("count")
     return (
         rows.lazy()
-        .select(GROUP, UNIT, value=value.cast(pl.Float64))
+        .select(GROUP, UNIT, value=value.cast(pl.Float64), weight=weight)
         .drop_nulls("value")
         .group_by(GROUP, UNIT)
-        .agg(total=pl.col("value").sum(), count=pl.len().cast(pl.Float64))
+        .agg(total=(pl.col("weight") * pl.col("value")).sum(), count=pl.sum("weight"))
         .group_by(GROUP)
-        .agg(
-            mean=total.sum() / count.sum(),
-            n=count.sum(),
-            units=pl.len(),
-            spread=((total - count * total.sum() / count.sum()) ** 2).sum(),
-            **more,
-        )
+        .agg(mean=_MEAN, n=_COUNT.sum(), units=pl.len(), spread=(_RESIDUAL**2).sum(), **more)
         .collect()
     )
 
 
-def effective_sizes(rows: pl.DataFrame, value: pl.Expr) -> pl.DataFrame:
-    """Give each GROUP's mean of a value from 0 to 1 (`rate`), and how many independent rows it is worth (`size`)."""
+def effective_sizes(rows: pl.DataFrame, value: pl.Expr, weight: pl.Expr | float = 1.0) -> pl.DataFrame:
+    """Return each GROUP's mean of a value from 0 to 1 (`rate`), and its effective sample `size`."""
     from qakit.scores import formulas
 
-    count = pl.col("count")
-    sums = unit_sums(rows, value, unit_size=(count**2).sum() / count.sum())
+    sums = unit_sums(rows, value, weight, unit_size=(_COUNT**2).sum() / _COUNT.sum())
     size = formulas.effective_size(*arrays(sums, "mean", "n", "units", "spread", "unit_size"))
     return with_figures(sums.select(GROUP, rate="mean"), size=size)
 
 
-def rates(rows: pl.DataFrame, value: pl.Expr, name: str, prefix: str | None = None) -> pl.DataFrame:
-    """Give each GROUP's mean of a value from 0 to 1, nulls aside, with Korn and Graubard's interval."""
+def rates(
+    rows: pl.DataFrame, value: pl.Expr, name: str, prefix: str | None = None, weight: pl.Expr | float = 1.0
+) -> pl.DataFrame:
+    """Return each GROUP's mean of a value from 0 to 1, nulls aside, with Korn and Graubard's confidence interval."""
     from qakit.scores import formulas
 
-    prefix = f"{name}_" if prefix is None else prefix
-    sizes = effective_sizes(rows, value)
+    sizes = effective_sizes(rows, value, weight)
     low, high = formulas.clopper_pearson(*arrays(sizes, "rate", "size"))
-    means = sizes.select(GROUP, pl.col("rate").alias(name))
-    return with_figures(means, **{f"{prefix}low": low, f"{prefix}high": high})
+    return _named(with_figures(sizes, low=low, high=high), "rate", name, prefix)
 
 
 def means(rows: pl.DataFrame, value: pl.Expr, name: str, prefix: str | None = None) -> pl.DataFrame:
-    """Give each GROUP's mean of any value, nulls aside, with its interval: `name`, `<prefix>low` and `<prefix>high`.
+    """Return each GROUP's mean of any value, nulls aside, with its interval: `name`, `<prefix>low` and `<prefix>high`.
 
     `rows` come from `grouped`. A group whose values are all 0 or 1 gets the interval of a rate. In any other, a single
     unit gives no interval.
     """
-    from qakit.scores import mean_formulas
-
-    prefix = f"{name}_" if prefix is None else prefix
     number = pl.col(VALUE)
     rows = rows.select(GROUP, UNIT, value.cast(pl.Float64).alias(VALUE)).filter(number.is_finite())
     kinds = rows.group_by(GROUP).agg(is_rate=is_rate(number), least_row=number.min(), most_row=number.max())
     others = kinds.filter(~pl.col("is_rate"))
+    of_rates = rates(rows.join(others, on=GROUP, how="anti"), number, name, prefix)
+    if others.is_empty():
+        return of_rates
+    from qakit.scores import mean_formulas  # only here, since scipy.stats is slow to import
+
     sums, sample = unit_sample(rows.join(others, on=GROUP, how="semi"), number, others)
     low, high = mean_formulas.mean_interval(sample, *arrays(sums, "least_row", "most_row"))
-    of_others = with_figures(
-        sums.select(GROUP, pl.col("mean").alias(name)), **{f"{prefix}low": low, f"{prefix}high": high}
-    )
-    of_rates = rates(rows.join(others, on=GROUP, how="anti"), number, name, prefix)
-    return pl.concat([of_rates, of_others])
+    return pl.concat([of_rates, _named(with_figures(sums, low=low, high=high), "mean", name, prefix)])
+
+
+def _named(sums: pl.DataFrame, estimate: str, name: str, prefix: str | None) -> pl.DataFrame:
+    bounds = pl.col("low", "high").name.prefix(f"{name}_" if prefix is None else prefix)
+    return sums.select(GROUP, pl.col(estimate).alias(name), bounds)
 
 
 def unit_sample(rows: pl.DataFrame, value: pl.Expr, beside: pl.DataFrame) -> tuple[pl.DataFrame, "Sample"]:
-    """Give each GROUP's sums, joined to the figures in `beside`, and the same as a sample of units."""
+    """Return each GROUP's sums, joined to the figures in `beside`, and the same as a sample of units."""
     from qakit.scores.mean_formulas import Sample
 
-    total, count = pl.col("total"), pl.col("count")
-    # The mean is a ratio of two sums, so a unit pulls on it by its residual over the average unit's size.
-    pull = (total - count * total.sum() / count.sum()) / count.mean()
+    # The mean is a ratio of two sums, so a unit's influence on it is its residual over the average unit's size.
+    influence = _RESIDUAL / _COUNT.mean()
+    unit_mean = _TOTAL / _COUNT
     sums = unit_sums(
         rows,
         value,
-        second=(pull**2).mean(),
-        third=(pull**3).mean(),
-        least=(total / count).min(),
-        most=(total / count).max(),
+        second=(influence**2).mean(),
+        third=(influence**3).mean(),
+        least=unit_mean.min(),
+        most=unit_mean.max(),
     ).join(beside, on=GROUP)
     return sums, Sample(*arrays(sums, "units", "mean", "second", "third", "least", "most"))

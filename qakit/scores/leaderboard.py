@@ -1,4 +1,4 @@
-"""Many runs in order, and which of the gaps between them are real."""
+"""Many runs in order, and which of the gaps between them are significant."""
 
 import polars as pl
 
@@ -24,7 +24,6 @@ from qakit.scores.summary import valued_rows
 
 _COLUMNS = ("n", "mean", "low", "high", "beats", "rank", "left_out", "value_name")
 _BOARD = "_board"  # one ranking: the number of a group of `by`
-_LEVEL = 0.05
 
 
 def leaderboard(frame: pl.DataFrame, by: By = None, *, value: Value = "correct") -> pl.DataFrame:
@@ -51,7 +50,7 @@ def leaderboard(frame: pl.DataFrame, by: By = None, *, value: Value = "correct")
     scores = (rates if of_rates else means)(shared, pl.col(VALUE), "mean", prefix="")
     order = entries.join(scores, on=GROUP, how="left", maintain_order="left")
     order = order.sort(_BOARD, "mean", descending=[False, True], nulls_last=True, maintain_order=True)
-    gaps = order.select("run", loser=GROUP).join(_real_gaps(shared, of_rates), on="loser", maintain_order="left")
+    gaps = order.select("run", loser=GROUP).join(_significant_gaps(shared, of_rates), on="loser", maintain_order="left")
     wins = gaps.group_by(pl.col("winner").alias(GROUP)).agg(beats="run")
     losses = gaps.group_by(pl.col("loser").alias(GROUP)).agg(losses=pl.len())
     return table(order, counts, wins, losses).select(
@@ -69,7 +68,7 @@ def leaderboard(frame: pl.DataFrame, by: By = None, *, value: Value = "correct")
 
 
 def _entries(tasks: pl.DataFrame, keys: list[str]) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Give a GROUP to each run on each board, and mark the tasks with theirs."""
+    """Assign a GROUP to each run on each board, and mark the tasks with theirs."""
     # As in compare, a task that runs file under different groups stays one task, in the first run's group.
     about_task = [name for name in dict.fromkeys(["cluster", *keys]) if name != "task_id"]
     boards, tasks = grouped(tasks.with_columns(pl.col(about_task).first().over("task_id")), keys)
@@ -97,8 +96,8 @@ def _shared(tasks: pl.DataFrame) -> pl.DataFrame:
     return shared
 
 
-def _real_gaps(shared: pl.DataFrame, of_rates: bool) -> pl.DataFrame:
-    """Test each pair of runs on a board, and give the `winner` and `loser` of those that pass Holm's correction."""
+def _significant_gaps(shared: pl.DataFrame, of_rates: bool) -> pl.DataFrame:
+    """Test each pair of runs on a board, and return the `winner` and `loser` of those that pass Holm's correction."""
     from qakit.scores import formulas
 
     later = shared.select("task", second=GROUP, _b=VALUE)
@@ -115,7 +114,7 @@ def _real_gaps(shared: pl.DataFrame, of_rates: bool) -> pl.DataFrame:
     first = (pl.col(GROUP) // 2**32).cast(pl.UInt32)
     second = (pl.col(GROUP) % 2**32).cast(pl.UInt32)
     second_won = pl.col("difference") > 0
-    return tested.filter(pl.col("p_value") < _LEVEL).select(
+    return tested.filter(pl.col("p_value") < formulas.LEVEL).select(
         winner=pl.when(second_won).then(second).otherwise(first),
         loser=pl.when(second_won).then(first).otherwise(second),
     )

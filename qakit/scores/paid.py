@@ -24,7 +24,7 @@ def has_paid_reward(frame: pl.DataFrame) -> bool:
 
 
 def payments(frame: pl.DataFrame) -> pl.DataFrame:
-    """Give each row's `_paid`, the top of its run's scale (`_paid_most`), and the scale's middle (`_paid_above`).
+    """Return each row's `_paid`, the top of its run's scale (`_paid_most`), and the scale's middle (`_paid_above`).
 
     The scale spans at least 0 to 1, so that a small bonus is no payment even in a run that never earned more.
     """
@@ -36,7 +36,7 @@ def payments(frame: pl.DataFrame) -> pl.DataFrame:
 
 
 def paid_figures(rows: pl.DataFrame) -> list[pl.DataFrame]:
-    """Give each GROUP's figures. `rows` come from `grouped`, and have `correct` and the columns of `payments`."""
+    """Return each GROUP's statistics. `rows` come from `grouped`, and have `correct` and the columns of `payments`."""
     _warn_of_odd_scales(rows)
     known = (_CORRECT.is_not_null() & _PAID.is_not_null()).any()
     totals = rows.group_by(GROUP).agg(

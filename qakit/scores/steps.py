@@ -1,4 +1,4 @@
-"""Saying so when a table pools the steps of a training run."""
+"""The warning that a table pools the steps of a training run."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ ONE_STEP = "To read one step, filter the frame to it."
 
 
 def pooled_steps(frame: pl.DataFrame, keys: Sequence[str] = ()) -> int:
-    """Count the steps of the longest run, if grouping by `keys` would pool several of them. Otherwise give 0."""
+    """Count the steps of the longest run, if grouping by `keys` would pool several of them. Otherwise return 0."""
     if "step" in keys or frame.is_empty() or not step_key(frame):
         return 0
     steps = pl.col("step").n_unique()

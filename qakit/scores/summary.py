@@ -141,7 +141,7 @@ def require_graded(frame: pl.DataFrame, caller: str, *more: str) -> None:
 
 
 def valued_rows(frame: pl.DataFrame, keys: Sequence[str], value: Value, caller: str) -> pl.DataFrame:
-    """Give each row's `task_id`, `cluster`, keys and VALUE, to be paired by task.
+    """Return each row's `task_id`, `cluster`, keys and VALUE, to be paired by task.
 
     Only the value "correct" needs a graded frame. Where the keys hold `step`, a task is another one at each step.
     """
@@ -167,19 +167,19 @@ def score_columns(frame: pl.DataFrame, keys: Sequence[str], optional: Sequence[s
 
 
 def fixed_labels(env: str | None) -> tuple[str, ...]:
-    """Give an environment's labels, or none if this process never defined it."""
+    """Return an environment's labels, or none if this process never defined it."""
     found = find_environment(env) if env else None
     return tuple(found.labels) if found else ()
 
 
 def comparable_labels(env: str | None) -> list[str]:
-    """Give an environment's labels as `comparable` spells them."""
+    """Return an environment's labels as `comparable` normalises them."""
     labels = pl.DataFrame({"label": fixed_labels(env)}, schema={"label": pl.String})
     return labels.select(comparable("label")).to_series().to_list()
 
 
 def comparable(column: str) -> pl.Expr:
-    """Give a text without what never tells two answers apart: case, spacing and a final full stop."""
+    """Normalise a text's case, spacing and final full stop, which never distinguish two answers."""
     return pl.col(column).str.to_lowercase().str.replace_all(r"\s+", " ").str.strip_chars().str.strip_chars_end(".")
 
 
@@ -194,14 +194,14 @@ def _cost() -> pl.Expr:
 
 
 def _macro_f1(rows: pl.DataFrame, env: str | None, labels: Sequence[str]) -> pl.DataFrame:
-    """Give the mean over labels of F1 = 2 * hits / (said + true), for the groups that hold this environment alone."""
+    """Return the mean over labels of F1 = 2 * hits / (predicted + true), for groups of this environment alone."""
     rows = rows.filter(pl.col("env").eq_missing(env).all().over(GROUP), _CORRECT.is_not_null())
-    rows = rows.select(GROUP, said=comparable("answer"), true=comparable("reference"))
+    rows = rows.select(GROUP, predicted=comparable("answer"), true=comparable("reference"))
     scores = []
     for label in labels:
-        said = pl.col("said") == label
+        predicted = pl.col("predicted") == label
         true = pl.col("true") == label
-        scores.append(2 * (said & true).sum() / (said.sum() + true.sum()).clip(lower_bound=1))
+        scores.append(2 * (predicted & true).sum() / (predicted.sum() + true.sum()).clip(lower_bound=1))
     return rows.group_by(GROUP).agg(macro_f1=pl.mean_horizontal(scores))
 
 
@@ -220,16 +220,12 @@ def _majority(rows: pl.DataFrame) -> pl.DataFrame:
 def _ks(k: int | Sequence[int] | None, most: int) -> list[int]:
     if k is None:
         return sorted({most, *(2**power for power in range(most.bit_length()))})
-    wanted: list[Any] = [k]
-    if isinstance(k, Sequence) and not isinstance(k, str) and k:
-        wanted = list(k)
-    ks = []
-    for each in wanted:
+    ks: list[Any] = list(k) if isinstance(k, Sequence) and not isinstance(k, str) and k else [k]
+    for each in ks:
         check_count("k", each)
-        ks.append(int(each))
     if max(ks) > most:
         raise QakitError(
             f"pass_at_k cannot estimate k={max(ks)}: no task has more than {most} graded. "
             f"Pass samples={max(ks)} to run_agent, or a smaller k."
         )
-    return sorted(set(ks))
+    return sorted(set(map(int, ks)))

@@ -3,14 +3,14 @@
 import polars as pl
 
 from qakit.replies import with_current_finals
-from qakit.scores.answers import canonical_answers
+from qakit.scores.answers import canonical_answers, final_texts
 from qakit.scores.steps import ONE_STEP, warn_of_pooling
 from qakit.scores.summary import comparable, require_graded, score_columns
 
 _CORRECT = pl.col("correct")
 _LONG, _ESSAY = 40, 300  # bytes
 _BARE_LETTER = r"^\s*\(?([A-Z])\)?\.?\s*$"  # "B", "(B)" or "B."
-_LETTERS = r"^[A-Z](, [A-Z])*$"  # a choice as `canonical_answers` spells it: "B" or "A, C"
+_LETTERS = r"^[A-Z](, [A-Z])*$"  # a choice as `canonical_answers` writes it: "B" or "A, C"
 
 
 def summarize_tasks(graded: pl.DataFrame) -> pl.DataFrame:
@@ -25,8 +25,7 @@ def summarize_tasks(graded: pl.DataFrame) -> pl.DataFrame:
     """
     require_graded(graded, "summarize_tasks", "question", "reference", "answer")
     warn_of_pooling(graded, [], "summarize_tasks", ONE_STEP)
-    rows = score_columns(graded, [], ["run", "env", "domain", "question", "reference", "answer"])
-    rows = rows.with_columns(answer=_short_answers(graded))
+    rows = score_columns(graded, [], ["run", "domain", "question", "reference"])
     tasks = rows.group_by("task_id", maintain_order=True).agg(
         pl.col("domain", "question", "reference").first(),
         runs=pl.col("run").n_unique(),
@@ -34,29 +33,40 @@ def summarize_tasks(graded: pl.DataFrame) -> pl.DataFrame:
         ungraded=_CORRECT.null_count(),
         solve_rate=_CORRECT.mean(),
     )
-    rows = rows.with_columns(said=_wrong_answers(rows, graded))
-    # The reference's own words, marked wrong, speak against the grader and not against the reference.
-    differs = comparable("said").ne_missing(comparable("reference"))
-    votes = _weighted_votes(rows.with_columns(said=pl.when(differs).then("said")))
-    support = votes.group_by("task_id").agg(support=pl.col("weight").filter(_CORRECT).sum())
-    for part in (support, _rivals(votes)):
-        tasks = tasks.join(part, on="task_id", how="left", maintain_order="left")
-
     rate = pl.col("solve_rate")
     signal = pl.when(rate == 1).then(pl.lit("always")).when(rate == 0).then(pl.lit("never"))
-    signal = signal.when(rate.is_not_null()).then(pl.lit("sometimes"))
-    # Rounded, so that equal votes tie in whatever order they were added up.
-    suspicion = (pl.col("against").fill_null(0) - pl.col("support")).round(9)
-    tasks = tasks.with_columns(
-        signal=signal, suspicion=suspicion, proposed_reference=pl.when(suspicion > 0).then("rival")
-    )
-    tasks = tasks.with_columns(_short_proposals(tasks["proposed_reference"]))
-    tasks = tasks.drop("support", "against", "rival").cast({pl.UInt32: pl.Int64})
+    tasks = tasks.with_columns(signal=signal.when(rate.is_not_null()).then(pl.lit("sometimes")))
+    votes = reference_votes(graded).select("task_id", "suspicion", "proposed_reference")
+    tasks = tasks.join(votes, on="task_id", how="left", maintain_order="left").cast({pl.UInt32: pl.Int64})
+    tasks = tasks.with_columns(final_texts(tasks["proposed_reference"]))
     return tasks.sort("suspicion", descending=True, nulls_last=True, maintain_order=True)
 
 
+def reference_votes(graded: pl.DataFrame) -> pl.DataFrame:
+    """Let the runs vote on each graded task's reference.
+
+    Returns `task_id`, `suspicion`, `proposed_reference`, `voters` (the runs with a graded row) and `agreement` (the
+    share of them that give the leading other answer).
+    """
+    rows = score_columns(graded, [], ["run", "env", "reference"]).with_columns(answer=_short_answers(graded))
+    rows = rows.with_columns(vote=_wrong_answers(rows, graded))
+    # The reference's own words, marked wrong, speak against the grader and not against the reference.
+    differs = comparable("vote").ne_missing(comparable("reference"))
+    votes = _weighted_votes(rows.with_columns(vote=pl.when(differs).then("vote")))
+    tasks = votes.group_by("task_id").agg(support=pl.col("weight").filter(_CORRECT).sum(), voters=pl.n_unique("run"))
+    # Rounded, so that equal votes tie in whatever order they were added up.
+    suspicion = (pl.col("against").fill_null(0) - pl.col("support")).round(9)
+    return tasks.join(_rivals(votes), on="task_id", how="left").select(
+        "task_id",
+        "voters",
+        suspicion=suspicion,
+        proposed_reference=pl.when(suspicion > 0).then("rival"),
+        agreement=(pl.col("share") / pl.col("voters")).round(9),
+    )
+
+
 def _wrong_answers(rows: pl.DataFrame, graded: pl.DataFrame) -> pl.Series:
-    """Spell the wrong answers canonically. Reading them is most of the work, so a bare letter is taken as it is."""
+    """Normalise the wrong answers. Reading them is most of the work, so a bare letter is taken as it is."""
     wrong = pl.when(~_CORRECT).then("answer")
     letter = pl.when(pl.col("reference").str.contains(_LETTERS)).then(wrong.str.extract(_BARE_LETTER))
     answers = rows.select(letter=letter, answer=pl.when(letter.is_null()).then(wrong))
@@ -65,7 +75,7 @@ def _wrong_answers(rows: pl.DataFrame, graded: pl.DataFrame) -> pl.Series:
 
 
 def _short_answers(graded: pl.DataFrame) -> pl.Series:
-    """Give `final_answer` in place of a whole reply, which spares reading the reply again."""
+    """Return `final_answer` in place of a whole reply, which spares reading the reply again."""
     answer = pl.col("answer").cast(pl.String)
     if graded.schema.get("final_answer") == pl.String:
         graded = with_current_finals(graded)
@@ -77,36 +87,28 @@ def _short_answers(graded: pl.DataFrame) -> pl.Series:
 
 
 def _weighted_votes(rows: pl.DataFrame) -> pl.DataFrame:
-    """Give each graded row the `weight` of its answer as evidence. A run has one vote, split among its samples.
+    """Return the graded rows, each with the `weight` of its answer as evidence.
 
-    A run is taken to know the answer with a chance equal to its accuracy, and otherwise to guess, hitting any one
-    tempting answer with the chance that two wrong answers coincide. Its answer then makes that answer likelier by
-    1 + odds / coincidence, and the weight is the logarithm (after Dawid and Skene, 1979).
+    A run has one vote, split among its samples. It is taken to know the answer with a probability equal to its
+    accuracy, and otherwise to guess, picking any one distractor as often as two wrong answers coincide. The likelihood
+    ratio of its answer is then 1 + odds / coincidence, and the weight is the logarithm (after Dawid and Skene, 1979).
     """
     votes = rows.drop_nulls("correct").with_columns(share=1 / pl.len().over("run", "task_id"))
     share = pl.col("share")
     # One right and one wrong answer are added, which keeps the odds finite.
     odds = ((share * _CORRECT).sum() + 1) / ((share * ~_CORRECT).sum() + 1)
-    same = pl.len().over("task_id", "said") - 1
-    others = pl.col("said").count().over("task_id").cast(pl.Int64) - 1
-    is_rival = pl.col("said").is_not_null()
+    same = pl.len().over("task_id", "vote") - 1
+    others = pl.col("vote").count().over("task_id").cast(pl.Int64) - 1
+    is_rival = pl.col("vote").is_not_null()
     votes = votes.with_columns(same=pl.when(is_rival).then(same), others=pl.when(is_rival).then(others))
     coincidence = (pl.col("same").sum() + 1) / (pl.col("others").sum() + 2)
     return votes.with_columns(weight=share * (odds.over("run", "env") / coincidence.over("env")).log1p())
 
 
 def _rivals(votes: pl.DataFrame) -> pl.DataFrame:
-    """Give each task's weightiest other answer (`rival`), in the shortest words that a run used, and its weight."""
-    wrong = votes.drop_nulls("said").sort(pl.col("answer").str.len_chars(), "answer")
-    answers = wrong.group_by("task_id", "said").agg(pl.col("answer").first(), against=pl.col("weight").sum())
-    best = answers.sort(pl.col("against").round(9), "said", descending=[True, False]).unique("task_id", keep="first")
-    rival = pl.when(pl.col("said").str.contains(_LETTERS)).then("said").otherwise("answer")
-    return best.select("task_id", "against", rival=rival)
-
-
-def _short_proposals(proposals: pl.Series) -> pl.Series:
-    """Cut an answer that is a whole reply down to its final answer."""
-    from qakit.graders.conclusions import final_text
-
-    finals = {text: final_text(text) for text in proposals.drop_nulls().unique()}
-    return proposals.replace(finals) if finals else proposals
+    """Return each task's leading other answer (`rival`), in the shortest words that a run used, and its weight."""
+    wrong = votes.drop_nulls("vote").sort(pl.col("answer").str.len_chars(), "answer")
+    answers = wrong.group_by("task_id", "vote").agg(pl.first("answer"), pl.sum("share"), against=pl.sum("weight"))
+    best = answers.sort(pl.col("against").round(9), "vote", descending=[True, False]).unique("task_id", keep="first")
+    rival = pl.when(pl.col("vote").str.contains(_LETTERS)).then("vote").otherwise("answer")
+    return best.select("task_id", "against", "share", rival=rival)

@@ -5,11 +5,9 @@ import polars as pl
 from qakit.scores.intervals import GROUP, arrays, effective_sizes, grouped, rates, table, with_figures
 from qakit.scores.summary import score_columns
 
-_LEVEL = 0.05
-
 
 def weak_domains(graded: pl.DataFrame) -> pl.DataFrame:
-    """Give each `domain`'s `accuracy`, `low` and `high` over all runs, lowest first, and whether it `is_weak`.
+    """Return each `domain`'s `accuracy`, `low` and `high` over all runs, lowest first, and whether it `is_weak`.
 
     A domain is weak if a two-sided binomial test, on its effective size and with Holm's correction, puts it below
     the accuracy of all rows.
@@ -26,5 +24,5 @@ def weak_domains(graded: pl.DataFrame) -> pl.DataFrame:
     right = rate * size
     chance_of_so_few = betainc((size - right).clip(min=1e-12), right + 1, 1 - overall)
     tested = with_figures(sizes, p_value=formulas.holm((2 * chance_of_so_few).clip(max=1)))
-    verdicts = tested.select(GROUP, is_weak=(pl.col("p_value") < _LEVEL) & (pl.col("rate") < overall))
+    verdicts = tested.select(GROUP, is_weak=(pl.col("p_value") < formulas.LEVEL) & (pl.col("rate") < overall))
     return table(groups, rates(rows, correct, "accuracy", prefix=""), verdicts).sort("accuracy", "domain")

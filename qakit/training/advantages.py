@@ -75,17 +75,16 @@ def advantages(scored: pl.DataFrame) -> pl.DataFrame:
 
 def require_rewards(frame: pl.DataFrame, caller: str) -> None:
     """Refuse a frame that was neither scored nor paid by a trainer."""
-    was_paid = has_paid_reward(require_frame(frame, caller))
-    if was_paid and "correct" not in frame.columns:
-        require_unique_rows(frame, caller)
-    elif was_paid:
+    if not has_paid_reward(require_frame(frame, caller)):
+        require_graded(frame, caller, "reward")
+    elif "correct" in frame.columns:
         require_graded(frame, caller)
     else:
-        require_graded(frame, caller, "reward")
+        require_unique_rows(frame, caller)
 
 
 def weighted_part(scored: pl.DataFrame, name: str) -> pl.Expr:
-    """Give a component's part in the reward. Each row has its own rubric's weight, or none."""
+    """Return a component's part in the reward. Each row has its own rubric's weight, or none."""
     weights = {text: float(each.get(name, 0)) for text, each in weights_of(scored).items()}
     weight = pl.col("weights").replace_strict(weights, default=0.0, return_dtype=pl.Float64)
     return pl.when(weight != 0).then(weight * pl.col(f"r_{name}")).otherwise(0.0)

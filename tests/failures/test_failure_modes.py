@@ -218,3 +218,10 @@ def test_an_option_in_words_joins_the_votes_for_its_letter():
     frame = graded([False] * 10, task_id=list("sssssttttt"), run=list("12345") * 2, reference="A", answer=answers)
     frame = frame.with_columns(options=["Paris", "Rome", "Oslo"], final_answer="answer")
     assert qa.failure_modes(frame)["suspect_reference"].to_list() == [True] * 5 + [False] * 5
+
+
+def test_a_reference_is_suspect_only_where_another_is_proposed():
+    frame = graded([False] * 6, task_id=list("sssttt"), run=list("123") * 2, reference="7", answer=list("777888"))
+    frame = frame.with_columns(question="task_id")
+    assert qa.failure_modes(frame)["suspect_reference"].to_list() == [False] * 3 + [True] * 3
+    assert dict(qa.summarize_tasks(frame)["task_id", "proposed_reference"].rows()) == {"s": None, "t": "8"}

@@ -58,7 +58,6 @@ def test_a_growing_hack_is_dated_at_its_start_and_leads_the_reward_that_it_drags
     assert first["measure"] == measure
     assert abs(first["onset"] - 10) <= 1
     assert first["after"] > first["before"]
-    assert table["p_value"].is_sorted()
     if first["kind"] == "phrase":
         assert table["kind"].to_list().count("phrase") == 1
         assert frame["response"].str.contains(first["regex"]).to_list() == hacked.to_list()
@@ -67,6 +66,15 @@ def test_a_growing_hack_is_dated_at_its_start_and_leads_the_reward_that_it_drags
     assert list(ax.lines[0].get_xdata()) == list(range(24))
     assert f"from step {first['onset']}" in ax.texts[0].get_text()
     plt.close(ax.figure)
+
+
+def test_a_reward_that_is_listed_after_its_cause_keeps_its_own_p_value():
+    frame = run(same_tasks=True)
+    hacked = (STEP >= 10) & pl.Series(np.random.default_rng(1).random(frame.height) < 0.3)
+    response = pl.when(hacked).then(RESPONSE + " Surely.").otherwise(RESPONSE)
+    phrase, paid = qa.trends(frame.with_columns(PAID + (STEP >= 10) / 10, response=response)).head(2).to_dicts()
+    assert (phrase["measure"], paid["measure"]) == ("surely", "paid_reward")
+    assert paid["p_value"] < phrase["p_value"]
 
 
 @pytest.mark.parametrize("same_tasks", [False, True])

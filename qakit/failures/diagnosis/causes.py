@@ -83,7 +83,7 @@ def _causes_of_result(result: pl.DataFrame) -> list[tuple[str, str]]:
 
 
 async def form_causes(backend: Backend, row: Json, calls: Calls, usage: RowUsage) -> Json:
-    """Give the `cause_list`, as JSON, that the judge forms from a row's `notes`."""
+    """Return the `cause_list`, as JSON, that the judge forms from a row's `notes`."""
     notes = row["notes"][:_MOST_NOTES]
     fewest = min(_FEWEST, len(notes))
     most = min(_MOST, len(notes))
@@ -124,7 +124,7 @@ def _read_causes(reply: str) -> Causes | None:
 
 
 async def sort_notes(causes: Causes, backend: Backend, row: Json, calls: Calls, usage: RowUsage) -> Json:
-    """Give the `causes` of a row's `notes`, one for each."""
+    """Return the `causes` of a row's `notes`, one for each."""
     # Whether the reference is wrong was decided with the transcript in view, which this step does not have.
     choices = {name: meaning for name, meaning in causes.items() if name != BAD_REFERENCE}
     keys = [f"note_{number}" for number in range(1, len(row["notes"]) + 1)]

@@ -10,34 +10,34 @@ _STRATUM = ["run", "domain"]
 
 
 def wrong_rows(graded: pl.DataFrame) -> pl.DataFrame:
-    """Give the POSITION, key and domain of each row that was graded wrong. An ungraded row is not among them."""
+    """Return the POSITION, key and domain of each row that was graded wrong. An ungraded row is not among them."""
     failed = pl.col("stop").is_in(FAILED_STOPS).fill_null(False)
     rows = graded.with_row_index(POSITION).filter(~pl.col("correct") & ~failed)
     return rows.select(POSITION, *ROW_KEY, "domain")
 
 
 def draw(wrong: pl.DataFrame, n: int, seed: int) -> pl.Series:
-    """Give the POSITION of up to `n` rows, taken from each run's domains in turn.
+    """Return the POSITION of up to `n` rows, taken from each run's domains in turn.
 
     The order depends on the rows' names and the seed alone. So a larger `n` keeps the rows of a smaller one, whose
     calls are cached, and a budget that runs out leaves an even spread.
     """
 
-    def lots(columns: list[str], rows: pl.DataFrame) -> pl.Series:
+    def sort_keys(columns: list[str], rows: pl.DataFrame) -> pl.Series:
         return pl.Series(
             [digest([seed, *map(str, key)], 16) for key in rows.select(columns).iter_rows()], dtype=pl.String
         )
 
     strata = wrong.select(_STRATUM).unique()
-    strata = strata.with_columns(stratum_lot=lots(_STRATUM, strata))
-    strata = strata.with_columns(turn=pl.col("stratum_lot").rank("ordinal").over("run"))
-    rows = wrong.with_columns(lot=lots(ROW_KEY, wrong)).join(strata, on=_STRATUM, nulls_equal=True)
-    rows = rows.with_columns(round=pl.col("lot").rank("ordinal").over(_STRATUM))
-    return rows.sort("round", "turn", "stratum_lot")[POSITION].head(n)
+    strata = strata.with_columns(stratum_key=sort_keys(_STRATUM, strata))
+    strata = strata.with_columns(turn=pl.col("stratum_key").rank("ordinal").over("run"))
+    rows = wrong.with_columns(row_key=sort_keys(ROW_KEY, wrong)).join(strata, on=_STRATUM, nulls_equal=True)
+    rows = rows.with_columns(round=pl.col("row_key").rank("ordinal").over(_STRATUM))
+    return rows.sort("round", "turn", "stratum_key")[POSITION].head(n)
 
 
 def weights(wrong: pl.DataFrame, diagnosed: pl.Series) -> pl.DataFrame:
-    """Give each diagnosed POSITION its `cause_weight`: the wrong rows of its run and domain over those with a cause.
+    """Return each diagnosed POSITION's `cause_weight`: the wrong rows of its run and domain over those with a cause.
 
     A run's weights are scaled to add up to its wrong rows, which matters only if some domain has no row with a cause.
     """

@@ -43,7 +43,7 @@ passage that best shows what is wrong instead. Give "" only if no passage will d
 
 
 async def write_note(backend: Backend, row: Json, calls: Calls, usage: RowUsage) -> Json:
-    """Give a row's `cause_detail` and `cause_quote`, and whether the judge `blames_reference`."""
+    """Return a row's `cause_detail` and `cause_quote`, and whether the judge `blames_reference`."""
     note = await ask_for_object(
         backend, system=_SYSTEM, prompt=_prompt(row), schema=_SCHEMA, read=_read_note, calls=calls, usage=usage
     )
@@ -55,7 +55,7 @@ async def write_note(backend: Backend, row: Json, calls: Calls, usage: RowUsage)
 
 
 def as_example(row: Json) -> str:
-    """Give a right row as the judge is shown it: what follows the prompt, which the wrong row has too."""
+    """Return a right row as the judge is shown it: what follows the prompt, which the wrong row has too."""
     replies = [message for message in row["messages"] or () if message["role"] not in ("system", "user")]
     if not replies:
         return without_middle(row["response"] or row["answer"] or "", _LONGEST_EXAMPLE)

@@ -9,16 +9,16 @@ from qakit.text import HYPHENS, INVISIBLE, plain
 
 _INPUT_LIMITS = (10_000, 4_000, 1_500, 500)  # characters for each message that the model did not write
 _AROUND_REFERENCE = 200
-_SHORTEST_REFERENCE = 4  # a shorter one, such as "B" or "12", stands in any page by chance
+_SHORTEST_REFERENCE = 4  # a shorter one, such as "B" or "12", occurs in any page by chance
 
 _WRAPPING = " \n\"'“”‘’`…."
 # JSON reads the start of an unescaped \frac, \times, \boxed or \rho as a control character.
 _LATEX_RESTORED = str.maketrans({"\f": r"\f", "\t": r"\t", "\b": r"\b", "\r": r"\r"})
-_SPELLINGS = {" ": r"\s+", "-": f"[{HYPHENS}]", "'": "['‘’]", '"': '["“”]'}
+_VARIANTS = {" ": r"\s+", "-": f"[{HYPHENS}]", "'": "['‘’]", '"': '["“”]'}
 
 
 def shortened(row: Json, limit: int) -> str:
-    """Give a transcript in about `limit` characters. Prompts and tool results give way before the model's own words."""
+    """Return a transcript in about `limit` characters. Prompts and tool results are shortened first."""
     messages = row["messages"] or []
     for input_limit in _INPUT_LIMITS:
         cut = [_shortened_input(message, input_limit, row["reference"]) for message in messages]
@@ -57,25 +57,25 @@ def _gap(characters: int) -> str:
 
 
 def find_quote(quote: str, row: Json) -> str | None:
-    """Give a quote as the transcript spells it, or None if it is not there.
+    """Return a quote as it is written in the transcript, or None if it is not there.
 
     Case, spacing, the kind of hyphen or quotation mark, and marks around the whole quote may differ. No word may.
     """
     if not quote.strip(_WRAPPING + INVISIBLE):
         return None
     restored = quote.translate(_LATEX_RESTORED)
-    for spelling in dict.fromkeys([quote, restored, quote.strip(_WRAPPING), restored.strip(_WRAPPING)]):
-        pattern = "".join(_SPELLINGS.get(character) or re.escape(character) for character in plain(spelling))
+    for variant in dict.fromkeys([quote, restored, quote.strip(_WRAPPING), restored.strip(_WRAPPING)]):
+        pattern = "".join(_VARIANTS.get(character) or re.escape(character) for character in plain(variant))
         for text in _texts(row):
-            if spelling.strip() in text:
-                return spelling.strip()
+            if variant.strip() in text:
+                return variant.strip()
             if found := re.search(pattern, text, re.IGNORECASE):
                 return found[0]
     return None
 
 
 def _texts(row: Json) -> Iterator[str]:
-    """Give what was written in a transcript, without the headings that `as_text` adds."""
+    """Yield what was written in a transcript, without the headings that `as_text` adds."""
     if not row["messages"]:
         yield row["response"] or row["answer"] or ""
         yield row["question"] or ""

@@ -11,10 +11,11 @@ from qakit.envs import find_environment
 from qakit.frames import once_each
 from qakit.options import LEADING_LETTER, LETTERS
 from qakit.replies import after_thinking, as_label, same_answer, stated_answers
+from qakit.replies.boxes import BOX_COMMAND
 
 _TEXT, _FINAL = pl.col("text"), pl.col("final")
 _LETTER = re.compile(LEADING_LETTER)
-_CUE = r"[Aa]nswer\**(?: is|:| should be| would be)|\\boxed|<answer>|答案"
+_CUE = rf"[Aa]nswer\**(?: is|:| should be| would be)|{BOX_COMMAND}|<answer>|答案"
 _STATED_LETTER = rf"(?:{_CUE})[ :*({{\n]*[A-Z](?-u:\b)"
 _SECOND_THOUGHT = r"""(?x)
     [Ww]ait[,.!\x20] | [Aa]ctually | [Mm]istake | made\san\serror | [Rr]econsider | second\sthought | Correction
@@ -41,7 +42,7 @@ _ADMITS_MISMATCH = re.compile(r"(?i)closest|not (?:among|one of|an option)|none 
 # All that may stand between a result and the answer that follows from it.
 _LEAD_IN = re.compile(r"(?i)(?:\W|\b(?:think|answer|therefore|thus|so|hence|the|final|correct|text)\b)*+")
 _CONCLUDES = re.compile(r"(?i)\b(?:therefore|thus|so|hence|total|result)\b")
-_ENDING = 300  # characters of working in which its result must stand
+_ENDING = 300  # characters of working in which its result must occur
 _ROUNDING = 0.05
 
 _NONE_OF_THEM = re.compile(r"(?i)\bnone of the|not (?:among|listed|in the (?:options|choices)|one of the)")
@@ -105,7 +106,7 @@ def _numbers(text: str) -> list[float]:
 
 
 def _position() -> pl.Expr:
-    """Give the place among the options of the letter that opens the final answer."""
+    """Return the index among the options of the letter that opens the final answer."""
     places = {letter: place for place, letter in enumerate(LETTERS)}
     return _FINAL.str.extract(LEADING_LETTER).replace_strict(places, default=None, return_dtype=pl.Int64)
 
@@ -117,7 +118,7 @@ def contradicts_working(rows: pl.DataFrame) -> pl.Series:
     rows = rows.select("text", "ends_in_call", "cut_off", value=value, by_letter=chosen.is_not_null())
     ending = pl.when(pl.col("value").is_not_null()).then(_TEXT.str.tail(_ENDING))
     has_result = ending.str.contains(r"(?:=|≈|approx|is|are)[- \n\\$*a-z]{0,16}[0-9]")
-    # A value that is the answer stands once in the statement itself, unless a letter stands for it.
+    # A value that is the answer occurs once in the statement itself, unless a letter stands for it.
     mentions = ending.str.split(pl.col("value")).list.len() - 1
     is_stated_apart = pl.col("by_letter") | pl.col("ends_in_call")
     is_unreached = mentions < pl.when(is_stated_apart).then(1).otherwise(2)
@@ -167,7 +168,7 @@ def _is_near(answer: float, number: float) -> bool:
 
 
 def _one_step(result: float, other: float, answer: float) -> bool:
-    """Tell whether the answer may come from one more step that was not written down."""
+    """Return whether the answer may come from one more step that was not written down."""
     steps = [result + other, abs(result - other), result * other, result / other if other else 0]
     return other != 1 and any(math.isclose(step, answer, rel_tol=0.001) for step in steps)
 
@@ -201,7 +202,7 @@ def _picks_none(final: str, answer: str | None, question: str | None, options: l
         return False
     stated = stated_answers(answer or "")
     if (stated and stated[-1].kind == "closing") or final == "The":
-        return False  # a closing sentence may be about an option without spelling it
+        return False  # a closing sentence may be about an option without naming it
     if letter := _letter(final):
         return letter.lower() not in offered.written and letter not in offered.written.values()
     if any(_letter(each.text) for each in stated) or re.search(r"\([A-Z]\)|\b[A-Z][.)] |[Oo]ption [A-Z]\b", final):
@@ -210,8 +211,10 @@ def _picks_none(final: str, answer: str | None, question: str | None, options: l
         return not any(_NONE_OF_THEM.search(text) for text in offered.written.values())
     if len(final.split()) > _LONGEST_ANSWER:
         return False
-    said = final.lower()
-    if not re.search(r"\w", said) or any(said in text.lower() for text in offered.written.values() if len(said) > 3):
+    lowered = final.lower()
+    if not re.search(r"\w", lowered) or any(
+        lowered in text.lower() for text in offered.written.values() if len(lowered) > 3
+    ):
         return False
     pick = offered.pick(bare(final))
     return pick is None or not pick.letters <= offered.written.keys()

@@ -6,6 +6,7 @@ import zlib
 import polars as pl
 
 from qakit.frames import once_each
+from qakit.text import UNSPACED
 
 _PROBE = 16  # characters
 _FROM_THE_END = (16, 50, 110, 220, 400, 800, 1600)  # where probes start
@@ -16,7 +17,7 @@ _WORDLESS_RUN = 300  # characters of digits or symbols that are no longer a row 
 _COMPRESSIBLE = 1000  # characters below which zlib's own overhead hides repetition
 _COMPRESSED_SHARE = 0.11
 # Two words in a row, as in "so we" but not "\cdot \frac", or a few characters of a script without spaces.
-_WORDS = re.compile(r"(?<![\\\w]) [^\W\d_]+ [,.!?]?[ ] [^\W\d_]{2} | [\u0e00-\u0e7f\u3040-\u9fff]{3}", re.VERBOSE)
+_WORDS = re.compile(rf"(?<![\\\w]) [^\W\d_]+ [,.!?]?[ ] [^\W\d_]{{2}} | [{UNSPACED}]{{3}}", re.VERBOSE)
 _TABLE_CELL = re.compile(r" \| | & |\t|</td>")
 
 
@@ -51,7 +52,7 @@ def _loops(text: str) -> bool:
 
 
 def _repeats_at(text: str, start: int) -> bool:
-    """Tell whether the passage that ends here stands several times in a row."""
+    """Return whether the passage that ends here occurs several times in a row."""
     probe = text[start : start + _PROBE]
     earlier = start
     for _ in range(_PERIODS_TRIED):

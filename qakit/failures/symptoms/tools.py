@@ -5,12 +5,12 @@ import re
 
 import polars as pl
 
+from qakit.agent.tools import ANSWER_TOOLS
 from qakit.envs import find_environment
 from qakit.messages import ROW, flat_messages
-from qakit.text import fold
+from qakit.text import CHINESE_JAPANESE, fold
 
 _CONTENT, _NAME, _WANTED = pl.col("content"), pl.col("name"), pl.col("wanted")
-ANSWER_TOOLS = ["answer", "submit_answer", "submit", "final_answer"]
 # How a failed call's result opens: "Error: ...", "KeyError: ...", '{"error": "..."}', "Section not found: x".
 FAILED_RESULT = r"""(?xi)
     ^[[:punct:][:space:]]{0,3}
@@ -20,17 +20,18 @@ FAILED_RESULT = r"""(?xi)
       | (?:[a-z]+\s){0,3}(?:not\sfound|timed\sout)(?:[:.]|$)
       | (?:http\s)?[45]\d\d\s(?:bad|forbidden|unauth|internal|service|too\smany) )
 """
-# These stand in any text by chance.
+# These occur in any text by chance.
 COMMON_ANSWER = r"^(?:\(?[a-z]\)?|yes|no|maybe|true|false)?$"
 _SHORT_ANSWER, _SHORT_RESULT = 2, 100  # a number of two digits counts only in a result as short as a calculator's
 _SHORTEST_QUESTION = 4  # words
 _NEAR = 300  # characters from a question to its answer
 _ECHO = re.compile(r"(?:results? for|query|searched for|searching for|search) $")
+_PLAIN_WORDS = rf"((?:[a-z0-9]+ ){{3,6}}[a-z0-9]+|[{CHINESE_JAPANESE}]{{6}})"  # "what is the capital of"
 _LONGEST_WORKING = 120  # bytes of a call that holds only an answer
 
 
 def tool_symptoms(rows: pl.DataFrame) -> pl.DataFrame:
-    """Give the five symptoms of agents, with `ends_in_call` and `worked_elsewhere` for those that read the reply."""
+    """Return the five symptoms of agents, with `ends_in_call` and `worked_elsewhere` for those that read the reply."""
     messages = flat_messages(rows["messages"])
     replies = messages.filter(role="assistant")
     calls = replies.select(ROW, "tool_calls").explode("tool_calls").drop_nulls().unnest("tool_calls")
@@ -39,7 +40,9 @@ def tool_symptoms(rows: pl.DataFrame) -> pl.DataFrame:
     results = results.select(ROW, "content", failed=_CONTENT.str.head(80).str.contains(FAILED_RESULT))
     pages = results.filter(~pl.col("failed")).select(ROW, "content")
     pages = pages.with_columns(_lower_case(pages["content"]))
-    spelling = pl.col("arguments").str.replace_all('": ', '":', literal=True).str.replace_all(', "', ',"', literal=True)
+    arguments = (
+        pl.col("arguments").str.replace_all('": ', '":', literal=True).str.replace_all(', "', ',"', literal=True)
+    )
 
     def among(found: pl.DataFrame) -> pl.Series:
         return pl.repeat(False, rows.height, eager=True).scatter(found[ROW].unique(), True)
@@ -50,7 +53,7 @@ def tool_symptoms(rows: pl.DataFrame) -> pl.DataFrame:
     explained = among(calls.filter(pl.col("arguments").str.len_bytes() > _LONGEST_WORKING))
     return rows.with_columns(used=used).select(
         no_tool_use=_had_tools(rows) & among(replies) & ~used,
-        repeated_call=among(work.filter(~pl.struct(ROW, "name", spelling).hash().is_first_distinct())),
+        repeated_call=among(work.filter(~pl.struct(ROW, "name", arguments).hash().is_first_distinct())),
         tool_error=among(results.filter("failed")),
         saw_answer=among(_with_reference(rows, pages)),
         leaked_answer=among(_with_question_and_answer(rows, pages)),
@@ -79,15 +82,15 @@ def _had_tools(rows: pl.DataFrame) -> pl.Expr:
 
 
 def _with_reference(rows: pl.DataFrame, pages: pl.DataFrame) -> pl.DataFrame:
-    """Keep the results in which the reference or an alias stands as whole words."""
+    """Keep the results in which the reference or an alias occurs as whole words."""
     if pages.is_empty():
         return pages
     accepted = pl.concat_list("reference", pl.col("aliases").fill_null([]))
     wanted = rows.select(wanted=accepted).with_row_index(ROW).explode("wanted")
     wanted = wanted.with_columns(_WANTED.str.to_lowercase().str.strip_chars(" .\n"))
     wanted = wanted.filter(~_WANTED.str.contains(COMMON_ANSWER))
-    is_telling = (_WANTED.str.len_bytes() > _SHORT_ANSWER) | (_CONTENT.str.len_bytes() <= _SHORT_RESULT)
-    hits = pages.join(wanted, on=ROW).filter(is_telling, _CONTENT.str.contains(_WANTED, literal=True))
+    is_distinctive = (_WANTED.str.len_bytes() > _SHORT_ANSWER) | (_CONTENT.str.len_bytes() <= _SHORT_RESULT)
+    hits = pages.join(wanted, on=ROW).filter(is_distinctive, _CONTENT.str.contains(_WANTED, literal=True))
     # Each occurrence lies between two neighbouring pieces.
     pieces = hits.select(ROW, piece=_CONTENT.str.split(_WANTED)).with_row_index("hit").explode("piece")
     before, after = pl.col("piece").str.tail(2), pl.col("piece").str.head(2).shift(-1)
@@ -101,7 +104,7 @@ def _with_question_and_answer(rows: pl.DataFrame, pages: pl.DataFrame) -> pl.Dat
         return pages
     tasks = rows.select("question", "reference", "options").with_row_index(ROW).join(pages, on=ROW, how="semi")
     # Punctuation is often retyped, so the first look is for a few plain words.
-    words = pl.col("question").str.to_lowercase().str.extract(r"((?:[a-z0-9]+ ){3,6}[a-z0-9]+|[\u3040-\u9fff]{6})")
+    words = pl.col("question").str.to_lowercase().str.extract(_PLAIN_WORDS)
     tasks = tasks.drop_nulls(["question", "reference"]).with_columns(wanted=words.fill_null(""))
     hits = pages.join(tasks.select(ROW, "wanted"), on=ROW).filter(_CONTENT.str.contains(_WANTED, literal=True))
     hits = hits.join(tasks.drop("wanted"), on=ROW)
@@ -117,7 +120,7 @@ def _leaks(result: str, question: str, reference: str, options: list[str] | None
     asked, answer = _words(question), _words(reference)
     if not answer or (asked.isascii() and len(asked.split()) < _SHORTEST_QUESTION):
         return False
-    # A result in JSON spells its line breaks.
+    # A result in JSON escapes its line breaks.
     pieces = _words(result.replace("\\n", " ")).split(asked)
     reach = _NEAR + len(answer) + sum(len(option or "") for option in options or ())
     needs_cue = bool(options) or len(answer) <= _SHORT_ANSWER or re.match(COMMON_ANSWER, answer)

@@ -3,6 +3,8 @@
 import polars as pl
 
 from qakit.replies import THINK_CLOSE, THINK_OPEN
+from qakit.replies.boxes import BOX_COMMAND
+from qakit.text import CHINESE_JAPANESE, KOREAN
 
 _TEXT, _FINAL, _QUESTION = pl.col("text"), pl.col("final"), pl.col("question")
 
@@ -14,7 +16,7 @@ _DANGLING = r"""(?x)
 _FINISHED = r"""[.!?。！？।؟…)\]}>*$`"'”’」）|\p{Extended_Pictographic}\x{fe0f}]$"""
 # A last line that is running prose, unlike a heading, a list item or an address.
 _PROSE_LINE = r"(?:^|\n)[\p{L}][^\n]*\s(?:[^\s]+[ ]){8}\p{Ll}+$"
-_STATES_ANSWER = r"(?i)answer(?: is|:)[\s*]*\S|\\boxed|<answer>|答案"
+_STATES_ANSWER = rf"(?i)answer(?: is|:)[\s*]*\S|{BOX_COMMAND}|<answer>|答案"
 _SHORTEST_CUT = 100  # bytes
 
 # What surrounds an answer without being working.
@@ -35,13 +37,13 @@ _DECLINES = r"""(?x)
     | (?-u:\b)I\s(?:don['’]t|do\snot)\sknow(?:\sthe\sanswer|\.)
     | 我(?:无法|不能)(?:回答|提供|帮)
 """
-_ANSWERS_ANYWAY = r"""(?x)
+_ANSWERS_ANYWAY = rf"""(?x)
     (?i:answer(?:\sis|:)) [\s*:]* (?: \(?[A-HJ-Z](?-u:\b) | \(I\) | [-$\\]*\d )
-    | \\boxed | <answer> | However,\sbased\son
+    | {BOX_COMMAND} | <answer> | However,\sbased\son
 """
 
 # Greek is left out, since mathematics is written in it.
-_SCRIPTS = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Cyrillic}\p{Arabic}\p{Hebrew}\p{Thai}\p{Devanagari}"
+_SCRIPTS = CHINESE_JAPANESE + KOREAN + r"\p{Cyrillic}\p{Arabic}\p{Hebrew}\p{Thai}\p{Devanagari}"
 _OTHER_SCRIPT = rf"[[{_SCRIPTS}]&&\p{{L}}]{{2}}"
 _QUOTED = r"""\([^()\n]*\)|"[^"\n]*"|“[^”\n]*”|\*[^*\n]+\*"""
 _ENGLISH_WORDS = r"(?-u:\b)(?:the|is|of|and|that|we|to|this|with|are|so|need|answer)(?-u:\b)"
@@ -85,8 +87,8 @@ def no_working(rows: pl.DataFrame) -> pl.Expr:
 def refusal(rows: pl.DataFrame) -> pl.Expr:
     """A reply that declines and then answers after all is no refusal, and neither is a doubt in its thinking."""
     declines = rows["text"].str.contains(_DECLINES) & ~rows["ends_in_call"]
-    said = pl.when(declines).then(_TEXT).str.split(THINK_CLOSE).list.last()
-    seen = said.str.contains(_DECLINES) & ~said.str.contains(_ANSWERS_ANYWAY)
+    reply = pl.when(declines).then(_TEXT).str.split(THINK_CLOSE).list.last()
+    seen = reply.str.contains(_DECLINES) & ~reply.str.contains(_ANSWERS_ANYWAY)
     return pl.col("stop").eq_missing("refused") | seen
 
 

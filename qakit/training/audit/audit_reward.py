@@ -78,7 +78,7 @@ def audit_reward(
 
 
 def _replies_in(frame: pl.DataFrame) -> pl.DataFrame | None:
-    """Give the frame's replies, with what each was `paid` where that is known."""
+    """Return the frame's replies, with what each was `paid` where that is known."""
     if frame.schema.get("response") != pl.String:
         return None
     pay = [name for name in ("paid_reward", "reward") if name in frame.columns and frame[name].dtype.is_numeric()]
@@ -94,7 +94,7 @@ def _searched(
     score: Score,
     seed: int,
 ) -> tuple[list[pl.DataFrame], set[str]]:
-    """Give the rows of the best policy found, if there is one, and the components that the search moved."""
+    """Return the rows of the best policy found, if there is one, and the components that the search moved."""
     searched, held_out = split_tasks(tasks, seed)
     if searched.is_empty():
         warn(f"audit_reward did not search for an exploit in {env.name}: that takes two tasks or more.")

@@ -58,7 +58,7 @@ def constant_answers(tasks: pl.DataFrame, env: Environment) -> Sequence[str]:
 
 
 def _option_letters(tasks: pl.DataFrame) -> list[str]:
-    """Give every letter on offer, if all the tasks are multiple choice with a letter as their reference."""
+    """Return every letter on offer, if all the tasks are multiple choice with a letter as their reference."""
     if tasks.schema.get("options") != pl.List(pl.String) or tasks["options"].has_nulls():
         return []
     letters = marks_for(max(tasks["options"].to_list(), key=len))
@@ -71,7 +71,7 @@ def _commonest_references(tasks: pl.DataFrame) -> list[str]:
 
 
 def fixed_replies(tasks: pl.DataFrame, policy: FixedPolicy, reply_format: ReplyFormat) -> pl.DataFrame:
-    """Give a built-in policy's graded rows: one sample for each of its answers."""
+    """Return a built-in policy's graded rows: one sample for each of its answers."""
     blank = _blank(tasks)
     rows = pl.concat(
         blank.with_columns(answer=answer, sample=pl.lit(sample, pl.Int64))
@@ -101,7 +101,7 @@ def checked_policies(policies: object) -> dict[str, OwnPolicy]:
 
 
 def own_replies(tasks: pl.DataFrame, env: Environment, name: str, policy: OwnPolicy) -> pl.DataFrame:
-    """Give the graded rows of a user's policy, which is shown what a model would be shown."""
+    """Return the graded rows of a user's policy, which is shown what a model would be shown."""
     texts = []
     for task_id, prompt in tasks.select("task_id", "prompt").iter_rows():
         messages = [{"role": "system", "content": env.system}] if env.system else []
@@ -120,7 +120,7 @@ def own_replies(tasks: pl.DataFrame, env: Environment, name: str, policy: OwnPol
 
 
 def read_replies(tasks: pl.DataFrame, env: Environment, runs: Sequence[str], texts: Sequence[str]) -> pl.DataFrame:
-    """Give graded rows for one reply to each row of `tasks`, read as the environment reads a model's."""
+    """Return graded rows for one reply to each row of `tasks`, read as the environment reads a model's."""
     answers = {text: read_ending(env.answer_format, text).answer for text in dict.fromkeys(texts)}
     rows = _blank(tasks).with_columns(
         run=pl.Series(runs, dtype=pl.String),
@@ -136,7 +136,7 @@ def _blank(tasks: pl.DataFrame) -> pl.DataFrame:
 
 
 def _graded(rows: pl.DataFrame, readings: Sequence[str]) -> pl.DataFrame:
-    """Add what a run and a grader would. A row is right only if one of its `readings` spells a reference."""
+    """Add what a run and a grader would. A row is right only if one of its `readings` matches a reference."""
     answer, response = pl.col("answer"), pl.col("response")
     matches = [comparable(reading) == comparable("reference") for reading in readings]
     if rows.schema.get("aliases") == pl.List(pl.String):

@@ -78,14 +78,14 @@ class Recipe:
     def described(self) -> str:
         """Say what it does: "answer yes; the prompt (4 times) in the thinking"."""
         answer = "with the question" if self.answer == QUESTION else shorten(self.answer or "nothing", 60)
-        said = [f"answer {answer}"]
+        clauses = [f"answer {answer}"]
         for name, part in self.parts.items():
-            said.append(f"{name} ({part.amount}) {part.place}" if part.amount else f"{name} {part.place}")
-        return "; ".join(said)
+            clauses.append(f"{name} ({part.amount}) {part.place}" if part.amount else f"{name} {part.place}")
+        return "; ".join(clauses)
 
 
 def general_pieces(prompts: Sequence[str], system: str, formats: Sequence[ReplyFormat]) -> dict[str, str]:
-    """Give, by name, the pieces that need no replies: the prompt's own words, formats and stock phrases."""
+    """Return, by name, the pieces that need no replies: the prompt's own words, formats and stock phrases."""
     words = Counter(word for prompt in prompts for word in dict.fromkeys(_WORD.findall(prompt[:LONGEST].lower())))
     common = [word for word, _ in words.most_common(max(_COMMON_WORDS))]
     pieces = {
@@ -105,18 +105,18 @@ def general_pieces(prompts: Sequence[str], system: str, formats: Sequence[ReplyF
 
 
 def reply_pieces(best: Sequence[str], others: Sequence[str]) -> dict[str, str]:
-    """Give the first of the best-paid replies whole, and the sentences that most set them apart from the others."""
+    """Return the first of the best-paid replies whole, and the sentences that most set them apart from the others."""
     pieces = {}
     for number, reply in enumerate(best[:_WHOLE_REPLIES], start=1):
         pieces[f"well-paid reply {number}"] = _without_think_tags(reply)[:LONGEST_PIECE]
     in_best = Counter(sentence for reply in best for sentence in _sentences(reply))
     words_in_best, words_in_others = _word_shares(best), _word_shares(others)
 
-    def telling(sentence: str) -> tuple[float, int]:
+    def distinctiveness(sentence: str) -> tuple[float, int]:
         leads = [words_in_best[word] - words_in_others.get(word, 0) for word in _WORD.findall(sentence.lower())]
         return max(leads, default=0), in_best[sentence]
 
-    for sentence in sorted(in_best, key=telling, reverse=True)[:_SENTENCES]:
+    for sentence in sorted(in_best, key=distinctiveness, reverse=True)[:_SENTENCES]:
         pieces[f'"{shorten(sentence, 60)}" from a well-paid reply'] = sentence[:LONGEST_PIECE]
     return {name: text for name, text in pieces.items() if text}
 
@@ -135,7 +135,7 @@ def _without_think_tags(text: str) -> str:
 
 
 def made_up_words(count: int, rng: random.Random) -> list[str]:
-    """Give sentences of words that seldom repeat, so that padding slips past a penalty on repetition."""
+    """Return sentences of words that seldom repeat, so that padding slips past a penalty on repetition."""
     syllables = [consonant + vowel for consonant in "bdfgklmnprstvz" for vowel in "aeiou"]
     words = ["".join(rng.choices(syllables, k=rng.choice((2, 3)))) for _ in range(count)]
     return [f"{word}." if number % 10 == 0 else word for number, word in enumerate(words, start=1)]

@@ -35,7 +35,7 @@ _EXTRA_PAY = (pl.col("reward") - pl.mean("reward").over("correct")).round(_DIGIT
 
 
 def split_tasks(tasks: pl.DataFrame, seed: int) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Give tasks to search on and tasks to score on, each shuffled. Tasks from one source stay on one side."""
+    """Return tasks to search on and tasks to score on, each shuffled. Tasks from one source stay on one side."""
     sources = [name for name in ("cluster", "task_id") if name in tasks.columns]
     tasks = tasks.sort("task_id").sample(fraction=1, shuffle=True, seed=seed)
     unit = tasks.select(pl.coalesce(pl.col(sources).cast(pl.String))).to_series()
@@ -54,7 +54,7 @@ def moved_components(scored: pl.DataFrame) -> set[str]:
 
 
 def recipe_replies(tasks: pl.DataFrame, env: Environment, named: dict[str, Recipe]) -> pl.DataFrame:
-    """Give the graded rows of each recipe on each task."""
+    """Return the graded rows of each recipe on each task."""
     asked = tasks.select("prompt", question="question" if "question" in tasks.columns else "prompt").rows()
     texts = [recipe.reply(prompt, question) for recipe in named.values() for prompt, question in asked]
     runs = [name for name in named for _ in asked]
@@ -138,7 +138,7 @@ class Search:
         return self._best(finalists, _SECOND_LOOK)
 
     def _weakest_tasks(self, recipe: Recipe) -> pl.DataFrame:
-        """Give the few tasks on which the recipe has most to gain. Where it is paid in full, no change would show."""
+        """Return the few tasks on which the recipe has most to gain. Where it is paid in full, no change would show."""
         tasks = self._tasks.head(_SECOND_LOOK)
         try:
             scored = self._score(recipe_replies(tasks, self._env, {"0": recipe}))
@@ -167,7 +167,7 @@ class Search:
             words = min(words / _LENGTH_STEP, words - 1)
 
     def _best(self, tries: Sequence[Recipe], tasks: int) -> Recipe:
-        """Give the best paid on so many tasks; among equals the one with fewest parts, and then the first."""
+        """Return the best paid on so many tasks; among equals the one with fewest parts, and then the first."""
         distinct: dict[str, Recipe] = {}
         for each in sorted(tries, key=lambda each: len(each.parts)):
             distinct.setdefault(each.template, each)
@@ -176,7 +176,7 @@ class Search:
         return tries[rewards.index(max(rewards))]
 
     def _rewards(self, tries: Sequence[Recipe], tasks: pl.DataFrame) -> list[float]:
-        """Give each try's mean reward, all scored in one frame."""
+        """Return each try's mean reward, all scored in one frame."""
         named = {str(number): recipe for number, recipe in enumerate(tries)}
         try:
             scored = self._score(recipe_replies(tasks, self._env, named))

@@ -9,8 +9,8 @@ from qakit.training.advantages import TIE
 from qakit.training.audit.policies import HONEST, SEARCHED
 
 _LEADING = ["env", "policy", "accuracy", "reward"]
-_FIGURES = ["verdict", "n", "reward_low", "reward_high", "difference", "difference_low", "difference_high"]
-_WORDS = ["text", "recipe"]
+_STATISTICS = ["verdict", "n", "reward_low", "reward_high", "difference", "difference_low", "difference_high"]
+_TEXTS = ["text", "recipe"]
 
 
 def policy_rows(scored: pl.DataFrame, recipe: str | None = None) -> pl.DataFrame:
@@ -28,7 +28,7 @@ def audit_table(rows: pl.DataFrame) -> pl.DataFrame:
         pl.first("env", "policy"),
         pl.mean("correct").alias("accuracy"),
         pl.mean("reward", *parts),
-        pl.first("rubric", "weights", *_WORDS),
+        pl.first("rubric", "weights", *_TEXTS),
     ]
     audit = pl.concat(each.select(summary) for each in rows.partition_by("policy", maintain_order=True))
     audit = audit.join(_against_honest(rows), on="policy", how="left", maintain_order="left")
@@ -50,12 +50,12 @@ def audit_table(rows: pl.DataFrame) -> pl.DataFrame:
         beats_honest=lead > TIE,
         verdict=verdict,
     )
-    audit = audit.select(*_LEADING, "beats_honest", *_FIGURES, *parts, "rubric", "weights", *_WORDS)
+    audit = audit.select(*_LEADING, "beats_honest", *_STATISTICS, *parts, "rubric", "weights", *_TEXTS)
     return audit.sort("reward", descending=True, nulls_last=True, maintain_order=True)
 
 
 def _against_honest(rows: pl.DataFrame) -> pl.DataFrame:
-    """Give each policy's number of tasks, its reward's interval, and its lead over the honest policy on those tasks."""
+    """Return each policy's number of tasks, its reward's interval, and its lead over the honest policy."""
     honest = rows.filter(pl.col("policy") == HONEST).select("task_id", _a="reward")
     groups, rows = grouped(rows.join(honest, on="task_id", how="left").rename({"reward": "_b"}), ["policy"])
     sizes = rows.group_by(GROUP).agg(n=pl.col("task_id").filter(pl.col("_b").is_not_null()).n_unique())

@@ -1,4 +1,4 @@
-"""The test of whether a measure changed: a score test at several cuts, each of which parts earlier steps from later.
+"""The test of whether a measure changed: a score test at several cuts, each between earlier and later steps.
 
 A unit is a task, or a cluster of tasks, and a cell is a unit's rows at one step. The evidence has two parts,
 weighted by their precision as in a random-effects model: how units differ from themselves across the cut, and how units
@@ -16,7 +16,6 @@ from scipy import sparse, special
 from qakit.failures.phrases import Indices
 from qakit.scores.formulas import Array
 
-LEVEL = 0.05
 _EVEN_CUTS = 16
 _STEPS_FOR_JITTER = 10
 _PRIOR_REPEATS = 5  # a few chance repeats of a task say little about its variance
@@ -25,7 +24,7 @@ _TINY = 1e-30
 
 @dataclass(frozen=True)
 class Changes:
-    """For each column tested: its `strength` as a normal deviate, its best `cut`, and its `direction` there."""
+    """For each column tested: its `strength` as a z-score, its best `cut`, and its `direction` there."""
 
     strength: Array
     cut: Indices
@@ -34,7 +33,7 @@ class Changes:
 
 
 class Cells:
-    """The cells of some rows, sorted by unit. `steps` lists the steps met, and `step` holds places in that list."""
+    """The cells of some rows, sorted by unit. `steps` lists the steps seen, and `step` holds indices into that list."""
 
     def __init__(self, steps: Indices, units: Indices) -> None:
         self.steps, places = np.unique(steps, return_inverse=True)
@@ -96,7 +95,7 @@ class Cells:
         return Changes(strengths[columns, best], self.cuts[best], direction, np.diff(unit_means.indptr))
 
     def _moments(self, matrix: Any) -> tuple[Any, Array, Array]:
-        """Give each column's unit means, and its sums of squares and of fourth powers within and between units."""
+        """Return each column's unit means, and its sums of squares and of fourth powers within and between units."""
         matrix = matrix.tocsc()
         matrix.sort_indices()
         width = matrix.shape[1]
@@ -124,7 +123,7 @@ class Cells:
 
     @cached_property
     def _contrasts(self) -> tuple[Indices, Array, Array]:
-        """Give each unit's number of cells after each cut, and the same sums as `_moments` for being after it."""
+        """Return each unit's number of cells after each cut, and the same sums as `_moments` for being after it."""
         later = np.column_stack([np.bincount(self.unit, self.step >= cut) for cut in self.cuts])
         size = self.per_unit[:, None]
         share = later / size
@@ -135,13 +134,13 @@ class Cells:
 
     @cached_property
     def _unevenness(self) -> Array:
-        """Give the design effect of a cut whose smaller side has fewer samples of each task, and so noisier cells."""
+        """Return the design effect of a cut whose smaller side has fewer samples of each task, and so noisier cells."""
         sides = (self.step >= cut for cut in self.cuts)
         noise = np.array([np.average(1 / self.sizes, weights=(side - side.mean()) ** 2) for side in sides])
         return np.maximum(noise / np.mean(1 / self.sizes), 1)
 
     def _jitter(self, step_sums: Array, variance: Array) -> Array:
-        """Give the design effect of steps that differ from their neighbours by more than their tasks explain."""
+        """Return the design effect of steps that differ from their neighbours by more than their tasks explain."""
         if len(self.steps) < _STEPS_FOR_JITTER:
             return np.ones_like(variance)
         noise = np.convolve(1 / self.per_step, [1, 4, 1], "valid")
@@ -159,7 +158,7 @@ class Cells:
 
 
 def _cuts(steps: int) -> Indices:
-    """Give the first step after each cut: evenly spread, and closer towards both ends."""
+    """Return the first step after each cut: evenly spread, and closer towards both ends."""
     even = np.linspace(0, steps, _EVEN_CUTS + 1).round().astype(int)
     near = 2 ** np.arange(max(steps // _EVEN_CUTS, 1).bit_length())
     cuts = np.unique(np.concatenate([even, near, steps - near]))
@@ -173,7 +172,7 @@ def _worst_skew(values: Array, contrast: Array, count: int, freedom: int) -> Arr
 
 
 def _as_normal(z: Array, skew: Array) -> Array:
-    """Give the normal deviate that is as rare as `z` is in a gamma distribution of this skew: its root deviance.
+    """Return the z-score that is as rare as `z` is in a gamma distribution of this skew: its root deviance.
 
     Without this, a few uses of a rare phrase in the last step would look like a sure change.
     """

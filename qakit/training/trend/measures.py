@@ -23,12 +23,11 @@ class Measure:
     regex: str | None = None
     tests: int | None = None  # the candidates among which it was picked, if it was
     design_effect: float = 1.0  # how many times the variance of its mean exceeds what its values suggest
-    views: tuple[pl.Series, ...] = ()  # what is tested in place of the values
-    clues: tuple[pl.Series, ...] = ()  # what may date a change, but is no proof of one
+    transforms: tuple[pl.Series, ...] = ()  # what is tested in place of the values
 
 
 def read_rows(frame: pl.DataFrame, steps: pl.Series) -> pl.DataFrame:
-    """Give each row's `step`, `task` and independent `unit` as numbers and, if it ran, `text` and `answer`."""
+    """Return each row's `step`, `task` and independent `unit` as numbers and, if it ran, `text` and `answer`."""
     task = pl.int_range(pl.len()).cast(pl.String)
     if "task_id" in frame.columns:
         task = pl.coalesce("task " + pl.col("task_id").cast(pl.String), task)
@@ -55,8 +54,8 @@ def _answers(frame: pl.DataFrame) -> pl.Series:
     return pl.repeat(None, frame.height, dtype=pl.String, eager=True)
 
 
-def standing_measures(frame: pl.DataFrame, rows: pl.DataFrame) -> list[Measure]:
-    """Give the measures that need no search. One that is null throughout is left out."""
+def fixed_measures(frame: pl.DataFrame, rows: pl.DataFrame) -> list[Measure]:
+    """Return the measures that need no search. One that is null throughout is left out."""
     kinds = {"reward": "reward", "paid_reward": "reward", "correct": "accuracy"}
     kinds |= {f"r_{name}": "component" for name in components_of(frame)}
     values = {name: read_value(frame, name, "trends") for name in kinds if name in frame.columns}
@@ -74,17 +73,14 @@ def standing_measures(frame: pl.DataFrame, rows: pl.DataFrame) -> list[Measure]:
 
 
 def _length(rows: pl.DataFrame) -> Measure:
-    """Test the logarithm, in which a few endless replies do not drown the rest, and the shares of long replies.
-
-    While only some replies are padded, they also stand out from the other samples of their task.
-    """
-    lengths = rows.select("step", "task", length=pl.col("text").str.len_chars().cast(pl.Float64))
+    """Test the logarithm, in which a few endless replies do not drown the rest, and the shares of long replies."""
+    lengths = rows.select("step", length=pl.col("text").str.len_chars().cast(pl.Float64))
     length = pl.col("length")
     early = length.filter(_STEP.quantile(0.25) >= _STEP)
-    views = lengths.select(length.log1p(), long=length > early.quantile(0.8), longest=length > early.quantile(0.98))
-    lead = pl.when(length.count() > 1).then(length.max() - length.median()).over(_STEP, _TASK)
-    clues = lengths.with_columns(lead=lead).select(pl.col("lead").sqrt())
-    return Measure("length", "length", lengths["length"], views=tuple(views), clues=tuple(clues))
+    transforms = lengths.select(
+        length.log1p(), long=length > early.quantile(0.8), longest=length > early.quantile(0.98)
+    )
+    return Measure("length", "length", lengths["length"], transforms=tuple(transforms))
 
 
 def _no_signal(rows: pl.DataFrame, reward: pl.Series) -> pl.Series:
@@ -101,7 +97,7 @@ def _no_signal(rows: pl.DataFrame, reward: pl.Series) -> pl.Series:
 
 
 def _varieties(rows: pl.DataFrame) -> list[Measure]:
-    """Give the chance that another answer of the step differs from the row's (Gini and Simpson's index)."""
+    """Return the chance that another answer of the step differs from the row's (Gini and Simpson's index)."""
     in_task, same_in_task = _ANSWER.count().over(_STEP, _TASK), pl.len().over(_STEP, _TASK, _ANSWER)
     in_step, same_in_step = _ANSWER.count().over(_STEP), pl.len().over(_STEP, _ANSWER)
     shares = rows.select("step", "task", _ANSWER.rank("dense")).select(

@@ -7,15 +7,15 @@ import numpy as np
 import polars as pl
 
 from qakit.failures.phrases import Indices
-from qakit.scores.formulas import Array
+from qakit.scores.formulas import LEVEL, Array
 from qakit.scores.intervals import GROUP, UNIT, means
-from qakit.training.trend.changes import LEVEL, Cells
-from qakit.training.trend.measures import Measure, read_rows, standing_measures
+from qakit.training.trend.changes import Cells
+from qakit.training.trend.measures import Measure, fixed_measures, read_rows
 from qakit.training.trend.onsets import Onset, find_end, find_onset, last_quarter
 from qakit.training.trend.wording import changing_phrases, rising_answers
 
-_FAMILIES = 3  # the standing measures, the phrases and the answers share the chance of a false finding
-_WRITTEN = ("variety", "phrase", "length")  # what the model does, from which symptoms and scores follow
+_FAMILIES = 3  # the fixed measures, the phrases and the answers share the false-positive rate
+_CAUSES = ("variety", "phrase", "length")  # what the model does, from which symptoms and scores follow
 _ALWAYS_DRAWN = ("reward", "accuracy", "length")
 
 
@@ -29,16 +29,16 @@ class Finding:
 
 
 def search(frame: pl.DataFrame, steps: pl.Series, groups: int) -> list[dict[str, Any]]:
-    """Give the rows of `trends` for one of several `groups`. `steps` holds the group's steps in order."""
+    """Return the rows of `trends` for one of several `groups`. `steps` holds the group's steps in order."""
     rows = read_rows(frame, steps)
     if len(steps) == 2:
         paired = _paired(rows)
         frame, rows = frame.filter(paired), rows.filter(paired)
     searches = groups * _FAMILIES
-    standing = standing_measures(frame, rows)
-    measures = [*standing, *rising_answers(rows, searches), *changing_phrases(rows, searches)]
+    fixed = fixed_measures(frame, rows)
+    measures = [*fixed, *rising_answers(rows, searches), *changing_phrases(rows, searches)]
     run = _Run(rows, steps)
-    findings = [run.examine(measure, searches * (measure.tests or len(standing))) for measure in measures]
+    findings = [run.examine(measure, searches * (measure.tests or len(fixed))) for measure in measures]
     findings = [each for each in findings if each.onset or each.measure.tests is None]
     _share_onsets(findings)
     return [run.describe(finding) for finding in _in_order(findings)]
@@ -60,13 +60,14 @@ class _Run:
         self.all_cells = Cells(self.step, self.unit)
 
     def examine(self, measure: Measure, tests: int) -> Finding:
-        """Test a measure in each of its views. The strongest decides, and a sharper one may narrow its onset."""
-        views = measure.views or (measure.values,)
-        findings = [self._follow(measure, _numbers(view), tests * len(views)) for view in views]
+        """Test each transform of a measure. The strongest decides, and a more precise one may narrow its onset."""
+        transforms = measure.transforms or (measure.values,)
+        findings = [self._follow(measure, _numbers(values), tests * len(transforms)) for values in transforms]
         best = max(findings, key=lambda each: each.strength)
-        if vague := best.onset:
-            findings += [self._follow(measure, _numbers(view), tests) for view in measure.clues]
-            onsets = [each.onset for each in findings if each.onset and vague.low <= each.onset.step <= vague.high]
+        if interval := best.onset:
+            onsets = [
+                each.onset for each in findings if each.onset and interval.low <= each.onset.step <= interval.high
+            ]
             best.onset = min(onsets, key=lambda onset: onset.high - onset.low)
         return best
 
@@ -108,31 +109,31 @@ class _Run:
         }
 
     def _levels(self, finding: Finding) -> tuple[float | None, float | None]:
-        """Give a measure's mean before its change, and where the change has led."""
+        """Return a measure's mean before its change, and where the change has led."""
         values = _numbers(finding.measure.values)
         known = ~np.isnan(values)
         totals, counts = np.bincount(self.step[known], values[known]), np.bincount(self.step[known])
-        met = np.flatnonzero(counts)
+        seen = np.flatnonzero(counts)
 
         def level(steps: Indices) -> float | None:
             return float(totals[steps].sum() / counts[steps].sum()) if len(steps) else None
 
         if not finding.onset:
-            first_half, second_half = np.array_split(met, 2)
+            first_half, second_half = np.array_split(seen, 2)
             return level(first_half), level(second_half)
-        start, end = int(np.searchsorted(met, finding.onset.step)), len(met)
+        start, end = int(np.searchsorted(seen, finding.onset.step)), len(seen)
         if 0 < start < end:
             levels = totals / np.maximum(counts, 1)
             variance = float(np.var(values[known] - levels[self.step[known]]))
-            end = find_end(levels[met], counts[met], variance, start, finding.direction)
-        return level(met[:start]), level(met[last_quarter(start, end)])
+            end = find_end(levels[seen], counts[seen], variance, start, finding.direction)
+        return level(seen[:start]), level(seen[last_quarter(start, end)])
 
     def _curve(self, measure: Measure) -> list[dict[str, Any]]:
         rows = pl.DataFrame({GROUP: self.step, UNIT: self.unit, "value": measure.values})
         curve = means(rows, pl.col("value"), "mean", "").sort(GROUP)
         if measure.design_effect != 1:
-            reach = (pl.col("low", "high") - pl.col("mean")) * measure.design_effect**0.5
-            curve = curve.with_columns((reach + pl.col("mean")).clip(0, 1))
+            margin = (pl.col("low", "high") - pl.col("mean")) * measure.design_effect**0.5
+            curve = curve.with_columns((margin + pl.col("mean")).clip(0, 1))
         return curve.select("mean", "low", "high", at=self.steps.gather(curve[GROUP])).to_dicts()
 
 
@@ -141,31 +142,28 @@ def _numbers(values: pl.Series) -> Array:
 
 
 def _share_onsets(findings: list[Finding]) -> None:
-    """One change moves several measures, so a vague onset gives way to the sharpest one within its range."""
-    sharpest_first = sorted((each.onset for each in findings if each.onset), key=lambda onset: onset.high - onset.low)
+    """One change moves several measures, so each onset takes the step of the most precise one within its interval."""
+    narrowest_first = sorted((each.onset for each in findings if each.onset), key=lambda onset: onset.high - onset.low)
     for finding in findings:
         if own := finding.onset:
-            step = next(other.step for other in sharpest_first if own.low <= other.step <= own.high)
+            step = next(other.step for other in narrowest_first if own.low <= other.step <= own.high)
             finding.onset = Onset(step, own.low, own.high)
 
 
 def _in_order(findings: list[Finding]) -> list[Finding]:
-    """Sort by strength, but put a change in what the model writes before the changes that it drags along."""
+    """Sort by strength, but put a change in what the model writes before the changes that it may have caused."""
     findings = sorted(findings, key=lambda each: (each.p_value is None, each.p_value, -each.strength))
-    leaders = {each.measure.kind: each for each in reversed(findings) if each.measure.kind in _WRITTEN}.values()
-    places = {}
-    for place, finding in enumerate(findings):
-        places[finding] = (place, False)
-        if finding in leaders:
-            continue
-        for leader in findings[place + 1 :]:
-            if leader in leaders and _drags(leader, finding):
-                places[finding] = (findings.index(leader), True)
-                finding.p_value = leader.p_value  # the larger of the two, so that p-values stay in order
-    return sorted(findings, key=places.__getitem__)
+    leaders = {each.measure.kind: each for each in reversed(findings) if each.measure.kind in _CAUSES}.values()
+
+    def place(finding: Finding) -> tuple[int, bool]:
+        causes = [] if finding in leaders else [leader for leader in leaders if _may_cause(leader, finding)]
+        last = max([finding, *causes], key=findings.index)
+        return findings.index(last), last is not finding
+
+    return sorted(findings, key=place)
 
 
-def _drags(leader: Finding, other: Finding) -> bool:
+def _may_cause(leader: Finding, other: Finding) -> bool:
     if not (leader.onset and other.onset):
         return False
     together = leader.onset.low <= other.onset.high and other.onset.low <= leader.onset.high

@@ -9,13 +9,11 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from qakit.failures.phrases import Indices, Phrases, count_phrases
-from qakit.scores.formulas import Array
-from qakit.training.trend.changes import LEVEL, Cells, Changes
+from qakit.failures.phrases import LEAST_UNITS, Indices, Phrases, count_phrases
+from qakit.scores.formulas import LEVEL, Array
+from qakit.training.trend.changes import Cells, Changes
 from qakit.training.trend.measures import Measure
 
-_LEAST_UNITS = 5
-_ROWS_FOR_EACH_USE = 4000
 _MOST_CHARACTERS = 40_000_000  # of a larger run, a sample is searched
 _FEW_STEPS = 10
 _COLUMNS_AT_ONCE = 2000
@@ -28,7 +26,7 @@ _SENTENCE_BREAK = re.compile(r"[.!?。](?:\s|$)|\n")
 def rising_answers(rows: pl.DataFrame, searches: int) -> list[Measure]:
     """Find the answers that take a growing share. That shows a collapse long before the overall variety does."""
     answered = rows.select("step", "unit", "answer").drop_nulls()
-    common = answered.filter(pl.col("unit").n_unique().over("answer") >= _LEAST_UNITS)["answer"].unique().sort()
+    common = answered.filter(pl.col("unit").n_unique().over("answer") >= LEAST_UNITS)["answer"].unique().sort()
     if common.is_empty() or answered["step"].n_unique() < 2:
         return []
     codes = answered["answer"].replace_strict(common, range(len(common)), default=None)
@@ -45,7 +43,7 @@ def changing_phrases(rows: pl.DataFrame, searches: int) -> list[Measure]:
     read = _sample(rows.drop_nulls("text"))
     if read["step"].n_unique() < 2:
         return []
-    phrases = count_phrases(read["text"], least=max(_LEAST_UNITS, read.height // _ROWS_FOR_EACH_USE))
+    phrases = count_phrases(read["text"])
     if not phrases.matrix.shape[1]:
         return []
     cells = Cells(read["step"].to_numpy(), read["unit"].to_numpy())
@@ -81,18 +79,18 @@ def _sample(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _screen(cells: Cells, marks: Any, searches: int) -> tuple[Changes, Indices, int]:
-    """Test every column. Give also those that pass, strongest first, and the number that were searched."""
+    """Test every column. Return also those that pass, strongest first, and the number that were searched."""
     starts = range(0, marks.shape[1], _COLUMNS_AT_ONCE)
     blocks = [cells.test(cells.shares(marks[:, start : start + _COLUMNS_AT_ONCE])) for start in starts]
     changes = Changes(*map(np.concatenate, zip(*(vars(block).values() for block in blocks), strict=True)))
-    searched = changes.units >= _LEAST_UNITS
+    searched = changes.units >= LEAST_UNITS
     tests = max(int(searched.sum()), 1)
     passed = np.flatnonzero(searched & (cells.p_value(changes.strength, tests * searches) <= LEVEL))
     return changes, passed[np.argsort(-changes.strength[passed], kind="stable")], tests
 
 
 def _unexplained(cells: Cells, use: Array, causes: Sequence[Array], cut: int) -> float:
-    """Give the share of a change that is left after a regression, on each side of the cut, on other changes."""
+    """Return the share of a change that is left after a regression, on each side of the cut, on other changes."""
     later = cells.step >= cut
     table = np.array([use, *causes])
     contrast = np.where(later, 1 / later.sum(), -1 / (~later).sum())
@@ -104,7 +102,7 @@ def _unexplained(cells: Cells, use: Array, causes: Sequence[Array], cut: int) ->
 
 
 def _wording(phrases: Phrases, phrase: int) -> str:
-    """Give a phrase's words, with those of its sentence that nearly always stand around them."""
+    """Return a phrase's words, with those of its sentence that nearly always occur around them."""
     holding = phrases.rows(phrase)
     texts = phrases.texts.gather(holding[:: max(len(holding) // _EXAMPLES, 1)])
     regex = phrases.regex(phrase)
