@@ -5,14 +5,11 @@ Each function takes a frame and, if you have one, an `ax` to draw on, and return
 >>> qa.plots.accuracy(graded).figure.savefig("accuracy.pdf")
 """
 
-from qakit.plots.diagnosis import causes
-from qakit.plots.failures import confusion, failure_modes, search_funnel
+from qakit.plots.failures import causes, confusion, failure_modes, patterns, search_funnel
 from qakit.plots.graders import agreement, corrected_accuracy, flips, judges, probes
 from qakit.plots.paid import paid_reward
-from qakit.plots.patterns import patterns
-from qakit.plots.ranking import leaderboard
 from qakit.plots.rewards import advantages, reward_audit, reward_components
-from qakit.plots.scores import accuracy, differences, heatmap, pass_at_k
+from qakit.plots.scores import accuracy, differences, heatmap, leaderboard, pass_at_k
 from qakit.plots.symptom_rates import symptoms
 from qakit.plots.trends import trends
 

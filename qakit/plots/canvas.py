@@ -28,6 +28,8 @@ _HATCHES = (None, "////", "....", "xxxx")
 TEXT: dict[str, Any] = {"fontsize": 8.5, "parse_math": False, "usetex": False}
 GRID: dict[str, Any] = {"color": GREY, "alpha": 0.2, "linewidth": 0.6}
 _MOST_ROWS = 300
+Points = Iterable[Sequence[Any]]  # each is (line, value, low, high)
+Widths = Mapping[str, Sequence[float | None]]  # each series' piece of every bar
 
 
 def pyplot() -> Any:
@@ -36,7 +38,7 @@ def pyplot() -> Any:
     return matplotlib.pyplot
 
 
-def start(ax: Axes | None, title: str, height: float, width: float = 7.0) -> Axes:
+def styled_axes(ax: Axes | None, title: str, height: float, width: float = 7.0) -> Axes:
     """Style the user's axes, or those of a new figure with `height` inches for the marks."""
     if ax is None:
         ax = pyplot().subplots(figsize=(width, max(height, 0.5) + 1.0), layout="constrained")[1]
@@ -53,7 +55,7 @@ def start(ax: Axes | None, title: str, height: float, width: float = 7.0) -> Axe
 
 
 def blank(ax: Axes | None, title: str, reason: str = "No rows") -> Axes:
-    ax = start(ax, title, 0.5)
+    ax = styled_axes(ax, title, 0.5)
     ax.text(0.5, 0.5, reason, ha="center", va="center", color=GREY, transform=ax.transAxes, **TEXT)
     ax.set_axis_off()
     return ax
@@ -88,23 +90,23 @@ def names(table: pl.DataFrame, keys: Sequence[str]) -> list[str]:
 
 
 def split(table: pl.DataFrame, keys: Sequence[str]) -> dict[tuple[Any, ...], pl.DataFrame]:
-    """Give the rows of each group, in the table's order."""
+    """Return the rows of each group, in the table's order."""
     return table.partition_by(keys, as_dict=True, maintain_order=True) if keys else {(): table}
 
 
 def keys_of(table: pl.DataFrame, first: str, caller: str, *needed: str) -> list[str]:
-    """Give the columns that tell an analysis's rows apart: those before its first figure, and any text added since."""
+    """Return the key columns of an analysis's table: those before its `first` statistic, and any text added since."""
     require(table, [first, *needed], caller)
     figures = table.columns[table.columns.index(first) :]
     return [name for name, dtype in table.schema.items() if name not in figures or dtype == pl.String]
 
 
-def varying(table: pl.DataFrame, keys: Sequence[str]) -> list[str]:
+def varying_keys(table: pl.DataFrame, keys: Sequence[str]) -> list[str]:
     """Leave out `run` if there is one run and another key: the title names it."""
     return [key for key in keys if key != "run" or len(keys) == 1 or table["run"].n_unique() > 1]
 
 
-def one_each(table: pl.DataFrame, keys: Sequence[str], caller: str) -> pl.DataFrame:
+def require_unique(table: pl.DataFrame, keys: Sequence[str], caller: str) -> pl.DataFrame:
     """Refuse a table in which two rows would be drawn on top of each other."""
     if table.height > (table.select(keys).n_unique() if keys else 1):
         raise QakitError(
@@ -114,16 +116,16 @@ def one_each(table: pl.DataFrame, keys: Sequence[str], caller: str) -> pl.DataFr
     return table
 
 
-def holds(frame: object, *columns: str) -> bool:
+def has_columns(frame: object, *columns: str) -> bool:
     return isinstance(frame, pl.DataFrame) and set(columns) <= set(frame.columns)
 
 
 def is_table(frame: object, *columns: str) -> bool:
-    """Tell an analysis's table from rows of tasks or runs, whose user may have columns of the same names."""
-    return holds(frame, *columns) and not holds(frame, "task_id", "question", "reference")
+    """Distinguish an analysis's table from rows of tasks or runs, whose user may have columns of the same names."""
+    return has_columns(frame, *columns) and not has_columns(frame, "task_id", "question", "reference")
 
 
-def titled(
+def make_title(
     subject: str, keys: Sequence[str], frame: pl.DataFrame, pooled: bool = False, drawn: pl.Series | None = None
 ) -> str:
     """Say what is drawn, by what, and of which run. A run in which `drawn` is null throughout is not counted."""
@@ -144,7 +146,7 @@ def titled(
 
 
 def size_note(n: int, left_out: int, why: str) -> str:
-    """Give a number of rows, with those left out if there are any: "n = 500, 3 unscored"."""
+    """Return a number of rows, with those left out if there are any: "n = 500, 3 unscored"."""
     return f"n = {n:,}, {left_out:,} {why}" if left_out else f"n = {n:,}"
 
 
@@ -154,7 +156,7 @@ def p_note(p_value: float) -> str:
     return f"p = {p_value:.3f}" if p_value < 0.1 else f"p = {p_value:.2f}"
 
 
-def counted(part: pl.DataFrame) -> str:
+def count_note(part: pl.DataFrame) -> str:
     """Say how many rows lie behind each mark on a line of a figure, and how many of them were left out."""
     size = f"n = {_span(part['n'])}"
     has_ungraded = "ungraded" in part.columns and part["ungraded"].sum()
@@ -173,13 +175,13 @@ def check_size(count: int) -> None:
         )
 
 
-def lines(
+def row_axes(
     ax: Axes | None, title: str, names: Sequence[str], notes: Sequence[str], series: Sequence[str] = (), dodge: int = 1
 ) -> Axes:
     """Start a figure with one line for each name, top down, a note at its right, and room for a legend of `series`."""
     check_size(max(len(names), len(series)))
     line_height = max(0.31, 0.1 * dodge + 0.12)  # inches; `dodge` series stand side by side on each line
-    ax = start(ax, title, min(len(names) * line_height, 100) + legend_height(series))
+    ax = styled_axes(ax, title, min(len(names) * line_height, 100) + legend_height(series))
     ax.set_yticks(range(len(names)), [wrap(name) for name in names], **TEXT)
     ax.set_ylim(len(names) - 0.5, -0.5)
     for place, note in enumerate(notes):
@@ -204,12 +206,31 @@ def marker(number: int) -> dict[str, Any]:
     return {"color": COLOURS[number % len(COLOURS)], "marker": _MARKERS[number % len(_MARKERS)], "markersize": 4.5}
 
 
-def dots(ax: Axes, series: Mapping[str, Iterable[Sequence[Any]]], bars: bool = False) -> None:
-    """Draw each series of (line, value, low, high) as dots on whiskers, side by side. A null value has no dot."""
+def points(table: pl.DataFrame, keys: Sequence[str], order: Sequence[tuple[Any, ...]], column: str) -> Points:
+    """Return each row's `column`, `low` and `high`, on the line that its keys have in `order`."""
+    rows = table.iter_rows(named=True)
+    return [(order.index(tuple(row[key] for key in keys)), row[column], row["low"], row["high"]) for row in rows]
+
+
+def dot_plot(
+    ax: Axes | None,
+    title: str,
+    names: Sequence[str],
+    notes: Sequence[str],
+    series: Mapping[str, Points],
+    bars: bool = False,
+) -> Axes:
+    """Draw each series as dots with error bars, side by side on a line for each name. A null value has no dot."""
+    ax = row_axes(ax, title, names, notes, list(series) if len(series) > 1 else [], dodge=len(series))
+    _draw_dots(ax, series, bars)
+    return ax
+
+
+def _draw_dots(ax: Axes, series: Mapping[str, Points], bars: bool = False) -> None:
     handles = []
-    for number, points in enumerate(series.values()):
+    for number, values in enumerate(series.values()):
         shift = (number - (len(series) - 1) / 2) * 0.8 / (len(series) + 0.3)
-        known = [(line + shift, *rest) for line, *rest in points if rest[0] is not None]
+        known = [(line + shift, *rest) for line, *rest in values if rest[0] is not None]
         spans = [(y, low, high) for y, _, low, high in known if low is not None and high is not None]
         xs, ys = [point[1] for point in known], [point[0] for point in known]
         if bars:
@@ -224,8 +245,26 @@ def dots(ax: Axes, series: Mapping[str, Iterable[Sequence[Any]]], bars: bool = F
         legend(ax, handles, list(series))
 
 
-def stacks(ax: Axes, series: Mapping[str, Sequence[float | None]], colours: Mapping[str, str]) -> None:
-    """Draw one bar for each line, with a piece for each series. Negative pieces stack leftward."""
+def effect_plot(
+    ax: Axes | None, title: str, names: Sequence[str], table: pl.DataFrame, column: str, scale: int
+) -> Axes:
+    """Draw `column` times `scale` around zero, with the table's `low`, `high`, `n` and `p_value`."""
+    notes = [f"n = {n:,}" if p is None else f"n = {n:,}, {p_note(p)}" for n, p in table.select("n", "p_value").rows()]
+    effects = table.select(pl.col(column, "low", "high") * scale).with_row_index().rows()
+    ax = row_axes(ax, title, names, notes)
+    ax.axvline(0, color=GREY, linewidth=0.9)
+    _draw_dots(ax, {"": effects})
+    ends = [abs(end) for point in effects for end in point[1:] if end is not None]
+    limit = 1.08 * max([1 if scale > 1 else 1e-12, *ends])
+    ax.set_xlim(-limit, limit)
+    return ax
+
+
+def stacked_bars(
+    ax: Axes | None, title: str, names: Sequence[str], notes: Sequence[str], series: Widths, colours: Mapping[str, str]
+) -> Axes:
+    """Draw a bar for each name, with a piece for each series. Negative pieces stack leftward."""
+    ax = row_axes(ax, title, names, notes, list(series))
     preferred = {colours.get(name) for name in series}
     spare = itertools.cycle([colour for colour in COLOURS if colour not in preferred] or COLOURS)
     ends: dict[tuple[int, bool], float] = {}
@@ -243,6 +282,7 @@ def stacks(ax: Axes, series: Mapping[str, Sequence[float | None]], colours: Mapp
         handles.append(ax.barh(range(len(widths)), widths, 0.68, lefts, edgecolor="white", linewidth=0.5, **look))
     if series:
         legend(ax, handles, list(series))
+    return ax
 
 
 def legend(ax: Axes, handles: Sequence[Any], names: Sequence[str]) -> None:
@@ -272,7 +312,7 @@ def _inches(ax: Axes) -> float:
     return ax.get_position().width / 0.775 * ax.figure.bbox.width / ax.figure.dpi
 
 
-def cells(
+def grid(
     ax: Axes,
     rows: Sequence[str],
     columns: Sequence[str],
@@ -280,7 +320,7 @@ def cells(
     limits: tuple[float, float] = (0, 1),
     notes: Sequence[str] = (),
 ) -> Any:
-    """Draw a grid from {(row, column): (value, text)}, darker where the value is higher. Gives the coloured mesh."""
+    """Draw a grid from {(row, column): (value, text)}, darker where the value is higher. Returns the coloured mesh."""
     values = [[content.get((y, x), (float("nan"),))[0] for x in range(len(columns))] for y in range(len(rows))]
     look: dict[str, Any] = {"cmap": "Blues", "vmin": limits[0], "vmax": limits[1], "edgecolor": "white", "linewidth": 1}
     edges = ([place - 0.5 for place in range(len(names) + 1)] for names in (columns, rows))
@@ -303,7 +343,7 @@ def cells(
     return mesh
 
 
-def tally(
+def count_grid(
     ax: Axes | None, title: str, rows: Sequence[str], columns: Sequence[str], counts: Iterable[Any], shares: bool = True
 ) -> Axes:
     """Draw counts, given as (row, column, count), each with its share of its row or else shaded by its size."""
@@ -315,6 +355,6 @@ def tally(
             share = count / (max(sum(line), 1) if shares else sum(found.values()))
             content[y, x] = (share, f"{count:,}\n{share:.0%}" if count and shares else f"{count:,}")
     longest = min(44, max(map(len, columns)))
-    ax = start(ax, title, 0.62 * len(rows) + 0.03 * longest, max(5.4, 1.6 + 0.05 * longest + 0.75 * len(columns)))
-    cells(ax, rows, columns, content)
+    ax = styled_axes(ax, title, 0.62 * len(rows) + 0.03 * longest, max(5.4, 1.6 + 0.05 * longest + 0.75 * len(columns)))
+    grid(ax, rows, columns, content)
     return ax

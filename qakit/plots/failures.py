@@ -8,11 +8,14 @@ import polars as pl
 
 from qakit.envs import BUILT_IN
 from qakit.errors import QakitError
-from qakit.failures import modes as failures
+from qakit.failures.diagnosis.shares import cause_shares
+from qakit.failures.modes import failure_modes as with_failure_modes
+from qakit.failures.modes import mode_order
+from qakit.failures.patterns import patterns as patterns_table
 from qakit.plots import canvas
 from qakit.plots.canvas import BLUE, GREEN, GREY, INDIGO, OLIVE, ORANGE, PALE, PINK, RED, SKY, TEXT, WINE
-from qakit.schema import require
-from qakit.scores.intervals import GROUP, By, grouped, key_columns, rates, table
+from qakit.schema import OTHER_CAUSE, require
+from qakit.scores.intervals import GROUP, By, Value, grouped, key_columns, rates, table
 from qakit.scores.summary import comparable, comparable_labels, require_graded, score_columns
 
 if TYPE_CHECKING:
@@ -32,6 +35,8 @@ _STAGES = ("Searched", "Found the review", "Opened it", "Reached the reason", "A
 _GUESSED = "Right, but guessed"
 _NO_MISTAKE = ("error", "ungraded", "correct", "guessed")
 _MOST_LABELS = 12
+_MOST_SERIES = 5  # more are drawn as a grid
+Point = tuple[int, float, float, float]  # line, share, low, high
 
 
 def confusion(frame: pl.DataFrame, ax: Axes | None = None) -> Axes:
@@ -43,23 +48,23 @@ def confusion(frame: pl.DataFrame, ax: Axes | None = None) -> Axes:
     >>> qa.plots.confusion(graded.filter(pl.col("run") == "gpt-4o"))
     """
     require_graded(frame, "plots.confusion", "reference", "answer")
-    title = canvas.titled("Answers by reference", [], frame, pooled=True, drawn=frame["correct"])
+    title = canvas.make_title("Answers by reference", [], frame, pooled=True, drawn=frame["correct"])
     rows = score_columns(frame, [], ["env", "reference", "answer"]).drop_nulls(["correct", "reference"])
     if rows.is_empty():
         return canvas.blank(ax, title, "No graded rows")
     fixed = [label for env in rows["env"].unique().sort() for label in comparable_labels(env)]
-    rows = rows.select(true=comparable("reference"), said=comparable("answer").fill_null(""))
+    rows = rows.select(true=comparable("reference"), given=comparable("answer").fill_null(""))
     labels = list(dict.fromkeys([*fixed, *rows["true"].unique().sort()]))
     if len(labels) > _MOST_LABELS:
         raise QakitError(
             f"plots.confusion needs a few fixed labels, and these tasks have {len(labels):,} different references. "
             "Filter the frame, as in frame.filter(env=...), or call plots.failure_modes."
         )
-    said = pl.col("said")
-    other = pl.when(said == "").then(pl.lit("(none)")).otherwise(pl.lit("(other)"))
-    counts = rows.group_by("true", pl.when(said.is_in(labels)).then(said).otherwise(other)).len()
-    answers = [*labels, *sorted(set(counts["said"]) - set(labels))]
-    ax = canvas.tally(ax, title, labels, answers, counts.rows())
+    given = pl.col("given")
+    other = pl.when(given == "").then(pl.lit("(none)")).otherwise(pl.lit("(other)"))
+    counts = rows.group_by("true", pl.when(given.is_in(labels)).then(given).otherwise(other)).len()
+    answers = [*labels, *sorted(set(counts["given"]) - set(labels))]
+    ax = canvas.count_grid(ax, title, labels, answers, counts.rows())
     ungraded = frame.height - rows.height
     ax.set_xlabel(f"Answer ({ungraded:,} ungraded left out)" if ungraded else "Answer", **TEXT)
     ax.set_ylabel("Reference", **TEXT)
@@ -78,12 +83,12 @@ def failure_modes(
     """
     caller = "plots.failure_modes"
     modes = column == "failure_mode"
-    if modes and not canvas.holds(frame, column):
+    if modes and not canvas.has_columns(frame, column):
         require_graded(frame, caller)
-        frame = failures.failure_modes(frame)
+        frame = with_failure_modes(frame)
     require(frame, [column], caller)
     keys = key_columns(frame, by, caller)
-    title = canvas.titled("Failure modes" if modes else column, keys, frame, pooled=True)
+    title = canvas.make_title("Failure modes" if modes else column, keys, frame, pooled=True)
     if frame.is_empty():
         return canvas.blank(ax, title)
     kind = pl.col(column).cast(pl.String).fill_null("(none)")
@@ -93,14 +98,16 @@ def failure_modes(
     # Failures start at the axis, where their lengths can be compared.
     envs = frame["env"].drop_nulls().unique(maintain_order=True).to_list() if "env" in frame.columns else []
     last = _NO_MISTAKE if modes else ()
-    order = [*failures.mode_order(envs), *present] if modes else present
+    order = [*mode_order(envs), *present] if modes else present
     order = [*(kind for kind in order if kind not in last), *last]
     kinds = [kind for kind in dict.fromkeys(order) if kind in present]
     means = {f"_{number}": (pl.col("_kind") == kind).mean() for number, kind in enumerate(kinds)}
     shares = table(groups, rows.group_by(GROUP).agg(_n=pl.len(), **means))
-    ax = canvas.lines(ax, title, canvas.names(shares, keys), [f"n = {n:,}" for n in shares["_n"]], kinds)
+    notes = [f"n = {n:,}" for n in shares["_n"]]
     series = {kind: shares[name].to_list() for kind, name in zip(kinds, means, strict=True)}
-    canvas.stacks(ax, series, _COLOURS if modes else {"(none)": PALE})
+    ax = canvas.stacked_bars(
+        ax, title, canvas.names(shares, keys), notes, series, _COLOURS if modes else {"(none)": PALE}
+    )
     canvas.percent_axis(ax, "Share of rows")
     return ax
 
@@ -120,7 +127,7 @@ def search_funnel(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "run"
     several = bool(keys) and frame.select(keys).n_unique() > 1
     steps = _WITH_FUNNEL.steps_taken(frame).select(pl.all().name.prefix("_"))
     named = keys if several or keys != ["run"] else []
-    title = canvas.titled("Search funnel", named, frame, pooled=True, drawn=steps.to_series())
+    title = canvas.make_title("Search funnel", named, frame, pooled=True, drawn=steps.to_series())
     if not steps.to_series().count():
         return canvas.blank(ax, title, f"No {_WITH_FUNNEL.name} transcripts")
     groups, rows = grouped(score_columns(frame, keys).hstack(steps), keys)
@@ -136,16 +143,106 @@ def search_funnel(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "run"
         [(line, row[f"_{line}"], row[f"_{line}_low"], row[f"_{line}_high"]) for line in range(len(stages))]
         for row in found.iter_rows(named=True)
     ]
-    if len(names) > 5:
+    if len(names) > _MOST_SERIES:
         canvas.check_size(len(names))
         content = {(y, x): (it, f"{it:.0%}") for y, row in enumerate(points) for x, it, *_ in row if it is not None}
-        ax = canvas.start(ax, title, 0.31 * len(names) + 0.7)
-        canvas.cells(ax, names, stages, content)
+        ax = canvas.styled_axes(ax, title, 0.31 * len(names) + 0.7)
+        canvas.grid(ax, names, stages, content)
         return ax
     notes = [] if several else ["" if share is None else f"{share:.0%}" for _, share, *_ in points[0]]
-    ax = canvas.lines(ax, title, stages, notes, names if several else [], dodge=len(names))
-    canvas.dots(ax, dict(zip(names, points, strict=True)), bars=True)
+    ax = canvas.dot_plot(ax, title, stages, notes, dict(zip(names, points, strict=True)), bars=True)
     ax.axhline(len(_STAGES) - 0.5, color=GREY, linewidth=0.6, linestyle=":")
     label = "Share of episodes, with 95% interval"
     canvas.percent_axis(ax, label if several else f"{label} ({sizes[0]})")
     return ax
+
+
+def causes(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "run") -> Axes:
+    """Draw each cause's share of all wrong rows, with its 95% interval.
+
+    Reads `cause` and `cause_weight`. Takes the result of `diagnose`, and weights the rows that were read by
+    `cause_weight`. Up to five groups are drawn side by side, and more as a grid. Runs are pooled unless `by` names
+    "run".
+
+    >>> qa.plots.causes(diagnosed, by="domain")
+    """
+    caller = "plots.causes"
+    require(frame, ["cause", "cause_weight"], caller)
+    keys = key_columns(frame, by, caller)
+    rows = frame.drop_nulls(["cause", "cause_weight"])
+    if rows.is_empty():
+        return canvas.blank(ax, "Causes of wrong answers", "No rows with a cause")
+    if keys == ["run"] and rows["run"].n_unique() == 1:
+        keys = []  # the title names it
+    title = canvas.make_title("Causes of wrong answers", keys, rows, pooled=True)
+    order = _commonest_first(rows)
+
+    series: dict[str, list[Point]] = {}
+    for values, part in canvas.split(cause_shares(rows, keys), keys).items():
+        name = f"{canvas.name_of(keys, values)} (n = {part['_n'][0]:,})"
+        figures = part.select("_cause", "_share", "_low", "_high").rows()
+        series[name] = sorted((order.index(cause), share, low, high) for cause, share, low, high in figures)
+    failed = frame["cause_error"].count() if "cause_error" in frame.columns else 0
+    label = f"Share of all wrong rows, with 95% interval ({canvas.size_note(rows.height, failed, 'more failed')})"
+    if len(series) > _MOST_SERIES:
+        return _cause_grid(ax, title, order, series, label)
+
+    notes = [] if len(series) > 1 else [f"{share:.0%}" for points in series.values() for _, share, _, _ in points]
+    ax = canvas.dot_plot(ax, title, order, notes, series, bars=True)
+    canvas.percent_axis(ax, label)
+    highest = max(high for points in series.values() for *_, high in points)
+    ax.set_xlim(0, min(1, highest + 0.05))
+    return ax
+
+
+def _commonest_first(rows: pl.DataFrame) -> list[str]:
+    totals = rows.group_by("cause").agg(pl.sum("cause_weight"))
+    return totals.sort(pl.col("cause") == OTHER_CAUSE, -pl.col("cause_weight"), "cause")["cause"].to_list()
+
+
+def _cause_grid(ax: Axes | None, title: str, order: list[str], series: dict[str, list[Point]], label: str) -> Axes:
+    canvas.check_size(max(len(series), len(order)))
+    content = {
+        (y, x): (share, f"{share:.0%}\n{100 * low:.0f}–{100 * high:.0f}")
+        for y, points in enumerate(series.values())
+        for x, share, low, high in points
+    }
+    ax = canvas.styled_axes(ax, title, min(0.4 * len(series), 100) + 1.3, max(7.0, 2.6 + 0.55 * len(order)))
+    canvas.grid(ax, list(series), order, content, limits=(0, max(share for share, _ in content.values())))
+    ax.set_xlabel(label, **canvas.TEXT)
+    return ax
+
+
+def patterns(
+    frame: pl.DataFrame,
+    ax: Axes | None = None,
+    *,
+    text: str = "response",
+    value: Value = "correct",
+    within: By = "domain",
+    top: int = 20,
+) -> Axes:
+    """Draw each phrase's effect on a value, with its 95% interval and its number of rows, strongest first.
+
+    Reads `phrase`, `n`, `effect`, `low`, `high` and `p_value`. Takes a table from `patterns`, or a frame with that
+    function's arguments.
+
+    >>> qa.plots.patterns(qa.patterns(graded, "question"))
+    """
+    found = frame
+    if not canvas.is_table(frame, "phrase", "n", "effect", "low", "high", "p_value"):
+        found = patterns_table(frame, text, value=value, within=within, top=top)
+    if found.is_empty():
+        return canvas.blank(ax, "Phrases", "No phrase stands out from chance")
+    measure = _only(found, "value", "value")
+    scale, unit = (100, " (points)") if measure == "correct" else (1, "")
+    measure = "accuracy" if measure == "correct" else measure
+    title = f"{measure[:1].upper()}{measure[1:]} by phrase in the {_only(found, 'text', 'text')}"
+    ax = canvas.effect_plot(ax, title, [f'"{phrase}"' for phrase in found["phrase"]], found, "effect", scale)
+    ax.set_xlabel(f"Effect on {measure}{unit}, with 95% interval", **canvas.TEXT)
+    return ax
+
+
+def _only(found: pl.DataFrame, column: str, otherwise: str) -> str:
+    """Return a column's one value. A table that was cut down or joined to another may have none."""
+    return str(found[column][0]) if column in found.columns and found[column].n_unique() == 1 else otherwise

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from qakit.errors import QakitError
-from qakit.labels import agreement as grading
+from qakit.labels.agreement import agreement as agreement_table
+from qakit.labels.agreement import corrected_accuracy as corrected_table
 from qakit.labels.judges import Gradings
 from qakit.plots import canvas
-from qakit.plots.canvas import GREY, TEXT, holds, is_table
+from qakit.plots.canvas import GREY, TEXT, has_columns, is_table
 from qakit.schema import require_frame
 from qakit.scores.intervals import By
 
@@ -44,7 +45,7 @@ def agreement(
 
     >>> qa.plots.agreement(qa.with_labels(graded), by="fold")
     """
-    table = _agreement_table(frame, label, by, column)
+    table = _as_table(frame, label, by, column)
     # Categories and pairs of graders have no false accepts, and pairs have no labels.
     shown = {name: title for name, title in _AGREEMENT.items() if name in ("accuracy", "kappa", *table.columns)}
     of_pairs = "unlabelled" not in table.columns and any(name.startswith("other_") for name in table.columns)
@@ -72,16 +73,16 @@ def judges(
     caller, title = "plots.judges", "Agreement with labels against cost"
     if isinstance(frame, pl.DataFrame) and by is None and not is_table(frame, "kappa", "kappa_low"):
         frame = [frame]
-    table = _agreement_table(frame, label, by, column)
-    if not holds(table, "usd_per_1000", "best", "difference", "p_value"):
+    table = _as_table(frame, label, by, column)
+    if not has_columns(table, "usd_per_1000", "best", "difference", "p_value"):
         raise QakitError(f'{caller} needs gradings of the same rows, with labels, as in {{"small": a, "large": b}}.')
     keys = canvas.keys_of(table, "n", caller, "kappa_low", "kappa_high", "compared")
-    if not canvas.one_each(table, keys, caller)["compared"].sum():
+    if not canvas.require_unique(table, keys, caller)["compared"].sum():
         return canvas.blank(ax, title, "No row has both a verdict and a label")
     canvas.check_size(table.height)
     rows = table.rows(named=True)
-    names = [f"{name} ({_standing(row)})" for name, row in zip(canvas.names(table, keys), rows, strict=True)]
-    ax = canvas.start(
+    names = [f"{name} ({_rank_note(row)})" for name, row in zip(canvas.names(table, keys), rows, strict=True)]
+    ax = canvas.styled_axes(
         ax, f"{title}: {table.select(pl.max('compared')).item():,} rows", 2.6 + canvas.legend_height(names)
     )
     places = _cost_axis(ax, table["usd_per_1000"].to_list())
@@ -104,7 +105,7 @@ def _is_worse(row: Mapping[str, Any]) -> bool:
     return row["p_value"] is not None and row["p_value"] < 0.05 and row["difference"] < 0
 
 
-def _standing(row: Mapping[str, Any]) -> str:
+def _rank_note(row: Mapping[str, Any]) -> str:
     if row["kappa"] is None:
         return "no kappa"
     if row["p_value"] is None:
@@ -113,7 +114,7 @@ def _standing(row: Mapping[str, Any]) -> str:
 
 
 def _cost_axis(ax: Axes, costs: Sequence[float | None]) -> list[float]:
-    """Lay out powers of ten, with a place for free graders and one for unknown costs. Gives each cost's position."""
+    """Lay out powers of ten, with a place for free graders and one for unknown costs. Returns each cost's position."""
     powers = [math.log10(cost) for cost in costs if cost]
     ticks = {}
     if powers:
@@ -135,10 +136,10 @@ def _cost_axis(ax: Axes, costs: Sequence[float | None]) -> list[float]:
     return places
 
 
-def _agreement_table(frame: pl.DataFrame | Gradings, label: str | None, by: By, column: str) -> pl.DataFrame:
+def _as_table(frame: pl.DataFrame | Gradings, label: str | None, by: By, column: str) -> pl.DataFrame:
     if isinstance(frame, pl.DataFrame) and is_table(frame, "kappa", "kappa_low"):
         return frame
-    return grading.agreement(frame, label, by, column=column)
+    return agreement_table(frame, label, by, column=column)
 
 
 def corrected_accuracy(frame: pl.DataFrame, ax: Axes | None = None, *, label: str = "label", by: By = None) -> Axes:
@@ -148,7 +149,7 @@ def corrected_accuracy(frame: pl.DataFrame, ax: Axes | None = None, *, label: st
 
     >>> qa.plots.corrected_accuracy(qa.with_labels(graded))
     """
-    table = frame if is_table(frame, "judged", "judged_low") else grading.corrected_accuracy(frame, label, by=by)
+    table = frame if is_table(frame, "judged", "judged_low") else corrected_table(frame, label, by=by)
     table = table.rename({"low": "accuracy_low", "high": "accuracy_high"}, strict=False)
     ax = _measures(ax, "Corrected accuracy", table, _ESTIMATES, "plots.corrected_accuracy")
     canvas.percent_axis(ax, "Accuracy, with 95% interval")
@@ -166,24 +167,20 @@ def probes(frame: pl.DataFrame, ax: Axes | None = None) -> Axes:
     caller = "plots.probes"
     title = "Grader probes"
     require_frame(frame, caller)
-    if not holds(frame, "probe", "should", "accepted"):
+    if not has_columns(frame, "probe", "should", "accepted"):
         raise QakitError(f"{caller} needs the table that probe_grader returns. Call probe_grader(tasks, grader) first.")
     if frame.is_empty():
         return canvas.blank(ax, title)
     keys = [key for key in canvas.keys_of(frame, "n", caller, "low", "high") if key not in ("probe", "should")]
-    frame = canvas.one_each(frame, [*keys, "probe"], caller)
+    frame = canvas.require_unique(frame, [*keys, "probe"], caller)
     kinds = canvas.split(frame.sort("should", maintain_order=True), ["should", "probe"])
-    place = {probe: line for line, (_, probe) in enumerate(kinds)}
     series = {
-        canvas.name_of(keys, values): [
-            (place[probe], *rest) for probe, *rest in part.select("probe", "accepted", "low", "high").rows()
-        ]
+        canvas.name_of(keys, values): canvas.points(part, ["should", "probe"], list(kinds), "accepted")
         for values, part in canvas.split(frame, keys).items()
     }
     names = [f"{probe.replace('_', ' ')} (must {should})" for should, probe in kinds]
-    notes = [canvas.counted(part) for part in kinds.values()]
-    ax = canvas.lines(ax, title, names, notes, list(series) if len(series) > 1 else [], dodge=len(series))
-    canvas.dots(ax, series, bars=True)
+    notes = [canvas.count_note(part) for part in kinds.values()]
+    ax = canvas.dot_plot(ax, title, names, notes, series, bars=True)
     ax.axhline(sum(should == "fail" for should, _ in kinds) - 0.5, color=GREY, linewidth=0.6, linestyle=":")
     canvas.percent_axis(ax, "Accepted, with 95% interval")
     return ax
@@ -197,7 +194,7 @@ def flips(frame: pl.DataFrame, ax: Axes | None = None) -> Axes:
     >>> qa.plots.flips(qa.flips(before, after))
     """
     require_frame(frame, "plots.flips")
-    if not holds(frame, "verdict_before", "verdict_after"):
+    if not has_columns(frame, "verdict_before", "verdict_after"):
         raise QakitError("plots.flips needs the rows that flips returns. Call flips(before, after) first.")
     if frame.is_empty():
         return canvas.blank(ax, "Changed verdicts", "No verdict changed")
@@ -207,7 +204,7 @@ def flips(frame: pl.DataFrame, ax: Axes | None = None) -> Axes:
     title = "Changed verdicts"
     if "change" in frame.columns:
         title += ": " + ", ".join(f"{(frame['change'] == kind).sum():,} {kind}" for kind in ("fixed", "broken"))
-    ax = canvas.tally(ax, title, verdicts, verdicts, counts.rows(), shares=False)
+    ax = canvas.count_grid(ax, title, verdicts, verdicts, counts.rows(), shares=False)
     ax.set_xlabel("After", **TEXT)
     ax.set_ylabel("Before", **TEXT)
     return ax
@@ -217,20 +214,14 @@ def _measures(ax: Axes | None, subject: str, table: pl.DataFrame, measures: Mapp
     """Draw a line for each group with a dot for each measure; a single group gets a line for each measure."""
     columns = {title: (name, f"{name}_low", f"{name}_high") for name, title in measures.items()}
     keys = canvas.keys_of(table, "n", caller, "compared", *(name for each in columns.values() for name in each))
-    if not canvas.one_each(table, keys, caller)["compared"].sum():
+    if not canvas.require_unique(table, keys, caller)["compared"].sum():
         return canvas.blank(ax, subject, "No row has both a verdict and a label")
     sizes = [f"{compared:,} of {n:,} compared" for compared, n in table.select("compared", "n").rows()]
-    series: dict[str, Sequence[Sequence[float]]]
     if table.height == 1:
         points = [(line, *table.select(each).row(0)) for line, each in enumerate(columns.values())]
         notes = ["" if value is None else f"{value:.3f}" for _, value, *_ in points]
         whose = f"{canvas.names(table, keys)[0]}, " if keys else ""
-        ax = canvas.lines(ax, f"{subject}: {whose}{sizes[0]}", list(columns), notes)
-        series = {"": points}
-    else:
-        keys = canvas.varying(table, keys)
-        series = {title: table.select(each).with_row_index().rows() for title, each in columns.items()}
-        title = canvas.titled(subject, keys, table)
-        ax = canvas.lines(ax, title, canvas.names(table, keys), sizes, list(series), dodge=len(series))
-    canvas.dots(ax, series)
-    return ax
+        return canvas.dot_plot(ax, f"{subject}: {whose}{sizes[0]}", list(columns), notes, {"": points})
+    keys = canvas.varying_keys(table, keys)
+    series = {title: table.select(each).with_row_index().rows() for title, each in columns.items()}
+    return canvas.dot_plot(ax, canvas.make_title(subject, keys, table), canvas.names(table, keys), sizes, series)

@@ -42,8 +42,8 @@ def paid_reward(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = None) -
         require(frame, ROW_KEY, caller)
         table = summarize(frame, _usual_keys(frame) if by is None else by)
     keys = canvas.keys_of(table, "n", caller, *_SERIES["accuracy"], *_SERIES["paid reward"], "paid_above", "paid_most")
-    keys = canvas.varying(canvas.one_each(table, keys, caller), keys)
-    title = canvas.titled("Paid against true", [key for key in keys if key != "run"], table)
+    keys = canvas.varying_keys(canvas.require_unique(table, keys, caller), keys)
+    title = canvas.make_title("Paid against true", [key for key in keys if key != "run"], table)
     if not table["paid_reward"].count():
         return canvas.blank(ax, title, "No row has a paid reward")
     table, label = _on_one_scale(table)
@@ -55,8 +55,8 @@ def paid_reward(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = None) -
         return _curves(ax, title, label, table, [key for key in keys if key != "step"], series)
 
     notes = [_note(row) for row in table.iter_rows(named=True)]
-    ax = canvas.lines(ax, title, canvas.names(table, keys), notes, list(series), dodge=len(series))
-    canvas.dots(ax, {name: table.select(columns).with_row_index().rows() for name, columns in series.items()}, True)
+    points = {name: table.select(columns).with_row_index().rows() for name, columns in series.items()}
+    ax = canvas.dot_plot(ax, title, canvas.names(table, keys), notes, points, bars=True)
     canvas.percent_axis(ax, label)
     ax.set_xlim(table.select(pl.min("paid_compared").clip(upper_bound=0)).item(), 1)
     return ax
@@ -72,7 +72,7 @@ def _usual_keys(frame: pl.DataFrame) -> list[str]:
 
 
 def _on_one_scale(table: pl.DataFrame) -> tuple[pl.DataFrame, str]:
-    """Give rewards as shares of their run's scale, so that they can stand beside accuracy, and a name for them."""
+    """Return rewards as shares of their run's scale, so that they can stand beside accuracy, and a name for them."""
     most = pl.col("paid_most")
     least = 2 * pl.col("paid_above") - most
     scales = table.select(least, most).drop_nulls().unique().rows()
@@ -102,7 +102,7 @@ def _curves(
         )
     several = len(groups) > 1
     names = [f"{canvas.name_of(keys, values)}: {name}" if several else name for values in groups for name in series]
-    ax = canvas.start(ax, title, 3.0 + canvas.legend_height(names))
+    ax = canvas.styled_axes(ax, title, 3.0 + canvas.legend_height(names))
     handles = []
     for number, group in enumerate(groups.values()):
         for place, (name, columns) in enumerate(series.items()):

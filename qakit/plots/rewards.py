@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from qakit.plots import canvas
-from qakit.plots.canvas import BLUE, GREEN, ORANGE, PALE, PINK, SKY, TEXT, holds, is_table, titled
+from qakit.plots.canvas import BLUE, GREEN, ORANGE, PALE, PINK, SKY, TEXT, has_columns, is_table, make_title
 from qakit.schema import ADVANTAGES, components_of, require, step_key, weights_of
 from qakit.scores.intervals import GROUP, By, grouped, key_columns, table
 from qakit.scores.summary import require_graded
@@ -37,7 +37,7 @@ def reward_components(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "
     caller = "plots.reward_components"
     require_graded(frame, caller, "reward", "weights")
     keys = key_columns(frame, by, caller)
-    title = titled("Reward", keys, frame, pooled=True, drawn=frame["reward"])
+    title = make_title("Reward", keys, frame, pooled=True, drawn=frame["reward"])
     if not frame["reward"].count():
         return canvas.blank(ax, title, "No row has a reward" if frame.height else "No rows")
     parts = _parts(frame)
@@ -57,35 +57,32 @@ def reward_components(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "
 def reward_audit(frame: pl.DataFrame, ax: Axes | None = None) -> Axes:
     """Draw what each policy that knows nothing is paid, by component, against the one that is always right but terse.
 
-    Reads `policy`, `reward`, `weights` and each `r_<component>`. Takes a table from `audit_reward`, or tasks, which are
-    then audited under their default rubric. A whisker is the 95% interval of the whole reward, and the note beside it
-    gives the verdict.
+    Reads `policy`, `reward` with its interval, `verdict`, `weights` and each `r_<component>`. Takes a table from
+    `audit_reward`, or tasks, which are then audited under their default rubric. An error bar is the 95% interval of the
+    whole reward, and the note beside it gives the verdict.
 
     >>> qa.plots.reward_audit(qa.audit_reward(tasks, weights={"thinking": 0}))
     """
-    if holds(frame) and frame.is_empty():
+    if has_columns(frame) and frame.is_empty():
         return canvas.blank(ax, "Reward audit")
     audit = frame if is_table(frame, "policy", "accuracy") else audit_reward(frame)
-    require(audit, ["env", "reward", "rubric", "weights"], "plots.reward_audit")
+    require(
+        audit, ["env", "reward", "reward_low", "reward_high", "n", "verdict", "rubric", "weights"], "plots.reward_audit"
+    )
     keys = [*(key for key in ("env", "rubric") if audit[key].n_unique() > 1), "policy"]
     notes = [
-        f"{'no reward' if reward is None else f'{reward:.3f}'}, {accuracy:.0%} right"
-        for reward, accuracy in audit.select("reward", "accuracy").rows()
+        f"{'no reward' if reward is None else f'{reward:.3f}'}, {accuracy:.0%} right\nn = {n:,}, {verdict}"
+        for reward, accuracy, n, verdict in audit.select("reward", "accuracy", "n", "verdict").rows()
     ]
-    has_intervals = holds(audit, "reward_low", "reward_high", "n", "verdict")  # a stored table may have none
-    if has_intervals:
-        judged = zip(notes, audit["n"], audit["verdict"], strict=True)
-        notes = [f"{note}\nn = {n:,}, {verdict}" for note, n, verdict in judged]
     series = {name: audit.with_columns(_part=part)["_part"].to_list() for name, part in _parts(audit).items()}
     named = ", ".join(str(audit[key][0]) for key in ("env", "rubric") if key not in keys)
     title = f"Reward audit: {named}" if named else "Reward audit"
     ax = _bars(ax, title, canvas.names(audit, keys), notes, series)
-    if has_intervals:
-        spans = audit.with_row_index("_line").select("_line", "reward_low", "reward_high").drop_nulls()
-        lines, lows, highs = (column.to_list() for column in spans)
-        ax.hlines(lines, lows, highs, color=ax.xaxis.label.get_color(), linewidth=1.3)
-        left, right = ax.get_xlim()
-        ax.set_xlim(min([left, *spans["reward_low"]]), max([right, *spans["reward_high"]]))
+    spans = audit.with_row_index("_line").select("_line", "reward_low", "reward_high").drop_nulls()
+    lines, lows, highs = (column.to_list() for column in spans)
+    ax.hlines(lines, lows, highs, color=ax.xaxis.label.get_color(), linewidth=1.3)
+    left, right = ax.get_xlim()
+    ax.set_xlim(min([left, *spans["reward_low"]]), max([right, *spans["reward_high"]]))
     honest = audit.with_row_index("_line").filter(pl.col("policy") == HONEST).drop_nulls("reward")
     for line in honest["_line"]:
         ax.get_yticklabels()[line].set_fontweight("bold")
@@ -105,11 +102,11 @@ def advantages(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "run") -
     >>> qa.plots.advantages(scored, by="domain")
     """
     caller = "plots.advantages"
-    if not (holds(frame) and ADVANTAGES.is_in(frame)):
+    if not (has_columns(frame) and ADVANTAGES.is_in(frame)):
         require_rewards(frame, caller)
         frame = with_advantages(frame)
     keys = key_columns(frame, by, caller)
-    title = titled("Training signal", keys, frame, pooled=True, drawn=frame["signal"])
+    title = make_title("Training signal", keys, frame, pooled=True, drawn=frame["signal"])
     frame = frame.drop_nulls("signal")
     if frame.is_empty():
         return canvas.blank(ax, title, "No row has a reward")
@@ -129,14 +126,13 @@ def advantages(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "run") -
     series = {name: shares[f"_{kind}"].to_list() for kind, name in kinds.items()}
     if "step" in keys and shares["step"].n_unique() == shares.height > _MOST_STEP_BARS:
         return _signal_over_steps(ax, title, shares["step"], series)
-    ax = canvas.lines(ax, title, canvas.names(shares, keys), notes, list(series))
-    canvas.stacks(ax, series, _SIGNAL_COLOURS)
+    ax = canvas.stacked_bars(ax, title, canvas.names(shares, keys), notes, series, _SIGNAL_COLOURS)
     canvas.percent_axis(ax, "Share of tasks")
     return ax
 
 
 def _signal_over_steps(ax: Axes | None, title: str, steps: pl.Series, series: dict[str, list[float]]) -> Axes:
-    ax = canvas.start(ax, title, 2.6 + canvas.legend_height(list(series)))
+    ax = canvas.styled_axes(ax, title, 2.6 + canvas.legend_height(list(series)))
     colours = [_SIGNAL_COLOURS[name] for name in series]
     handles = ax.stackplot(steps.to_numpy(), *series.values(), colors=colours, linewidth=0)
     ax.margins(0)
@@ -149,16 +145,13 @@ def _signal_over_steps(ax: Axes | None, title: str, steps: pl.Series, series: di
 
 
 def _parts(frame: pl.DataFrame) -> dict[str, pl.Expr]:
-    """Give the weighted value of each component that some rubric in the frame pays for."""
+    """Return the weighted value of each component that some rubric in the frame pays for."""
     paid = {name for weights in weights_of(frame).values() for name, weight in weights.items() if weight}
     return {name: weighted_part(frame, name) for name in components_of(frame) if name in paid}
 
 
-def _bars(
-    ax: Axes | None, title: str, names: Sequence[str], notes: Sequence[str], series: dict[str, list[float | None]]
-) -> Axes:
-    ax = canvas.lines(ax, title, names, notes, list(series))
-    canvas.stacks(ax, series, _COLOURS)
+def _bars(ax: Axes | None, title: str, names: Sequence[str], notes: Sequence[str], series: canvas.Widths) -> Axes:
+    ax = canvas.stacked_bars(ax, title, names, notes, series, _COLOURS)
     least, most = ax.dataLim.intervalx if series else (0, 1)
     ax.set_xlim(1.05 * min(least, 0), max(most, 1))
     if least < 0:

@@ -10,10 +10,12 @@ import polars as pl
 
 from qakit.errors import QakitError
 from qakit.plots import canvas
-from qakit.plots.canvas import TEXT, is_table, name_of, split, titled
-from qakit.scores import summary as scores
+from qakit.plots.canvas import TEXT, is_table, make_title, name_of, split
 from qakit.scores.comparison import compare
-from qakit.scores.intervals import By, key_columns
+from qakit.scores.intervals import By, Value, key_columns
+from qakit.scores.leaderboard import leaderboard as leaderboard_table
+from qakit.scores.summary import pass_at_k as pass_at_k_table
+from qakit.scores.summary import require_graded, summarize
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -29,23 +31,18 @@ def accuracy(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "domain") 
     """
     table, keys = _summary(frame, by, "plots.accuracy")
     groups = [key for key in keys if key != "run"] or keys
-    title = titled("Accuracy", groups, table)
+    title = make_title("Accuracy", groups, table)
     if table.is_empty():
         return canvas.blank(ax, title)
     parts = split(table, groups)
-    place = {values: line for line, values in enumerate(parts)}
     runs = [key for key in keys if key not in groups]
     series = {
-        name_of(runs, run): [
-            (place[values], *row.select("accuracy", "low", "high").row(0))
-            for values, row in split(part, groups).items()
-        ]
+        name_of(runs, run): canvas.points(part, groups, list(parts), "accuracy")
         for run, part in split(table, runs).items()
     }
     names = [name_of(groups, values) for values in parts]
-    notes = [canvas.counted(part) for part in parts.values()]
-    ax = canvas.lines(ax, title, names, notes, list(series) if len(series) > 1 else [], dodge=len(series))
-    canvas.dots(ax, series)
+    notes = [canvas.count_note(part) for part in parts.values()]
+    ax = canvas.dot_plot(ax, title, names, notes, series)
     canvas.percent_axis(ax, "Accuracy, with 95% interval")
     return ax
 
@@ -65,7 +62,7 @@ def heatmap(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "domain", v
     runs = [key for key in keys if key == "run"]
     groups = [key for key in keys if key != "run"]
     subject = value.replace("_", " ").capitalize()
-    title = titled(subject, keys, table)
+    title = make_title(subject, keys, table)
     known = table.filter(pl.col(value).is_finite())
     if known.is_empty():
         return canvas.blank(ax, title, f"No row has a value of {value}" if table.height else "No rows")
@@ -79,14 +76,14 @@ def heatmap(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "domain", v
             if (number := cell[value].item()) is not None and math.isfinite(number):
                 content[rows.index(run), x] = (number, f"{100 * number:.0f}" if share else f"{number:.3g}")
     names = [name_of(groups, values) for values in columns]
-    notes = [canvas.counted(part) for part in columns.values()]
+    notes = [canvas.count_note(part) for part in columns.values()]
     longest = max(map(len, names)) + max(map(len, notes))
     slant = 0.045 * min(44, longest) if longest * len(columns) > 45 else 0.2
-    ax = canvas.start(ax, title, min(100, 0.31 * len(rows) + slant), min(100, max(7.0, 3 + 0.45 * len(columns))))
+    ax = canvas.styled_axes(ax, title, min(100, 0.31 * len(rows) + slant), min(100, max(7.0, 3 + 0.45 * len(columns))))
     least, most = known.select(pl.min(value), most=pl.max(value)).row(0)
     # Whole tens, so that a difference of one point does not span the whole scale.
     limits = (min(math.floor(least * 10), 9) / 10, min(math.floor(most * 10) + 1, 10) / 10) if share else (least, most)
-    mesh = canvas.cells(ax, [name_of(runs, run) for run in rows], names, content, limits, notes)
+    mesh = canvas.grid(ax, [name_of(runs, run) for run in rows], names, content, limits, notes)
     bar = ax.figure.colorbar(mesh, cax=ax.inset_axes((1.02, 0, 0.025, 1)))
     bar.set_label(subject, **TEXT)
     bar.ax.tick_params(labelsize=8, color=canvas.GREY)
@@ -106,7 +103,7 @@ def differences(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "domain
     """
     caller = "plots.differences"
     if not is_table(frame, "difference", "p_value"):
-        scores.require_graded(frame, caller)
+        require_graded(frame, caller)
         runs = frame.partition_by("run", maintain_order=True)
         if len(runs) not in (0, 2):
             raise QakitError(f"{caller} needs two runs, and got {len(runs)}. Pass it qa.compare(a, b, by=...).")
@@ -119,18 +116,9 @@ def differences(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "domain
     scale = 100 if compared == ["correct"] else 1
     a = "its baseline" if "run_a" in keys else frame["run_a"][0]
     b = "Each run" if "run_b" in keys else frame["run_b"][0]
-    names = [name_of(keys, values) for values in split(canvas.one_each(frame, keys, caller), keys)]
-    notes = [
-        f"n = {n:,}" if p is None else f"n = {n:,}, {canvas.p_note(p)}" for n, p in frame.select("n", "p_value").rows()
-    ]
+    names = [name_of(keys, values) for values in split(canvas.require_unique(frame, keys, caller), keys)]
     title = " minus ".join(run if len(run) <= 44 else f"{run[:21]}…{run[-22:]}" for run in (b, a))
-    ax = canvas.lines(ax, title, names, notes)
-    ax.axvline(0, color=canvas.GREY, linewidth=0.9)
-    points = frame.select(pl.int_range(pl.len()).alias("line"), pl.col("difference", "low", "high") * scale)
-    canvas.dots(ax, {"": points.rows()})
-    ends = [abs(end) for point in points.rows() for end in point[1:] if end is not None]
-    reach = 1.08 * max([1 if scale > 1 else 1e-12, *ends])
-    ax.set_xlim(-reach, reach)
+    ax = canvas.effect_plot(ax, title, names, frame, "difference", scale)
     corrected = "p_unadjusted" in frame.columns and not frame["p_unadjusted"].equals(frame["p_value"])
     subject = "accuracy (points)" if scale > 1 else canvas.wrap(compared[0] if len(compared) == 1 else "each value")
     label = f"Paired difference in {subject}, with 95% interval"
@@ -149,19 +137,21 @@ def pass_at_k(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = None) -> 
     >>> qa.plots.pass_at_k(graded)
     """
     caller = "plots.pass_at_k"
-    table = frame if is_table(frame, "k", "pass_at_k") else scores.pass_at_k(frame, by=by)
-    keys = canvas.varying(table, canvas.keys_of(table, "k", caller, "low", "high", "majority_low", "majority_high"))
-    table = canvas.one_each(table, [*keys, "k"], caller).drop_nulls("pass_at_k")
+    table = frame if is_table(frame, "k", "pass_at_k") else pass_at_k_table(frame, by=by)
+    keys = canvas.varying_keys(
+        table, canvas.keys_of(table, "k", caller, "low", "high", "majority_low", "majority_high")
+    )
+    table = canvas.require_unique(table, [*keys, "k"], caller).drop_nulls("pass_at_k")
     curves = split(table, keys)
-    title = titled("Pass@k", keys if len(curves) > 1 or keys != ["run"] else [], table)
+    title = make_title("Pass@k", keys if len(curves) > 1 or keys != ["run"] else [], table)
     if table.is_empty():
         return canvas.blank(ax, title)
     canvas.check_size(len(curves))
     names = [name_of(keys, values) for values in curves] if len(curves) > 1 else []
     ks = table["k"].unique().sort().to_list()
     if len(curves) > len(canvas.COLOURS):
-        return _pass_grid(canvas.start(ax, title, 0.31 * len(names)), names, list(curves.values()), ks)
-    ax = canvas.start(ax, title, 2.6 + canvas.legend_height(names), 6.0)
+        return _pass_grid(canvas.styled_axes(ax, title, 0.31 * len(names)), names, list(curves.values()), ks)
+    ax = canvas.styled_axes(ax, title, 2.6 + canvas.legend_height(names), 6.0)
     vote = 2 * ks[-1]  # the majority vote stands one step to the right of the largest k
     handles = []
     for number, curve in enumerate(curves.values()):
@@ -194,13 +184,57 @@ def _pass_grid(ax: Axes, names: list[str], curves: list[pl.DataFrame], ks: list[
     shares = {(y, ks.index(k)): it for y, curve in enumerate(curves) for k, it in curve["k", "pass_at_k"].rows()}
     shares |= {(y, len(ks)): curve["majority"][0] for y, curve in enumerate(curves)}
     content = {place: (share, f"{share:.0%}") for place, share in shares.items() if share is not None}
-    canvas.cells(ax, names, [*(f"k = {k}" for k in ks), "majority"], content)
+    canvas.grid(ax, names, [*(f"k = {k}" for k in ks), "majority"], content)
     return ax
 
 
 def _summary(frame: pl.DataFrame, by: By, caller: str) -> tuple[pl.DataFrame, Sequence[str]]:
     if not is_table(frame, "accuracy", "low", "high"):
-        scores.require_graded(frame, caller)
-        frame = scores.summarize(frame, key_columns(frame, by, caller))
+        require_graded(frame, caller)
+        frame = summarize(frame, key_columns(frame, by, caller))
     keys = canvas.keys_of(frame, "n", caller)
-    return canvas.one_each(frame, keys, caller), keys
+    return canvas.require_unique(frame, keys, caller), keys
+
+
+def leaderboard(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = None, value: Value = "correct") -> Axes:
+    """Draw runs from best to worst, each with its 95% interval and the number of runs that it really beats.
+
+    Reads `run`, `task_id` and `correct`, or another `value`. Takes a frame of several runs, or a table from
+    `leaderboard`. Runs that no other beats stand out in colour.
+
+    >>> qa.plots.leaderboard(graded)
+    """
+    caller = "plots.leaderboard"
+    table = frame if canvas.is_table(frame, "mean", "beats") else leaderboard_table(frame, by, value=value)
+    keys = canvas.keys_of(table, "n", caller, "run", "low", "high", "rank", "left_out", "value_name")
+    if table.is_empty():
+        return canvas.blank(ax, "Leaderboard")
+    values = table["value_name"].unique().to_list()
+    keys = [key for key in keys if key != "value_name" or len(values) > 1]
+    groups = [key for key in keys if key != "run"]
+    names = canvas.names(canvas.require_unique(table, keys, caller), keys)
+    notes = [
+        f"beats {len(row['beats'])}; {canvas.size_note(row['n'], row['left_out'], 'left out')}"
+        for row in table.to_dicts()
+    ]
+    kinds = {"beaten by no run": pl.col("rank") == 1, "beaten by another run": pl.col("rank") > 1}
+    title = canvas.make_title("Leaderboard", groups, table.drop("run"))
+    ax = canvas.row_axes(ax, title, names, notes, list(kinds))
+
+    points = table.with_row_index("_line")
+    handles = []
+    for chosen, colour, marker in zip(kinds.values(), (canvas.BLUE, canvas.GREY), "Do", strict=True):
+        line, mean, low, high = points.filter(chosen).select("_line", "mean", "low", "high")
+        ax.hlines(line.to_numpy(), low.to_numpy(), high.to_numpy(), color=colour, linewidth=1.3, alpha=0.75)
+        handles += ax.plot(mean, line, linestyle="none", color=colour, marker=marker, markersize=4.5)
+    canvas.legend(ax, handles, list(kinds))
+    if groups:
+        for start in points.filter(pl.struct(groups).is_first_distinct())["_line"][1:]:
+            ax.axhline(start - 0.5, **canvas.GRID)
+
+    subject = f"Mean {canvas.wrap(values[0])}" if len(values) == 1 else "Mean"
+    if values == ["correct"]:
+        subject = "Accuracy"
+        ax.xaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
+    ax.set_xlabel(f"{subject} on the shared tasks, with 95% interval", **canvas.TEXT)
+    return ax

@@ -25,7 +25,7 @@ def symptoms(frame: pl.DataFrame, ax: Axes | None = None) -> Axes:
     >>> qa.plots.symptoms(graded.filter(pl.col("run") == "gpt-4o"))
     """
     require_graded(frame, "plots.symptoms")
-    title = canvas.titled("Symptoms", [], frame, pooled=True, drawn=frame["correct"])
+    title = canvas.make_title("Symptoms", [], frame, pooled=True, drawn=frame["correct"])
     if not frame["correct"].count():
         return canvas.blank(ax, title, "No graded rows")
     names, sides = symptom_rates(frame)
@@ -37,8 +37,7 @@ def symptoms(frame: pl.DataFrame, ax: Axes | None = None) -> Axes:
         label = f"{canvas.name_of(['correct'], [correct])} (n = {(frame['correct'] == correct).sum():,})"
         series[label] = [(y, side[name], side[f"{name}_low"], side[f"{name}_high"]) for y, name in enumerate(names)]
     notes = [" against ".join(f"{side[name]:.1%}" for side in sides.values()) for name in names]
-    ax = canvas.lines(ax, title, names, notes, list(series), dodge=len(series))
-    canvas.dots(ax, series, bars=True)
+    ax = canvas.dot_plot(ax, title, names, notes, series, bars=True)
     whose = "rows" if len(series) > 1 else f"rows, all {next(iter(series))}"
     canvas.percent_axis(ax, f"Share of {whose}, with 95% interval")
     highest = max(point[3] or point[1] for points in series.values() for point in points)
@@ -48,7 +47,7 @@ def symptoms(frame: pl.DataFrame, ax: Axes | None = None) -> Axes:
 
 
 def symptom_rates(frame: pl.DataFrame) -> tuple[list[str], dict[bool, dict[str, Any]]]:
-    """Give the symptoms that occur, those that lean most towards wrong rows first, and their rates by `correct`."""
+    """Return the symptoms that occur, those that lean most towards wrong rows first, and their rates by `correct`."""
     is_read = FAILURE_MODES.is_in(frame) and "symptoms" in frame.columns and not frame["symptoms"].has_nulls()
     found = frame["symptoms"] if is_read else symptom_lists(frame)
     rows = score_columns(frame, []).with_columns(symptoms=found).drop_nulls("correct")

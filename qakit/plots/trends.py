@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from qakit.errors import QakitError
+from qakit.errors import check_count
 from qakit.plots import canvas
 from qakit.schema import require
 from qakit.scores.intervals import By
-from qakit.training.trend import trends as find_trends
+from qakit.training.trend import trends as trends_table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -28,9 +28,8 @@ def trends(frame: pl.DataFrame, ax: Axes | None = None, *, over: str = "step", b
 
     >>> qa.plots.trends(qa.trends(scored))
     """
-    if isinstance(top, bool) or not isinstance(top, int) or top < 1:
-        raise QakitError(f"plots.trends takes the number of measures to draw as top=, such as 6, not {top!r}.")
-    table = frame if canvas.is_table(frame, "measure", "onset") else find_trends(frame, over, by)
+    check_count("top=", top)
+    table = frame if canvas.is_table(frame, "measure", "onset") else trends_table(frame, over, by)
     require(table, ["kind", "before", "after", "onset_low", "onset_high", "over", "curve"], "plots.trends")
     # A new style moves many phrases at once, which would leave no room for the reward.
     is_phrase = pl.col("kind") == "phrase"
@@ -41,8 +40,8 @@ def trends(frame: pl.DataFrame, ax: Axes | None = None, *, over: str = "step", b
     over = table["over"][0]
     keys = [key for key in table.columns[: table.columns.index("measure")] if key != "run" or table[key].n_unique() > 1]
     rows = table.to_dicts()
-    title = canvas.titled("What changed" if table["onset"].count() else "No change found", [], table)
-    ax = canvas.lines(ax, title, [_name(row) for row in rows], [_note(row, keys) for row in rows], dodge=6)
+    title = canvas.make_title("What changed" if table["onset"].count() else "No change found", [], table)
+    ax = canvas.row_axes(ax, title, [_name(row) for row in rows], [_note(row, keys) for row in rows], dodge=6)
 
     steps = table["curve"].explode().struct.field("at").unique(maintain_order=True)
     is_named = not (steps.dtype.is_numeric() or steps.dtype.is_temporal())
@@ -99,7 +98,7 @@ def _note(row: dict[str, Any], keys: list[str]) -> str:
 
 
 def level(value: float, kind: str) -> str:
-    """Spell a measure's value: a share in percent, and anything else as a number."""
+    """Format a measure's value: a share in percent, and anything else as a number."""
     if kind in _SHARES:
         return f"{value:.1%}" if 0.0005 < min(value, 1 - value) < 0.02 else f"{value:.0%}"
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
