@@ -93,21 +93,21 @@ def _damaged(path: Path) -> QakitError:
     )
 
 
-def about_file(path: Path) -> dict[str, Any]:
+def read_metadata(path: Path) -> dict[str, Any]:
     """Check a Parquet file, and return qakit's metadata, which is empty if another tool wrote it."""
     is_verified = verify_checksum(path)
     with _reading(path), path.open("rb") as file:
-        about: dict[str, Any] = json.loads(pl.read_parquet_metadata(file).get("qakit", "{}"))
-    version = about.get("format", 1)
+        metadata: dict[str, Any] = json.loads(pl.read_parquet_metadata(file).get("qakit", "{}"))
+    version = metadata.get("format", 1)
     if version > FORMAT:
         raise QakitError(f"{path} was saved by a newer qakit (format {version}). Upgrade qakit to open it.")
     if has_checksum(version) and not is_verified:
         raise _damaged(path)
-    return about
+    return metadata
 
 
 def read_file(path: Path, columns: Sequence[str] | None = None) -> pl.DataFrame:
-    """Read a file that `about_file` has checked; with `columns`, those of them that it has."""
+    """Read a file that `read_metadata` has checked; with `columns`, those of them that it has."""
     with _reading(path):
         rows = pl.scan_parquet(path, glob=False)
         if columns is not None:

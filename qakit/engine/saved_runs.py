@@ -12,12 +12,10 @@ from typing import Any
 
 import polars as pl
 
-from qakit.engine.saved_files import about_file, read_file
+from qakit.engine.saved_files import read_file, read_metadata
 from qakit.errors import QakitError, warn
 from qakit.migrations.saved_runs import upgrade_metadata, upgrade_rows
 from qakit.schema import ROW_KEY, STAGES
-
-__all__ = ["about_file"]
 
 POSITION = "_qakit_position"  # a row's place in the frame of its run. Parts hold it, since rows finish in any order
 PART = "_qakit_part"  # the place, among those being read, of the part that a row came from
@@ -40,11 +38,11 @@ class Saved:
 
     @classmethod
     def open(cls, path: Path) -> "Saved":
-        about = about_file(path)
-        if "stage" not in about or "settings" not in about:
+        metadata = read_metadata(path)
+        if "stage" not in metadata or "settings" not in metadata:
             raise QakitError(f"{path} is damaged, or was not saved by qakit. Restore it, or move it away.")
-        about = upgrade_metadata(about, lambda: read_file(path))
-        return cls(path, **{name: about[name] for name in cls.__annotations__ if name in about})
+        metadata = upgrade_metadata(metadata, lambda: read_file(path))
+        return cls(path, **{name: metadata[name] for name in cls.__annotations__ if name in metadata})
 
     def rows(self, columns: Sequence[str] | None = None) -> pl.DataFrame:
         rows = read_file(self.path, columns)

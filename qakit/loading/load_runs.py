@@ -7,7 +7,8 @@ from typing import Any
 
 import polars as pl
 
-from qakit.engine.saved_runs import about_file, list_parts, read_parts
+from qakit.engine.saved_files import read_metadata
+from qakit.engine.saved_runs import list_parts, read_parts
 from qakit.envs import Environment, default_environment, environment
 from qakit.errors import QakitError
 from qakit.loading.logs.dumps import read_dump
@@ -75,7 +76,7 @@ def load_runs(
     table = read_table(path or source, encoding, columns)
     if is_saved_run(table.frame) and not columns:
         if path and path.suffix == ".parquet":
-            about_file(path)  # refuses a file of a later format
+            read_metadata(path)  # refuses a file of a later format
         return from_saved(table.frame, name, table.name, tasks=tasks, env=env)
     return from_table(
         table,

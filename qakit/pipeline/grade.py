@@ -7,8 +7,8 @@ from typing import Any
 
 import polars as pl
 
-from qakit.engine.batch import Execution, execute, require_prices
-from qakit.engine.calls import CacheMode, Calls, Json, RowUsage
+from qakit.engine.batch import execute, require_prices
+from qakit.engine.calls import CacheMode, Calls, Execution, Json, RowUsage
 from qakit.engine.failures import RowFailed
 from qakit.engine.loop import together
 from qakit.engine.progress import Progress

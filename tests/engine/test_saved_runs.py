@@ -349,6 +349,21 @@ def test_what_format_2_stored_still_opens():
     assert rows.select("correct", "tag").rows() == [(True, "x"), (False, "x")]
 
 
+def test_a_format_2_folder_resumes_and_then_notices_an_edit():
+    shutil.copytree(FIXTURES / "release-58288b3" / "folders" / "with_functions", "parts")
+    runs = qa.load_runs("parts")
+    run = functools.partial(qa.run_agent, runs, name=runs["run"][0], out="parts")
+
+    def always_b(messages):
+        return reply
+
+    reply = "\\boxed{A}"
+    assert set(run(always_b)["answer"]) == {"B"}
+    reply = "\\boxed{C}"
+    with AGAIN():
+        assert set(run(always_b)["answer"]) == {"C"}
+
+
 def test_escape_codes_are_shown_as_text(server, capsys):
     warnings.simplefilter("always", UserWarning)
     codes = "\x1b]0;title\x07\x9b2J"
