@@ -132,7 +132,7 @@ def corrected_accuracy(graded: pl.DataFrame, label: str = "label", *, by: By = N
 
 
 def _without_informative(rows: pl.DataFrame, graded: pl.DataFrame, label: str) -> pl.DataFrame:
-    """Take away the labels from the informative queue, and mark their rows as `_picked`."""
+    """Remove the labels from the informative queue, and mark their rows as `_picked`."""
     picked = pl.lit(False)
     if label == "label" and "label_queue" in graded.columns:  # the queue says nothing about other columns of labels
         picked = _LABEL.is_not_null() & graded["label_queue"].cast(pl.String).eq_missing(INFORMATIVE)

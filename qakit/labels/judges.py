@@ -149,7 +149,7 @@ def _against_best(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _pairs(rows: pl.DataFrame, value: pl.Expr) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Return a GROUP to each pair of graders, and each row's value under the first (`_a`) and the second (`_b`)."""
+    """Return each pair of graders as a GROUP, and each row's value under the first (`_a`) and the second (`_b`)."""
     first = rows.select(_BOARD, _ROW, UNIT, pl.col(GROUP).alias(_FIRST), _a=value)
     second = rows.select(_BOARD, _ROW, pl.col(GROUP).alias(_SECOND), _b=value)
     pairs = first.join(second, on=[_BOARD, _ROW]).filter(pl.col(_FIRST) < pl.col(_SECOND))

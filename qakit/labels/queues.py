@@ -110,7 +110,7 @@ def _other_verdicts(frame: pl.DataFrame, verdicts: pl.Series) -> list[pl.Series]
 
 
 def _dissent(verdicts: pl.Series, others: list[pl.Series]) -> pl.Series:
-    """Return the share of other graders that contradict the verdict. Without one, give the share of the minority."""
+    """Return the share of other graders that contradict the verdict. Without one, the share of the minority."""
     if not others:
         return pl.zeros(len(verdicts), eager=True)
     opinions = pl.DataFrame({str(number): other for number, other in enumerate(others)})

@@ -169,7 +169,7 @@ def _apply(record: dict[str, Any], labels: Labels) -> None:
 
 
 def _queue(earlier: str | None, latest: object) -> str | None:
-    """Say how a row came to be labelled. A second look does not undo a random draw, nor does it make one."""
+    """Return how a row came to be labelled. A second look does not undo a random draw, nor does it make one."""
     if earlier == RANDOM or latest not in QUEUES:
         return earlier
     return str(latest)

@@ -61,6 +61,6 @@ def _typed(frame: pl.DataFrame, column: str) -> pl.Series:
 
 
 def _normalised(categories: pl.Series) -> pl.Series:
-    """Take away case, spacing and a final full stop, and read wrong_unit as "wrong unit"."""
+    """Remove case, spacing and a final full stop, and read wrong_unit as "wrong unit"."""
     words = {text: fold(text.replace("_", " ")).rstrip(".") or None for text in categories.drop_nulls().unique()}
     return categories.replace(words) if words else categories

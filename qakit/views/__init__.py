@@ -1,1 +1,1 @@
-"""Figures, the report and the widgets."""
+"""The report, the widgets and the terminal's tables."""

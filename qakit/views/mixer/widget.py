@@ -1,4 +1,4 @@
-"""`mix_rewards`."""
+"""The mixer's side in the kernel. static/mixer.js is its side in the browser."""
 
 from collections.abc import Mapping
 from typing import Any

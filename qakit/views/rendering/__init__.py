@@ -5,9 +5,10 @@ from qakit.views.rendering.marks import literal_pattern
 from qakit.views.rendering.rows import row_html
 from qakit.views.rendering.tables import table_html
 from qakit.views.rendering.templating import render, static_file, stylesheet
-from qakit.views.rendering.words import counted, heading, number, percent
+from qakit.views.rendering.words import cell_text, counted, heading, number, percent
 
 __all__ = [
+    "cell_text",
     "counted",
     "heading",
     "literal_pattern",

@@ -2,12 +2,11 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import polars as pl
 
-from qakit.text import shorten
-from qakit.views.rendering import heading, number, percent
+from qakit.views.rendering import cell_text, heading
 
 _MOST_ROWS = 500
 _HEADINGS = {
@@ -37,7 +36,6 @@ _SHARES = {
 }
 _ONLY_IF_ANY = {"ungraded", "unscored", "too_few", "left_out"}
 _PASSAGES = {"question", "reference", "proposed_reference", "quote"}  # these may hold maths
-_STEPS = {"step", "onset"}
 
 
 @dataclass(frozen=True)
@@ -86,20 +84,6 @@ def _cells(rows: pl.DataFrame, name: str, is_share: bool) -> list[tuple[str, str
         low, high = row.get(f"{name}_low"), row.get(f"{name}_high")
         remark = row.get("task_id", "") if name == "question" else ""
         if low is not None and high is not None:
-            remark = f"{_formatted(low, name, is_share)} to {_formatted(high, name, is_share)}"
-        cells.append((_formatted(row[name], name, is_share), remark))
+            remark = f"{cell_text(low, name, is_share)} to {cell_text(high, name, is_share)}"
+        cells.append((cell_text(row[name], name, is_share), remark))
     return cells
-
-
-def _formatted(value: Any, name: str, is_share: bool) -> str:
-    if value is None or value == []:
-        return "–"
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    if isinstance(value, list):
-        return shorten(", ".join(map(str, value)))
-    if not isinstance(value, int | float) or name in _STEPS:
-        return shorten(str(value))
-    if name == "p_value" and value < 0.001:
-        return "< 0.001"
-    return percent(value, 1) if is_share else number(value)

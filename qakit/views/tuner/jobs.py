@@ -95,7 +95,7 @@ class Job:
         return "A suggestion is ready."
 
     def view(self) -> dict[str, Any]:
-        """Say how it stands, for the browser."""
+        """Return its state, for the browser."""
         button = None
         if not self.is_running:
             text = self._outcome

@@ -1,4 +1,4 @@
-"""`tune`."""
+"""The tuner's side in the kernel. static/tuner.js is its side in the browser."""
 
 import os
 import threading
