@@ -35,7 +35,7 @@ def _is_users(module_name: str) -> bool:
     return module_name == "__main__" or (isinstance(file, str) and not file.startswith(_LIBRARY_FOLDERS))
 
 
-class _StablePickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _StablePickler(cloudpickle.Pickler):
     """Leaves out what differs between two processes that run the same code, so that a restarted kernel resumes."""
 
     def persistent_id(self, value: Any) -> Any:
