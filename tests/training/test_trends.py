@@ -101,6 +101,13 @@ def test_a_ramp_over_uneven_steps_is_dated_at_its_start():
     assert 140 <= onsets(frame)["paid_reward"] <= 160
 
 
+def test_easier_tasks_that_join_a_run_are_not_taken_for_the_onset():
+    frame = rewards(steps=range(12), tasks=120, same_tasks=True)
+    is_easy = pl.col("task_id").cast(int) >= 60
+    frame = frame.filter(~is_easy | (STEP >= 3)).with_columns(PAID + 2 * is_easy + 0.2 * (STEP >= 8))
+    assert onsets(frame)["paid_reward"] == 8
+
+
 def test_a_hack_that_soon_takes_over_a_long_run_is_dated_at_its_start():
     step = np.arange(500).repeat(128)
     hacked = np.random.default_rng(0).random(len(step)) < 0.15 + (step >= 250) * (0.1 + 0.02 * (step - 250))

@@ -11,6 +11,8 @@ from qakit.training.trend.changes import Cells
 _JUMPS = np.linspace(0, 1, 21)[:, None]  # the share of the change that comes at once
 _CRITICAL_RATIO = 7.35  # the 95% point of the likelihood ratio for a change point (Hansen, 2000)
 _CLEAR_REVERSAL = 5  # standard errors
+_LEAST_CORRELATION = 0.2  # within tasks, below which allowing for them adds more noise than it removes
+_BACKFITS = 10
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Onset:
 
 def find_onset(cells: Cells, means: Array, times: Array, direction: float) -> Onset:
     """Date a change in the cells' `means`. `times` places every step of the run on its axis."""
+    means = _without_task_effects(cells, means)
     levels, sizes, times = cells.step_means(means), cells.per_step, times[cells.steps]
     variance = float(np.var(means - levels[cells.step]))
     errors = _squared_errors(times, direction * levels, sizes)
@@ -35,6 +38,26 @@ def find_onset(cells: Cells, means: Array, times: Array, direction: float) -> On
     starts = cells.steps[1:end]
     plausible = starts[errors <= errors.min() + _CRITICAL_RATIO * noise]
     return Onset(int(starts[errors.argmin()]), int(plausible[0]), int(plausible[-1]))
+
+
+def _without_task_effects(cells: Cells, means: Array) -> Array:
+    """Subtract each task's random effect, so that a step with easier tasks does not look like the onset.
+
+    Step means and task effects (best linear unbiased predictors) are fitted in turn.
+    """
+    residuals = means - cells.step_means(means)[cells.step]
+    pairs = (cells.per_unit * (cells.per_unit - 1)).sum()
+    if pairs < len(means) / 4 or not residuals.any():  # too few tasks come back
+        return means
+    covariance = ((np.bincount(cells.unit, residuals) ** 2).sum() - (residuals**2).sum()) / pairs
+    correlation = min(covariance / np.mean(residuals**2), 0.99)
+    if correlation < _LEAST_CORRELATION:
+        return means
+    for _ in range(_BACKFITS):
+        effects = np.bincount(cells.unit, residuals) / (cells.per_unit + (1 - correlation) / correlation)
+        adjusted = means - effects[cells.unit]
+        residuals = means - cells.step_means(adjusted)[cells.step]
+    return adjusted
 
 
 def _squared_errors(times: Array, levels: Array, weights: Indices) -> Array:
