@@ -61,7 +61,7 @@ class Scorer:
         return self._scoring.weights
 
     def with_key(self, key: str | None) -> "Scorer":
-        """Give a scorer whose judges spend this key. It shares the engine, and so the throttling."""
+        """Return a scorer whose judges spend this key. It shares the engine, and so the throttling."""
         keyed = copy.copy(self)
         keyed._graders = [grader.with_key(key) for grader in self._graders]
         return keyed
@@ -87,7 +87,7 @@ class Scorer:
         return await asyncio.to_thread(self._rewards, frame, grades)  # a user's component may block
 
     async def run_tools(self, tools: Mapping[str, Tool], called: Sequence[Json], usage: RowUsage) -> list[str]:
-        """Give the result of each call, from any event loop. `usage` is the episode's; an outage raises RowFailed."""
+        """Return the result of each call, from any event loop. `usage` is the episode's; an outage raises RowFailed."""
 
         async def run_all(calls: Calls) -> list[Json]:
             return await together([run_tool_call(tools, call, calls, usage) for call in called])

@@ -170,7 +170,7 @@ def test_the_reward_function_logs_what_load_runs_needs(tmp_path, chat):
 
 
 def episodes():
-    """Give vf-eval's own episodes, and each again in a second environment with another reward."""
+    """Return vf-eval's own episodes, and each again in a second environment with another reward."""
     lines = (FIXTURES / "peers/vf-0.4.0/traces.jsonl").read_text().splitlines()
     others = [json.loads(line.replace('"tidy"', '"short"')) | {"env": {"id": "riddles"}} for line in lines]
     return [*map(json.loads, lines), *others]
@@ -204,3 +204,11 @@ def test_traces_that_mix_environments(tmp_path):
 @pytest.mark.parametrize("score", [float("nan"), float("inf"), None])
 def test_a_score_that_is_no_number_is_no_reward(tmp_path, score):
     assert one_verl_row(tmp_path, score=score)["paid_reward"] is None
+
+
+def test_a_component_or_a_column_that_first_appears_late_in_a_long_file(tmp_path):
+    record = {"input": "Why?", "output": "5", "gts": "5", "score": 1, "step": 1}
+    write_lines(tmp_path / "1.jsonl", [*[record] * 4_999, {**record, "acc": True, "note": "late"}])
+    runs = qa.load_runs(tmp_path)
+    assert runs["sample"].to_list() == list(range(5_000)) and runs["task_id"].n_unique() == 1
+    assert runs["r_acc", "note", "correct"].tail(2).rows() == [(None, None, None), (1.0, "late", True)]

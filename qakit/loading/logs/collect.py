@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from itertools import islice
+from operator import attrgetter
 
 import polars as pl
 
@@ -24,15 +25,13 @@ _FIELDS = {
 _BATCH_SIZE = 2_000
 
 
-def collect(rollouts: Iterable[Rollout], log: Log) -> pl.DataFrame:
-    """Return a row for each rollout, and note their questions, score names and weights in the log."""
+def collect(rollouts: Iterable[Rollout], log: Log) -> list[pl.DataFrame]:
+    """Return the rollouts as batches of rows, and note their questions, score names and weights in the log."""
     stream = iter(rollouts)
     frames = []
     while batch := list(islice(stream, _BATCH_SIZE)):
-        for rollout in batch:
-            _note(rollout, log)
         frames.append(_frame(batch, log))
-    return pl.concat(frames, how="diagonal_relaxed") if frames else pl.DataFrame()
+    return frames
 
 
 def extras_of(rows: pl.DataFrame) -> pl.DataFrame:
@@ -40,29 +39,42 @@ def extras_of(rows: pl.DataFrame) -> pl.DataFrame:
     return pl.DataFrame([rows[name].alias(name.removeprefix(EXTRA)) for name in rows.columns if name.startswith(EXTRA)])
 
 
-def _note(rollout: Rollout, log: Log) -> None:
-    environment = rollout.question.environment
-    log.questions.setdefault(rollout.question, len(log.questions))
-    log.score_names.setdefault(environment, {}).update(dict.fromkeys(rollout.scores))
-    if rollout.weights is not None:
-        log.weights.setdefault(environment, {}).update(rollout.weights)
+def finish(log: Log, batches: list[pl.DataFrame]) -> None:
+    """Join the batches as the log's rows, with the columns that they all left out for being null."""
+    rows = pl.concat(batches, how="diagonal_relaxed", rechunk=True)
+    columns = {**_FIELDS, TRANSCRIPT: RUN["messages"]}
+    log.rows = rows.with_columns(pl.lit(None, kind).alias(name) for name, kind in columns.items() if name not in rows)
+    if log.reader.finish:
+        log.reader.finish(log)
 
 
 def _frame(batch: list[Rollout], log: Log) -> pl.DataFrame:
+    numbers = [log.questions.setdefault(each.question, len(log.questions)) for each in batch]
     texts = [_plain_text(each.replies) for each in batch]
-    transcripts = (each.replies if text is None else None for each, text in zip(batch, texts, strict=True))
-    scores = dict.fromkeys(name for each in batch for name in each.scores)
-    extras = dict.fromkeys(name for each in batch for name in each.extras)
-    return pl.DataFrame(
-        [
-            pl.Series(QUESTION, [log.questions[each.question] for each in batch], pl.UInt32),
-            pl.Series("response", texts, pl.String),
-            nested(TRANSCRIPT, transcripts, RUN["messages"]),
-            *(pl.Series(name, [getattr(each, name) for each in batch], kind) for name, kind in _FIELDS.items()),
-            *(pl.Series(f"r_{name}", [each.scores.get(name) for each in batch], pl.Float64) for name in scores),
-            *(pl.Series(EXTRA + name, [each.extras.get(name) for each in batch]) for name in extras),
-        ]
-    )
+    columns = [pl.Series(QUESTION, numbers, pl.UInt32), pl.Series("response", texts, pl.String)]
+    if None in texts:
+        transcripts = (each.replies if text is None else None for each, text in zip(batch, texts, strict=True))
+        columns.append(nested(TRANSCRIPT, transcripts, RUN["messages"]))
+    for name, kind in _FIELDS.items():
+        values = list(map(attrgetter(name), batch))
+        if values.count(None) < len(values):
+            columns.append(pl.Series(name, values, kind))
+    for name in _note_scores(batch, log):
+        columns.append(pl.Series(f"r_{name}", [each.scores.get(name) for each in batch], pl.Float64))
+    for name in dict.fromkeys(name for each in batch for name in each.extras):
+        columns.append(pl.Series(EXTRA + name, [each.extras.get(name) for each in batch]))
+    return pl.DataFrame(columns)
+
+
+def _note_scores(batch: list[Rollout], log: Log) -> list[str]:
+    """Add the batch's score names and weights to those of its environments, and return the names."""
+    layouts = dict.fromkeys((each.question.environment, *each.scores) for each in batch)
+    for environment, *names in layouts:
+        log.score_names.setdefault(environment, {}).update(dict.fromkeys(names))
+    for each in batch:
+        if each.weights is not None:
+            log.weights.setdefault(each.question.environment, {}).update(each.weights)
+    return list(dict.fromkeys(name for _, *names in layouts for name in names))
 
 
 def _plain_text(replies: str | list[Json]) -> str | None:

@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from qakit.errors import QakitError, warn
-from qakit.loading.logs.collect import IS_EVALUATION, collect
+from qakit.loading.logs.collect import IS_EVALUATION, collect, finish
 from qakit.loading.logs.formats import READERS, UNKNOWN_LAYOUT
 from qakit.loading.logs.log import Log, Reader, StepFile
 
@@ -24,19 +24,17 @@ def read_dump(path: Path, steps: Steps = None, encoding: str | None = None) -> L
     reader, files = runs[0]
     dump = Log(reader, files[0].run.name or reader.tool)
     newest = {file.split: file for file in files}.values() if len(files) > 1 else ()
-    frames = []
+    batches = []
     for file in _chosen(files, steps, path):
         try:
-            frames.append(_read_file(file, encoding, dump))
+            batches += _read_file(file, encoding, dump)
         except QakitError as error:
             if file not in newest:
                 raise QakitError(f"Step {file.step}: {error} To leave that step out, pass steps=.") from None
             warn(f"Step {file.step} is left out, since {reader.tool} may still be writing {file.path}. ({error})")
-    if not any(frame.height for frame in frames):
+    if not batches:
         raise QakitError(f"{path} holds no finished step yet. Try again when {reader.tool} has written one.")
-    dump.rows = pl.concat(frames, how="diagonal_relaxed", rechunk=True)
-    if reader.finish:
-        reader.finish(dump)
+    finish(dump, batches)
     return dump
 
 
@@ -76,14 +74,15 @@ def _chosen(files: list[StepFile], steps: Steps, path: Path) -> list[StepFile]:
     return chosen
 
 
-def _read_file(file: StepFile, encoding: str | None, dump: Log) -> pl.DataFrame:
+def _read_file(file: StepFile, encoding: str | None, dump: Log) -> list[pl.DataFrame]:
     if not file.path.stat().st_size and file.split == "train":
         raise QakitError(f"{file.path.name} is empty.")
     try:
-        rows = collect(dump.reader.read(file.path, encoding, dump) or (), dump)
+        batches = collect(dump.reader.read(file.path, encoding, dump) or (), dump)
     except UNKNOWN_LAYOUT as error:
         tool = dump.reader.tool
         raise QakitError(f"{file.path.name} is not as the {tool} that qakit knows writes it ({error!r}).") from None
-    if rows.is_empty():
-        return rows
-    return rows.with_columns(pl.lit(file.split != "train").alias(IS_EVALUATION), step=pl.lit(file.step, pl.Int64))
+    for rows in batches:
+        step = pl.Series("step", [file.step] * rows.height)
+        rows.hstack([step, pl.Series(IS_EVALUATION, [file.split != "train"] * rows.height)], in_place=True)
+    return batches

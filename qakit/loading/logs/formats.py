@@ -6,7 +6,7 @@ import polars as pl
 
 from qakit.errors import QakitError, warn
 from qakit.loading.logs import inspect_ai, lm_eval, openai_batch, prime_rl, promptfoo, trl, verl, vf_eval
-from qakit.loading.logs.collect import collect
+from qakit.loading.logs.collect import collect, finish
 from qakit.loading.logs.log import Log, Reader
 
 # The first that recognises a file reads it.
@@ -67,16 +67,15 @@ def read_log(path: Path, encoding: str | None = None) -> Log | None:
         rollouts = reader.read(path, encoding, log)
         if rollouts is None:
             return None
-        log.rows = collect(rollouts, log)
+        batches = collect(rollouts, log)
     except UNKNOWN_LAYOUT as error:
         raise QakitError(
             f"{path.name} looks like another tool's log, but not of a version that qakit knows ({error!r}). "
             "Save its questions, references and answers as a table."
         ) from None
-    if log.rows.is_empty():
+    if not batches:
         raise QakitError(f"{path.name} holds no samples. Run the tool again and let it save them.")
-    if reader.finish:
-        reader.finish(log)
+    finish(log, batches)
     return log
 
 

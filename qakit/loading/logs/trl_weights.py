@@ -31,7 +31,7 @@ def reward_weights(rewards: pl.DataFrame, advantages: pl.Series | None, keys: pl
     if rows.is_empty():
         return equal
     for weights in _candidates(rows, rewards.columns):
-        if _gives_the_advantages(rows, weights):
+        if _reproduces_advantages(rows, weights):
             return weights
     if len(equal) > 1:
         warn(
@@ -64,7 +64,7 @@ def _centred(value: pl.Expr) -> pl.Expr:
     return value - value.mean().over(_GROUP)
 
 
-def _gives_the_advantages(rows: pl.DataFrame, weights: dict[str, float]) -> bool:
+def _reproduces_advantages(rows: pl.DataFrame, weights: dict[str, float]) -> bool:
     rows = rows.with_columns(total=pl.sum_horizontal(pl.col(f"r_{name}") * weight for name, weight in weights.items()))
     total = pl.col("total")
     scales = [pl.lit(1.0), total.std().over(_GROUP) + _EPSILON, total.std().over("step") + _EPSILON]

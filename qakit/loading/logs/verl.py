@@ -1,5 +1,6 @@
 """verl's `rollout_data_dir` or `validation_data_dir`: `<step>.jsonl`, with a line for each rollout."""
 
+import functools
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -63,11 +64,16 @@ def _rollout(record: Json, question: Question) -> Rollout:
         if key in _READ or value is None:
             continue
         number = _FLAGS.get(value) if isinstance(value, str) else value
-        if isinstance(number, int | float) and not NO_SCORE.fullmatch(key):
+        if isinstance(number, (int, float)) and _may_be_score(key):
             rollout.scores[key] = as_number(number)
         else:
             rollout.extras[key] = as_text(value)
     return rollout
+
+
+@functools.cache
+def _may_be_score(key: str) -> bool:
+    return not NO_SCORE.fullmatch(key)
 
 
 def _finish(log: Log) -> None:
