@@ -68,13 +68,13 @@ def _frame(batch: list[Rollout], log: Log) -> pl.DataFrame:
 
 def _note_scores(batch: list[Rollout], log: Log) -> list[str]:
     """Add the batch's score names and weights to those of its environments, and return the names."""
-    layouts = dict.fromkeys((each.question.environment, *each.scores) for each in batch)
-    for environment, *names in layouts:
+    layouts = dict.fromkeys((each.question.environment, tuple(each.scores)) for each in batch)
+    for environment, names in layouts:
         log.score_names.setdefault(environment, {}).update(dict.fromkeys(names))
     for each in batch:
         if each.weights is not None:
             log.weights.setdefault(each.question.environment, {}).update(each.weights)
-    return list(dict.fromkeys(name for _, *names in layouts for name in names))
+    return list(dict.fromkeys(name for _, names in layouts for name in names))
 
 
 def _plain_text(replies: str | list[Json]) -> str | None:
