@@ -161,10 +161,10 @@ class Hosted(Backend):
         return connection
 
     def _new_client(self, key: str | None) -> Any:
-        import httpx2
         import openai
 
-        limits = httpx2.Limits(max_connections=2**16, keepalive_expiry=15)  # qakit's own limiter bounds them
+        # The class is httpx's in openai 2, and httpx2's in openai 3. qakit's own limiter bounds the connections.
+        limits = type(openai.DEFAULT_CONNECTION_LIMITS)(max_connections=2**16, keepalive_expiry=15)
         headers: dict[str, Any] = dict.fromkeys(_TELEMETRY_HEADERS, openai.Omit())
         return openai.AsyncOpenAI(
             api_key=key or "none",  # the SDK wants one even for a server that does not
@@ -172,14 +172,13 @@ class Hosted(Backend):
             default_query=self._credentials.query,
             default_headers=headers | self._credentials.headers,
             max_retries=0,
-            timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),  # its others start again with every byte
+            timeout=openai.Timeout(None, connect=_CONNECT_SECONDS),  # its others start again with every byte
             http_client=shared_client("openai", lambda: openai.DefaultAioHttpClient(limits=limits)),
         )
 
     async def _post(self, connection: _Connection, body: Json) -> bytes:
         """Return a reply's bytes, streamed or not, within the model's timeout."""
         import aiohttp
-        import httpx2
         import openai
 
         started = time.monotonic()
@@ -189,7 +188,7 @@ class Hosted(Backend):
                 # Raw: the SDK's reply objects cost more CPU than all the rest of a rollout, and validate nothing.
                 # A whole address: joining a path to the base takes the SDK a seventh of its time.
                 address = f"{self.model.base_url}{self._api.PATH}"
-                response = await connection.client.post(address, body=body, cast_to=httpx2.Response)
+                content: bytes = await connection.client.post(address, body=body, cast_to=bytes)
         except openai.APIStatusError as error:
             raise Rejection(error.status_code, error.body, error.response.headers) from None
         except (openai.APIConnectionError, aiohttp.ClientError, OSError) as error:
@@ -197,7 +196,6 @@ class Hosted(Backend):
                 raise self._too_slow(body) from None
             connection.was_cut |= time.monotonic() - started > _SILENCE_THAT_GATEWAYS_CUT
             raise classify_connection(error, self._credentials.secrets()) from None
-        content: bytes = response.content
         return content
 
     def _too_slow(self, body: Json) -> TryAgain:
