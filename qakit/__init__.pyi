@@ -8,8 +8,9 @@ from .failures.patterns import patterns
 from .graders.judge import Judge
 from .graders.overlap import Overlap
 from .graders.rules import Rules
-from .labels.agreement import agreement, corrected_accuracy, flips
+from .labels.agreement import agreement, flips
 from .labels.alignment.align_judge import align_judge
+from .labels.corrected import corrected_accuracy
 from .labels.probe_grader import probe_grader
 from .labels.with_labels import with_labels
 from .loading.exclusion_tasks import exclusion_tasks

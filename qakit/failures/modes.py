@@ -11,7 +11,6 @@ from qakit.errors import warn
 from qakit.failures.symptoms import symptom_lists
 from qakit.replies import with_current_finals
 from qakit.schema import FAILURE_MODES, make_room
-from qakit.scores.steps import ONE_STEP, warn_of_pooling
 from qakit.scores.summary import require_graded, score_columns
 from qakit.scores.tasks import reference_votes
 
@@ -103,6 +102,5 @@ def _suspects(graded: pl.DataFrame) -> list[str]:
     """Return the tasks whose proposed reference is the answer of nearly every run."""
     if graded["run"].n_unique() < _LEAST_RUNS:
         return []
-    warn_of_pooling(graded, [], "The vote behind suspect_reference", ONE_STEP)
     votes = reference_votes(graded).drop_nulls("proposed_reference")
     return votes.filter(pl.col("voters") >= _LEAST_RUNS, pl.col("agreement") >= _LEAST_AGREEMENT)["task_id"].to_list()

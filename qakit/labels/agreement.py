@@ -6,28 +6,18 @@ import polars as pl
 
 from qakit.errors import QakitError, warn
 from qakit.labels import judges
-from qakit.labels.measures import counts, labelled_groups, measures, no_labels
-from qakit.labels.queues import INFORMATIVE
+from qakit.labels.corrected import corrected_accuracy as corrected_accuracy
+from qakit.labels.measures import TAKEN, counts, labelled_groups, measures, no_labels
 from qakit.labels.values import read_labels
 from qakit.schema import FLIP_GAINS, FLIPPED, FLIPS, ROW_KEY, drop_from, make_room, require, require_frame
 from qakit.scores.comparison import paired
 from qakit.scores.intervals import (
-    GROUP,
-    UNIT,
     By,
-    arrays,
-    effective_sizes,
     grouped,
     key_columns,
-    rates,
     table,
-    with_figures,
 )
-from qakit.scores.steps import ONE_STEP, warn_of_pooling
 from qakit.scores.summary import require_graded, score_columns
-
-_CORRECT, _LABEL = pl.col("correct"), pl.col("_label")
-_TAKEN = ("n", "unlabelled", "ungraded", "compared", "accuracy", "kappa", "low", "high", "judged", "labels")
 
 
 def agreement(
@@ -56,10 +46,10 @@ def agreement(
         asked = [key for key in (by if isinstance(by, list | tuple) else [by]) if isinstance(key, str)]
         frame = judges.stacked(graded, column, label, asked)
         graders = [judges.JUDGE]
-        keys = list(dict.fromkeys([*graders, *key_columns(frame, by, "agreement", _TAKEN)]))
+        keys = list(dict.fromkeys([*graders, *key_columns(frame, by, "agreement", TAKEN)]))
     else:
         frame = require_frame(graded, "agreement")
-        keys = key_columns(frame, by, "agreement", _TAKEN)
+        keys = key_columns(frame, by, "agreement", TAKEN)
         graders = judges.grader_keys(frame, keys)
 
     several = bool(graders) and frame.n_unique(graders) > 1
@@ -105,46 +95,6 @@ def flips(a: pl.DataFrame, b: pl.DataFrame, *, label: str = "label") -> pl.DataF
     )
 
 
-def corrected_accuracy(graded: pl.DataFrame, label: str = "label", *, by: By = None) -> pl.DataFrame:
-    """Return each run's accuracy as the labellers would have found it, from labels on a random subset of its rows.
-
-    Uses prediction-powered inference. Labels on rows picked for looking wrong would bias it, so those whose
-    `label_queue` is `informative` are left out, with a warning, and counted in `informative_labels`. Reads `correct`
-    and the labels.
-
-    Returns `run`, the `by` columns, `n`, `unlabelled`, `ungraded` (left out), `compared`, `accuracy`, `low`,
-    `high` (95%), and its two ingredients, each with `_low` and `_high`: `judged` (the grader's own score) and
-    `labels` (the labels alone).
-
-    >>> qa.corrected_accuracy(qa.with_labels(graded, "labels.csv"))
-    """
-    keys = key_columns(graded, by, "corrected_accuracy", _TAKEN)
-    if "run" in graded.columns:
-        keys = list(dict.fromkeys(["run", *keys]))
-    groups, rows = labelled_groups(graded, label, keys, "corrected_accuracy")
-    rows = _without_informative(rows, graded, label)
-    judged = rows.drop_nulls("correct")
-    parts = [_prediction_powered(judged), rates(judged, _CORRECT, "judged"), rates(judged, _LABEL, "labels")]
-    result = table(groups, counts(rows), *parts, rows.group_by(GROUP).agg(informative_labels=pl.sum("_picked")))
-    if bare := (result["compared"] == 0).sum():
-        warn(f"corrected_accuracy is null for {bare} of {result.height} groups, in which no graded row has a label.")
-    return result
-
-
-def _without_informative(rows: pl.DataFrame, graded: pl.DataFrame, label: str) -> pl.DataFrame:
-    """Remove the labels from the informative queue, and mark their rows as `_picked`."""
-    picked = pl.lit(False)
-    if label == "label" and "label_queue" in graded.columns:  # the queue says nothing about other columns of labels
-        picked = _LABEL.is_not_null() & graded["label_queue"].cast(pl.String).eq_missing(INFORMATIVE)
-    rows = rows.with_columns(_picked=picked)
-    if left_out := rows["_picked"].sum():
-        warn(
-            f"corrected_accuracy leaves out {left_out:,} of {rows['_label'].count():,} labels: they come from the "
-            'informative queue, and would bias it. Label rows with explore(frame, queue="random") for this score.'
-        )
-    return rows.with_columns(_label=pl.when(~pl.col("_picked")).then(_LABEL))
-
-
 def _side_by_side(a: pl.DataFrame, b: pl.DataFrame) -> pl.DataFrame:
     """Return the rows of b that a has too, with both gradings in place of b's."""
     rows = make_room(drop_from(b, "grade"), FLIPS).with_columns(_grading(b, "after"))
@@ -170,7 +120,6 @@ def _with_gain(rows: pl.DataFrame, label: str) -> pl.DataFrame:
     agreed_before = (pl.col("correct_before") == pl.col(label)).cast(pl.Int8)
     agrees_now = (pl.col("correct_after") == pl.col(label)).cast(pl.Int8)
     step = agrees_now - agreed_before
-    warn_of_pooling(rows, [], "The gain of flips", ONE_STEP)
     groups, scored = grouped(rows, [])
     gain = table(groups, paired(scored, step)).row(0, named=True)
     return make_room(rows, FLIP_GAINS).with_columns(
@@ -180,39 +129,3 @@ def _with_gain(rows: pl.DataFrame, label: str) -> pl.DataFrame:
         gain_high=pl.lit(gain["high"], pl.Float64),
         p_value=pl.lit(gain["p_value"], pl.Float64),
     )
-
-
-def _prediction_powered(rows: pl.DataFrame) -> pl.DataFrame:
-    """Return the PPI++ estimate: weight * mean(verdict) over all + mean(label - weight * verdict) over labelled."""
-    from qakit.scores import formulas
-
-    verdict, label, weight = pl.col("verdict"), pl.col("label"), pl.col("weight")
-    n, labelled = pl.col("n"), pl.col("labelled")
-    # How much an acceptance raises the chance of a true label is the weight with the least variance.
-    slope = _LABEL.filter(_CORRECT).mean() - _LABEL.filter(~_CORRECT).mean()
-    fitted = rows.select(
-        GROUP,
-        UNIT,
-        verdict=_CORRECT.cast(pl.Float64),
-        label=_LABEL.cast(pl.Float64),
-        weight=slope.fill_null(0.0).clip(0, 1).over(GROUP),
-        n=pl.len().over(GROUP).cast(pl.Float64),
-        labelled=_LABEL.count().over(GROUP).cast(pl.Float64),
-    ).filter(labelled > 0)
-
-    residual = label - weight * verdict
-    estimate = weight * verdict.mean() + residual.mean()
-    # A row's part in the estimate's error. Summed within units and squared, these give the clustered variance.
-    influence = weight * (verdict - verdict.mean()) / n + ((residual - residual.mean()) / labelled).fill_null(0.0)
-    of_group = pl.first("accuracy", "weight", "n", "labelled")
-    sums = (
-        fitted.with_columns(accuracy=estimate.over(GROUP).clip(0, 1), influence=influence.over(GROUP))
-        .group_by(GROUP, UNIT)
-        .agg(of_group, pl.sum("influence"), has_label=label.count() > 0)
-        .group_by(GROUP)
-        .agg(of_group, units=pl.sum("has_label"), variance=(pl.col("influence") ** 2).sum())
-        .join(effective_sizes(rows, _LABEL), on=GROUP)
-    )
-    accuracy, *others = arrays(sums, "accuracy", "variance", "weight", "n", "labelled", "units", "size")
-    low, high = formulas.clopper_pearson(accuracy, formulas.prediction_powered_size(accuracy, *others))
-    return with_figures(sums.select(GROUP, "accuracy"), low=low, high=high)

@@ -28,7 +28,7 @@ def stacked(gradings: Gradings, column: str, label: str | None, keys: list[str])
         require(frame, [*ROW_KEY, column], "agreement")
         require_unique_rows(frame, "agreement")
     names = _distinct([str(name) for name in gradings] if isinstance(gradings, Mapping) else map(_name, frames))
-    kept = dict.fromkeys([*ROW_KEY, "cluster", "answer", "step", "paid_reward", column, _cost(column), label, *keys])
+    kept = dict.fromkeys([*ROW_KEY, "cluster", "answer", column, _cost(column), label, *keys])
     parts = []
     for name, frame in zip(names, frames, strict=True):
         part = frame.select(each for each in kept if each in frame.columns).cast({"task_id": pl.String})

@@ -7,7 +7,9 @@ from typing import Any
 import polars as pl
 
 from qakit.errors import QakitError, quietly, warn
-from qakit.labels.agreement import agreement, corrected_accuracy
+from qakit.labels.agreement import agreement
+from qakit.labels.corrected import corrected_accuracy
+from qakit.labels.queues import NOT_RANDOM, RANDOM
 from qakit.labels.store import Entry, Labels, is_table, label_key, save_label, saved_labels, store_path, transcript_key
 from qakit.labels.values import read_labels
 from qakit.labels.with_labels import (
@@ -22,7 +24,8 @@ from qakit.schema import LABELS, ROW_KEY
 from qakit.text import digest
 
 IDENTITY = (*ROW_KEY, "answer")
-_SCORED = (*ROW_KEY, "cluster", "correct", *LABELS)
+_WHY_UNGRADED = ("stop", "error", "grader", "grade_error")
+_SCORED = (*IDENTITY, "cluster", "domain", "step", "paid_reward", "correct", *_WHY_UNGRADED, *LABELS)
 _MOST_SCORES = 4
 
 
@@ -80,8 +83,16 @@ class LabelledRows:
         notes = self._entry(row).notes.items()
         return [f"{run}, sample {sample}: {note}" for (run, sample), note in notes if note and (run, sample) != own]
 
-    def save_label(self, row: Mapping[str, Any], label: bool | None, queue: str | None) -> None:
-        save_label(row, label, row["label_note"] or "", self.store, queue, only="label")
+    def save_label(self, row: Mapping[str, Any], label: bool | None, queue: str | None, queued: pl.Series) -> None:
+        """Save a label. `queued` numbers the rows on offer, in their order."""
+        runs: list[str] = []
+        if queue == RANDOM and label is not None:
+            rows = self.frame.select(name for name in (*IDENTITY, *LABELS) if name in self.frame.columns)[queued]
+            runs = rows["run"].cast(pl.String).fill_null("").unique().sort().to_list() if "run" in rows.columns else []
+            for passed in _passed_over(rows, row).iter_rows(named=True):
+                if (own := self.own_label(passed)) is not None:
+                    save_label(passed, own, passed["label_note"] or "", self.store, queue, "label", runs)
+        save_label(row, label, row["label_note"] or "", self.store, queue, "label", runs)
 
     def save_note(self, row: Mapping[str, Any], note: str) -> None:
         save_label(row, self.own_label(row), note, self.store, only="note")
@@ -97,19 +108,28 @@ def identity(row: Mapping[str, Any]) -> str:
     return digest([str(row.get(name)) for name in IDENTITY], 16)
 
 
+def _passed_over(rows: pl.DataFrame, row: Mapping[str, Any]) -> pl.DataFrame:
+    """Return the rows that the queue skipped on its way to `row` for having a label. They are part of the draw too."""
+    is_here = pl.col("task_id").eq_missing(row["task_id"]) & pl.col("answer").eq_missing(row["answer"])
+    earlier = rows.head(rows.select(is_here.arg_max()).item() or 0)
+    is_skipped = pl.col("label").is_null().cum_sum(reverse=True) == 0
+    return earlier.filter(is_skipped, pl.col("label_queue").is_in(NOT_RANDOM))
+
+
 def _scores(frame: pl.DataFrame) -> dict[str, Any]:
     """Return the agreement so far, and the corrected score of the runs with the most labels."""
     if "correct" not in frame.columns or not frame["label"].count():
         return {}
     rows = frame.select(name for name in _SCORED if name in frame.columns)
+    scores: dict[str, Any] = {"corrected": []}
     try:
         with quietly():
-            agreed = agreement(rows.drop_nulls("label")).row(0, named=True)
+            scores["agreement"] = agreement(rows.drop_nulls("label")).row(0, named=True)
             corrected = corrected_accuracy(rows).drop_nulls("accuracy")
     except QakitError as error:
-        return {"problem": str(error)}
+        return scores | {"problem": str(error)}
     most = corrected.sort("compared", descending=True, maintain_order=True).head(_MOST_SCORES)
-    return {"agreement": agreed, "corrected": most.to_dicts()}
+    return scores | {"corrected": most.to_dicts()}
 
 
 def _own_labels_aside(frame: pl.DataFrame) -> pl.DataFrame:

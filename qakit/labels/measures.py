@@ -6,10 +6,10 @@ from qakit.errors import QakitError
 from qakit.labels.values import read_categories, read_labels
 from qakit.schema import ROW_KEY, require, require_unique_rows
 from qakit.scores.intervals import GROUP, arrays, grouped, rates, with_figures
-from qakit.scores.steps import warn_of_pooling
 from qakit.scores.summary import score_columns
 
 SAID, LABEL = pl.col("_said"), pl.col("_label")
+TAKEN = ("n", "unlabelled", "ungraded", "compared", "accuracy", "kappa", "low", "high", "judged", "labels")
 
 
 def labelled_groups(
@@ -28,7 +28,6 @@ def labelled_groups(
     # Two gradings of one run may stand in one frame, as long as `by` keeps them apart.
     if set(ROW_KEY) <= set(graded.columns) and graded.select(list({*ROW_KEY, *keys})).is_duplicated().any():
         require_unique_rows(graded, caller)
-    warn_of_pooling(graded, keys, caller)
     verdicts = read_labels(graded, "correct") if "correct" in graded.columns else None
     rows = score_columns(graded.with_columns(correct=verdicts), keys).with_columns(_said=said, _label=labels)
     if "task_id" not in graded.columns:

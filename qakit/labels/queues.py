@@ -12,6 +12,8 @@ from qakit.text import shorten
 
 RANDOM, INFORMATIVE = "random", "informative"
 QUEUES = (RANDOM, INFORMATIVE)
+OTHER_RUN = "other_run"  # in `label_queue`: the row has a label only because another run gave the same answer
+NOT_RANDOM = (INFORMATIVE, OTHER_RUN)
 
 # Columns that hold people's verdicts, by their names: label, source_label, human_ok, rater2
 _NAMES_A_LABEL = re.compile("label|human|rater|annotat|gold|truth|acceptable", re.I)

@@ -2,12 +2,13 @@
 
 A label belongs to a task and an answer. A line with `only` sets just the label, or just the note of one transcript, so
 that neither erases the other. A line without it sets the label and a note for every row with that answer.
+A label from the random queue also lists the `runs` from which it was drawn.
 """
 
 import json
 import os
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -15,7 +16,7 @@ from typing import Any, Literal, NamedTuple
 
 from qakit.engine.folders import project_root
 from qakit.errors import QakitError, warn
-from qakit.labels.queues import QUEUES, RANDOM
+from qakit.labels.queues import OTHER_RUN, QUEUES, RANDOM
 from qakit.labels.values import LABEL_WORDS
 from qakit.text import clean, digest, plain, shorten
 
@@ -43,6 +44,7 @@ class Entry:
     label: bool | None = None
     note: str | None = None  # for every row with this answer
     queue: str | None = None  # in which the label was given
+    runs: set[str] = field(default_factory=set)  # from which it was drawn at random; none if that is not known
     notes: dict[Key, str] = field(default_factory=dict)  # by `transcript_key`
     wording: Wording | None = None
     ever_labelled: bool = False
@@ -52,6 +54,9 @@ class Entry:
     def is_set(self) -> bool:
         """Whether a label was given or removed, as opposed to only a note."""
         return bool(self.lines) or self.label is not None
+
+    def queue_for(self, run: str) -> str | None:
+        return OTHER_RUN if self.queue == RANDOM and self.runs and run not in self.runs else self.queue
 
     def note_for(self, row: Mapping[str, Any]) -> str | None:
         return self.notes.get(transcript_key(row), self.note)
@@ -96,6 +101,7 @@ def save_label(
     path: str | os.PathLike[str] | None = None,
     queue: str | None = None,
     only: Literal["label", "note"] | None = None,
+    runs: Sequence[str] = (),
 ) -> None:
     """Append a label and a note for this row, or `only` one of them. The latest wins, and None removes."""
     file = store_path(path)
@@ -111,6 +117,8 @@ def save_label(
         "queue": queue,
         "saved": datetime.now(UTC).isoformat(timespec="seconds"),
     }
+    if queue == RANDOM and runs:
+        record["runs"] = list(runs)
     if only:
         record["only"] = only
     if only == "note":
@@ -142,6 +150,8 @@ def saved_labels(path: str | os.PathLike[str] | None = None) -> Labels:
             if record[_MARK] > _VERSION:
                 raise QakitError(f"{file}, line {number} was saved by a newer qakit. Upgrade qakit to read it.")
             _apply(record, labels)
+        except RecursionError:
+            raise QakitError(f"{file}, line {number} is nested too deeply to be a label. Delete that line.") from None
         except (ValueError, KeyError, TypeError, AttributeError):
             if line.strip():
                 damaged.append(str(number))
@@ -164,6 +174,7 @@ def _apply(record: dict[str, Any], labels: Labels) -> None:
         entry.note = note
     entry.label = label
     entry.queue = None if label is None else _queue(entry.queue, record.get("queue"))
+    entry.runs = set() if label is None else entry.runs | set(map(str, record.get("runs", ())))
     entry.ever_labelled |= label is not None
     entry.lines.append(record)
 

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from qakit.errors import QakitError, warn
-from qakit.labels.queues import QUEUES
+from qakit.labels.queues import NOT_RANDOM, OTHER_RUN, RANDOM
 from qakit.labels.store import (
     QUESTION_START,
     Entry,
@@ -27,6 +27,8 @@ from qakit.scores.summary import fixed_labels
 from qakit.tables.table import Table, read_table
 from qakit.text import digest, fold, shorten
 
+_QUEUES = (RANDOM, *NOT_RANDOM)
+_MOST_UNMATCHED = 0.1  # of a table's labels, since a spreadsheet may have changed a few answers
 _IDENTIFYING = ("task_id", "question", "prompt", "reference", "answer", "run", "sample")
 _FILE_COLUMNS = {
     "task_id": ("task_id",),
@@ -48,10 +50,10 @@ def with_labels(
 
     `source` is a file or a frame with `answer`, `label`, an optional `note`, and one of `task_id`, `source_id` and
     `question`; `columns` maps these names to yours, and `encoding` names a text file's. Without a source, the labels
-    saved by `explore` are used. Adds `label`, `label_note`, `label_queue` (`random`, `informative` or null) and
-    `fold`: `tune` or `held_out`, always the same for a task. A row that gets no label keeps the one it had, and your
-    own columns of these names stay as `source_*`. Labels that match no row are reported in a warning,
-    except saved ones for other tasks.
+    saved by `explore` are used. Adds `label`, `label_note`, `label_queue` (`random`, `informative`, `other_run` if the
+    label was drawn from other rows than these, or null) and `fold`: `tune` or `held_out`, always the same for a task.
+    A row that gets no label keeps the one it had, and your own columns of these names stay as `source_*`. Labels that
+    match no row are reported in a warning, except saved ones for other tasks.
 
     >>> qa.agreement(qa.with_labels(graded, "labels.csv"), by="fold")
     """
@@ -98,7 +100,8 @@ def attach_labels(
     """Return each row's `label`, `label_note` and `label_queue`. A row without an entry keeps what it had."""
     values, notes, queues = (column.to_list() for column in _given_labels(frame))
     lines = {key: entry.lines for key, entry in labels.items() if entry.is_set}
-    seen = set()
+    seen: set[Key] = set()
+    from_table = []
     for column in (name for name in task_columns if name in frame.columns):
         places = _rows_of_tasks(frame[column], labels)
         rows = frame[places]
@@ -113,11 +116,18 @@ def attach_labels(
             is_removed = entry.ever_labelled and notes[at] is not None
             if entry.label is not None or is_removed:
                 values[at] = entry.label
-                queues[at] = entry.queue
+                queues[at] = entry.queue_for(transcript[0])
+                from_table += [] if entry.lines else [at]
             note = (entry.notes | labels.get(key, entry).notes).get(transcript, entry.note)
             if note is None:
                 note = notes[at]
             notes[at] = note or (None if entry.label is None else "")
+    tasks = {task for task, _ in seen}
+    on_these_tasks = [key for key in labels if key[0] in tasks]
+    if sum(key not in seen for key in on_these_tasks) > _MOST_UNMATCHED * len(on_these_tasks):
+        # The table labels answers that these rows never gave, so it reaches only those shared with its own run.
+        for at in from_table:
+            queues[at] = OTHER_RUN
     if report_unmatched:
         _warn_of_unmatched(labels, seen)
     return pl.DataFrame([values, notes, queues], schema=dict(LABELS), orient="col")
@@ -127,7 +137,7 @@ def _given_labels(frame: pl.DataFrame) -> pl.DataFrame:
     given = frame.with_columns(pl.lit(None).alias(name) for name in LABELS if name not in frame.columns)
     queue = pl.col("label_queue").cast(pl.String)
     return given.select(
-        read_labels(given, "label"), pl.col("label_note").cast(pl.String), pl.when(queue.is_in(QUEUES)).then(queue)
+        read_labels(given, "label"), pl.col("label_note").cast(pl.String), pl.when(queue.is_in(_QUEUES)).then(queue)
     )
 
 
@@ -206,20 +216,19 @@ def _read_labels_table(table: Table, columns: Mapping[str, str] | None) -> tuple
     notes = table.text(found["note"]) if "note" in found else [None] * len(values)
     queues = table.text(found["queue"]) if "queue" in found else [None] * len(values)
     labels: Labels = {}
-    clashes = []
+    leads: dict[Key, int] = {}  # by how many votes "right" leads
     rows = zip(table.text(found[task]), table.text(found["answer"]), values, notes, queues, strict=True)
-    for at, (name, answer, label, note, queue) in enumerate(rows):
+    for name, answer, label, note, queue in rows:
         if label is not None:
-            key = label_key(name, answer)
-            if key in labels and labels[key].label != label:
-                clashes.append(at)
-            queue = fold(queue or "")
-            labels[key] = Entry(label, note or "", queue if queue in QUEUES else None)
+            key, queue = label_key(name, answer), fold(queue or "")
+            leads[key] = leads.get(key, 0) + (1 if label else -1)
+            majority = leads[key] > 0 if leads[key] else None
+            labels[key] = Entry(majority, note or "", queue if queue in _QUEUES else None)
     if not labels:
         warn(f"{table.name} has no labels in its column {found['label']}.")
-    if clashes:
+    if ties := [task for (task, _), lead in leads.items() if not lead]:
         warn(
-            f"{len(clashes)} labels contradict an earlier one for the same task and answer, first at "
-            f"{table.where(clashes[0])}. The last one is used."
+            f"{len(ties)} answers get no label, since theirs contradict each other evenly, "
+            f"such as one to the task {shorten(ties[0], 80)!r}."
         )
     return labels, ["question"] if task == "question" else ["source_id", "task_id"]

@@ -10,7 +10,7 @@ import polars as pl
 
 from qakit.errors import QakitError
 from qakit.labels.agreement import agreement as agreement_table
-from qakit.labels.agreement import corrected_accuracy as corrected_table
+from qakit.labels.corrected import corrected_accuracy as corrected_table
 from qakit.labels.judges import Gradings
 from qakit.plots import canvas
 from qakit.plots.canvas import GREY, TEXT, has_columns, is_table

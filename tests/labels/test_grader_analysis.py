@@ -77,6 +77,7 @@ def test_flips_need_the_same_runs():
 def test_corrected_accuracy_covers_and_is_narrower_than_the_labels_alone(data, judge):
     frame = judged_pairs(data, judge).drop_nulls("correct")
     draws = partly_labelled(frame, labels=100, draws=600)
+    assert draws["accuracy"].null_count() <= 6  # random draws that were taken for biased ones
     assert covered(draws, frame["label"].mean()) >= 0.92
     assert (draws["high"] - draws["low"]).mean() < 0.9 * (draws["labels_high"] - draws["labels_low"]).mean()
 
@@ -94,6 +95,28 @@ def test_corrected_accuracy_is_the_labels_own_when_every_row_has_one():
         full, bare = qa.corrected_accuracy(frame).to_dicts()
     assert (full["accuracy"], full["low"]) == pytest.approx((full["labels"], full["labels_low"]))
     assert bare["accuracy"] is None
+
+
+@pytest.mark.parametrize(
+    ("picked", "trait"),
+    [(~pl.col("correct"), "verdicts"), (pl.col("correct"), "verdicts"), (pl.col("domain") == "law", "domains")],
+)
+def test_corrected_accuracy_refuses_a_draw_that_is_plainly_not_random(picked, trait):
+    frame = graded([True, False] * 300, domain=["law", "art", "art"] * 200)
+    with pytest.raises(qa.QakitError, match=f"no random draw.*{trait}"):
+        qa.corrected_accuracy(frame.with_columns(label=pl.when(picked & (picked.cum_sum() <= 30)).then("correct")))
+
+
+def test_corrected_accuracy_counts_the_labels_of_undecided_rows():
+    label = [True, True, False, False] * 25 + [None] * 700
+    row = qa.corrected_accuracy(graded([True, None, None, None] * 200, label=label)).row(0, named=True)
+    assert (row["accuracy"], row["compared"], row["judged"]) == (pytest.approx(0.5), 100, None)
+    assert row["judged_low"] < 0.25 < row["low"] < row["high"] < row["judged_high"] == 1
+
+
+def test_corrected_accuracy_keeps_training_steps_apart():
+    frame = graded([False] * 20 + [True] * 20, step=[0] * 20 + [1] * 20, paid_reward=1.0, label=pl.col("correct"))
+    assert qa.corrected_accuracy(frame)["step", "accuracy"].rows() == [(0, 0), (1, 1)]
 
 
 def test_label_files_join_by_task_and_answer():
@@ -123,8 +146,13 @@ def test_bad_label_files_are_explained():
         qa.with_labels(answers(), "l.csv")
     with pytest.raises(qa.QakitError, match="no answer column"):
         qa.with_labels(answers(), [{"task_id": "1", "label": True}])
+
+
+def test_contradicting_labels_give_the_majority_and_none_on_a_tie():
+    votes = [{"task_id": "1", "answer": "007", "label": each} for each in (True, True, False)]
+    assert qa.with_labels(answers(), votes)["label"][0] is qa.with_labels(answers(), votes[::-1])["label"][0] is True
     with pytest.warns(match="contradict"):
-        qa.with_labels(answers(), [{"task_id": "1", "answer": "007", "label": each} for each in (True, False)])
+        assert qa.with_labels(answers(), votes[1:])["label"][0] is None
 
 
 def test_folds_depend_on_the_task_alone():
@@ -154,6 +182,15 @@ def test_a_torn_line_loses_nothing_else():
         label_row(answers(), 2, False)
         labelled = qa.with_labels(answers())
     assert labelled["label", "label_note"].rows() == [(True, ""), (None, None), (False, ""), (None, None)]
+
+
+@pytest.mark.parametrize(("opening", "closing", "depth"), [("[", "]", 5000), ('{"a":', "}", 100_000)])
+def test_a_line_that_is_nested_too_deeply_is_named(opening, closing, depth):
+    label_row(answers(), 0, True)
+    line = STORE.read_text()
+    STORE.write_text(line + line.replace("true", opening * depth + "1" + closing * depth))
+    with pytest.raises(qa.QakitError, match=r"labels\.jsonl, line 2 is nested"):
+        qa.with_labels(answers())
 
 
 def test_a_newer_store_is_refused():

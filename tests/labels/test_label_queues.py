@@ -1,10 +1,11 @@
 import json
+import warnings
 from pathlib import Path
 
 import ipywidgets
 import polars as pl
 import pytest
-from exploring import choose, label, label_row, note, setting
+from exploring import choose, go, label, label_row, note, setting
 
 import qakit as qa
 from qakit.errors import QakitWarning
@@ -132,3 +133,43 @@ def test_the_informative_queue_finds_twice_the_errors_of_a_real_judge(data):
     erred = frame.filter("erred").select("task_id", "answer")
     first = qa.explore(frame.drop("label", "erred"), queue="informative").selection.head(50)
     assert first.join(erred, on=["task_id", "answer"], how="semi").height >= 2 * 50 * erred.height / frame.height
+
+
+def two_runs(count=300):
+    """Run a is right on 80% of the tasks and b on 40%. They share only right answers. The grader accepts all."""
+    rows = [
+        {"run": run, "question": f"Who is {n}?", "reference": "Ada", "answer": "Ada" if n % 10 < right else run}
+        for run, right in (("a", 8), ("b", 4))
+        for n in range(count)
+    ]
+    return qa.grade(qa.load_runs(rows), lambda row: True, progress=False)
+
+
+def label_next(explorer, count):
+    for _ in range(count):
+        go(explorer, explorer.selection["label"].is_null().arg_max())
+        label(explorer, explorer.row["answer"] == "Ada")
+
+
+def test_a_draw_from_one_run_corrects_no_other_until_that_runs_queue_passes_over_it():
+    a, b = two_runs().partition_by("run")
+    label_next(qa.explore(a, queue="random"), 15)
+    assert set(qa.with_labels(a)["label_queue"]) == {"random", None}
+    with warnings.catch_warnings(action="ignore"):  # a's other answers match no row of b
+        assert set(qa.with_labels(b)["label_queue"]) == {"other_run", None}
+        with pytest.raises(qa.QakitError, match="another run"):
+            qa.corrected_accuracy(qa.with_labels(b))
+        label_next(qa.explore(b, queue="random"), 12)
+        assert set(qa.with_labels(b)["label_queue"]) == {"random", None}
+        assert qa.corrected_accuracy(qa.with_labels(b))["labels"].item() > 0
+
+
+def test_a_file_of_labels_from_one_run_corrects_no_other():
+    both = two_runs()
+    labels = both.filter(run="a").sample(100, seed=0).select("task_id", "answer", label=pl.col("answer") == "Ada")
+    with pytest.warns(QakitWarning, match="how often another run gave their answer"):
+        a, b = qa.corrected_accuracy(qa.with_labels(both, labels)).to_dicts()
+    assert a["low"] < 0.8 < a["high"]
+    assert b["accuracy"] is b["low"] is b["labels"] is None
+    with pytest.warns(QakitWarning, match="match no row"), pytest.raises(qa.QakitError, match="another run"):
+        qa.corrected_accuracy(qa.with_labels(both.filter(run="b"), labels))

@@ -241,3 +241,11 @@ def test_official_predictions():
     assert qa.export(qa.run_agent(tasks, lambda m: "No."), "pubmedqa") == dict.fromkeys(tasks["source_id"], "no")
     with pytest.raises(qa.QakitError, match="one answer per PMID"):
         qa.export(qa.run_agent(tasks, lambda m: "No.", samples=2), "pubmedqa")
+
+
+@pytest.mark.parametrize("stop", ["error", "skipped"])
+def test_the_official_pubmedqa_file_is_refused_while_rows_have_no_result(stop):
+    runs = qa.run_agent(qa.load_tasks("pubmedqa", split="starter", n=3), lambda messages: "Hm.")
+    assert list(qa.export(runs, "pubmedqa").values()) == ["none"] * 3
+    with pytest.raises(qa.QakitError, match="1 of 3 rows have no result"):
+        qa.export(runs.with_columns(stop=pl.Series(["no_answer", stop, "no_answer"])), "pubmedqa")

@@ -149,7 +149,7 @@ class Explorer(Panel):
         if (row := self._rows.find(action["row"])) is None:
             return "elsewhere"  # left unsaved by an explorer of another frame
         if action["kind"] == "label":
-            self._rows.save_label(row, action["value"], action.get("queue"))
+            self._rows.save_label(row, action["value"], action.get("queue"), self._found)
         else:
             self._rows.save_note(row, action["value"])
         return "done"

@@ -1,0 +1,161 @@
+"""`corrected_accuracy`: a grader's score, corrected by labels on a random draw of its rows."""
+
+import polars as pl
+
+from qakit.errors import QakitError, warn
+from qakit.labels.measures import LABEL, SAID, TAKEN, counts, labelled_groups
+from qakit.labels.queues import NOT_RANDOM
+from qakit.schema import require_frame, step_key
+from qakit.scores.intervals import (
+    GROUP,
+    UNIT,
+    By,
+    arrays,
+    effective_sizes,
+    key_columns,
+    rates,
+    table,
+    with_figures,
+)
+from qakit.scores.undecided import MOST_UNDECIDED, undecided
+
+_FALSE_REFUSALS = 0.003  # the share of random draws that may be taken for biased ones
+_DRAW = 'Label each run\'s rows in explore(frame, queue="random"), with no filter but Run.'
+
+
+def corrected_accuracy(graded: pl.DataFrame, label: str = "label", *, by: By = None) -> pl.DataFrame:
+    """Return each run's accuracy as the labellers would have found it, from labels on a random draw of its rows.
+
+    Reads `correct`, the labels and `label_queue`, and uses prediction-powered inference. Labels from the informative
+    queue, or drawn from another run, are left out. A group whose other labels are plainly no random draw gets null,
+    and if no group is left that is an error.
+
+    Returns `run`, a training run's `step`, the `by` columns, `n`, `unlabelled`, `ungraded`, `compared` (the labels
+    used), `accuracy`, `low`, `high` (95%), and its two ingredients, each with `_low` and `_high`: `judged` (the
+    grader's own score) and `labels` (the labels alone). `informative_labels` counts the labels left out.
+
+    >>> qa.corrected_accuracy(qa.with_labels(graded, "labels.csv"))
+    """
+    stages = [*{"run"}.intersection(require_frame(graded, "corrected_accuracy").columns), *step_key(graded)]
+    keys = list(dict.fromkeys([*stages, *key_columns(graded, by, "corrected_accuracy", TAKEN)]))
+    groups, rows = labelled_groups(graded, label, keys, "corrected_accuracy")
+    is_picked = pl.lit(False)
+    if label == "label" and "label_queue" in graded.columns:  # the queue says nothing about other columns of labels
+        is_picked = pl.col("label_queue").cast(pl.String).is_in(NOT_RANDOM).fill_null(False)
+    marks = graded.with_columns(_undecided=undecided(graded), _picked=is_picked).select("_undecided", "_picked")
+    rows = rows.hstack(marks).hstack(_traits(graded, rows))
+    # Where every row has a label, it does not matter how they were chosen.
+    rows = rows.with_columns(pl.col("_picked") & LABEL.is_not_null() & LABEL.has_nulls().over(GROUP))
+    left_out = rows.group_by(GROUP).agg(informative_labels=pl.sum("_picked"))
+    rows = rows.with_columns(_label=pl.when(~pl.col("_picked")).then(LABEL))
+
+    scored = rows.filter(SAID.is_not_null() | pl.col("_undecided"))  # an outage says nothing about being right
+    biased = _biased_draws(scored)
+    drawn = scored.join(biased, on=GROUP, how="anti")
+    sizes = counts(rows).update(scored.group_by(GROUP).agg(compared=LABEL.count()), on=GROUP)
+    result = table(groups, sizes, _prediction_powered(drawn), _judged(scored), rates(drawn, LABEL, "labels"), left_out)
+    _report(result, biased)
+    return result
+
+
+def _report(result: pl.DataFrame, biased: pl.DataFrame) -> None:
+    left_out, lacking = result["informative_labels"].sum(), result["accuracy"].null_count()
+    reason = "no graded row has a label"
+    if left_out:
+        total = left_out + (result["n"] - result["unlabelled"]).sum()
+        reason = f"it leaves out {left_out:,} of {total:,} labels, which are from the informative queue or another run"
+    if biased.height:
+        reason = f"the labelled rows are no random draw, since they differ from the rest in {biased['trait'][0]}"
+    if result.height and lacking == result.height:
+        raise QakitError(f"corrected_accuracy has no result: {reason}. {_DRAW}")
+    if lacking:
+        warn(f"corrected_accuracy is null for {lacking} of {result.height} groups: {reason}. {_DRAW}")
+    elif left_out:
+        warn(f"corrected_accuracy uses only a random draw, so {reason}.")
+
+
+def _traits(graded: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
+    """Return what a random draw does not depend on. Each column's name completes "they differ in"."""
+    traits = {"their verdicts": rows["_said"]}
+    if "domain" in graded.columns and not graded.schema["domain"].is_nested():
+        traits["their domains"] = graded["domain"]
+    if {"task_id", "answer"} <= set(graded.columns):
+        # A label marks its answer in every run, so a draw from one run reaches only the shared answers of another.
+        answers = graded.select("task_id", "answer").with_columns(rows[GROUP])
+        is_shared = pl.col(GROUP).n_unique().over("task_id", "answer") > 1
+        traits["how often another run gave their answer"] = answers.select(is_shared).to_series()
+    return pl.DataFrame(traits).select(_traits=pl.struct(pl.all().cast(pl.String).fill_null("")))
+
+
+def _biased_draws(rows: pl.DataFrame) -> pl.DataFrame:
+    """Return each GROUP in which having a label goes with a `trait`, by a score test for each of the trait's values.
+
+    The variance is the larger of that for a draw of rows and that for a draw of whole tasks.
+    """
+    from scipy import special
+
+    has_label = LABEL.is_not_null().cast(pl.Float64)
+    cases = rows.select(GROUP, UNIT, pl.col("_traits").struct.unnest(), drawn=has_label - has_label.mean().over(GROUP))
+    cases = cases.unpivot(index=[GROUP, UNIT, "drawn"], variable_name="trait")
+    test = [GROUP, "trait", "tested"]
+    cases = cases.join(cases.select(GROUP, "trait", tested="value").unique(), on=[GROUP, "trait"])
+    has_value = (pl.col("value") == pl.col("tested")).cast(pl.Float64)
+    cases = cases.with_columns(has=has_value - has_value.mean().over(test))
+    drawn, has, score = pl.col("drawn"), pl.col("has"), pl.col("score")
+    by_rows = cases.group_by(test).agg(variance=(drawn**2).mean() * (has**2).sum())
+    by_units = cases.group_by(*test, UNIT).agg(score=(drawn * has).sum())
+    tests = by_units.group_by(test).agg(score.sum(), squares=(score**2).sum()).join(by_rows, on=test)
+    tests = tests.filter(pl.col("variance") > 0).with_columns(
+        z=score.abs() / pl.max_horizontal("variance", "squares").sqrt(), count=pl.len().over(GROUP)
+    )
+    z, count = arrays(tests, "z", "count")
+    biased = tests.filter(pl.Series(2 * special.ndtr(-z) * count < _FALSE_REFUSALS))
+    return biased.sort("z", "trait", descending=True).unique(GROUP, keep="first", maintain_order=True)
+
+
+def _judged(rows: pl.DataFrame) -> pl.DataFrame:
+    """Return the grader's own score, whose interval counts undecided rows as wrong and as right."""
+    is_known = pl.col("_undecided").mean() <= MOST_UNDECIDED
+    low = rates(rows, SAID.fill_null(False), "judged").select(GROUP, "judged_low")
+    high = rates(rows, SAID.fill_null(True), "judged").select(GROUP, "judged_high")
+    return rows.group_by(GROUP).agg(judged=pl.when(is_known).then(SAID.mean())).join(low, GROUP).join(high, GROUP)
+
+
+def _prediction_powered(rows: pl.DataFrame) -> pl.DataFrame:
+    """Return the PPI++ estimate: weight * mean(verdict) over all + mean(label - weight * verdict) over labelled."""
+    from qakit.scores import formulas
+
+    verdict, label, weight = pl.col("verdict"), pl.col("label"), pl.col("weight")
+    n, labelled = pl.col("n"), pl.col("labelled")
+    # An undecided row counts as half accepted. Any fixed value would do, since the labels correct it.
+    accepted = SAID.cast(pl.Float64).fill_null(0.5)
+    # How much an acceptance raises the chance of a true label is the weight with the least variance. It also
+    # corrects within accepted and rejected rows. Labels that all share one verdict give no slope, and the weight is 1.
+    seen = accepted.filter(LABEL.is_not_null())
+    slope = ((seen - seen.mean()) * LABEL.drop_nulls()).sum() / ((seen - seen.mean()) ** 2).sum()
+    fitted = rows.select(
+        GROUP,
+        UNIT,
+        verdict=accepted,
+        label=LABEL.cast(pl.Float64),
+        weight=slope.fill_nan(1.0).clip(0, 1).over(GROUP),
+        n=pl.len().over(GROUP).cast(pl.Float64),
+        labelled=LABEL.count().over(GROUP).cast(pl.Float64),
+    ).filter(labelled > 0)
+
+    residual = label - weight * verdict
+    estimate = weight * verdict.mean() + residual.mean()
+    # A row's part in the estimate's error. Summed within units and squared, these give the clustered variance.
+    influence = weight * (verdict - verdict.mean()) / n + ((residual - residual.mean()) / labelled).fill_null(0.0)
+    of_group = pl.first("accuracy", "weight", "n", "labelled")
+    sums = (
+        fitted.with_columns(accuracy=estimate.over(GROUP).clip(0, 1), influence=influence.over(GROUP))
+        .group_by(GROUP, UNIT)
+        .agg(of_group, pl.sum("influence"), has_label=label.count() > 0)
+        .group_by(GROUP)
+        .agg(of_group, units=pl.sum("has_label"), variance=(pl.col("influence") ** 2).sum())
+        .join(effective_sizes(rows, LABEL), on=GROUP)
+    )
+    accuracy, *others = arrays(sums, "accuracy", "variance", "weight", "n", "labelled", "units", "size")
+    low, high = formulas.clopper_pearson(accuracy, formulas.prediction_powered_size(accuracy, *others))
+    return with_figures(sums.select(GROUP, "accuracy"), low=low, high=high)
