@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from qakit.agent.arguments import parse
+from qakit.agent.outages import service_failure
 from qakit.engine.calls import Calls, RowUsage
+from qakit.engine.retry import Service
 from qakit.errors import QakitError
 from qakit.messages import Json
 from qakit.models.backend import name_of
@@ -90,14 +92,25 @@ def from_function(function: Callable[..., Any]) -> Tool:
         raise QakitError(f"A tool must be a function with a name, defined with `def`, not {function!r}.")
     validate, schema = _signature(name, function)
 
-    async def run(arguments: Json, calls: Calls, usage: RowUsage) -> str:
+    async def attempt(arguments: Json, calls: Calls) -> str | Mistake:
         try:
-            result = await calls.python(function, **dict(validate(**arguments)))
+            return _result_text(await calls.python(function, **dict(validate(**arguments))))
         except QakitError:  # such as a missing key, which is no mistake of the model's
             raise
         except Exception as error:
-            raise Mistake(f"{name} raised {explain(error)}") from None
-        return _result_text(result)
+            if failure := service_failure(name, error, str(arguments)):
+                raise failure from None
+            return Mistake(f"{name} raised {explain(error)}")  # returned, since it shows that the service is up
+
+    async def run(arguments: Json, calls: Calls, usage: RowUsage) -> str:
+        # Not through `calls.get`, since a tool also runs where only the cache may answer.
+        service = Service(
+            f"The tool {name}", calls.execution.concurrency, calls.tally, essential=False, stops_run=False
+        )
+        result = await calls.notes.setdefault((Service, name), service).send(lambda: attempt(arguments, calls))
+        if isinstance(result, Mistake):
+            raise result
+        return str(result)
 
     return Tool(name, inspect.getdoc(function) or name, schema, run)
 
