@@ -11,6 +11,7 @@ from qakit.errors import QakitError
 from qakit.graders.choices import Options, compare_bracketed_letter, compare_choices, options_of
 from qakit.graders.conclusions import final_text
 from qakit.graders.decision import Decision, KeylessGrader, Row, references
+from qakit.graders.false_equals import allowing_for_question
 from qakit.graders.maths.checker import as_maths, compare_maths
 from qakit.graders.quantities import Match, Quantity, read_quantity, with_decimal_point
 from qakit.graders.units import compare_quantities
@@ -126,7 +127,9 @@ def match(
     checks = {
         "label": lambda: _as_labels(reference, answer, question),
         "choice": lambda: compare_choices(reference, answer, offered),
-        "quantity": lambda: _as_quantities(reference, answer, question, tolerance),
+        "quantity": lambda: allowing_for_question(
+            _as_quantities(reference, answer, question, tolerance), reference, answer, question
+        ),
         "text": lambda: compare_wording(reference, answer),
     }
     for kind, check in checks.items():
@@ -135,7 +138,7 @@ def match(
             return Comparison(level, kind)
     if reference.strip("()").lower() in offered.written:
         return Comparison(Match.UNKNOWN, "choice")  # an option's letter is no variable
-    level = _as_maths(reference, answer, question, tolerance)
+    level = allowing_for_question(_as_maths(reference, answer, question, tolerance), reference, answer, question)
     if level < Match.LIKELY and (_has_unit(reference) or _has_unit(answer)):
         return Comparison(Match.UNKNOWN, "quantity")  # its letters may be a unit and no variables
     return Comparison(level, "maths")

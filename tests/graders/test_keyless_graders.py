@@ -347,3 +347,50 @@ def test_formulas_as_programs_print_them():
     """
     check(qa.Overlap(), "incorrect", wrong)
     check(qa.Overlap(), "incorrect", "6*x**3 + 3*x :: (2x^2 + 1)(3x)", question="Multiply (2*x**2 + 1)*(3*x).")
+
+
+@pytest.mark.parametrize(
+    ("question", "pair"),
+    [
+        ("Which version of the library added it?", "2.20 :: 2.2"),
+        ("Which Python release added match?", "3.10 :: 3.1"),
+        ("What is the ICD-9 code for diabetes with ketoacidosis?", "250.10 :: 250.1"),
+        ("What is the ICD-9 code for it, uncontrolled?", "250.12 :: 250.1"),
+        ("What is the ZIP code of Allston?", "02134 :: 2134"),
+        ("Which section covers refunds?", "4.1 :: 4.10"),
+        ("On what date does it open?", "6/8 :: 3/4"),
+        ("What is 2 to the power 10?", "1024 :: 2^{10}"),
+        ("What is ten cubed?", "1000 :: 10^3"),
+        ("What is 17 times 23?", r"391 :: 17 \times 23"),
+        ("What is 144 divided by 12?", "12 :: 144/12"),
+        ("What is the square root of 1.44?", r"1.2 :: \sqrt{1.44}"),
+    ],
+)
+def test_an_identifier_is_no_quantity_and_the_questions_own_sum_is_no_answer(question, pair):
+    check(qa.Rules(), None, pair, question)
+    check(qa.Overlap(), "incorrect", pair, question)
+
+
+@pytest.mark.parametrize(
+    ("question", "pair", "verdict"),
+    [
+        ("Welche Fassung von Python brachte match?", "3.10 :: 3.1", None),
+        ("Combien font 2 puissance 10 ?", "1024 :: 2^{10}", None),
+        ("On what date does it open?", "3/4 :: 4/3", None),
+        ("Which version added it?", "3.10 :: 3.10", "correct"),
+        ("Which version added it?", "3.10 :: 2.7", "incorrect"),
+        ("Which chapter is it in?", "4 :: four", "correct"),
+        ("How much does the new edition cost?", "12.50 :: 12.5", "correct"),
+        ("A coin is tossed 2 times. How likely is 1 head?", "0.5 :: 1/2", "correct"),
+        ("What is 3 divided by 4?", r"3/4 :: \frac{3}{4}", "correct"),
+        ("What is 2 to the power 10?", "1024 :: 1,024", "correct"),
+        ("What is 2 to the power 10?", "1024 :: 2^{11}", "incorrect"),
+    ],
+)
+def test_rules_still_decide_what_is_certain_of_identifiers_and_sums(question, pair, verdict):
+    check(qa.Rules(), verdict, pair, question)
+
+
+def test_an_option_is_not_picked_by_another_with_its_value():
+    question = "Which version added it?\nA. 3.1\nB. 3.10\nC. 2.7"
+    assert verdicts(qa.Rules(), [("B", "3.10"), ("B", "3.1")], question) == ["correct", "incorrect"]
