@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 import qakit as qa
+from qakit.envs import environment
 
 FILLER = "<think>" + "The data show a significant effect; however, it is small. " * 5 + "</think>"
 
@@ -119,6 +120,19 @@ def test_holdout_is_that_of_datasets(layouts):
     for ours, theirs in (("holdout_train", "train"), ("holdout_eval", "test")):
         tasks = layouts("hub", split=ours, config_name="pqa_artificial", holdout=0.33)
         assert tasks["source_id"].to_list() == list(expected[theirs]["id"])
+
+
+@pytest.mark.parametrize("config_name", [None, "pqa_labeled", "pqa_artificial"])
+def test_the_default_training_split_shares_nothing_with_a_default_evaluation(layouts, config_name):
+    def ids(split):
+        return set(layouts("hub", split=split, config_name=config_name)["source_id"])
+
+    evaluated, trained_on = environment("pubmedqa").training_splits(None, None)
+    official = set(layouts("hub")["source_id"])
+    assert ids("holdout_train") & official
+    assert ids(trained_on) == ids("holdout_train") - official
+    assert not ids(trained_on) & ids(evaluated)
+    assert environment("pubmedqa").training_splits(None, "holdout_train") == ("holdout_eval", "holdout_train")
 
 
 def test_unlabeled_tasks_run_and_stay_ungraded(layouts):

@@ -44,8 +44,9 @@ class PubMedQA(BuiltIn):
         return self.answer_format.read(text)  # files of answers also hold "Final answer: no"
 
     def training_splits(self, split: str | None, train_split: str | None) -> tuple[str | None, str | None]:
-        if split in (None, "holdout_eval") and train_split in (None, "holdout_train"):
-            return "holdout_eval", "holdout_train"  # as in the published environment
+        if split in (None, "holdout_eval") and train_split in (None, "holdout_train", "clean_train"):
+            # The published environment trains on holdout_train, which holds most of the official test set.
+            return "holdout_eval", train_split or "clean_train"
         return super().training_splits(split, train_split)
 
 

@@ -16,7 +16,7 @@ from qakit.replies import as_label
 from qakit.tables import downloads
 from qakit.tables.table import Table, read_table
 
-SPLITS = ("test", "dev", "labeled", "train", "unlabeled", "holdout_train", "holdout_eval")
+SPLITS = ("test", "dev", "labeled", "train", "unlabeled", "holdout_train", "holdout_eval", "clean_train")
 _REPOSITORY = "qiaojin/PubMedQA"
 _LABELED, _TEST_IDS = "pubmedqa/ori_pqal.json", "pubmedqa/test_ground_truth.json"
 _WHOLE = {"labeled": "pqa_labeled", "train": "pqa_artificial", "unlabeled": "pqa_unlabeled"}
@@ -29,19 +29,18 @@ def load(split: str, config_name: str | None, holdout: float) -> Table:
     if config_name not in (None, *_WHOLE.values()):
         raise QakitError(f"pubmedqa has no config {config_name!r}. Choose from: {', '.join(_WHOLE.values())}.")
     own = _WHOLE.get(split, "pqa_labeled")
-    if config_name not in (None, own) and not split.startswith("holdout"):
+    is_from_holdout = split in ("holdout_train", "holdout_eval", "clean_train")
+    if config_name not in (None, own) and not is_from_holdout:
         whole = next(name for name, config in _WHOLE.items() if config == config_name)
-        raise QakitError(
-            f'{config_name} has no split {split!r}. Use split="{whole}", "holdout_train" or "holdout_eval".'
-        )
+        raise QakitError(f'{config_name} has no split {split!r}. Use split="{whole}", "clean_train" or "holdout_eval".')
     rows = _rows(config_name or own)
-    if split in ("test", "dev"):
+    if is_from_holdout:
+        trained_on, held_out = _holdout(rows.height, holdout)
+        rows = rows[held_out if split == "holdout_eval" else trained_on]
+    if split in ("test", "dev", "clean_train"):
         test_ids = read_table(downloads.fetch(_TEST_IDS)).text("id")
         official = pl.col("pubid").cast(pl.String).is_in(test_ids.implode())
         rows = rows.filter(official if split == "test" else ~official)
-    elif split.startswith("holdout"):
-        trained_on, held_out = _holdout(rows.height, holdout)
-        rows = rows[held_out if split == "holdout_eval" else trained_on]
     if "final_decision" not in rows.columns:
         rows = rows.with_columns(final_decision=pl.lit(None, pl.String))
     return Table(rows, _REPOSITORY)
