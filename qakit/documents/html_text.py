@@ -1,4 +1,4 @@
-"""HTML and XML, parsed without entities or the network, and turned into text."""
+"""HTML and XML, parsed without reading any other file or the network, and turned into text."""
 
 import codecs
 import html.entities
@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from qakit.errors import QakitError, warn
+from qakit.errors import QakitError
 from qakit.tables import files
 
 # lxml's elements, which have no types of their own.
@@ -61,7 +61,7 @@ def parse(path: Path, as_html: bool, encoding: str | None = None) -> Element:
         # Pages that never close their tags nest deeply. The HTML parser has no entities to expand.
         parser = etree.HTMLParser(huge_tree=True, **safe)
     else:
-        parser = etree.XMLParser(resolve_entities=False, load_dtd=False, **safe)
+        parser = etree.XMLParser(resolve_entities="internal", load_dtd=False, **safe)
         # JATS takes &nbsp; and its kin from a DTD, which is never fetched.
         text = _NAMED_ENTITY.sub(_numeric_entity, text)
     try:
@@ -71,12 +71,12 @@ def parse(path: Path, as_html: bool, encoding: str | None = None) -> Element:
         raise QakitError(f"{path.name}, {fault}. Export or save the file again.") from None
     if any(error.type_name == "ERR_RESOURCE_LIMIT" or "depth" in error.message for error in parser.error_log):
         raise QakitError(f"{path.name} is nested too deeply to be read whole. Save it as text.")
+    for entry in parser.error_log.filter_types([etree.ErrorTypes.WAR_UNDECLARED_ENTITY]):
+        raise QakitError(f"{path.name}, line {entry.line}: {entry.message}. Write its text in its place.")
     if root is None:
         return etree.Element("html")
     for element in root.iter(etree.Element):
         element.tag = _plain_tag(element.tag)
-    if entities := sorted({entity.text for entity in root.iter(etree.Entity)}):
-        warn(f"{path.name} uses entities, which qakit does not expand. They stay as written: {' '.join(entities[:5])}")
     return root
 
 
@@ -136,8 +136,6 @@ def paragraphs(root: Element, rows: bool = True) -> list[Paragraph]:
 
 def _pieces(element: Element, rows: bool, before: str) -> list[Any]:
     """Return what an element holds, in reading order: texts, breaks, finished paragraphs and inner elements."""
-    if not isinstance(element.tag, str):  # an entity that was not expanded
-        return [element.text or ""]
     if rows and element.tag == "table" and not element.xpath(_LAYOUT) and (cells := cells_of(element)):
         caption = line_of(element.find("caption"))
         lines = [" | ".join(map(line_of, dict.fromkeys(row))) for row in cells]

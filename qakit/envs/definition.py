@@ -20,6 +20,18 @@ ACCURACY = pl.col("correct").cast(pl.Float64)
 SHOWN = "_qakit_shown"
 # Even without tools there are spare turns, in which a model can mend a broken tool call.
 _TURNS, _TURNS_WITH_TOOLS, _TURNS_WITH_SEARCH = 3, 10, 20
+# Sites that republish tasks with their answers.
+_BLOCKED = (
+    "openreward.ai",
+    "huggingface.co",
+    "hf.co",
+    "hf-mirror.com",
+    "modelscope.cn",
+    "kaggle.com",
+    "github.com",
+    "githubusercontent.com",
+    "futurehouse.org",
+)
 
 # Every environment of this process, by name.
 BUILT_IN: dict[str, "Environment"] = {}
@@ -36,6 +48,7 @@ class Environment:
     - `read_answer`: from a reply's text after its thinking to the answer or None; by default the last box is read.
     - `labels`: fixed answers, in any case. They bring exact-match grading, macro-F1 and the confusion matrix.
     - `tools`: typed functions. `search=True` adds `web_search` and `fetch_url`, on `run_agent`'s `search=`.
+    - `blocked`: sites that those two keep from the agent; by default, those that republish tasks with their answers.
     - `max_turns`: by default 3; 10 with tools; 20 with search.
     - `grader`, `judge_prompt`: what `grade` and `Judge` use when they are given none.
     - `rubrics`: `{"name": {"component": (weight, expression or function of a row)}}`. The first is the default.
@@ -50,8 +63,7 @@ class Environment:
     splits: Sequence[str] = ()  # of its published tasks; the first is the default
     usual_names: Mapping[str, Sequence[str]] = {}  # of the source's columns, beyond those of every environment
     content: Sequence[str] = (SHOWN,)  # columns that make a task what it is, beside its question and reference
-    blocked: tuple[str, ...] = ()  # sites that are kept from the agent
-    blocked_advice = "Use another source."  # what it is told on opening one of them
+    blocked_advice = "Use another source."  # what the agent is told on opening a blocked site
     search_steps: tuple[str, ...] = ()  # of the search funnel
     exports: Mapping[str, Callable[[pl.DataFrame], Any]] = {}  # format: from runs to JSON data
 
@@ -65,6 +77,7 @@ class Environment:
         labels: Sequence[str] = (),
         tools: Sequence[Callable[..., Any]] = (),
         search: bool = False,
+        blocked: Sequence[str] = _BLOCKED,
         max_turns: int | None = None,
         grader: Any = None,
         judge_prompt: str | None = None,
@@ -82,6 +95,8 @@ class Environment:
             expect(isinstance(search, bool), "search", "True or False (run_agent takes the back end)", search)
             has_text = isinstance(judge_prompt, str) and judge_prompt.strip()
             expect(judge_prompt is None or has_text, "judge_prompt", "text", judge_prompt)
+            are_sites = isinstance(blocked, list | tuple) and all(isinstance(site, str) and site for site in blocked)
+            expect(are_sites, "blocked", 'a list of sites, such as ["example.org"]', blocked)
             if max_turns is not None:
                 check_count("max_turns", max_turns)
             self.labels = arguments.labels(labels)
@@ -96,6 +111,7 @@ class Environment:
             raise QakitError(f"Environment {name!r}: {error}") from None
         self.prompt = prompt
         self.search = search
+        self.blocked = tuple(blocked)
         self.max_turns = self._usual_turns() if max_turns is None else int(max_turns)
         self.system = prompts.default_system(self.labels, read_answer is not None, search) if system is None else system
         self.answer_format = self._answer_format(read_answer)
@@ -151,10 +167,12 @@ class Environment:
             if not answered:
                 raise
             return tasks.with_columns(pl.lit("{}").alias(SHOWN), prompt="question")
+        if not answered:
+            prompts.check_answer_is_hidden(self.about("prompt"), prompt, rows, tasks.columns)
         return tasks.with_columns(shown.alias(SHOWN), prompt=texts)
 
     def with_labelled_references(self, tasks: pl.DataFrame, source: Table) -> pl.DataFrame:
-        """Normalise each reference to one of `labels`, and refuse one that is not among them."""
+        """Normalise each reference and alias to one of `labels`, and refuse a reference that is not among them."""
         if not self.labels:
             return tasks
         references = tasks["reference"]
@@ -165,7 +183,10 @@ class Environment:
                 f"{self.about('labels')} are {', '.join(self.labels)}, but {source.where(row)} has the reference "
                 f"{references[row]!r}. Correct it, or add it to labels."
             )
-        return tasks.with_columns(references.replace(labels))
+        aliases = {text: self.as_label(text) or text for listed in tasks["aliases"].to_list() for text in listed or ()}
+        return tasks.with_columns(
+            references.replace(labels), pl.col("aliases").list.eval(pl.element().replace(aliases))
+        )
 
     def as_label(self, text: str) -> str | None:
         """Return the label that a text is, as written in `labels`."""

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from qakit.envs.row_values import Row, RowValue, columns_read, evaluate, user_errors
-from qakit.errors import QakitError, warn
+from qakit.errors import QakitError
 from qakit.options import question_with_options
 from qakit.tables.table import Table
 
@@ -28,6 +28,7 @@ The answer is incorrect when it:
 - states no result: it is blank or punctuation, only starts to reason, repeats the question, or just says it is right.
 
 Say unsure only if the reference is too unclear to compare with."""
+_MARKER = "7340918265"  # digits, which survive a change of case
 
 
 def default_system(labels: Sequence[str], own_reader: bool, search: bool) -> str:
@@ -66,19 +67,33 @@ def make_prompts(what: str, prompt: RowValue, rows: pl.DataFrame, source: Table)
             blank = [name for name, cell in cells[position].items() if cell is None]
             fix = f"Its `{blank[0]}` is blank: fill it in, or allow for that." if blank else "It must give text."
             raise QakitError(f"{what} gives {text!r} for {source.where(position)}. {fix}")
-    if isinstance(prompt, pl.Expr):
-        _warn_if_answer_is_shown(what, names, rows)
     shown = [_beside_question(read) if read else text for read, text in zip(cells, texts, strict=True)]
     return pl.Series(texts, dtype=pl.String), pl.Series(shown, dtype=pl.String)
 
 
-def _warn_if_answer_is_shown(what: str, read: Sequence[str], rows: pl.DataFrame) -> None:
-    for name in read:
-        is_reference = name == "reference"
-        if not (is_reference or rows[name].dtype.is_nested()) and rows.height > 1:  # perhaps by the source's name
-            is_reference = rows[name].cast(pl.String).str.to_lowercase().equals(rows["reference"].str.to_lowercase())
-        if is_reference:
-            warn(f"{what} reads `{name}`, which is the reference, so the model is shown the answer.")
+def check_answer_is_hidden(what: str, prompt: RowValue, rows: pl.DataFrame, task_columns: Sequence[str]) -> None:
+    """Refuse a prompt that shows the reference, by qakit's name for it or by the source's."""
+    if rows["reference"].count() == 0:
+        return
+    references = rows["reference"].str.to_lowercase()
+    renamed = [name for name in rows.columns if name not in task_columns and not rows[name].dtype.is_nested()]
+    same = [name for name in renamed if rows[name].cast(pl.String).str.to_lowercase().equals(references)]
+    for name in ("reference", *same):
+        if _shows(prompt, name, rows):
+            raise QakitError(
+                f"{what} reads `{name}`, which is the reference, so the model would be shown the answer. Take it out. "
+                "If it belongs there, as one option among others does, copy it to a column `shown` and read that."
+            )
+
+
+def _shows(prompt: RowValue, column: str, rows: pl.DataFrame) -> bool:
+    if isinstance(prompt, pl.Expr):
+        return column in (columns_read(prompt) or ())
+    # A function that unpacks its row reads every column, so only its result tells.
+    try:
+        return _MARKER in prompt(Row({**rows.row(0, named=True), column: _MARKER}))
+    except Exception:  # it worked on the real value, so it uses that
+        return True
 
 
 def _beside_question(cells: dict[str, Any]) -> str:

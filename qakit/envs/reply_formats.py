@@ -1,13 +1,13 @@
 """Finding out how a reply must be written for an environment to read its answer."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import polars as pl
 
 from qakit.envs import Environment
-from qakit.errors import warn
+from qakit.errors import QakitError
 from qakit.text import fold
 
 
@@ -49,17 +49,16 @@ _PROMPT_END = 1000  # characters at each end of a prompt, where its instructions
 
 
 def readable_formats(env: Environment, tasks: pl.DataFrame) -> list[ReplyFormat]:
-    """List the formats from which the environment reads back most answers, the likeliest first, or warn of none."""
+    """List the formats from which the environment reads back most answers, the likeliest first."""
     answers = list(env.labels) or tasks["reference"].unique(maintain_order=True).head(_TRIED_ANSWERS).to_list()
-    candidates = _candidates(_instructions(env.system, tasks["prompt"][0]))
-    if readable := [candidate for candidate in candidates if _share_read(env, candidate, answers) >= 0.5]:
-        return readable
-    warn(
-        f"audit_reward found no way to write a reply that read_answer of {env.name} reads. Its policies reply "
-        "\\boxed{answer} and count as read, so a component that checks the format may pay them too little. "
-        "Show the format in the system message, as in 'End with VERDICT: yes'."
+    instructions = _instructions(env.system, tasks["prompt"][0])
+    for candidates in (_candidates(instructions), _examples(env, instructions)):
+        if readable := [candidate for candidate in candidates if _share_read(env, candidate, answers) >= 0.5]:
+            return readable
+    raise QakitError(
+        f"audit_reward found no way to write a reply from which read_answer of {env.name} reads the reference. "
+        "Put an example of such a reply into the system message, on a line of its own."
     )
-    return [_BOXED]
 
 
 def instructed_tags(system: str | None, prompt: str | None) -> list[str]:
@@ -83,13 +82,22 @@ def _candidates(instructions: str) -> list[ReplyFormat]:
     return list(dict.fromkeys([*asked, *_COMMON]))
 
 
+def _examples(env: Environment, instructions: str) -> Iterator[ReplyFormat]:
+    """Yield the format of each line of the instructions from which an answer is read."""
+    for line in instructions.splitlines():
+        answer = _read(env, line)
+        if answer and answer in line:
+            before, _, after = line.rpartition(answer)
+            yield ReplyFormat(before, after)
+
+
+def _read(env: Environment, reply: str) -> str | None:
+    try:
+        return env.answer_format.read(reply)
+    except Exception:  # a reader need not cope with a format that it never asked for
+        return None
+
+
 def _share_read(env: Environment, candidate: ReplyFormat, answers: Sequence[str]) -> float:
-    read_back = 0
-    for answer in answers:
-        try:
-            read = env.answer_format.read(candidate.before + answer + candidate.after)
-        except Exception:  # a reader need not cope with a format that it never asked for
-            continue
-        if read is not None and fold(read) == fold(answer):
-            read_back += 1
-    return read_back / len(answers)
+    read_back = [fold(_read(env, candidate.before + each + candidate.after) or "") == fold(each) for each in answers]
+    return sum(read_back) / len(answers)

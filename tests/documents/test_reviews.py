@@ -110,10 +110,17 @@ def test_a_power_of_ten_is_not_run_together():
 
 def test_a_screening_sheets_titles_are_not_taken_for_reviews():
     sheet = [{"Study": f"Ash 200{n}", "Title": f"Trial {n}", "Reason": "Small"} for n in range(3)]
-    with pytest.warns(QakitWarning, match="the studies' own"):
-        tasks = qa.exclusion_tasks(sheet, objective=OBJECTIVE)
+    with pytest.raises(qa.QakitError, match=r'objective=.*columns={"title": "Title"}'):
+        qa.exclusion_tasks(sheet)
+    tasks = qa.exclusion_tasks(sheet, objective=OBJECTIVE)
     assert (tasks["cluster"].n_unique(), set(tasks["research_question"])) == (1, {OBJECTIVE})
     assert qa.exclusion_tasks(sheet, columns={"title": "Title"})["cluster"].n_unique() == 3
+
+
+def test_one_objective_is_not_given_to_several_reviews():
+    sheet = [{"review_id": review, "study": "Ash 2001", "reason": why} for review, why in ("Ax", "By")]
+    with pytest.raises(qa.QakitError, match="objective= is for one review"):
+        qa.exclusion_tasks(sheet, objective=OBJECTIVE)
 
 
 def test_draws_are_seeded_and_nested():
@@ -147,7 +154,7 @@ def test_nothing_is_left_out_silently():
     with pytest.warns(QakitWarning) as heard:
         tasks = qa.exclusion_tasks("in")
     assert pairs(tasks) == PAIRS and tasks["aliases"][1].to_list() == ["Too small"]
-    for name in ("Birch 1999", "Cole 2003", "Whistling", "c.pdf"):
+    for name in ("Cole 2003", "Whistling", "c.pdf"):
         assert any(name in str(warning.message) for warning in heard)
     with pytest.raises(qa.QakitError, match=r"No table of excluded studies .* b\.jsonl"):
         qa.exclusion_tasks("in/b.jsonl")
@@ -170,13 +177,15 @@ def test_xml_reaches_no_file_and_no_server():
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}"
         entities = f'<!ENTITY disk SYSTEM "{private}"><!ENTITY web SYSTEM "{url}/e"><!ENTITY own "OWN">'
-        text = f'<!DOCTYPE article SYSTEM "{url}/a.dtd" [{entities}]>' + JATS.replace("No control", "&disk;&web;&own;")
+        text = f'<!DOCTYPE article SYSTEM "{url}/a.dtd" [{entities}]>' + JATS
         try:
-            with pytest.warns(QakitWarning, match="does not expand"):
-                tasks = qa.exclusion_tasks(save("r.xml", text))
+            for name in ("disk", "web", "undeclared"):
+                with pytest.raises(qa.QakitError, match=rf"r\.xml, line \d.*{name}"):
+                    qa.exclusion_tasks(save("r.xml", text.replace("No control", f"&{name};")))
+            tasks = qa.exclusion_tasks(save("r.xml", text.replace("No control", "&own;")))
         finally:
             server.shutdown()
-    assert tasks["reference"][1] == "&disk;&web;&own; group"
+    assert tasks["reference"][1] == "OWN group"
     assert asked == []
 
 

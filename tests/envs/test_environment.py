@@ -134,11 +134,22 @@ def test_rewording_a_prompt_keeps_the_task_ids():
 
 
 @pytest.mark.parametrize(
-    "prompt", [pl.format("{} {}", "question", "answer"), pl.format("{} {}", "question", "reference")]
+    "prompt",
+    [
+        pl.format("{} {}", "question", "answer"),
+        pl.format("{} {}", "question", "reference"),
+        lambda row: f"{row['question']} {row['reference']}",
+        lambda row: "{question} {answer}".format(**row),
+    ],
 )
-def test_a_prompt_that_shows_the_answer_is_warned_of(prompt):
-    with pytest.warns(UserWarning, match="'leaky': prompt .* shown the answer"):
+def test_a_prompt_that_shows_the_answer_is_refused(prompt):
+    with pytest.raises(qa.QakitError, match=r"'leaky': prompt .* shown the answer"):
         qa.load_tasks(SUMS, env=qa.Environment("leaky", prompt=prompt))
+
+
+def test_a_prompt_may_show_a_copy_of_the_answer():
+    env = qa.Environment("pick", prompt=pl.format("{} {} or 9?", "question", "shown"))
+    assert qa.load_tasks(SUMS.with_columns(shown="answer"), env=env)["prompt"][0] == "1 + 1? 2 or 9?"
 
 
 def test_published_tasks_move_to_an_own_environment():
@@ -173,10 +184,20 @@ def test_own_reader_tools_grader_and_turns():
     assert qa.failure_modes(graded)["failure_mode"].to_list() == ["wrong_answer", "correct", "wrong_answer"]
 
 
-def test_search_runs_on_run_agents_back_end_with_no_site_blocked():
+@pytest.mark.parametrize(
+    ("site", "options", "is_shown"),
+    [
+        ("example.org", {}, True),
+        ("github.com", {}, False),
+        ("huggingface.co", {}, False),
+        ("github.com", {"blocked": []}, True),
+        ("example.org", {"blocked": ["example.org"]}, False),
+    ],
+)
+def test_search_runs_on_run_agents_back_end_without_sites_that_republish_answers(site, options, is_shown):
     class Notes:
         def search(self, query):
-            return [{"title": "Sums", "url": "https://github.com/sums", "snippet": "It is 4."}]
+            return [{"title": "Sums", "url": f"https://{site}/sums", "snippet": "It is 4."}]
 
         def fetch(self, url):
             return "It is 4."
@@ -187,8 +208,10 @@ def test_search_runs_on_run_agents_back_end_with_no_site_blocked():
         call = {"id": "1", "function": {"name": "web_search", "arguments": '{"query": "sum"}'}}
         return {"role": "assistant", "content": "", "tool_calls": [call]}
 
-    runs = qa.run_agent(qa.load_tasks(SUMS, env=qa.Environment("lookup", search=True)), model, search=Notes())
-    assert runs["answer"].to_list() == ["4"] * 3
+    runs = qa.run_agent(
+        qa.load_tasks(SUMS, env=qa.Environment("lookup", search=True, **options)), model, search=Notes()
+    )
+    assert (runs["answer"] == "4").to_list() == [is_shown] * 3
     assert [tool["name"] for tool in json.loads(runs["config"][0])["tools"]] == ["web_search", "fetch_url"]
 
 
@@ -239,6 +262,7 @@ def test_the_latest_definition_wins():
         ("tools", [lambda text: text]),
         ("tools", "search"),
         ("search", "tavily"),
+        ("blocked", "example.org"),
         ("max_turns", 0),
         ("grader", qa.Rules),
         ("judge_prompt", " "),

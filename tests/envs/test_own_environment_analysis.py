@@ -9,7 +9,6 @@ import polars as pl
 import pytest
 
 import qakit as qa
-from qakit.errors import QakitWarning
 
 LABELS = ("Positive", "Negative")
 
@@ -40,6 +39,7 @@ def reviews(read_answer, system=None):
         (matching(r"^(\w+)$"), None),
         (matching(r"<mood>(\w+)</mood>"), "Put the mood in <mood> tags."),
         (matching(r"(?m)^MY VERDICT: (\w+)$"), "End with MY VERDICT: and the mood."),
+        (matching(r"~~(\w+)~~"), "Reply like this.\n~~Negative~~"),
         (lambda text: json.loads(text)["mood"], 'Reply with {"mood": "..."}.'),
     ],
 )
@@ -52,8 +52,8 @@ def test_the_audits_policies_write_replies_that_the_environment_reads(read_answe
     assert rewards["empty reply"] == 0
 
 
-def test_the_audit_warns_if_it_cannot_find_the_format():
-    with pytest.warns(QakitWarning, match="no way to write a reply that read_answer of reviews reads"):
+def test_the_audit_refuses_if_it_cannot_find_the_format():
+    with pytest.raises(qa.QakitError, match=r"read_answer of reviews reads.*an example"):
         qa.audit_reward(reviews(matching(r"~~(\w+)~~")))
 
 

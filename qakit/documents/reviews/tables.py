@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from qakit.documents.reviews.review import Exclusion, NotAReview, Review, address_of, compose, find_doi, one_line
-from qakit.errors import QakitError, warn
+from qakit.errors import QakitError
 from qakit.tables.headers import name_key
 from qakit.tables.literals import unpacked
 from qakit.tables.table import Table
@@ -43,10 +43,6 @@ def table_reviews(table: Table, columns: Mapping[str, str] | None) -> list[Revie
     if not missing:
         title_is_unclear = "title" not in (columns or {}) and name_key(picked.get("title")) == "title"
         if title_is_unclear and _titles_are_of_studies(rows):
-            warn(
-                f"{table.name} has another title in every row, so they were taken for the studies' own. "
-                f'If they are reviews, pass columns={{"title": "{picked["title"]}"}}.'
-            )
             rows = [{**row, "title": ""} for row in rows]
         return _from_rows_of_studies(table, rows)
     describes_reviews = any(name in picked for name in ("excluded", "abstract", "text", "objective"))

@@ -33,19 +33,6 @@ The answer is incorrect when it:
 Say unsure when the answer says that the reason could not be found and makes no guess, or when the reference is not a \
 reason at all."""
 
-# Sites that republish the tasks with their answers. The reviews themselves stay reachable.
-BLOCKED = (
-    "openreward.ai",
-    "huggingface.co",
-    "hf.co",
-    "hf-mirror.com",
-    "modelscope.cn",
-    "kaggle.com",
-    "github.com",
-    "githubusercontent.com",
-    "futurehouse.org",
-)
-
 
 class SourceQuality(BuiltIn):
     splits = ("train", STARTER)
@@ -56,7 +43,6 @@ class SourceQuality(BuiltIn):
         "Give your final answer. This ends the task.",
         parameters({"explanation": "Where you found the reason.", "answer": "The reason for the exclusion."}),
     )
-    blocked = BLOCKED
     blocked_advice = "Read the review itself."
     search_steps = funnel.STEPS
     mode_names = funnel.STEPS

@@ -62,10 +62,14 @@ def _questions(reviews: list[Review], objective: str | None) -> list[str]:
     if lacking and not objective:
         raise QakitError(
             f"Neither an objective nor a title is stated in {some(lacking)}, so a question could not say which review "
-            'it means. Pass objective="To assess ...".'
+            'it means. Pass objective="To assess ..."; or, if a column holds the titles of reviews, name it, as in '
+            'columns={"title": "Title"}.'
         )
-    if objective and len(lacking) != 1:
-        warn(f"objective= is for one review with no objective or title of its own. It was used for {len(lacking)}.")
+    if len(lacking) > 1:
+        raise QakitError(
+            f"objective= is for one review, and several state neither an objective nor a title: {some(lacking)}. "
+            "Give each its own, or pass them one at a time."
+        )
     return [review.objective or review.title or one_line(objective) for review in reviews]
 
 
@@ -73,24 +77,20 @@ def _studies(reviews: list[Review]) -> list[dict[str, list[Exclusion]]]:
     """Group each review's exclusions by study. One met again joins its first entry, even from another file."""
     grouped = []
     seen: dict[tuple[str, str], list[Exclusion]] = {}
-    blank, repeated = [], []
+    blank = []
     for review in reviews:
         url, studies = review.url, {}
         for row in review.excluded:
             label = fold(row.study)
-            place = f"{row.study or shorten(row.reason, 40) or 'an entry'} in {review.where}"
             if not (row.study and row.reason):
-                blank.append(place)
+                blank.append(f"{row.study or shorten(row.reason, 40) or 'an entry'} in {review.where}")
             elif (url, label) in seen:
                 seen[url, label].append(row)
-                repeated.append(place)
             else:
                 studies[label] = seen[url, label] = [row]
         grouped.append(studies)
     if blank:
         warn(f"These exclusions lack a study or a reason and give no task: {some(blank)}.")
-    if repeated:
-        warn(f"These studies are listed again and give one task each, other reasons being aliases: {some(repeated)}.")
     return grouped
 
 
