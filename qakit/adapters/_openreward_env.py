@@ -25,7 +25,7 @@ from qakit.text import printable
 
 __all__: list[str] = []
 
-_SPLIT_TYPES: dict[str, Any] = {"train": "train", "holdout_train": "train", "test": "test"}
+_SPLIT_TYPES: dict[str, Any] = {"train": "train", "clean_train": "train", "test": "test"}
 
 
 class Splits:
@@ -42,6 +42,9 @@ class Splits:
         self.names = list(dict.fromkeys(names or offered))
         if not self.names:
             raise QakitError("There are no tasks to serve.")
+        self.types = {name: _SPLIT_TYPES.get(name, "validation") for name in self.names}
+        if "holdout_train" in (names or ()):  # it holds test items, so a trainer gets it only where it was named
+            self.types["holdout_train"] = "train"
         self._frames: dict[str, pl.DataFrame] = {}
         self._locks = {name: threading.Lock() for name in self.names}
         for name in names or ():
@@ -97,7 +100,7 @@ class _Episode(ors.Environment):
 
     @classmethod
     def list_splits(cls) -> list[ors.Split]:
-        return [ors.Split(name=name, type=_SPLIT_TYPES.get(name, "validation")) for name in cls._splits.names]
+        return [ors.Split(name=name, type=kind) for name, kind in cls._splits.types.items()]
 
     @classmethod
     def list_tasks(cls, split: str) -> list[Json]:

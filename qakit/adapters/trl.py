@@ -32,7 +32,7 @@ def prompt_dataset(tasks: pl.DataFrame, *, system: str | None = None, chat: bool
     Reads the columns added by `load_tasks`, and keeps them for the reward function. `system` defaults to the
     environment's system message; where that asks for a tool call, to one that asks for a boxed answer.
 
-    >>> prompt_dataset(qa.load_tasks("pubmedqa", split="dev"))
+    >>> prompt_dataset(qa.load_tasks("pubmedqa", split="clean_train"))
     """
     import datasets
 

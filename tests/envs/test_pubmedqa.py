@@ -4,6 +4,7 @@ import socket
 import datasets
 import polars as pl
 import pytest
+from conftest import need
 from helpers import cases
 from hypothesis import given
 from hypothesis import strategies as st
@@ -215,3 +216,15 @@ def test_a_published_file_of_answers(data):
 def test_constant_yes_with_filler(data):
     runs = qa.run_agent(qa.load_tasks("pubmedqa", split="labeled"), lambda messages: FILLER + "\\boxed{yes}")
     assert round(qa.reward_breakdown(qa.grade(runs))["reward"].mean(), 3) == 0.740
+
+
+def test_the_server_offers_no_test_item_for_training_unless_it_is_named(data):
+    need("openreward")
+    from qakit.adapters._openreward_env import Splits
+
+    served = Splits(environment("pubmedqa"), None, None)
+    assert [name for name, kind in served.types.items() if kind == "train"] == ["train", "clean_train"]
+    trained_on = set(served.tasks("clean_train")["source_id"])
+    assert len(trained_on) == 406
+    assert not trained_on & {*served.tasks("test")["source_id"], *served.tasks("holdout_eval")["source_id"]}
+    assert Splits(environment("pubmedqa"), None, ["holdout_train"]).types == {"holdout_train": "train"}
