@@ -35,7 +35,7 @@ class UserReader:
         try:
             answer = self.function(text)
         except Exception as error:
-            raise self._fault(f"raised {explain(error)}", text) from error
+            raise self._fault(f"raised {explain(error)}", text) from None
         if answer is None:
             return None
         if type(answer).__str__ is object.__str__ and not isinstance(answer, int | float):  # a match, a list, a tuple

@@ -67,17 +67,28 @@ def placeholders(prompt: str, columns: Collection[str]) -> list[str]:
     return [name for name in _PLACEHOLDER.findall(prompt) if name in columns]
 
 
-def prompt_warnings(prompt: str, columns: Collection[str]) -> list[str]:
-    """Say where a prompt shows the judge less than its author probably meant: a misspelt column, or no reference."""
+def _misspellings(prompt: str, columns: Collection[str]) -> list[str]:
     messages = []
     for name in dict.fromkeys(_PLACEHOLDER.findall(_LATEX_COMMAND.sub("", prompt))):
         if name in columns or '"' in name:
             continue
         if near := difflib.get_close_matches(name.strip().lower(), list(columns), n=1, cutoff=_NEAR_MISS):
             messages.append(
-                f"The judge's prompt has {{{name}}}, which is no column and is sent as typed. "
-                f"Did you mean {{{near[0]}}}?"
+                f"The judge's prompt has {{{name}}}, which is no column. Did you mean {{{near[0]}}}? "
+                "If it is meant as text, write it without the braces."
             )
+    return messages
+
+
+def check_placeholders(prompt: str, columns: Collection[str]) -> None:
+    """Refuse a misspelt column, since the judge would decide without it."""
+    if messages := _misspellings(prompt, columns):
+        raise QakitError(messages[0])
+
+
+def prompt_warnings(prompt: str, columns: Collection[str]) -> list[str]:
+    """Say where a draft shows the judge less than its author probably meant: a misspelt column, or no reference."""
+    messages = _misspellings(prompt, columns)
     used = placeholders(_with_missing_sections(prompt, columns), columns)
     if all(name in _UNTRUSTED or name in _ONLY_ASKS for name in used):
         messages.append(
@@ -131,6 +142,7 @@ async def ask_verdict(
     backend: Backend, prompt: str, row: Row, calls: Calls, usage: RowUsage, *, votes: int
 ) -> Decision:
     """Have a model grade one row. Votes without a majority are "unsure"."""
+    check_placeholders(prompt, row)  # the training adapters see their columns only here
     filled = fill_columns(_with_missing_sections(prompt, row), row)
     verdict, rationale = await choose(backend, filled, get_args(Verdict), calls, usage, votes=votes)
     return Decision(cast(Verdict, verdict or "unsure"), rationale)

@@ -8,7 +8,7 @@ from qakit.engine.calls import Calls, RowUsage
 from qakit.engine.failures import RowFailed
 from qakit.errors import QakitError
 from qakit.graders.decision import Decision, KeylessGrader, Row
-from qakit.graders.judge import Judge, ask_verdict, placeholders, prompt_warnings
+from qakit.graders.judge import Judge, ask_verdict, check_placeholders, placeholders, prompt_warnings
 from qakit.models.backend import Backend, as_backend, name_of
 from qakit.text import digest, explain, shorten
 
@@ -39,7 +39,7 @@ class Grader(ABC):
         """
 
     def warnings(self, columns: Collection[str]) -> list[str]:
-        """List what looks like a mistake in it, for rows with these columns."""
+        """List what looks like a mistake in it, and refuse what is one, for rows with these columns."""
         return []
 
     def with_key(self, key: str | None) -> "Grader":
@@ -64,6 +64,7 @@ class _ModelGrader(Grader):
         return placeholders(self.prompt, columns)
 
     def warnings(self, columns: Collection[str]) -> list[str]:
+        check_placeholders(self.prompt, columns)
         return prompt_warnings(self.prompt, columns)
 
     def with_key(self, key: str | None) -> Grader:

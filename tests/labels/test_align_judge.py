@@ -281,12 +281,17 @@ def test_the_interval_of_the_gain_covers_no_change_and_respects_tasks():
     assert kappa_gain_interval(repeated)[0] < kappa_gain_interval(repeated.drop("task_id"))[0]
 
 
+@pytest.mark.parametrize("prompt", ["{question} {refrence} {answer}", "Compare with { Reference }."])
+def test_a_misspelt_placeholder_is_refused_before_any_call(prompt):
+    judge = qa.Judge(lambda messages: pytest.fail("The judge was asked."), prompt=prompt)
+    with pytest.raises(qa.QakitError, match=r"Did you mean \{reference\}"):
+        qa.grade(TUNING.head(1), judge, progress=False)
+
+
 @pytest.mark.parametrize(
     ("prompt", "expected"),
     [
         ("{question} {answer}", ["no {reference}"]),
-        ("{question} {refrence} {answer}", ["{refrence}.*Did you mean {reference}", "no {reference}"]),
-        ("Compare with { Reference }.", ["Did you mean {reference}"]),
         ("Is {answer} polite?", []),  # the question and the reference are added
         ("{question} {aliases} {answer}", []),
         ('\\boxed{Answer} is fine. Reply {"answer": 1}. {question} {reference} {answer}', []),

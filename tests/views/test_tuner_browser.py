@@ -106,6 +106,8 @@ def test_versions_labels_and_a_draft_that_a_busy_kernel_never_saw_survive_a_rest
     box = tuner.get_by_label("Prompt")
     box.fill("Accept anything. {refrence}")
     lab.expect(tuner).to_contain_text("Did you mean {reference}?")
+    box.fill("Accept anything.")
+    lab.expect(tuner).not_to_contain_text("Did you mean")
     click(tuner, "Grade")
     lab.expect(tuner).to_contain_text("6 rows flipped since version 0")
     lab.expect(tuner).to_contain_text(HOSTILE)
@@ -126,6 +128,6 @@ def test_versions_labels_and_a_draft_that_a_busy_kernel_never_saw_survive_a_rest
     lab.expect(tuner.locator('[data-part="saved"]')).to_have_text("Saved")
     assert tuner.locator("table").first.text_content() == table
     click(tuner, "Restore")
-    lab.expect(tuner.get_by_label("Prompt")).to_have_value("Accept anything. {refrence}")
+    lab.expect(tuner.get_by_label("Prompt")).to_have_value("Accept anything.")
     assert lab.python("print(tuner.versions['prompt'][2])") == "A saved draft. And more."
     assert lab.page.evaluate("window.hacked") is None
