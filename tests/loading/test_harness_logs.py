@@ -46,10 +46,11 @@ def test_worked_solutions_and_filters_that_disagree(model):
     runs = qa.load_runs(samples("sums", REAL / "lm-eval" / model))
     assert runs["reference", "correct", "r_exact_match_flexible-extract", "turns"].rows() == [
         ("17", True, 1, 1),
-        ("72", False, 1, 1),
+        ("72", None, 1, 1),
         ("3", False, 0, 1),
     ]
-    assert runs["run", "grader"].row(0) == (model.replace("__", "/"), "lm-eval exact_match_strict-match")
+    assert runs["run"][0] == model.replace("__", "/")
+    assert runs["grader"][0] == "lm-eval exact_match_strict-match, exact_match_flexible-extract"
     assert runs["prompt"][0].rpartition("Question: ")[2].startswith("Ada has")
     assert qa.grade(runs, KEYLESS)["correct"].to_list() == [True, True, False]
 
@@ -86,7 +87,7 @@ def test_a_folder_gives_the_accuracies_that_lm_eval_reported():
         for task, metrics in about["results"].items():
             first = next(key for key in metrics if key.startswith(("acc,", "exact_match,")))
             reported[about["model_name"], task] = metrics[first]
-    found = runs.group_by("run", "domain").agg(pl.col("correct").mean()).rows()
+    found = runs.group_by("run", "domain").agg(pl.col("reward").mean()).rows()
     assert {(run, task): accuracy for run, task, accuracy in found} == pytest.approx(reported)
     assert runs.filter(domain="sums")["task_id"].n_unique() == 3
     assert qa.summarize(runs)["n"].sum() == qa.failure_modes(runs).height == qa.advantages(runs).height == 12
@@ -242,8 +243,7 @@ def test_inspects_scores_in_words():
 
 @pytest.mark.parametrize("partial", ["P", 0.7])
 def test_partial_credit_leaves_only_that_row_ungraded(partial):
-    with pytest.warns(UserWarning, match="partial credit to 1 of 3"):
-        runs = inspect_log([{"judge": value} for value in ("C", partial, "I")])
+    runs = inspect_log([{"judge": value} for value in ("C", partial, "I")])
     assert (runs["correct"].to_list(), runs["reward"].null_count()) == ([True, None, False], 0)
 
 
@@ -301,12 +301,11 @@ def test_a_placeholder_target_is_no_reference():
     assert qa.load_runs(written("samples_ifeval.jsonl", lines))["reference"].to_list() == [None] * 3
 
 
-def test_a_filter_that_finds_far_more_answers_is_named():
+def test_filters_that_disagree_give_no_verdict():
     lines = [
         lines_of(SUMS)[0] | {"filter": name, "exact_match": score} for name, score in (("strict", 0), ("loose", 1))
     ]
-    with pytest.warns(qa.errors.QakitWarning, match="`r_exact_match_loose` gives 100%"):
-        qa.load_runs(written("samples_gpqa.jsonl", lines))
+    assert qa.load_runs(written("samples_gpqa.jsonl", lines))["correct", "reward"].row(0) == (None, 0)
 
 
 def test_a_logs_worked_solutions_can_be_kept():

@@ -10,6 +10,7 @@ from qakit.errors import QakitError, warn
 from qakit.loading.logs.collect import IS_EVALUATION, collect, finish
 from qakit.loading.logs.formats import READERS, UNKNOWN_LAYOUT
 from qakit.loading.logs.log import Log, Reader, StepFile
+from qakit.tables import parquet
 
 Steps = int | Iterable[int] | None
 
@@ -29,7 +30,7 @@ def read_dump(path: Path, steps: Steps = None, encoding: str | None = None) -> L
         try:
             batches += _read_file(file, encoding, dump)
         except QakitError as error:
-            if file not in newest:
+            if file not in newest or _ends_whole(file.path):
                 raise QakitError(f"Step {file.step}: {error} To leave that step out, pass steps=.") from None
             warn(f"Step {file.step} is left out, since {reader.tool} may still be writing {file.path}. ({error})")
     if not batches:
@@ -72,6 +73,13 @@ def _chosen(files: list[StepFile], steps: Steps, path: Path) -> list[StepFile]:
     if not chosen:
         raise QakitError(f"{path} has none of those steps. Its steps run from {files[0].step} to {files[-1].step}.")
     return chosen
+
+
+def _ends_whole(path: Path) -> bool:
+    """Return whether a file ends as finished lines or Parquet do. A fault in it is then damage, not a live end."""
+    with path.open("rb") as file:
+        file.seek(max(len(parquet.MAGIC), path.stat().st_size - len(parquet.MAGIC)))
+        return file.read().endswith((b"\n", parquet.MAGIC))
 
 
 def _read_file(file: StepFile, encoding: str | None, dump: Log) -> list[pl.DataFrame]:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-import polars as pl
+from polars.exceptions import PolarsError
 
 from qakit.errors import QakitError, warn
 from qakit.loading.logs import inspect_ai, lm_eval, openai_batch, prime_rl, promptfoo, trl, verl, vf_eval
@@ -23,7 +23,7 @@ READERS = [
 ]
 _LOG_READERS = [reader for reader in READERS if not reader.locate]
 # What a reader raises on a file that is not laid out as it expects.
-UNKNOWN_LAYOUT = (AttributeError, LookupError, TypeError, ValueError, pl.exceptions.PolarsError)
+UNKNOWN_LAYOUT = (AttributeError, LookupError, OverflowError, RecursionError, TypeError, ValueError, PolarsError)
 
 
 def read_folder(folder: Path, encoding: str | None = None) -> dict[Path, Log]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from qakit.errors import QakitError, warn
+from qakit.errors import QakitError
 from qakit.loading.logs.log import Log, Question, Reader, Rollout
 from qakit.loading.logs.opening import opening
 from qakit.loading.logs.values import as_number, error_text, split_at_reply, total_tokens
@@ -27,6 +27,8 @@ _JSON_OPENING = re.compile(
 )
 _LETTER_SCORES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}  # correct, partial, incorrect, no answer
 _WORD_SCORES = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
+_MOST_EPOCHS = 10_000
+_PIECE = 4096
 
 ScoreNames = dict[tuple[str, str], str]  # from a scorer and one of its scores to the name that qakit gives it
 
@@ -41,13 +43,25 @@ def _is_log(path: Path) -> bool:
 def _read(path: Path, encoding: str | None, log: Log) -> Iterator[Rollout]:
     document = _unzipped(path) if path.suffix.lower() == ".eval" else read_json(path, encoding)[0][1]
     samples = sorted(document.get("samples") or (), key=lambda sample: sample["epoch"])
-    if document.get("status") != "success":
-        warn(f"{path.name} is of a run that did not finish. It holds {len(samples)} samples.")
     names = _score_names(samples)
     log.task = document["eval"]["task"]
-    log.model = document["eval"]["model"]
-    log.headline = _headline(document, names)
-    return (_rollout(sample, document["eval"]["model"], names, log.headline) for sample in samples)
+    log.model = model = document["eval"]["model"]
+    headline = _headline(document, names)
+    log.headline = [headline] if headline else []
+    rollouts = {(each["id"], each["epoch"]): _rollout(each, model, names, headline) for each in samples}
+    yield from rollouts.values()
+    if samples and document.get("status") != "success":
+        yield from _never_finished(document["eval"], rollouts)
+
+
+def _never_finished(about: Json, finished: dict[tuple[Any, int], Rollout]) -> Iterator[Rollout]:
+    """The samples that a stopped run lacks are its slow ones, so leaving them out would bias the score."""
+    questions = {sample_id: rollout.question for (sample_id, _), rollout in finished.items()}
+    for sample_id in (about.get("dataset") or {}).get("sample_ids") or questions:
+        unknown = Question(read_messages(f"(Sample {sample_id} did not finish.)"), source_id=as_text(sample_id))
+        for epoch in range(min((about.get("config") or {}).get("epochs") or 1, _MOST_EPOCHS)):
+            if (sample_id, epoch + 1) not in finished:
+                yield Rollout(questions.get(sample_id, unknown), [], stop="skipped")
 
 
 def _unzipped(path: Path) -> Json:
@@ -66,7 +80,12 @@ def _unzipped(path: Path) -> Json:
                 raise files.too_large(path.name, files.MAX_BYTES)
 
             def read(name: str) -> Any:
-                return parse_json(archive.read(parts[name]).decode(), f"{path.name}/{name}")[0][1]
+                if parts[name].compress_type in (zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA):  # one piece can be gigabytes
+                    raise ValueError("Inspect does not compress this way")
+                # Read whole, a part is unpacked before its stated size is applied. In pieces, it ends at that size.
+                with archive.open(parts[name]) as part:
+                    data = b"".join(iter(lambda: part.read(_PIECE), b""))
+                return parse_json(data.decode(), f"{path.name}/{name}")[0][1]
 
             header = read("header.json" if "header.json" in parts else "_journal/start.json")
             samples = [read(name) for name in parts if name.startswith("samples/") and name.endswith(".json")]
@@ -85,6 +104,9 @@ def _rollout(sample: Json, model: str, names: ScoreNames, headline: str | None) 
     prompt, replies = split_at_reply(_messages(sample))
     question = Question(prompt, as_texts(sample.get("target")), sample.get("metadata") or {}, as_text(sample["id"]))
     question.options = options if 0 < len(options) <= len(LETTERS) else None
+    error = error_text(sample.get("error"))
+    if error and error.startswith("CancelledError"):  # it was under way when the run was stopped
+        return Rollout(question, replies, stop="skipped")
     return Rollout(
         question,
         replies,
@@ -92,7 +114,7 @@ def _rollout(sample: Json, model: str, names: ScoreNames, headline: str | None) 
         reward=scores.get(headline) if headline else None,  # Inspect has no total
         weights={headline: 1.0} if headline else {},
         answer=_chosen_option(sample),
-        error=error_text(sample.get("error")),
+        error=error,
         stop="max_tokens" if choices[0].get("stop_reason") in ("max_tokens", "model_length") else None,
         input_tokens=total_tokens(usages, "input_tokens", "input_tokens_cache_read", "input_tokens_cache_write"),
         output_tokens=total_tokens(usages, "output_tokens"),

@@ -2,11 +2,11 @@
 
 import ast
 import re
+from dataclasses import replace
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
-from qakit.errors import QakitError, warn
+from qakit.errors import QakitError
 from qakit.loading.logs.log import DOMAIN_KEYS, Log, Question, Reader, Rollout
 from qakit.loading.logs.opening import mentions, records_with
 from qakit.loading.logs.values import as_number, conversation, last_question, question_in
@@ -25,7 +25,6 @@ _FILE_NAME = re.compile(
     re.VERBOSE,
 )
 _LIKELIEST_WINS = "acc"  # the metric by which the answer is the option with the highest log-likelihood
-_LARGE_GAP = 0.1  # between two filters' accuracies
 
 
 def _is_samples(path: Path) -> bool:
@@ -46,21 +45,33 @@ def _read(path: Path, encoding: str | None, log: Log) -> list[Rollout] | None:
         raise NoAnswers(f"{path.name} measures perplexity, so it holds no answers. Pass another task's samples.")
 
     is_generated = isinstance(_requests(lines[0])[0][1], dict)  # settings such as `until`, and not a continuation
-    rollouts = _generations(firsts, path.name) if is_generated else _choices(firsts)
-    filters = {str(line.get("filter")) for line in lines}
+    rollouts = _generations(firsts) if is_generated else _choices(firsts)
+    filters = dict.fromkeys(str(line.get("filter")) for line in lines)
     has_several_filters = len(filters) > 1
     for rollout, filtered in zip(rollouts, documents.values(), strict=True):
         rollout.scores = _scores(filtered, has_several_filters)
         _describe(rollout.question, filtered[0], log.task)
     headline = _headline(rollouts)
-    if headline and has_several_filters:
-        _warn_of_a_kinder_filter(rollouts, headline, filters, path.name)
     for rollout in rollouts:
         rollout.reward = rollout.scores.get(headline) if headline else None
         rollout.weights = {headline: 1.0} if headline else {}
-    log.headline = headline
+    log.headline = [headline] if headline else []
+    if headline and has_several_filters:  # a strict filter can miss nearly every answer, so none decides alone
+        metric = min((headline.removesuffix(name) for name in filters), key=len)
+        log.headline = [metric + name for name in filters]
     log.model = _model(path.with_name(f"results_{named['time']}.json")) if named else None
-    return rollouts
+    if not is_generated:
+        return rollouts
+    return [sample for rollout, line in zip(rollouts, firsts, strict=True) for sample in _repeats(rollout, line)]
+
+
+def _repeats(rollout: Rollout, line: Json) -> list[Rollout]:
+    """With `repeats`, a document's scores are of all its replies together, and no verdict on any one."""
+    replies = line["resps"][0]
+    if not isinstance(replies, list) or len(replies) < 2:
+        return [rollout]
+    together = {f"source_{name}": score for name, score in rollout.scores.items()}
+    return [replace(rollout, replies=as_text(each) or "", scores={}, reward=None, extras=together) for each in replies]
 
 
 class NoAnswers(QakitError):
@@ -101,19 +112,6 @@ def _headline(rollouts: list[Rollout]) -> str | None:
     return next(iter(binary or names), None)
 
 
-def _warn_of_a_kinder_filter(rollouts: list[Rollout], headline: str, filters: set[str], file_name: str) -> None:
-    """A strict filter can miss nearly every answer of a chat model, as GPQA's does."""
-    metric = min((headline.removesuffix(name) for name in filters), key=len)
-    names = [metric + name for name in sorted(filters)]
-    means = {name: fmean(rollout.scores.get(name) or 0 for rollout in rollouts) for name in names}
-    best = max(means, key=means.__getitem__)
-    if means[best] - means[headline] > _LARGE_GAP:
-        warn(
-            f"{file_name}: the verdicts are those of `r_{headline}` ({means[headline]:.0%}), but `r_{best}` gives "
-            f"{means[best]:.0%}. To read the replies without a filter, call grade."
-        )
-
-
 def _describe(question: Question, line: Json, task: str) -> None:
     document = line["doc"]
     question.source_id = f"{task}/{line['doc_id']}"
@@ -125,9 +123,7 @@ def _describe(question: Question, line: Json, task: str) -> None:
     }
 
 
-def _generations(lines: list[Json], file_name: str) -> list[Rollout]:
-    if any(len(line["resps"][0]) > 1 for line in lines if isinstance(line["resps"][0], list)):
-        warn(f"{file_name} has several replies to a document and one score for them all. Only the first is loaded.")
+def _generations(lines: list[Json]) -> list[Rollout]:
     rollouts = [_generation(line) for line in lines]
     if len(lines) > 2 and all(rollout.question.references == ["0"] for rollout in rollouts):
         for rollout in rollouts:  # a task that needs no target, such as IFEval, logs 0 for it
@@ -187,6 +183,11 @@ def _choices(lines: list[Json]) -> list[Rollout]:
             for rollout, line in pairs
         )
 
+    by_index, by_text = readings
+    if agreement(by_index) == agreement(by_text):  # where they do not tell, the reference is not known
+        for one, other in zip(by_index, by_text, strict=True):
+            if one.question.references != other.question.references:
+                one.question.references = []
     return max(readings, key=agreement)
 
 

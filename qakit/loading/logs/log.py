@@ -20,6 +20,7 @@ class Question:
     references: list[str] = field(default_factory=list)
     info: Json = field(default_factory=dict)  # the task's metadata, where qakit's adapters also note their columns
     source_id: str | None = None
+    number: str | None = None  # its place in the data set, which only tells equal wording apart
     options: list[str] | None = None  # with these, `references` and the rollout's `answer` are letters
     shots: int = 0  # how many of the first messages come before the question, as worked examples
     environment: str | None = None  # the tool's name for it, where a log may mix several
@@ -78,8 +79,7 @@ class Reader:
     locate: Callable[[Path], StepFile | None] | None = None
     finish: Callable[["Log"], None] | None = None  # settles what needs all of `Log.rows`
     replies_only: bool = False  # the format has neither questions nor scores
-    # Without a rubric, only a score's name shows that it is a verdict: the highest-paid one need not be correctness.
-    has_rubric: bool = True
+    has_rubric: bool = True  # without one, only a score's name shows that it is a verdict
 
 
 @dataclass
@@ -90,7 +90,7 @@ class Log:
     source: str  # the name of the file, or of the trainer's folder
     task: str = ""  # the tool's name for what was run
     model: str | None = None
-    headline: str | None = None  # the score by which the tool reports its result
+    headline: Sequence[str] = ()  # the scores by which the tool reports its result
     seen: dict[Hashable, Question] = field(default_factory=dict)  # for a reader to share questions across files
 
     # The rest is filled in by `collect`. Scores and weights are listed by `Question.environment`.

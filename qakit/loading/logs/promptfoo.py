@@ -47,7 +47,7 @@ def _read(path: Path, encoding: str | None, log: Log) -> Iterator[Rollout] | Non
         return None
     results = sorted(results, key=lambda result: (result.get("promptIdx") or 0, result.get("testIdx") or 0))
     names = _run_names(results)
-    log.headline = "pass"
+    log.headline = ["pass"]
     return (_rollout(result, names[_column(result)]) for result in results)
 
 

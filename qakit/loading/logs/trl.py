@@ -9,13 +9,14 @@ from typing import Any
 
 import polars as pl
 
-from qakit.errors import QakitError
+from qakit.errors import QakitError, warn
 from qakit.loading.logs.chat_templates import read_prompt
 from qakit.loading.logs.collect import EXTRA, QUESTION, extras_of
 from qakit.loading.logs.log import DOMAIN_KEYS, Log, Question, Reader, Rollout, StepFile
 from qakit.loading.logs.trl_weights import reward_weights
 from qakit.loading.logs.values import NO_SCORE, last_question, references_in
 from qakit.messages import Json, read_messages
+from qakit.tables.json_records import check_limits
 from qakit.tables.parquet import read_parquet
 from qakit.tables.typed_values import as_text
 
@@ -47,12 +48,14 @@ def _read(path: Path, encoding: str | None, log: Log) -> Iterator[Rollout]:
     extras = table.drop("step", "prompt", "completion", *reference, *about, strict=False).columns
     table = table.with_columns(_plain(table[name]) for name in extras)
     for number, row in enumerate(table.iter_rows(named=True), 1):
-        record: Json = next((json.loads(row[name]) for name in records if row[name]), {})
+        found: list[Json] = [json.loads(row[name]) for name in records if row[name]]
+        record = next(iter(found), {})
         task = record.get("task") or {name: row[name] for name in about}
         if reference and not record:
             task["reference"] = row[reference[0]]
         key = repr([row["prompt"], task])
         if key not in log.seen:
+            check_limits(task, f"{path.name}, row {number}")
             log.seen[key] = _question(row["prompt"], task, f"{path.name}, row {number}")
         yield Rollout(
             log.seen[key],
@@ -97,7 +100,13 @@ def _finish(log: Log) -> None:
     rewards = extras.select(pl.col(functions).cast(pl.Float64))
     weights = reward_weights(rewards, extras.get_column("advantage", default=None), log.rows.select("step", QUESTION))
     paid = pl.lit(None, pl.Float64)
-    if weights:
+    if weights is None:
+        warn(
+            "TRL stores no reward weights, and these advantages do not reveal them, so `paid_reward` is null. "
+            f"To have it, add up the `r_` columns with the reward_weights of {', '.join(functions)}."
+        )
+        weights = dict.fromkeys(functions, 0.0)
+    elif weights:
         total = pl.sum_horizontal(rewards[name] * weight for name, weight in weights.items())
         paid = pl.when(pl.any_horizontal(rewards[name].is_not_null() for name in weights)).then(total)
 

@@ -8,8 +8,6 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from qakit.errors import warn
-
 _EPSILON = 1e-4
 _TOLERANCE = 2e-5  # above the error of 32-bit floats, and below what a wrong scale does through _EPSILON
 _MOST_ROWS = 20_000
@@ -17,28 +15,19 @@ _ENOUGH = 0.9  # of the rows, since a prompt that is drawn twice running looks l
 _GROUP = "group"
 
 
-def reward_weights(rewards: pl.DataFrame, advantages: pl.Series | None, keys: pl.DataFrame) -> dict[str, float]:
-    """Return the weights of the columns that are reward functions. `keys` holds each row's step and question."""
-    equal = dict.fromkeys(rewards.columns, 1.0)
-    if advantages is None or not equal:
-        return equal
+def reward_weights(rewards: pl.DataFrame, advantages: pl.Series | None, keys: pl.DataFrame) -> dict[str, float] | None:
+    """Return the functions' weights; None if the rows do not show them. `keys` is each row's step and question."""
+    unrevealed = dict.fromkeys(rewards.columns, 1.0) if rewards.width < 2 else None  # a lone score is the reward
+    if advantages is None or not rewards.width:
+        return unrevealed
     rows = keys.select("step", pl.struct(pl.all()).rle_id().alias(_GROUP)).with_columns(
         *(column.alias(f"r_{column.name}") for column in rewards), advantage=advantages.cast(pl.Float64)
     )
     rows = rows.filter(pl.any_horizontal(column.is_not_null() for column in rewards)).fill_null(0)
     rows = rows.filter(pl.len().over(_GROUP) > 1, (pl.col("advantage") != 0).any().over("step"))
     rows = rows.filter(pl.col("step").is_in(rows["step"].head(_MOST_ROWS).implode()))
-    if rows.is_empty():
-        return equal
-    for weights in _candidates(rows, rewards.columns):
-        if _reproduces_advantages(rows, weights):
-            return weights
-    if len(equal) > 1:
-        warn(
-            "TRL stores no reward weights, and these advantages do not reveal them. `paid_reward` is the plain sum of "
-            f"{', '.join(equal)}, which is TRL's default. If you set reward_weights, work it out from the `r_` columns."
-        )
-    return equal
+    candidates = () if rows.is_empty() else _candidates(rows, rewards.columns)
+    return next((weights for weights in candidates if _reproduces_advantages(rows, weights)), unrevealed)
 
 
 def _candidates(rows: pl.DataFrame, names: list[str]) -> Iterator[dict[str, float]]:
@@ -48,7 +37,10 @@ def _candidates(rows: pl.DataFrame, names: list[str]) -> Iterator[dict[str, floa
     for count in range(len(names), 0, -1):
         yield dict.fromkeys(names[:count], 1.0)
     centred = rows.select(_centred(pl.col(f"r_{name}")) for name in names).to_numpy()
-    varies = abs(centred).max(axis=0) > 1e-9  # the others could have any weight, and keep the default
+    varies = abs(centred).max(axis=0) > 1e-9
+    pays = numpy.array([(rows[f"r_{name}"] != 0).any() for name in names])
+    if numpy.linalg.matrix_rank(centred) < pays.sum():  # one is flat within groups or follows another: any weight fits
+        return
     advantage = pl.col("advantage")
     # Scaled advantages have the spread s / (s + _EPSILON), which gives back the rewards' own spread s.
     by_group = advantage * _EPSILON / (1 - advantage.std().over(_GROUP))

@@ -26,15 +26,12 @@ NO_SCORE = re.compile(
 
 
 def as_number(value: Any) -> float | None:
-    if isinstance(value, str):
-        try:
-            number = float(value)
-        except ValueError:
-            return None
-        return number if math.isfinite(number) else None
-    if isinstance(value, int | float) and not math.isnan(value):
-        return float(value)
-    return None
+    """Return a finite number. An integer that no float holds raises OverflowError."""
+    try:
+        number = float(value)
+    except (TypeError, ValueError):
+        return None
+    return number if math.isfinite(number) else None
 
 
 def error_text(error: Any) -> str | None:

@@ -50,9 +50,9 @@ def _result(row: Json) -> Rollout:
     info = json.loads(row["info"]) if isinstance(row.get("info"), str) else row.get("info")
     usages = [row.get("token_usage")]
     prompt, replies = split_at_reply(read_messages(row["prompt"]) + read_messages(row["completion"], "assistant"))
-    # The row's id is left out: it only numbers the rows, and in 0.1.3 not even by question.
+    # The `id` of 0.1.3 is left out, since it numbers the rollouts and not their questions.
     return Rollout(
-        Question(prompt, as_texts(row.get("answer")), info or {}),
+        Question(prompt, as_texts(row.get("answer")), info or {}, number=as_text(row.get("example_id"))),
         replies,
         scores=_result_scores(row),
         reward=as_number(row["reward"]),
@@ -114,8 +114,9 @@ def _trace(trace: Json, episode: Json) -> Rollout:
     reference = next((task[key] for key in ("answer", "reference", "target") if key in task), None)
     prompt, replies = split_at_reply(read_messages(_last_branch(trace.get("nodes") or []) or task.get("prompt")))
     info = {key: value for key, value in task.items() if key in DOMAIN_KEYS}
+    source_id, number = as_text(task.get("id")), as_text(task.get("idx"))
     return Rollout(
-        Question(prompt, as_texts(reference), info, as_text(task.get("id")), environment=episode["env"]["id"]),
+        Question(prompt, as_texts(reference), info, source_id, number, environment=episode["env"]["id"]),
         replies,
         scores={name: as_number(value) for name, value in scores.items()},
         reward=sum(part["score"] * part["weight"] for part in rewards.values()) if rewards else None,

@@ -5,8 +5,6 @@ from pathlib import Path
 
 import polars as pl
 
-from qakit.agent.ending import outcome
-from qakit.agent.tools import ANSWER_TOOLS
 from qakit.envs import Environment, environment
 from qakit.errors import QakitError
 from qakit.frames import nested
@@ -14,7 +12,7 @@ from qakit.loading.logs.collect import IS_EVALUATION, QUESTION, TRANSCRIPT, extr
 from qakit.loading.logs.log import Log, Question
 from qakit.loading.runs.log_scores import with_scores
 from qakit.loading.runs.log_tasks import matched_tasks, offers_labels, recorded_tasks, with_distinct_ids
-from qakit.loading.runs.rows import complete_runs, warn_of_unanswered
+from qakit.loading.runs.rows import complete_runs, read_transcript, warn_of_unanswered
 from qakit.loading.task_files.tasks import Reading
 from qakit.messages import message, read_messages
 from qakit.options import LETTERS
@@ -138,18 +136,18 @@ def _with_transcripts(runs: pl.DataFrame, transcripts: pl.Series) -> pl.DataFram
         episodes = runs.select("env", "stop", transcripts)[at]
         played = pl.concat([_outcomes(batch) for batch in episodes.iter_slices(2_000)])
         runs = runs.with_columns(runs[name].scatter(at, played[name]) for name in _OUTCOME)
-    is_refused = logged_stop.eq_missing("refused")
+    is_unanswered = logged_stop.is_in(["refused", "skipped"]).fill_null(False)
     stop = pl.when(logged_answer.is_not_null()).then(pl.lit("answered")).otherwise("stop")
     return runs.with_columns(
         response=pl.when(pl.col("turns") > 0).then("response"),
-        answer=pl.when(~is_refused).then(pl.coalesce(logged_answer, "answer")),
-        stop=pl.when(is_refused).then(logged_stop).otherwise(stop),
+        answer=pl.when(~is_unanswered).then(pl.coalesce(logged_answer, "answer")),
+        stop=pl.when(is_unanswered).then(logged_stop).otherwise(stop),
     )
 
 
 def _outcomes(episodes: pl.DataFrame) -> pl.DataFrame:
     outcomes = [
-        outcome(environment(env).answer_format, messages, stop == "max_tokens", also=ANSWER_TOOLS)
+        read_transcript(environment(env), messages, stop == "max_tokens")
         for env, stop, messages in episodes.iter_rows()
     ]
     return pl.DataFrame({name: [each[name] for each in outcomes] for name in _OUTCOME}, _OUTCOME)

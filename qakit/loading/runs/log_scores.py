@@ -6,17 +6,21 @@ import re
 import polars as pl
 
 from qakit.envs import Environment, environment
-from qakit.errors import warn
 from qakit.loading.logs.log import Log
 from qakit.schema import FAILED_STOPS, GRADE
 
 Scores = dict[str, pl.Series]
 Weights = dict[str, float]
 
-# exact_match, judge_reward_func, correct_answer
-_ABOUT_CORRECTNESS = re.compile(r"accura|correct|exact|match|judge|answer|right", re.IGNORECASE)
-# acc, accuracy_reward, is_correct; but not correct_format
-_NAMES_A_VERDICT = re.compile(r"(?!.*format)(.*_)?(acc|accuracy|correct|correctness|em|exact_match)(_.*)?")
+# The whole name must say so: `correct_language` and `format_accuracy` are side scores.
+_NAMES_A_VERDICT = re.compile(
+    r"""
+    ( (is | answer | final_answer) _ )?
+    ( acc | accuracy | correct | correctness | right | em | exact | exact_match | judge )  # is_correct
+    ( _answer )? ( _reward | _score )? ( _func | _fn )?                                    # accuracy_reward
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
 
 
 def with_scores(runs: pl.DataFrame, rows: pl.DataFrame, log: Log, logged_env: str | None) -> pl.DataFrame:
@@ -27,22 +31,20 @@ def with_scores(runs: pl.DataFrame, rows: pl.DataFrame, log: Log, logged_env: st
     scores = {name: rows[f"r_{name}"].set(failed, None) for name in log.score_names[logged_env] if f"r_{name}" in rows}
     weights = _weights(log.weights.get(logged_env), scores, reward, environment(runs["env"][0]))
     if weights is None:
-        if not log.is_training:  # a trainer's total is expected to stand alone, as `paid_reward`
-            warn(f"{tool} stored no weights, and these rows do not reveal them. `r_total` carries the whole reward.")
         weights = {**dict.fromkeys(scores, 0.0), "total": 1.0}
         scores["total"] = reward
 
-    deciding, decided = _verdicts(rows["correct"], scores, weights, log)
-    if log.is_training:
-        has_no_reference = runs["reference"].is_null()
-        runs = _with_verdicts(runs, tool, deciding, decided.set(has_no_reference, None)).with_columns(
-            grade_error=pl.when(has_no_reference).then(pl.lit("The task has no reference.")).otherwise("grade_error"),
-            paid_reward=reward,
-        )
+    if rows["correct"].count():
+        deciding, correct = ["verdict"], rows["correct"]
     else:
-        if deciding is None and reward.count():
-            warn(f"None of {tool}'s scores says plainly right or wrong, so the rows are ungraded. Call grade on them.")
-        runs = _with_verdicts(runs, tool, deciding, decided)
+        deciding = _verdict_scores(scores, weights, log)
+        correct = _agreed([scores[name] for name in deciding], runs.height)
+    lacking = pl.lit(f"{tool} gave no plain verdict. Call grade.")
+    if log.is_training:
+        correct = correct.set(runs["reference"].is_null(), None)
+        lacking = pl.when(pl.col("reference").is_null()).then(pl.lit("The task has no reference.")).otherwise(lacking)
+        runs = runs.with_columns(paid_reward=reward)
+    runs = _with_verdicts(runs, f"{tool} {', '.join(deciding)}", pl.lit(correct), lacking)
     return runs.with_columns(
         **{f"r_{name}": values for name, values in scores.items()},
         reward=reward,
@@ -51,54 +53,44 @@ def with_scores(runs: pl.DataFrame, rows: pl.DataFrame, log: Log, logged_env: st
     )
 
 
-def _verdicts(correct: pl.Series, scores: Scores, weights: Weights, log: Log) -> tuple[str | None, pl.Series]:
-    """Return the name and the values of what says right or wrong: the tool's own verdict, or else a score."""
-    if correct.count():
-        return "verdict", correct.cast(pl.Float64)
+def _verdict_scores(scores: Scores, weights: Weights, log: Log) -> list[str]:
+    """Return the names of the scores that say right or wrong; none where that is not plain."""
+    usable = [name for name, values in scores.items() if values.count() and values.is_between(0, 1).all()]
+    if headline := [name for name in log.headline if name in usable and scores[name].is_in([0.0, 1.0]).any()]:
+        return headline
+    if "acc" in usable:  # what verl itself reports as accuracy
+        return ["acc"]
+    named = [name for name in usable if _NAMES_A_VERDICT.fullmatch(name)]
     if not log.reader.has_rubric:
-        scores = {name: values for name, values in scores.items() if _NAMES_A_VERDICT.fullmatch(name.lower())}
-        weights = dict.fromkeys(scores, 1.0)
-    name = _deciding_score(scores, weights, log.headline)
-    return name, scores[name] if name else correct.cast(pl.Float64)
+        return named
+    paid = [name for name, weight in weights.items() if weight > 0]
+    if named:
+        return [name for name in named if name in paid] or named
+    # A rubric that pays for one thing alone, as 0 or 1, has no side score.
+    is_sole = len(paid) == 1 and paid[0] in usable and "format" not in paid[0].lower()
+    return paid if is_sole and scores[paid[0]].is_in([0.0, 1.0]).all() else []
 
 
-def _with_verdicts(runs: pl.DataFrame, tool: str, deciding: str | None, decided: pl.Series) -> pl.DataFrame:
-    """Add `grade`'s columns from the score named `deciding`, whose values are `decided`."""
-    is_partial = ~decided.is_in([0.0, 1.0]).fill_null(True) & decided.is_not_null()
-    if is_partial.any():
-        warn(f"{tool} gave partial credit to {is_partial.sum()} of {runs.height} rows, which are ungraded.")
-    correct = pl.lit((decided == 1).set(is_partial, None))
+def _agreed(scores: list[pl.Series], height: int) -> pl.Series:
+    """Return true where every score is 1, false where every one is 0, and null for partial credit or a dispute."""
+    if not scores:
+        return pl.repeat(None, height, dtype=pl.Boolean, eager=True)
+    lowest, highest = pl.min_horizontal(scores), pl.max_horizontal(scores)
+    return pl.select(pl.when(lowest == 1).then(True).when(highest == 0).then(False)).to_series()
+
+
+def _with_verdicts(runs: pl.DataFrame, grader: str, correct: pl.Expr, lacking: pl.Expr) -> pl.DataFrame:
+    """Add `grade`'s columns. `lacking` says why a row has no verdict."""
     graded = pl.when(correct.is_not_null())
     wrong = pl.when(pl.col("answer").is_null()).then(pl.lit("no_answer")).otherwise(pl.lit("incorrect"))
     return runs.with_columns(
-        grader=graded.then(pl.lit(f"{tool} {deciding}")),
+        grader=graded.then(pl.lit(grader)),
         verdict=graded.then(pl.when(correct).then(pl.lit("correct")).otherwise(wrong)),
         correct=correct,
         rationale=pl.lit(None, GRADE["rationale"]),
         grade_cost_usd=pl.lit(None, GRADE["grade_cost_usd"]),
-        grade_error=pl.when(correct.is_null()).then(pl.lit(f"{tool} gave no verdict.")),
+        grade_error=pl.when(correct.is_null()).then(lacking),
     )
-
-
-def _deciding_score(scores: Scores, weights: Weights, headline: str | None) -> str | None:
-    """Return the name of the score that says right or wrong. The tool's headline may do so with some partial credit."""
-    values = scores[headline].drop_nulls() if headline in scores else pl.Series(dtype=pl.Float64)
-    plain = values.is_in([0.0, 1.0]).sum()
-    if plain and values.is_in([0.0, 0.5, 1.0]).all():
-        return headline
-    is_mostly_plain = plain > len(values) / 2 and values.is_between(0, 1).all()
-    return _binary_score(scores, weights) or (headline if is_mostly_plain else None)
-
-
-def _binary_score(scores: Scores, weights: Weights) -> str | None:
-    """Return the name of the weightiest score that is always 0 or 1, and is named for correctness or weighs most."""
-    ranks = {}
-    for name, values in scores.items():
-        is_binary = values.count() and values.drop_nulls().is_in([0.0, 1.0]).all()
-        is_named_so = bool(_ABOUT_CORRECTNESS.search(name))
-        if is_binary and (is_named_so or weights[name] == max(weights.values())):
-            ranks[name] = (weights[name], is_named_so)
-    return max(ranks, key=lambda name: ranks[name], default=None)
 
 
 def _weights(stored: Weights | None, scores: Scores, reward: pl.Series, env: Environment) -> Weights | None:

@@ -9,7 +9,7 @@ from qakit.envs import BUILT_IN, Environment, default_environment, find_environm
 from qakit.errors import QakitError, warn
 from qakit.frames import nested
 from qakit.loading.logs.log import DOMAIN_KEYS, Log, Question
-from qakit.loading.runs.rows import tasks_of_rows
+from qakit.loading.runs.rows import tasks_of_rows, with_equal_wording_apart
 from qakit.loading.task_files.tasks import Reading, as_tasks
 from qakit.messages import Json
 from qakit.options import LETTERS
@@ -55,7 +55,7 @@ def recorded_tasks(log: Log, questions: list[Question], env: Environment | None,
     if any(options):  # added last, since they are no part of a logged task's id
         tasks = tasks.with_columns(nested("options", options, pl.List(pl.String)))
     if not log.is_training:
-        return tasks
+        return with_equal_wording_apart(tasks, pl.Series([each.number for each in questions], dtype=pl.String))
     ids = pl.Series(map(_training_id, questions, tasks["task_id"]), dtype=pl.String)
     cluster = pl.when(pl.col("cluster") == pl.col("task_id")).then(ids).otherwise("cluster")
     return tasks.with_columns(task_id=ids, cluster=cluster)

@@ -1,17 +1,21 @@
 """What a table and a log have in common: finding each row's task, and filling in `run_agent`'s columns."""
 
+import json
 from collections.abc import Callable, Sequence
 
 import polars as pl
 
-from qakit.agent.ending import OUT_OF_TURNS, read_ending
+from qakit.agent.ending import OUT_OF_TURNS, outcome, read_ending
 from qakit.agent.text_calls import calls_in_text
+from qakit.agent.tools import ANSWER_TOOLS
 from qakit.envs import Environment, environment
 from qakit.errors import QakitError, warn
 from qakit.frames import once_each
-from qakit.messages import message
+from qakit.messages import Json, message
 from qakit.replies import FINAL_ANSWER, THINKING, read_label
 from qakit.schema import RUN, TASK, drop_from, keep_own, require
+from qakit.tables.literals import unpacked
+from qakit.tables.typed_values import as_text
 
 Where = Callable[[int], str]  # from a row's index to its place in the source, for a message
 
@@ -41,6 +45,41 @@ def tasks_of_rows(tasks: pl.DataFrame, ids: Sequence[str | None], where: Where) 
             "Pass the tasks that were answered (check split= and n=), or remove those rows."
         )
     return tasks[pl.Series([places[each] for each in ids], dtype=pl.UInt32)]
+
+
+def with_equal_wording_apart(tasks: pl.DataFrame, ids: pl.Series, draws: Sequence[pl.Series] = ()) -> pl.DataFrame:
+    """Make rows that are worded alike different tasks where their `ids` differ. They stay one cluster.
+
+    Ids that differ only from one of the `draws` (runs or samples) to the next merely number the rows.
+    """
+    keys = pl.DataFrame([tasks["task_id"], *(draw.alias(f"draw_{at}") for at, draw in enumerate(draws))])
+    counts = keys.with_columns(id=ids).drop_nulls("id").group_by(keys.columns).agg(pl.n_unique("id"))
+    shared = counts.filter(pl.col("id") > 1)["task_id"]
+    is_apart = pl.when(pl.col("task_id").is_in(shared.implode()), pl.col("source_id").is_null(), ids.is_not_null())
+    checksum = pl.col("task_id").str.strip_prefix(pl.col("env") + ":")
+    return tasks.with_columns(
+        task_id=is_apart.then(pl.concat_str("env", ids, checksum, separator=":")).otherwise("task_id"),
+        source_id=is_apart.then(ids).otherwise("source_id"),
+    )
+
+
+def read_transcript(env: Environment, messages: Sequence[Json], cut_off: bool) -> Json:
+    """Return `run_agent`'s columns for a transcript, which may end by calling another harness's answer tool."""
+    named = [
+        {**each, "tool_calls": [_as_submission(call) for call in each["tool_calls"]]} if each["tool_calls"] else each
+        for each in messages
+    ]
+    return {**outcome(env.answer_format, named, cut_off, also=ANSWER_TOOLS), "messages": messages}
+
+
+def _as_submission(call: Json) -> Json:
+    """The only argument of `final_answer` is the answer, whatever that harness names it."""
+    if call["name"] != "final_answer":
+        return call
+    given = unpacked(call["arguments"])
+    if not isinstance(given, dict) or len(given) != 1 or "answer" in given:
+        return call
+    return {**call, "arguments": json.dumps({"answer": as_text(*given.values())})}
 
 
 def warn_of_unanswered(tasks: pl.DataFrame, runs: pl.DataFrame, name: str) -> None:

@@ -1,17 +1,18 @@
 """Reading `run_agent`'s columns from a user's table."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import polars as pl
 
-from qakit.agent.ending import outcome
-from qakit.agent.tools import ANSWER_TOOLS
 from qakit.envs import Environment
 from qakit.errors import QakitError, warn
 from qakit.frames import nested
 from qakit.loading.runs.reply_objects import Reply, read_reply
+from qakit.loading.runs.rows import read_transcript
+from qakit.messages import Json
+from qakit.models.turn import finish_of
 from qakit.schema import RUN, STOPS
 from qakit.tables.nested_fields import field_names
 from qakit.tables.table import Table
@@ -21,14 +22,11 @@ from qakit.text import shorten
 _BLANKS = ["none", "null", "nan", "n/a", "#n/a", "na", "<na>", "nil", "-", "--", "–", "—"]
 _NO_ERROR = [*_BLANKS, "false", "0", "0.0", "no", "{}", "[]", "ok", "success", "no error"]
 _STOP_NAMES = ("finish_reason", "stop_reason", "done_reason")
-_STOPS = {
-    **{stop: stop for stop in STOPS},
-    **dict.fromkeys(["length", "max_output_tokens", "model_length"], "max_tokens"),
-    **dict.fromkeys(["content_filter", "refusal", "safety"], "refused"),
-}
+_STOPS = {**{stop: stop for stop in STOPS}, "fault": "error", "refusal": "refused", "safety": "refused"}
 _FAILURE = r"time.?d?.?out|error|fail|abort|cancel|exception|rate.?limit|overload"  # timed_out, api_error
 _DECIMAL_COMMA = r"^(?:(0),(\d+)|(\d+),(\d\d?|\d{4,}))$"  # 0,125 and 1,25, but not 1,250
 _TEXTS = ("answer", "response", "stop", "error")
+_COUNTS = ("turns", "tool_calls")
 
 
 def run_columns(table: Table, picked: Mapping[str, str], env: Environment) -> tuple[dict[str, pl.Series], set[str]]:
@@ -52,6 +50,12 @@ def run_columns(table: Table, picked: Mapping[str, str], env: Environment) -> tu
             texts = _with_objects_read(texts, table, ours, picked[ours], env)
             texts = _with_error_values_failed(texts, table, ours, picked[ours])
             texts = _with_failures_around(texts, table, picked[ours])
+    if "messages" in picked:
+        texts = _with_transcripts(texts, table.values(picked["messages"]), env)
+        if texts["messages"].count() == table.text(picked["messages"]).count():
+            replaced.add(picked["messages"])
+    for name in given.keys() & texts.columns:
+        given[name] = given[name].fill_null(texts[name])
     if "answer" not in picked:
         texts = texts.with_columns(pl.col("response").fill_null(""))  # the model said nothing
     return {**_with_stops(texts, table).to_dict(), **given}, replaced
@@ -98,14 +102,22 @@ def _with_stops(texts: pl.DataFrame, table: Table) -> pl.DataFrame:
     """Normalise `stop` to qakit's values. A row with nothing said, and a stop such as "timeout", is a failure."""
     others = [table.text(column) for name in _STOP_NAMES for column in table.named([name])]
     said = [pl.lit(each).str.to_lowercase() for each in (texts["stop"], *others)]
-    known = pl.coalesce(each.replace_strict(_STOPS, default=None, return_dtype=pl.String) for each in said)
+    reasons = pl.concat([texts["stop"], *others]).drop_nulls().str.to_lowercase().unique()
+    stops = {reason: _stop_of(reason) for reason in reasons}
+    known = pl.coalesce(each.replace_strict(stops, default=None, return_dtype=pl.String) for each in said)
     failure = pl.coalesce(pl.when(each.str.contains(_FAILURE)).then(each) for each in said)
     is_silent = pl.col("answer").is_null() & (pl.col("response").fill_null("") == "")
-    has_failed = is_silent & failure.is_not_null()
+    has_failed = (is_silent & failure.is_not_null()) | known.eq_missing("error")
+    reason = pl.coalesce(failure, *said)
     return texts.with_columns(
         stop=pl.when(has_failed).then(pl.lit("error")).otherwise(known),
-        error=pl.coalesce("error", pl.when(has_failed).then(pl.format("The reply ended with: {}", failure))),
+        error=pl.coalesce("error", pl.when(has_failed).then(pl.format("The reply ended with: {}", reason))),
     )
+
+
+def _stop_of(reason: str) -> str | None:
+    """Read a finish reason as a live run does. An ordinary ending is None."""
+    return _STOPS.get(reason) or _STOPS.get(finish_of(reason))
 
 
 def _with_error_values_failed(texts: pl.DataFrame, table: Table, ours: str, theirs: str) -> pl.DataFrame:
@@ -137,25 +149,34 @@ def _with_objects_read(texts: pl.DataFrame, table: Table, ours: str, theirs: str
         return texts
     values = table.values(theirs)
     rows = texts.to_dicts()
-    lists = []
     for at in bracketed:
         value = values[at]
         if reply := _reply_in(value):
-            rows[at] |= {ours: None}
-            rows[at] |= {name: part for name, part in _ending(reply, env).items() if not rows[at].get(name)}
+            rows[at] = _filled({**rows[at], ours: None}, reply, env)
         elif isinstance(value, str):
             continue
-        elif ours == "answer" and _is_plain_list(value):
-            lists += [at] if any(isinstance(item, str) for item in value) else []  # [1, 2] is plainly one answer
+        elif ours == "answer" and _is_plain_list(value) and not any(isinstance(item, str) for item in value):
+            continue  # [1, 2] is plainly one answer
         else:
             rows[at][ours] = _only_text(value, table.where(at), ours, theirs)
-    if lists:
-        warn(
-            f"{table.where(lists[0])} has a list in `{theirs}`, which was read as one answer. "
-            f"To take its first item, pass columns={json.dumps({ours: f'{theirs}.0'}, ensure_ascii=False)}."
-        )
-    read = pl.DataFrame({name: [row[name] for row in rows] for name in _TEXTS}, dict.fromkeys(_TEXTS, pl.String))
-    return read.with_columns(nested("messages", (row.get("messages") for row in rows), RUN["messages"]))
+    return _frame(rows)
+
+
+def _with_transcripts(texts: pl.DataFrame, cells: Sequence[Any], env: Environment) -> pl.DataFrame:
+    """Read a column of chats. One that neither calls a tool nor ends with the row's reply is only its prompt."""
+    rows = texts.to_dicts()
+    for at, cell in enumerate(cells):
+        if (reply := _reply_in(cell)) and reply.messages:
+            last, response = reply.messages[-1], (rows[at]["response"] or "").strip()
+            is_played = last["role"] == "assistant" and response in last["content"]
+            if is_played or any(message["tool_calls"] for message in reply.messages):
+                rows[at] = _filled(rows[at], reply, env)
+    return _frame(rows)
+
+
+def _frame(rows: list[Json]) -> pl.DataFrame:
+    plain = [pl.Series(name, [row.get(name) for row in rows], RUN[name]) for name in (*_TEXTS, *_COUNTS)]
+    return pl.DataFrame([*plain, nested("messages", (row.get("messages") for row in rows), RUN["messages"])])
 
 
 def _reply_in(value: Any) -> Reply | None:
@@ -165,17 +186,22 @@ def _reply_in(value: Any) -> Reply | None:
         return None
 
 
-def _ending(reply: Reply, env: Environment) -> dict[str, Any]:
+def _filled(row: Json, reply: Reply, env: Environment) -> Json:
+    """Fill in what a row lacks from a reply or a transcript."""
     spoken = [message for message in reply.messages if message["role"] == "assistant"]
-    ending = {"stop": reply.finish_reason, "error": reply.error}
+    found: Json = {"stop": reply.finish_reason, "error": reply.error}
     if any(message["tool_calls"] for message in spoken):
-        is_cut_off = _STOPS.get((reply.finish_reason or "").lower()) == "max_tokens"
-        played = outcome(env.answer_format, reply.messages, is_cut_off, also=ANSWER_TOOLS)
-        ending |= {name: played[name] for name in ("response", "answer", "stop")}
+        is_cut_off = _stop_of((row["stop"] or reply.finish_reason or "").lower()) == "max_tokens"
+        found |= read_transcript(env, reply.messages, is_cut_off)
     elif spoken:
-        ending["response"] = spoken[-1]["content"]
-    is_transcript = len(reply.messages) > 1
-    return {**ending, "messages": reply.messages if is_transcript else None}
+        found["response"] = spoken[-1]["content"]
+    if len(reply.messages) > 1:
+        found = {"messages": reply.messages, "turns": len(spoken), "tool_calls": 0, **found}
+    else:
+        found["messages"] = None
+    if row["answer"] is not None or row["error"] is not None:  # the table has said how the episode ended
+        found["stop"] = reply.finish_reason
+    return row | {name: value for name, value in found.items() if row.get(name) in (None, "")}
 
 
 def _is_plain_list(value: Any) -> bool:
@@ -194,7 +220,10 @@ def _only_text(value: Any, where: str, ours: str, theirs: str) -> str | None:
     names = field_names(theirs, value)
     likely = [name for name in names if name.endswith(("answer", "text", "content"))]
     example = json.dumps({ours: (likely or names)[0]}, ensure_ascii=False)
+    found = f"(found: {shorten(', '.join(names))}). Name the part that is the {ours}, as in columns={example}."
+    if isinstance(inner, dict):
+        raise QakitError(f"{where}: `{theirs}` holds an object, not a text {found}")
     raise QakitError(
-        f"{where}: `{theirs}` holds {'several values' if isinstance(inner, list) else 'an object'}, not a text "
-        f"(found: {shorten(', '.join(names))}). Name the part that is the {ours}, as in columns={example}."
+        f"{where}: `{theirs}` holds several values, not a text {found} "
+        "If they are samples, give each a row. If they are one answer, join them."
     )

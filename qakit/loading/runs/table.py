@@ -9,7 +9,13 @@ import polars as pl
 
 from qakit.envs import Environment, environment
 from qakit.errors import QakitError
-from qakit.loading.runs.rows import complete_runs, tasks_of_rows, warn_of_unanswered, with_answers
+from qakit.loading.runs.rows import (
+    complete_runs,
+    tasks_of_rows,
+    warn_of_unanswered,
+    with_answers,
+    with_equal_wording_apart,
+)
 from qakit.loading.runs.run_columns import run_columns
 from qakit.loading.task_files.columns import USUAL_NAMES
 from qakit.loading.task_files.option_layouts import find_layout
@@ -27,9 +33,7 @@ _RUN_NAMES: dict[str, tuple[str, ...]] = {
 }
 _JOIN_NAMES = {"task_id": ("id", "source_id", "question_id", "qid", "uid", "pubid", "pmid", "realidx")}
 _TASK_NAMES = {
-    name: tuple(other for other in usual if other not in ("answer", "answers"))
-    for name, usual in USUAL_NAMES.items()
-    if name != "source_id"  # an id in a file of answers numbers its rows, not its tasks
+    name: tuple(other for other in usual if other not in ("answer", "answers")) for name, usual in USUAL_NAMES.items()
 }
 # Names that are too loose to be taken for the reply, but that put a column called `answer` in doubt.
 _REPLY_LIKE = re.compile(
@@ -67,10 +71,14 @@ def from_table(
         require(tasks, TASK, "load_runs")
         env = environment(tasks["env"][0]) if tasks.height else env
     given, replaced = run_columns(table, picked, env)
-    about_tasks = {ours: theirs for ours, theirs in picked.items() if ours not in RUN}
+    about_tasks = {ours: theirs for ours, theirs in picked.items() if ours not in (*RUN, "source_id")}
     rest = dataclasses.replace(table, frame=table.frame.drop(replaced))
     if tasks is None:
         rows = _own_tasks(rest, about_tasks, env, reading, given["answer"])
+        if "source_id" in picked:
+            draws = [given[each] for each in ("run", "model", "sample") if each in given]
+            draws += [table.text(each) for each in table.named(["step"])]
+            rows = with_equal_wording_apart(rows, table.text(picked["source_id"]), draws)
     else:
         rows = _joined_tasks(table, rest.frame, picked=about_tasks, tasks=tasks)
     runs = complete_runs(rows.with_columns(**given), name, default_name)
@@ -99,7 +107,13 @@ def _pick(table: Table, columns: Mapping[str, str | None] | None, joins: bool) -
         columns = columns or {}
         if "task_id" not in columns.values():
             columns = {"task_id": "task_id", **columns}  # qakit's own id wins over the source's
-    picked = table.pick({**_RUN_NAMES, **(_JOIN_NAMES if joins else _TASK_NAMES)}, columns)
+    names = _JOIN_NAMES
+    if not joins:  # of several ids, the first in qakit's order is the task's
+        ids = [name for name in ("source_id", "task_id", "question_id", "qid", "id", "uid") if table.named([name])]
+        names = {**_TASK_NAMES, "source_id": tuple(ids[:1])}
+    picked = table.pick({**_RUN_NAMES, **names}, columns)
+    if "answer" not in picked and "response" not in picked and "messages" in picked:
+        picked["response"] = picked.pop("messages")
     if "answer" not in picked and "response" not in picked:
         raise QakitError(
             f"{table.name} has no column with the model's answers (found: {shorten(', '.join(table.frame.columns))}). "
