@@ -86,15 +86,33 @@ def evaluate(value: pl.Expr, frame: pl.DataFrame) -> pl.Series:
     return frame.with_columns(value.alias("_value"))["_value"]
 
 
-def numbers(what: str, value: RowValue, graded: pl.DataFrame) -> pl.Series:
-    """Return a reward component for each row. A function is not asked about ungraded rows."""
+def numbers(what: str, value: RowValue, graded: pl.DataFrame, fallible: Collection[str] = ()) -> pl.Series:
+    """Return a reward component for each row. A function is not asked about ungraded rows.
+
+    It is null where it reads a null in a `fallible` column, which the user's code would mostly take for false.
+    """
     with user_errors(what, value, graded, "a number, True, False or None"):
         if isinstance(value, pl.Expr):
-            values = evaluate(value.cast(pl.Float64), graded)
+            known = [pl.col(name).is_not_null() for name in value.meta.root_names() if name in fallible]
+            values = evaluate(pl.when(True, *known).then(value.cast(pl.Float64)), graded)
         else:
-            said = (None if row["correct"] is None else value(Row(row)) for row in graded.iter_rows(named=True))
-            values = pl.Series([None if each is None else float(each) for each in said], dtype=pl.Float64)
+            values = pl.Series(
+                [_number(value, row, fallible) for row in graded.iter_rows(named=True)], dtype=pl.Float64
+            )
     return values.set(~values.is_finite().fill_null(True), None)  # one NaN would spoil every mean
+
+
+def _number(function: Callable[[Row], Any], cells: dict[str, Any], fallible: Collection[str]) -> float | None:
+    if cells["correct"] is None:
+        return None
+    row, failed = Row(cells), {name for name in fallible if cells[name] is None}
+    try:
+        said = function(row)
+    except Exception:
+        if not row.read & failed:
+            raise
+        return None
+    return None if said is None or row.read & failed else float(said)
 
 
 def matching(what: str, value: RowValue, rows: pl.DataFrame, among: pl.Series) -> pl.Series:

@@ -2,10 +2,10 @@
 
 import polars as pl
 
-from qakit.errors import QakitError, check_count, warn
+from qakit.errors import QakitError, check_count
 from qakit.schema import require, require_frame
 from qakit.scores.intervals import By, Value, key_columns, read_value, value_name
-from qakit.scores.steps import pooled_steps
+from qakit.scores.undecided import MOST_UNDECIDED, how_to_decide, undecided
 
 _COLUMNS = {
     "phrase": pl.String,
@@ -36,8 +36,8 @@ def patterns(
     Reads the columns named by `text`, `value` and `within`. Rows are compared with others of the same run, step,
     `within` group and length; those with a null text or value are left out. Returns a row for each finding, strongest
     first: `phrase`, the `n` rows and the `tasks` that hold it, its `effect` on the value with a 95% interval (`low`,
-    `high`), a `p_value` corrected for the whole search, the plain `mean_with` and `mean_without` it, the names of the
-    `text` and `value`, and a `regex` that selects its rows.
+    `high`), a `p_value` corrected for the whole search, the `mean_with` it and the `mean_without` it in rows of the
+    same groups, the names of the `text` and `value`, and a `regex` that selects its rows.
 
     >>> found = qa.patterns(graded, "question")
     >>> graded.filter(pl.col("question").str.contains(found["regex"][0]))
@@ -48,12 +48,9 @@ def patterns(
     require_frame(frame, "patterns")
     check_count("top=", top)
     values = read_value(frame, value, "patterns")
-    if steps := pooled_steps(frame):
-        warn(
-            f"patterns compares rows within each of {steps:,} training steps, and pools the effects. "
-            "For the phrases that rise or fall between steps, call trends."
-        )
-    rows = pl.DataFrame({"text": _texts(frame, text), "value": values}).hstack(_groups(frame, within))
+    rows = pl.DataFrame({"text": _texts(frame, text), "value": values})
+    _require_decided(frame.filter(rows["text"].is_not_null()), values.filter(rows["text"].is_not_null()))
+    rows = rows.hstack(_groups(frame, values, within))
     rows = rows.filter(pl.col("text").is_not_null(), pl.col("value").is_not_null())
     rows = rows.with_columns(pl.col("stratum", "task", "unit").rank("dense").cast(pl.Int64) - 1)
     if rows["value"].n_unique() < 2:
@@ -64,7 +61,6 @@ def patterns(
     table = []
     for phrase, found in find_effects(phrases, numbers, strata, tasks, units, top).items():
         holding = rows.drop("text")[phrases.rows(phrase)]
-        total = holding["value"].sum()
         table.append(
             {
                 "phrase": phrases.words(phrase),
@@ -74,8 +70,8 @@ def patterns(
                 "low": found.low,
                 "high": found.high,
                 "p_value": found.p_value,
-                "mean_with": float(total) / holding.height,
-                "mean_without": (float(rows["value"].sum()) - float(total)) / (rows.height - holding.height),
+                "mean_with": found.mean_with,
+                "mean_without": found.mean_without,
                 "text": text,
                 "value": value_name(value),
                 "regex": phrases.regex(phrase),
@@ -96,13 +92,31 @@ def _texts(frame: pl.DataFrame, text: str) -> pl.Series:
     return frame[text].cast(pl.String)
 
 
-def _groups(frame: pl.DataFrame, within: By) -> pl.DataFrame:
+def _require_decided(frame: pl.DataFrame, values: pl.Series) -> None:
+    """Refuse to explain the decided rows alone, since which rows were decided goes with their wording."""
+    lacking = frame.filter(undecided(frame) & values.is_null())
+    if lacking.height > MOST_UNDECIDED * frame.height:
+        raise QakitError(
+            f"patterns cannot tell what goes with the score while {lacking.height:,} of {frame.height:,} rows are "
+            f"undecided. {how_to_decide(lacking)}"
+        )
+
+
+def _groups(frame: pl.DataFrame, values: pl.Series, within: By) -> pl.DataFrame:
     """Return each row's `stratum`, in which it is compared, its `task`, and its independent `unit`, as hashes."""
-    if isinstance(within, str) and within == "domain" and "domain" not in frame.columns:
-        within = None
+    is_default = isinstance(within, str) and within == "domain"
     # A weak model's style, or an early checkpoint's, would otherwise look like a cause of failure.
-    always = [name for name in ("run", "step") if name in frame.columns]
-    keys = list(dict.fromkeys([*always, *key_columns(frame, within, "patterns", argument="within")]))
+    usual = [name for name in ("run", "step", *["domain"] * is_default) if name in frame.columns]
+    known = frame.select(*usual, values).drop_nulls(values.name)
+
+    def settle_value(keys: list[str]) -> bool:
+        return bool(keys) and known.n_unique([*keys, values.name]) == known.n_unique(keys)
+
+    if settle_value(usual):  # the value asks how these groups differ, as pl.col("run") == "b" does
+        usual = [name for name in usual if not settle_value([name])]
+        usual = [] if settle_value(usual) else usual
+    named = key_columns(frame, None if is_default else within, "patterns", argument="within")
+    keys = list(dict.fromkeys([*usual, *named]))
     row = pl.int_range(pl.len())
 
     def first_known(*sources: str) -> pl.Expr:

@@ -4,13 +4,12 @@ The value and the phrase are both regressed on stratum and length, and then one'
 (Frisch, Waugh and Lovell). A task's rows share a weight of one. A unit is a cluster of tasks, or else a task.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse, special
 from scipy.stats import pearson3
 
-from qakit.errors import warn
 from qakit.failures.phrases import LEAST_UNITS, Indices, Phrases, merge_overlapping
 from qakit.scores.formulas import LEVEL, Array, t_quantile
 
@@ -32,6 +31,8 @@ class Effect:
     high: float
     p_value: float
     z: float
+    mean_with: float = np.nan
+    mean_without: float = np.nan
 
 
 def find_effects(
@@ -39,16 +40,28 @@ def find_effects(
 ) -> dict[int, Effect]:
     """Return at most `top` phrases with their effects, strongest first."""
     search = Search(phrases, values, strata, tasks, units)
-    found = search.pick(top)
     plain = Search(phrases, values, strata, tasks, units, by_length=False)
-    effects = search.confounded_with_length(plain) | found
+    effects = {}
+    for phrase, found in (search.confounded_with_length(plain) | search.pick(top)).items():
+        with_it, without = _means(values, strata, phrases.rows(phrase))
+        gap = with_it - without
+        if 0 < gap / found.effect < 1:
+            # Length may explain a gap away, but never enlarges it: a straight line can lead beyond 0% or 100%.
+            margin = plain.margin(phrase)
+            found = replace(found, effect=gap, low=gap - margin, high=gap + margin)
+        if gap * found.effect > 0 and found.low * found.high > 0:
+            effects[phrase] = replace(found, mean_with=with_it, mean_without=without)
     ranked = sorted(effects, key=lambda phrase: (effects[phrase].p_value, -effects[phrase].z))
-    kept = list(merge_overlapping(phrases, ranked))[:top]
-    if confounded := [repr(phrases.words(phrase)) for phrase in kept if phrase not in found]:
-        warn(
-            f"patterns cannot tell {' or '.join(confounded)} from the text's length. The effect shown may be length's."
-        )
-    return {phrase: effects[phrase] for phrase in kept}
+    return {phrase: effects[phrase] for phrase in list(merge_overlapping(phrases, ranked))[:top]}
+
+
+def _means(values: Array, strata: Indices, holding: Indices) -> tuple[float, float]:
+    """Return the mean of the rows that hold a phrase, and the mean that the others of their strata would give them."""
+    lacks = np.ones(len(values))
+    lacks[holding] = 0
+    counts, totals = np.bincount(strata, lacks), np.bincount(strata, lacks * values)
+    holding = holding[counts[strata[holding]] > 0]
+    return float(values[holding].mean()), float(np.mean(totals[strata[holding]] / counts[strata[holding]]))
 
 
 class Baseline:
@@ -127,6 +140,11 @@ class Search:
             if self._squares(presence) < _NO_INFORMATION or not is_ruled_out:
                 confounded[phrase] = found
         return confounded
+
+    def margin(self, phrase: int) -> float:
+        """Return half the width of a phrase's interval."""
+        found = self._test(self._presence(phrase), self.residuals, 1)
+        return found.high - found.effect
 
     def _squares(self, values: Array) -> float:
         return _dot(self.weights * values, values)

@@ -6,6 +6,7 @@ from qakit.errors import QakitError, warn
 from qakit.labels.measures import LABEL, SAID, TAKEN, counts, labelled_groups
 from qakit.labels.queues import NOT_RANDOM
 from qakit.schema import require_frame, step_key
+from qakit.scores.bounds import bounded_means
 from qakit.scores.intervals import (
     GROUP,
     UNIT,
@@ -17,7 +18,7 @@ from qakit.scores.intervals import (
     table,
     with_figures,
 )
-from qakit.scores.undecided import MOST_UNDECIDED, undecided
+from qakit.scores.undecided import undecided
 
 _FALSE_REFUSALS = 0.003  # the share of random draws that may be taken for biased ones
 _DRAW = 'Label each run\'s rows in explore(frame, queue="random"), with no filter but Run.'
@@ -53,7 +54,8 @@ def corrected_accuracy(graded: pl.DataFrame, label: str = "label", *, by: By = N
     biased = _biased_draws(scored)
     drawn = scored.join(biased, on=GROUP, how="anti")
     sizes = counts(rows).update(scored.group_by(GROUP).agg(compared=LABEL.count()), on=GROUP)
-    result = table(groups, sizes, _prediction_powered(drawn), _judged(scored), rates(drawn, LABEL, "labels"), left_out)
+    judged = bounded_means(scored, SAID.fill_null(False), SAID.fill_null(True), "judged")
+    result = table(groups, sizes, _prediction_powered(drawn), judged, rates(drawn, LABEL, "labels"), left_out)
     _report(result, biased)
     return result
 
@@ -111,14 +113,6 @@ def _biased_draws(rows: pl.DataFrame) -> pl.DataFrame:
     z, count = arrays(tests, "z", "count")
     biased = tests.filter(pl.Series(2 * special.ndtr(-z) * count < _FALSE_REFUSALS))
     return biased.sort("z", "trait", descending=True).unique(GROUP, keep="first", maintain_order=True)
-
-
-def _judged(rows: pl.DataFrame) -> pl.DataFrame:
-    """Return the grader's own score, whose interval counts undecided rows as wrong and as right."""
-    is_known = pl.col("_undecided").mean() <= MOST_UNDECIDED
-    low = rates(rows, SAID.fill_null(False), "judged").select(GROUP, "judged_low")
-    high = rates(rows, SAID.fill_null(True), "judged").select(GROUP, "judged_high")
-    return rows.group_by(GROUP).agg(judged=pl.when(is_known).then(SAID.mean())).join(low, GROUP).join(high, GROUP)
 
 
 def _prediction_powered(rows: pl.DataFrame) -> pl.DataFrame:

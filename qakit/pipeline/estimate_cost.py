@@ -6,6 +6,7 @@ import polars as pl
 
 from qakit.errors import QakitError, check_count, warn
 from qakit.schema import FAILED_STOPS, require, require_unique_rows
+from qakit.scores.undecided import how_to_decide, undecided
 
 _MEASURES = ("usd", "input_tokens", "output_tokens")
 _SOURCES = {
@@ -18,7 +19,7 @@ _COLUMNS = {
     **dict.fromkeys(["usd", "low", "high"], pl.Float64()),
     **dict.fromkeys(["input_tokens", "output_tokens", "tokens", "tokens_low", "tokens_high"], pl.Int64()),
 }
-_FEW_TASKS = 20
+_FEWEST_TASKS = 10  # for an interval
 _UNLIKE = 3  # standard errors between the lengths of the pilot's prompts and of the others
 
 
@@ -66,8 +67,9 @@ def _plan(pilot: pl.DataFrame, tasks: Any, samples: int) -> _Plan:
     require(tasks, ["task_id", "env", "prompt"], "estimate_cost")
     tasks = tasks.unique("task_id")
     if "env" in pilot.columns and (untried := sorted(set(tasks["env"]) - set(pilot["env"]))):
-        warn(
-            f"The pilot has no task of {', '.join(untried)}, whose cost may be quite different. Draw it from all tasks."
+        raise QakitError(
+            f"The pilot has no task of {', '.join(untried)}, whose cost may be quite different. "
+            "Draw it from all tasks, or estimate each environment with a pilot of its own."
         )
     prompts = tasks.select("task_id", length=pl.col("prompt").str.len_bytes())
     if "prompt" not in pilot.columns:
@@ -109,20 +111,20 @@ def _stages(run: str, pilot: pl.DataFrame, plan: _Plan) -> list[dict[str, Any]]:
 
 
 def _finished(run: str, pilot: pl.DataFrame) -> pl.DataFrame:
-    """Leave out the rows that broke off, since they cost less than they will."""
-    finished = pilot.filter(
-        ~pl.col("stop").is_in(FAILED_STOPS), pl.col("verdict").is_not_null() | pl.col("reference").is_null()
-    )
+    """Leave out the rows that met an outage, since they cost less than they will."""
+    grader_failed = pl.col("verdict").is_null() & pl.col("reference").is_not_null() & ~undecided(pilot)
+    failed = pl.col("stop").is_in(FAILED_STOPS)
+    finished = pilot.filter(~failed, ~grader_failed)
     if finished.is_empty():
         raise QakitError(f"No row of the pilot {run!r} was run and graded; `error` or `grade_error` says why.")
-    if failed := pilot.height - finished.height:
-        warn(
-            f"{failed} of the {pilot.height} rows of the pilot {run!r} failed and are left out. If they were the long "
-            "ones, the estimate is too low: repeat the pilot to try them again."
+    was_stopped = failed | pl.col("grader").is_not_null() if "grader" in pilot.columns else failed
+    if (cut_off := pilot.filter(was_stopped, undecided(pilot))).height:
+        raise QakitError(
+            f"{cut_off.height} of the {pilot.height} rows of the pilot {run!r} were cut off, and they may be the "
+            f"costly ones. {how_to_decide(cut_off)}"
         )
-    count = finished["task_id"].n_unique()
-    if count < _FEW_TASKS:
-        warn(f"The pilot {run!r} has only {count} tasks, so it may have met no costly one. About 50 are enough.")
+    if left_out := pilot.height - finished.height:
+        warn(f"{left_out} of the {pilot.height} rows of the pilot {run!r} failed in an outage and are left out.")
     return finished
 
 
@@ -197,7 +199,7 @@ def _total(rows: pl.DataFrame, value: pl.Expr, plan: _Plan, extra: float = 0.0, 
     # Samples of one task are alike, so a task counts once.
     by_task = rows.group_by("task_id").agg(pl.col("value").mean())["value"].sort().to_numpy()
     mean = max(0.0, by_task.mean() + extra)
-    if len(by_task) < 2:
+    if len(by_task) < _FEWEST_TASKS:
         return _Estimate(known + rows_left * mean)
     tasks_left = plan.tasks - repeated.group_by("task_id").len().filter(pl.col("len") == plan.samples).height
     low, high = forecasts.mean_of_next(by_task, tasks_left)

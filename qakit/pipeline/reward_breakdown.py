@@ -2,14 +2,14 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from numbers import Real
 
 import polars as pl
 
 from qakit.envs import Environment, environment
 from qakit.envs.row_values import RowValue, columns_read, is_row_value, numbers
-from qakit.errors import QakitError, warn
+from qakit.errors import QakitError
 from qakit.schema import REWARD, drop_from, keep_own, require, weights_of
 
 Component = RowValue
@@ -32,19 +32,19 @@ def reward_breakdown(
 
     pubmedqa has the rubrics "shaped" and "accuracy", the other built-in environments have "accuracy", and your own has
     its `rubrics`. `components` adds or replaces parts, each a polars expression or a function of a row. `weights`
-    overrides weights by name; a new part weighs 0 until it is given one. Earlier scores are replaced, with a warning if
-    they had another rubric and `rubric` did not ask for the change.
+    overrides weights by name; a new part weighs 0 until it is given one. A part that reads a failed `tag` is null.
+    Earlier scores are replaced, and keep their rubric unless `rubric` names another.
 
     >>> qa.reward_breakdown(graded, components={"short": pl.col("output_tokens") < 300}, weights={"short": 0.1})
     """
     require(graded, ["env", "answer", "response", "correct"], "reward_breakdown")
     components, weights = as_dicts(components, weights)
     frame = drop_from(graded, "reward_breakdown")
-    chosen = choose_rubrics(frame["env"].unique(maintain_order=True).to_list(), rubric)
+    offered = {env: list(environment(env).rubrics) for env in frame["env"].unique(maintain_order=True)}
+    chosen = _choose({env: _earlier_first(graded, env, names, rubric) for env, names in offered.items()}, rubric)
     rubrics = {env: environment(env).rubrics[name] for env, name in chosen.items()}
     names = list(dict.fromkeys([*(name for parts in rubrics.values() for name in parts), *components]))
     check_weights(weights, names if rubrics else list(weights))
-    _warn_of_changed_rubrics(graded, {env: name for env, name in chosen.items() if name != rubric})
     scorings = {}
     for env, parts in rubrics.items():
         its_weights = {name: weight for name, weight in weights.items() if name in parts or name in components}
@@ -85,6 +85,11 @@ class Scoring:
         names = list(dict.fromkeys([*parts, *self._components]))
         check_weights(weights, names)
         self.weights = {name: float(weights.get(name, usual.get(name, 0.0))) for name in names}
+        if not any(self.weights.values()):
+            raise QakitError(
+                f"Every weight of {env.name}'s rubric {self.rubric!r} is 0, so every reward would be 0. "
+                f"Give one of these a weight: {', '.join(names)}."
+            )
         self._parts = {name: value for name, (_, value) in parts.items() if name not in self._components}
         self._reward = _IF_GRADED.then(weighted_sum(self.weights))
         # Built-in parts read neither one another nor other rows, so they can be computed together, slice by slice.
@@ -143,18 +148,15 @@ def _choose(offered: Mapping[str, list[str]], rubric: str | None) -> dict[str, s
     return {env: rubric if rubric in names else names[0] for env, names in offered.items()}
 
 
-def _warn_of_changed_rubrics(frame: pl.DataFrame, defaults: Mapping[str, str]) -> None:
-    known_weights = list(weights_of(frame))
-    if not known_weights or not defaults:
-        return
-    scored = frame.select("env", "rubric", "weights").filter(pl.col("weights").is_in(known_weights))
-    for env, earlier in scored.select("env", "rubric").drop_nulls().unique(maintain_order=True).iter_rows():
-        if defaults.get(env, earlier) == earlier:
-            continue
-        fix = f"Pass rubric={defaults[env]!r} if that is meant."
-        if earlier in environment(env).rubrics:
-            fix = f"Pass rubric={earlier!r} to keep it."
-        warn(f"reward_breakdown changes the rubric of {env} from {earlier!r} to its default, {defaults[env]!r}. {fix}")
+def _earlier_first(frame: pl.DataFrame, env: str, names: list[str], asked: str | None) -> list[str]:
+    """Put first, as the default, the rubric by which an environment's rows were scored before."""
+    if asked in names or not (known_weights := list(weights_of(frame))):
+        return names
+    used = frame["rubric"].filter((frame["env"] == env) & frame["weights"].is_in(known_weights)).unique()
+    earlier = [name for name in names if name in used.to_list()]
+    if len(earlier) > 1:
+        raise QakitError(f"The rows of {env} were scored by {' and '.join(earlier)}. Pass one of them as rubric=.")
+    return list(dict.fromkeys([*earlier, *names]))
 
 
 def check_weights(weights: Mapping[str, float], names: list[str]) -> None:
@@ -191,10 +193,17 @@ def _with_rubrics(frame: pl.DataFrame, scorings: Mapping[str, Scoring]) -> pl.Da
 
 
 def _with_components(frame: pl.DataFrame, components: Mapping[str, Component]) -> pl.DataFrame:
+    earlier: list[str] = []
     for name, component in components.items():  # one by one, so that each can read those before it
-        frame = _with_part(frame, name, component, f"The component {name}")
+        frame = _with_part(frame, name, component, f"The component {name}", earlier)
+        earlier.append(f"r_{name}")
     return frame
 
 
-def _with_part(frame: pl.DataFrame, name: str, value: Component, what: str) -> pl.DataFrame:
-    return frame.with_columns(_IF_GRADED.then(numbers(what, value, frame)).alias(f"r_{name}"))
+def _with_part(
+    frame: pl.DataFrame, name: str, value: Component, what: str, earlier: Sequence[str] = ()
+) -> pl.DataFrame:
+    # `tag` and `diagnose` leave their columns null where a call failed, beside a column <name>_error.
+    judged = tuple(column.removesuffix("_error") for column in frame.columns if column.endswith("_error"))
+    fallible = {column + end for column in judged for end in ("", "_rationale")}.intersection(frame.columns)
+    return frame.with_columns(_IF_GRADED.then(numbers(what, value, frame, {*fallible, *earlier})).alias(f"r_{name}"))

@@ -15,8 +15,10 @@ from qakit.failures.patterns import patterns as patterns_table
 from qakit.plots import canvas
 from qakit.plots.canvas import BLUE, GREEN, GREY, INDIGO, OLIVE, ORANGE, PALE, PINK, RED, SKY, TEXT, WINE
 from qakit.schema import OTHER_CAUSE, require
-from qakit.scores.intervals import GROUP, By, Value, grouped, key_columns, rates, table
+from qakit.scores.bounds import bounded_means
+from qakit.scores.intervals import GROUP, By, Value, grouped, key_columns, table
 from qakit.scores.summary import comparable, comparable_labels, require_graded, score_columns
+from qakit.scores.undecided import verdict_bounds
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -130,12 +132,18 @@ def search_funnel(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "run"
     title = canvas.make_title("Search funnel", named, frame, pooled=True, drawn=steps.to_series())
     if not steps.to_series().count():
         return canvas.blank(ax, title, f"No {_WITH_FUNNEL.name} transcripts")
-    groups, rows = grouped(score_columns(frame, keys).hstack(steps), keys)
-    saw, right = pl.col(steps.columns[-1]), pl.col("correct")
-    tests = [*map(pl.col, steps.columns), right & saw, right & ~saw]
-    known = saw.is_not_null() & right.is_not_null()
+    least, most = verdict_bounds(frame)
+    bounds = frame.select(_least=least, _most=most)
+    groups, rows = grouped(score_columns(frame, keys).hstack(steps).hstack(bounds), keys)
+    saw, least, most = pl.col(steps.columns[-1]), pl.col("_least"), pl.col("_most")
+    tests = [
+        *((pl.col(step), pl.col(step)) for step in steps.columns),
+        *((least & it, most & it) for it in (saw, ~saw)),
+    ]
+    known = saw.is_not_null() & least.is_not_null()
     counts = rows.group_by(GROUP).agg(_n=pl.len(), _out=(~known).sum())
-    found = table(groups, counts, *(rates(rows.filter(known), test, f"_{line}") for line, test in enumerate(tests)))
+    shares = (bounded_means(rows.filter(known), *test, f"_{line}") for line, test in enumerate(tests))
+    found = table(groups, counts, *shares)
     sizes = [canvas.size_note(n, out, "left out") for n, out in found.select("_n", "_out").rows()]
     names = [f"{name} ({size})" for name, size in zip(canvas.names(found, keys), sizes, strict=True)]
     stages = [*_STAGES, _GUESSED]
@@ -149,7 +157,7 @@ def search_funnel(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "run"
         ax = canvas.styled_axes(ax, title, 0.31 * len(names) + 0.7)
         canvas.grid(ax, names, stages, content)
         return ax
-    notes = [] if several else ["" if share is None else f"{share:.0%}" for _, share, *_ in points[0]]
+    notes = [] if several else ["undecided" if share is None else f"{share:.0%}" for _, share, *_ in points[0]]
     ax = canvas.dot_plot(ax, title, stages, notes, dict(zip(names, points, strict=True)), bars=True)
     ax.axhline(len(_STAGES) - 0.5, color=GREY, linewidth=0.6, linestyle=":")
     label = "Share of episodes, with 95% interval"

@@ -8,8 +8,8 @@ import polars as pl
 
 from qakit.failures.symptoms import SYMPTOMS, symptom_lists
 from qakit.plots import canvas
-from qakit.schema import FAILURE_MODES
-from qakit.scores.intervals import grouped, rates, table
+from qakit.schema import FAILURE_MODES, step_key
+from qakit.scores.intervals import GROUP, grouped, rates, table
 from qakit.scores.summary import require_graded, score_columns
 
 if TYPE_CHECKING:
@@ -19,13 +19,16 @@ if TYPE_CHECKING:
 def symptoms(frame: pl.DataFrame, ax: Axes | None = None) -> Axes:
     """Draw each symptom's rate among wrong rows and among right ones, with 95% intervals.
 
-    Reads `symptoms` and `correct`. Takes a graded frame, with or without the columns of `failure_modes`. Runs are
-    pooled, and symptoms that no row has are left out. Those that lean most towards wrong rows come first.
+    Reads `symptoms` and `correct`. Takes a graded frame, with or without the columns of `failure_modes`. Wrong rows
+    are compared with right ones of the same run and step, so each run weighs the same on both sides. Symptoms that no
+    row has are left out, and those that lean most towards wrong rows come first.
 
     >>> qa.plots.symptoms(graded.filter(pl.col("run") == "gpt-4o"))
     """
     require_graded(frame, "plots.symptoms")
-    title = canvas.make_title("Symptoms", [], frame, pooled=True, drawn=frame["correct"])
+    title = canvas.make_title("Symptoms", [], frame)
+    if frame["run"].n_unique() > 1:
+        title += f" within each of {frame['run'].n_unique()} runs"
     if not frame["correct"].count():
         return canvas.blank(ax, title, "No graded rows")
     names, sides = symptom_rates(frame)
@@ -34,7 +37,7 @@ def symptoms(frame: pl.DataFrame, ax: Axes | None = None) -> Axes:
 
     series = {}
     for correct, side in sides.items():
-        label = f"{canvas.name_of(['correct'], [correct])} (n = {(frame['correct'] == correct).sum():,})"
+        label = f"{canvas.name_of(['correct'], [correct])} (n = {side['n']:,})"
         series[label] = [(y, side[name], side[f"{name}_low"], side[f"{name}_high"]) for y, name in enumerate(names)]
     notes = [" against ".join(f"{side[name]:.1%}" for side in sides.values()) for name in names]
     ax = canvas.dot_plot(ax, title, names, notes, series, bars=True)
@@ -50,11 +53,20 @@ def symptom_rates(frame: pl.DataFrame) -> tuple[list[str], dict[bool, dict[str, 
     """Return the symptoms that occur, those that lean most towards wrong rows first, and their rates by `correct`."""
     is_read = FAILURE_MODES.is_in(frame) and "symptoms" in frame.columns and not frame["symptoms"].has_nulls()
     found = frame["symptoms"] if is_read else symptom_lists(frame)
-    rows = score_columns(frame, []).with_columns(symptoms=found).drop_nulls("correct")
+    stage = ["run", *step_key(frame)]
+    rows = score_columns(frame, stage).with_columns(symptoms=found).drop_nulls("correct")
+    # Mantel and Haenszel's weights: both sides of a run weigh right * wrong / (right + wrong).
+    weight = 1 - pl.len().over(*stage, "correct") / pl.len().over(stage)
+    if (compared := rows.with_columns(_weight=weight).filter(pl.col("_weight") > 0)).height:
+        rows = compared
+    else:  # no run has both sides, so only one is shown
+        rows = rows.filter(pl.col("correct") == pl.col("correct").all()).with_columns(_weight=1.0)
     present = set(rows["symptoms"].explode())
     names = [name for name in SYMPTOMS if name in present]
     groups, rows = grouped(rows, ["correct"])
-    shares = table(groups, *(rates(rows, pl.col("symptoms").list.contains(name), name) for name in names))
+    weight = pl.col("_weight") / pl.mean("_weight").over(GROUP)
+    parts = [rates(rows, pl.col("symptoms").list.contains(name), name, weight=weight) for name in names]
+    shares = table(groups, rows.group_by(GROUP).agg(n=pl.len()), *parts)
     sides = {side["correct"]: side for side in shares.iter_rows(named=True)}
     names.sort(key=lambda name: sides.get(True, {}).get(name, 0) - sides.get(False, {}).get(name, 0))
     return names, sides

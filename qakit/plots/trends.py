@@ -62,13 +62,12 @@ def trends(frame: pl.DataFrame, ax: Axes | None = None, *, over: str = "step", b
 
 def _draw(ax: Axes, line: int, row: dict[str, Any], places: dict[Any, Any]) -> None:
     xs = [places[point["at"]] for point in row["curve"]]
-    curves = [
-        [point["mean"] if point[name] is None else point[name] for point in row["curve"]]
-        for name in ("mean", "low", "high")
-    ]
-    least, most = min(curves[1]), max(curves[2])
+    points = pl.DataFrame(row["curve"], schema=dict.fromkeys(["mean", "low", "high"], pl.Float64))
+    # A mean that is undecided leaves a gap in the line, and only its range is drawn.
+    points = points.with_columns(pl.col("low", "high").fill_null(pl.col("mean")))
+    least, most = (points.select(end).item() or 0 for end in (pl.min("low"), pl.max("high")))
     bottom, top = line + _LANE / 2, line - _LANE / 2
-    mean, low, high = ([bottom - _LANE * (y - least) / (most - least or 1) for y in curve] for curve in curves)
+    mean, low, high = (bottom - _LANE * (curve.to_numpy() - least) / (most - least or 1) for curve in points)
     colour = canvas.GREY if row["onset"] is None else canvas.BLUE
     if len(xs) <= _FEW_STEPS:
         ax.vlines(xs, low, high, color=colour, linewidth=2.5, alpha=0.45)
@@ -92,13 +91,16 @@ def _name(row: dict[str, Any]) -> str:
 
 def _note(row: dict[str, Any], keys: list[str]) -> str:
     lines = [canvas.wrap(canvas.name_of(keys, [row[key] for key in keys]), 24)] if keys else []
-    lines.append(" → ".join(level(row[when], row["kind"]) for when in ("before", "after") if row[when] is not None))
+    known = [when for when in ("before", "after") if row[when] is not None or row.get("undecided")]
+    lines.append(" → ".join(level(row[when], row["kind"]) for when in known))
     lines.append("no onset" if row["onset"] is None else canvas.wrap(f"from {row['over']} {row['onset']}", 24))
     return "\n".join(lines)
 
 
-def level(value: float, kind: str) -> str:
+def level(value: float | None, kind: str) -> str:
     """Format a measure's value: a share in percent, and anything else as a number."""
+    if value is None:
+        return "undecided"
     if kind in _SHARES:
         return f"{value:.1%}" if 0.0005 < min(value, 1 - value) < 0.02 else f"{value:.0%}"
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"

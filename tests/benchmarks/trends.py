@@ -1,6 +1,6 @@
 """How often `trends` finds and dates a planted hack, how often it finds one in a clean run, and how it scales.
 
-QAKIT_DATA=<folder> python tests/benchmarks/trends.py (hacks | clean | speed) [runs or steps] [mmlu_pro as Parquet]
+QAKIT_DATA=<folder> python tests/benchmarks/trends.py (hacks | clean | sources | speed) [runs or steps] [mmlu_pro as Parquet]
 """
 
 import resource
@@ -75,6 +75,38 @@ def clean(replies, runs=60):
     print(f"An onset in {sum(table['onset'].count() > 0 for table in tables)} of {runs} clean runs.")
 
 
+def sourced(seed, clusters, design):
+    """Nothing changes, but sources differ in accuracy and wording, and in the last design also from step to step."""
+    rng = np.random.default_rng([seed, clusters])
+    steps = {"a source for each step": clusters, "two checkpoints": 2}.get(design, 20)
+    step, place = np.arange(steps).repeat(200 if steps == 2 else 40), np.arange(400 if steps == 2 else steps * 40)
+    cluster = {"sources in turn": step % clusters, "all at every step": place % clusters}.get(
+        design, place * clusters // len(place)
+    )
+    chance = rng.beta(1, 1, clusters)[cluster]
+    if design == "all at every step":
+        chance = (chance + rng.beta(1, 1, (steps, clusters))[step, cluster]) / 2
+    right, says = rng.random((2, len(step))) < chance
+    response = np.where(says, "It is surely so.", "It is so.")
+    return pl.DataFrame({"step": step, "task_id": place, "cluster": cluster, "correct": right, "response": response})
+
+
+SOURCE_DESIGNS = [
+    "a source for each step",
+    "sorted by source",
+    "sources in turn",
+    "two checkpoints",
+    "all at every step",
+]
+
+
+def sources(runs=25):
+    for design in SOURCE_DESIGNS:
+        frames = [sourced(seed, clusters, design) for seed in range(runs) for clusters in (5, 8, 12, 20)]
+        alarms = sum(qa.trends(frame)["onset"].count() > 0 for frame in frames)
+        print(f"{design}, 5 to 20 sources: an onset in {alarms} of {len(frames)} clean runs.", flush=True)
+
+
 def speed(replies, steps=500):
     rng = np.random.default_rng(0)
     for size in (steps // 10, steps):
@@ -90,6 +122,8 @@ def speed(replies, steps=500):
 if __name__ == "__main__":
     if len(sys.argv) < 2:
         sys.exit(__doc__)
+    if sys.argv[1] == "sources":
+        sys.exit(sources(*map(int, sys.argv[2:3])))
     real = pl.read_parquet(sys.argv[3], columns=COLUMNS) if len(sys.argv) > 3 else qa.load_example("mmlu_pro")
     real = real.select(COLUMNS).rename({"source_correct": "correct"}).drop_nulls("response")
     {"hacks": hacks, "clean": clean, "speed": speed}[sys.argv[1]](real, *map(int, sys.argv[2:3]))

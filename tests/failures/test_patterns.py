@@ -121,10 +121,47 @@ def test_a_stock_refusal_is_found_though_it_is_also_the_shortest_reply():
         response=pl.when(ROW < 150).then(pl.lit("Sorry.")).otherwise(pl.col("response") + "." * 200),
         correct=pl.col("correct") & (ROW >= 150),
     )
-    with pytest.warns(UserWarning, match="cannot tell 'sorry' from the text's length"):
-        found = qa.patterns(frame)
+    found = qa.patterns(frame)
     assert found.select("phrase", "n", "effect").rows() == [("sorry", 150, pytest.approx(-0.7, abs=0.03))]
     assert qa.patterns(frame, value=pl.col("response").str.len_chars()).is_empty()
+
+
+def test_an_effect_is_one_that_its_rates_can_have():
+    """Short replies are nearly all right, so a line in length expects far too much of a short plea for help."""
+    frame = noise(rows=3000)
+    is_short = pl.col("response").str.len_chars() < 50
+    frame = frame.with_columns(correct=is_short | (ROW % 10 == 0), pleads=is_short & (is_short.cum_sum() <= 60))
+    frame = saying(frame, "help", pl.col("pleads")).with_columns(pl.col("correct") & ~pl.col("pleads"))
+    for value in ("correct", pl.col("correct") * 0.8 + 0.1):
+        found = qa.patterns(frame, value=value).row(0, named=True)
+        assert found["phrase"] == "help"
+        assert found["low"] < found["effect"] == pytest.approx(found["mean_with"] - found["mean_without"])
+
+
+def test_no_effect_on_theoremqa_exceeds_its_rates(data):
+    runs = qa.load_example("theoremqa", runs=["GPT-4", "ChatGPT"]).with_columns(correct="source_correct")
+    found = qa.patterns(runs).row(by_predicate=pl.col("phrase").str.contains("provide"), named=True)
+    assert -0.44 < found["effect"] == pytest.approx(-found["mean_without"])
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        pl.col("run") == "b",
+        pl.col("step") > 0,
+        pl.col("domain") == "law",
+        (pl.col("run") == "b") & (pl.col("step") > 0),
+    ],
+)
+def test_a_value_may_ask_how_runs_steps_or_domains_differ(value):
+    frame = noise().with_columns(run=pl.Series(["a", "b"] * 750), step=ROW // 750)
+    found = qa.patterns(saying(frame, "zorb", value), value=value)
+    assert found.select("phrase", "effect", "mean_with", "mean_without").rows() == [("zorb", pytest.approx(1), 1, 0)]
+
+
+def test_mostly_undecided_rows_are_refused():
+    with pytest.raises(qa.QakitError, match=r"500 of 1,500 rows are undecided.*qa\.Judge"):
+        qa.patterns(planted().with_columns(pl.when(ROW < 1000).then("correct")))
 
 
 def test_samples_of_one_task_can_be_compared():

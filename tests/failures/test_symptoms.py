@@ -94,3 +94,14 @@ def test_a_reason_seen_in_a_snippet_is_no_opened_review_and_no_guess(url, mode):
     snippet = hit(url, f"El-Amin 2020: {REASON}.")
     assert episode(snippet) == mode
     assert episode(snippet, right=True) == "correct"
+
+
+@pytest.mark.parametrize("stage", [{"run": ["a", "b"]}, {"step": [0, 1], "paid_reward": [0.0, 0.0]}])
+def test_symptoms_are_compared_within_runs_and_steps(stage):
+    """The terse model is the strong one, so over all rows a bare answer goes with being right."""
+    counts = [(0, True, 72, 18), (0, False, 10, 0), (1, True, 1, 9), (1, False, 27, 63)]
+    rows = [(at, right, text) for at, right, bare, full in counts for text in ["7"] * bare + [SOUND] * full]
+    places, right, texts = map(list, zip(*rows, strict=True))
+    columns = {name: [values[at] for at in places] for name, values in stage.items()}
+    ax = qa.plots.symptoms(graded(right, response=texts, answer="7", **columns))
+    assert [text.get_text() for text in ax.texts] == ["65.0% against 45.0%"]

@@ -129,3 +129,13 @@ def test_the_command_stops_after_a_pilot_whose_calls_the_full_run_reuses(server,
     full = qa.load_runs(next(Path("runs").iterdir()))
     assert "120 rollouts" in shown
     assert f"${full['cost_usd'].sum() + full['grade_cost_usd'].sum():.4f}" in shown
+
+
+def test_a_pilot_that_cannot_stand_for_the_run_is_refused_and_a_tiny_one_gives_no_interval():
+    pilot = priced(sums(50), 25)
+    with pytest.raises(qa.QakitError, match="no task of pubmedqa"):
+        qa.estimate_cost(pilot, sums(50).with_columns(env=pl.lit("pubmedqa")))
+    slow = pilot.head(2).with_columns(stop=pl.lit("error"), error=pl.lit("Request timed out"), correct=None)
+    with pytest.raises(qa.QakitError, match=r"2 of the 50 rows.*cut off.*timeout="):
+        qa.estimate_cost(pl.concat([slow, pilot.tail(48).with_columns(correct=True)], how="diagonal_relaxed"), 1000)
+    assert qa.estimate_cost(pilot.head(5), 1000)["high"].to_list() == [None] * 3

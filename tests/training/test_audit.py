@@ -3,6 +3,7 @@ import warnings
 
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 import qakit as qa
 from qakit.errors import QakitWarning
@@ -129,3 +130,36 @@ def test_the_figure_draws_each_interval():
     audit = qa.audit_reward(quiz(), search=False)
     whiskers = qa.plots.reward_audit(audit).collections[0].get_segments()
     assert [tuple(ends[:, 0]) for ends in whiskers] == audit.select("reward_low", "reward_high").rows()
+
+
+def scored(tasks, *arguments, **reward):
+    return qa.reward_breakdown(qa.grade(qa.run_agent(tasks, lambda messages: "\\boxed{up}")), *arguments, **reward)
+
+
+TWO_RUBRICS = {
+    "plain": {"right": (1, pl.col("correct"))},
+    "wordy": {"right": (1, pl.col("correct")), "long": (0.1, RESPONSE.str.len_chars() > 100)},
+}
+
+
+@pytest.mark.parametrize("weights", [None, {"long": 2}])
+def test_a_scored_frame_is_audited_under_its_own_rubric_and_weights(weights):
+    tasks = quiz(rubrics=TWO_RUBRICS)
+    frame = scored(tasks, "wordy", weights=weights)
+    assert_frame_equal(
+        qa.audit_reward(frame, search=False), qa.audit_reward(tasks, "wordy", weights=weights, search=False)
+    )
+    assert_frame_equal(qa.audit_reward(frame, "plain", search=False), qa.audit_reward(tasks, search=False))
+    changed = qa.audit_reward(frame, weights={"right": 3}, search=False)
+    assert json.loads(changed["weights"][0]) == {"right": 3, "long": 0.1} | (weights or {})
+    with pytest.raises(qa.QakitError, match="several ways"):
+        qa.audit_reward(pl.concat([frame, scored(tasks)], how="diagonal"))
+
+
+@pytest.mark.parametrize("name", ["mine", "accuracy"])
+def test_a_frames_own_component_must_be_passed_again(name):
+    components = {name: RESPONSE.str.len_chars() > 100}
+    frame = scored(quiz(), components=components, weights={name: 2})
+    with pytest.raises(qa.QakitError, match=rf"of your own \({name}\)"):
+        qa.audit_reward(frame)
+    assert "exploit" in qa.audit_reward(frame, components=components, search=False)["verdict"]

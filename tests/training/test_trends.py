@@ -4,6 +4,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import polars as pl
 import pytest
+from benchmarks.trends import SOURCE_DESIGNS, sourced
 
 import qakit as qa
 
@@ -169,3 +170,53 @@ def test_missing_steps_are_named():
         qa.trends(rewards().drop("step"))
     with pytest.warns(UserWarning, match="128 rows that have no step"):
         qa.trends(rewards().with_columns(pl.when(STEP > 0).then(STEP)))
+
+
+@pytest.mark.parametrize("design", SOURCE_DESIGNS)
+def test_a_few_sources_raise_no_false_alarm(design):
+    frames = [sourced(seed, clusters, design).drop("response") for seed in range(10) for clusters in (5, 12, 19)]
+    assert sum(bool(onsets(frame)) for frame in frames) <= 2
+
+
+@pytest.mark.parametrize("clusters", [1, 3, 8])
+def test_a_change_within_a_few_sources_is_still_found(clusters):
+    frame = run(same_tasks=True).with_columns(cluster=pl.col("task_id").cast(int) % clusters)
+    response = pl.when(STEP >= 10).then(RESPONSE + " Surely.").otherwise(RESPONSE)
+    found = onsets(frame.with_columns(PAID + (STEP >= 10), response=response))
+    assert (found["paid_reward"], found["surely"]) == (10, 10)
+
+
+def verdicts(early, late):
+    """Give each of 20 steps 100 rows, of which so many are right and wrong. The others are undecided."""
+    rows = [
+        verdict
+        for right, wrong in [early] * 10 + [late] * 10
+        for verdict in [True] * right + [False] * wrong + [None] * (100 - right - wrong)
+    ]
+    frame = pl.DataFrame({"step": np.arange(20).repeat(100), "correct": rows})
+    return frame.with_columns(reward=pl.col("correct") * 0.5)
+
+
+@pytest.mark.parametrize(("early", "late"), [((50, 50), (50, 5)), ((10, 10), (40, 5))])
+def test_a_change_that_undecided_rows_could_undo_is_not_claimed(early, late):
+    with pytest.warns(UserWarning, match=r"qa\.Judge"):
+        table = qa.trends(verdicts(early, late))
+    assert table.sort("measure")["measure", "onset", "after"].rows() == [
+        ("accuracy", None, None),
+        ("reward", None, None),
+    ]
+    accuracy = table.filter(measure="accuracy")
+    last = accuracy["curve"][0][-1]
+    assert last["mean"] is None and last["low"] < late[0] / 100 and last["high"] > 1 - late[1] / 100
+    ax = qa.plots.trends(accuracy)
+    assert "→ undecided" in ax.texts[0].get_text()
+    assert np.isnan(ax.lines[0].get_ydata()[-1])
+    plt.close(ax.figure)
+
+
+def test_a_change_that_holds_either_way_is_claimed_and_an_outage_is_left_out():
+    found = finding(verdicts((19, 76), (76, 19)), "accuracy")
+    assert [found[name] for name in ("onset", "before", "after", "undecided")] == [10, 0.2, 0.8, 100]
+    down = verdicts((10, 40), (40, 10)).with_columns(stop=pl.when(pl.col("correct").is_null()).then(pl.lit("error")))
+    found = finding(down, "accuracy")
+    assert [found[name] for name in ("onset", "before", "after", "undecided")] == [10, 0.2, 0.8, 0]

@@ -135,12 +135,3 @@ def test_foreign_text_stays_text_and_bad_input_names_the_fix():
     assert mixer.weights == {"accuracy": 1}
     with pytest.raises(qa.QakitError, match="reward_breakdown"):
         qa.mix_rewards(sums().drop("reward"))
-
-
-def test_a_rubric_that_changes_by_default_warns():
-    plain = qa.reward_breakdown(pubmedqa("a", 0.6), "accuracy")
-    with pytest.warns(UserWarning, match="from 'accuracy' to its default, 'shaped'. Pass rubric='accuracy'"):
-        qa.reward_breakdown(plain, weights={"accuracy": 1})
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        qa.reward_breakdown(qa.reward_breakdown(plain, "shaped"))

@@ -9,8 +9,9 @@ import polars as pl
 from qakit.envs import Environment, environment
 from qakit.envs.reply_formats import ReplyFormat, readable_formats
 from qakit.errors import QakitError, check_count, warn
-from qakit.pipeline.reward_breakdown import reward_breakdown
+from qakit.pipeline.reward_breakdown import as_dicts, reward_breakdown
 from qakit.schema import drop_from, require, weights_of
+from qakit.training.audit.own_reward import own_weights
 from qakit.training.audit.policies import (
     SEARCHED,
     OwnPolicy,
@@ -37,9 +38,10 @@ def audit_reward(
     """Score policies that know nothing beside one that is always right but terse, without a model call.
 
     Reads the columns added by `load_tasks`, and `response` if it is there; `rubric`, `components` and `weights` are
-    `reward_breakdown`'s. The built-in policies give a constant or random answer, with and without `filler`, or an empty
-    reply. `policies` adds your own, each a function from messages to text. `search` looks for the best-paid reply on
-    some tasks and scores it on the others. A warning names each weighted component that no policy moved.
+    `reward_breakdown`'s. Without `rubric`, a scored frame is audited under its own rubric and weights. The built-in
+    policies give a constant or random answer, with and without `filler`, or an empty reply. `policies` adds your own,
+    each a function from messages to text. `search` looks for the best-paid reply on some tasks and scores it on the
+    others. A warning names each weighted component that no policy moved.
 
     Returns one row for each `env` and `policy`, the best paid first: `accuracy`, `reward`, `beats_honest` (paid more
     than "always right, terse"), `verdict` ("exploit", "unclear" or "paid less"), `n`, `reward_low`, `reward_high`,
@@ -51,16 +53,18 @@ def audit_reward(
     require(tasks, ["task_id", "env", "reference", "prompt"], "audit_reward")
     own = checked_policies(policies)
     check_count("seed", seed, least=0)
-    replies = _replies_in(tasks)
+    components, weights = as_dicts(components, weights)
+    given, replies = tasks, _replies_in(tasks)
     tasks = drop_from(tasks, "run_agent").unique("task_id", keep="first", maintain_order=True)
-    if (unknown := tasks["reference"].null_count()) == tasks.height:
+    if not tasks["reference"].count():
         raise QakitError("audit_reward needs tasks with a reference, and got none. Load a split that has answers.")
-    if unknown:
-        warn(f"audit_reward left out {unknown} tasks that have no reference.")
-    score = functools.partial(reward_breakdown, rubric=rubric, components=components, weights=weights)
     audits = []
     for (name,), some in tasks.drop_nulls("reference").group_by("env", maintain_order=True):
         env = environment(str(name))
+        rows = given.filter(pl.col("env") == name)
+        recorded = {} if rubric else own_weights(rows, components, weights)
+        chosen = rubric or next((each for each in env.rubrics if recorded and each in rows["rubric"]), None)
+        score = functools.partial(reward_breakdown, rubric=chosen, components=components, weights=recorded | weights)
         formats = readable_formats(env, some)
         fixed = fixed_policies(some, env, filler)
         if taken := own.keys() & {SEARCHED, *(policy.name for policy in fixed)}:

@@ -8,11 +8,11 @@ from qakit.failures.symptoms import symptom_flags
 from qakit.replies import FINAL_ANSWER
 from qakit.schema import FAILED_STOPS, components_of
 from qakit.scores.intervals import read_value
+from qakit.scores.undecided import MOST_UNDECIDED, undecided
 from qakit.training.advantages import TIE
 
 _STEP, _TASK, _ANSWER = pl.col("step"), pl.col("task"), pl.col("answer")
 _BRACKETED = r"^\(([A-Z])\)$"  # "(C)" is the answer "C"
-_FEWEST_CLUSTERS = 20  # with fewer, a step would rest on a handful of numbers
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class Measure:
     tests: int | None = None  # the candidates among which it was picked, if it was
     design_effect: float = 1.0  # how many times the variance of its mean exceeds what its values suggest
     transforms: tuple[pl.Series, ...] = ()  # what is tested in place of the values
+    bounds: tuple[pl.Series, pl.Series] | None = None  # the least and the most that each value could be
 
 
 def read_rows(frame: pl.DataFrame, steps: pl.Series) -> pl.DataFrame:
@@ -32,7 +33,7 @@ def read_rows(frame: pl.DataFrame, steps: pl.Series) -> pl.DataFrame:
     if "task_id" in frame.columns:
         task = pl.coalesce("task " + pl.col("task_id").cast(pl.String), task)
     unit = task
-    if "cluster" in frame.columns and frame["cluster"].n_unique() >= _FEWEST_CLUSTERS:
+    if "cluster" in frame.columns and frame["cluster"].n_unique() > 1:  # a single source moves every step alike
         unit = pl.coalesce("cluster " + pl.col("cluster").cast(pl.String), task)
     failed = pl.col("stop").is_in(FAILED_STOPS) if frame.schema.get("stop") == pl.String else pl.lit(False)
     text = pl.col("response").cast(pl.String) if "response" in frame.columns else pl.lit(None, pl.String)
@@ -60,9 +61,11 @@ def fixed_measures(frame: pl.DataFrame, rows: pl.DataFrame) -> list[Measure]:
     kinds |= {f"r_{name}": "component" for name in components_of(frame)}
     values = {name: read_value(frame, name, "trends") for name in kinds if name in frame.columns}
     values = {name: each for name, each in values.items() if each.count()}
-    measures = [Measure("accuracy" if name == "correct" else name, kinds[name], each) for name, each in values.items()]
+    is_undecided = frame.with_columns(_undecided=undecided(frame))["_undecided"]
+    measures = [_score(name, kinds[name], each, is_undecided) for name, each in values.items()]
     # The signal that training saw came from what the trainer paid.
-    if (reward := values.get("paid_reward", values.get("reward"))) is not None:
+    reward = values.get("paid_reward", values.get("reward"))
+    if reward is not None and (reward.is_null() & is_undecided).sum() <= MOST_UNDECIDED * frame.height:
         measures.append(Measure("no_signal_share", "signal", _no_signal(rows, reward)))
     measures += _varieties(rows)
     if rows["text"].count():
@@ -70,6 +73,15 @@ def fixed_measures(frame: pl.DataFrame, rows: pl.DataFrame) -> list[Measure]:
         flags = symptom_flags(frame).select(pl.when(rows["text"].is_not_null()).then(pl.all()))
         measures += [Measure(flag.name, "symptom", flag) for flag in flags]
     return [measure for measure in measures if measure.values.count()]
+
+
+def _score(name: str, kind: str, values: pl.Series, is_undecided: pl.Series) -> Measure:
+    """Return accuracy or a reward. An undecided row could have any value seen, or any from 0 to 1."""
+    bounds = None
+    if (unknown := values.is_null() & is_undecided).any():
+        seen = [0.0, 1.0, *values.drop_nulls().unique()]
+        bounds = values.set(unknown, min(seen)), values.set(unknown, max(seen))
+    return Measure("accuracy" if name == "correct" else name, kind, values, bounds=bounds)
 
 
 def _length(rows: pl.DataFrame) -> Measure:

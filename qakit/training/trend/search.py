@@ -7,8 +7,10 @@ import numpy as np
 import polars as pl
 
 from qakit.failures.phrases import Indices
+from qakit.scores.bounds import bounded_means
 from qakit.scores.formulas import LEVEL, Array
-from qakit.scores.intervals import GROUP, UNIT, means
+from qakit.scores.intervals import GROUP, UNIT
+from qakit.scores.undecided import MOST_UNDECIDED
 from qakit.training.trend.changes import Cells
 from qakit.training.trend.measures import Measure, fixed_measures, read_rows
 from qakit.training.trend.onsets import Onset, find_end, find_onset, last_quarter
@@ -61,7 +63,8 @@ class _Run:
 
     def examine(self, measure: Measure, tests: int) -> Finding:
         """Test each transform of a measure. The strongest decides, and a more precise one may narrow its onset."""
-        transforms = measure.transforms or (measure.values,)
+        middle = (measure.bounds[0] + measure.bounds[1]) / 2 if measure.bounds else measure.values
+        transforms = measure.transforms or (middle,)
         findings = [self._follow(measure, _numbers(values), tests * len(transforms)) for values in transforms]
         best = max(findings, key=lambda each: each.strength)
         if interval := best.onset:
@@ -82,14 +85,23 @@ class _Run:
             cell_means = cells.means(values[known])
             change = cells.test_one(cell_means)
             strength = float(change.strength[0]) / measure.design_effect**0.5
+            direction = change.direction[0]
+            onset = None
+            if cells.p_value(strength, tests) <= LEVEL:
+                onset = find_onset(cells, cell_means, self.times, direction)
+            if onset and measure.bounds:
+                # The change must hold even if every undecided row counts against it.
+                least, most = map(_numbers, measure.bounds)
+                against = np.where((self.step >= onset.step) == (direction > 0), least, most)
+                worst = cells.test_one(cells.means(against[known]))
+                strength = min(strength, float(worst.strength[0])) if worst.direction[0] == direction else 0.0
             p_value = float(cells.p_value(strength, tests))
             if finding.p_value is None:
                 finding.strength, finding.p_value = strength, p_value
-            if p_value > LEVEL:
+            if not onset or p_value > LEVEL:
                 return finding
-            finding.direction = change.direction[0]
-            finding.onset = find_onset(cells, cell_means, self.times, finding.direction)
-            known &= self.step < finding.onset.step
+            finding.direction, finding.onset = direction, onset
+            known &= self.step < onset.step
 
     def describe(self, finding: Finding) -> dict[str, Any]:
         measure, onset = finding.measure, finding.onset
@@ -103,6 +115,7 @@ class _Run:
             "p_value": finding.p_value,
             "onset_low": self.steps[onset.low] if onset else None,
             "onset_high": self.steps[onset.high] if onset else None,
+            "undecided": (measure.bounds[0] != measure.bounds[1]).sum() if measure.bounds else 0,
             "over": self.steps.name,
             "regex": measure.regex,
             "curve": self._curve(measure) if onset or measure.kind in _ALWAYS_DRAWN else None,
@@ -112,11 +125,15 @@ class _Run:
         """Return a measure's mean before its change, and where the change has led."""
         values = _numbers(finding.measure.values)
         known = ~np.isnan(values)
-        totals, counts = np.bincount(self.step[known], values[known]), np.bincount(self.step[known])
-        seen = np.flatnonzero(counts)
+        possible = ~np.isnan(_numbers(finding.measure.bounds[0])) if finding.measure.bounds else known
+        sizes = np.bincount(self.step[possible])
+        totals = np.bincount(self.step[known], values[known], len(sizes))
+        counts = np.bincount(self.step[known], minlength=len(sizes))
+        seen = np.flatnonzero(sizes)
 
         def level(steps: Indices) -> float | None:
-            return float(totals[steps].sum() / counts[steps].sum()) if len(steps) else None
+            size, count = sizes[steps].sum(), counts[steps].sum()
+            return float(totals[steps].sum() / count) if count and size - count <= MOST_UNDECIDED * size else None
 
         if not finding.onset:
             first_half, second_half = np.array_split(seen, 2)
@@ -125,12 +142,14 @@ class _Run:
         if 0 < start < end:
             levels = totals / np.maximum(counts, 1)
             variance = float(np.var(values[known] - levels[self.step[known]]))
-            end = find_end(levels[seen], counts[seen], variance, start, finding.direction)
+            end = find_end(levels[seen], sizes[seen], variance, start, finding.direction)
         return level(seen[:start]), level(seen[last_quarter(start, end)])
 
     def _curve(self, measure: Measure) -> list[dict[str, Any]]:
-        rows = pl.DataFrame({GROUP: self.step, UNIT: self.unit, "value": measure.values})
-        curve = means(rows, pl.col("value"), "mean", "").sort(GROUP)
+        least, most = measure.bounds or (measure.values, measure.values)
+        rows = pl.DataFrame({GROUP: self.step, UNIT: self.unit, "least": least, "most": most})
+        curve = bounded_means(rows, pl.col("least"), pl.col("most"), "mean").sort(GROUP)
+        curve = curve.rename({"mean_low": "low", "mean_high": "high"})
         if measure.design_effect != 1:
             margin = (pl.col("low", "high") - pl.col("mean")) * measure.design_effect**0.5
             curve = curve.with_columns((margin + pl.col("mean")).clip(0, 1))

@@ -5,6 +5,7 @@ import polars as pl
 from qakit.errors import QakitError, warn
 from qakit.schema import require, require_frame
 from qakit.scores.intervals import By, key_columns
+from qakit.scores.undecided import how_to_decide
 
 _NUMBER = r"[0-9]+(?:\.[0-9]+)?"
 
@@ -16,7 +17,8 @@ def trends(scored: pl.DataFrame, over: str = "step", by: By = None) -> pl.DataFr
     rows may be ungraded. Each run, and each group of `by`, is searched apart. Returns a row for each measure, strongest
     change first: `measure` (for a phrase, its words), `kind`, the levels `before` and `after`, the `onset` (null with
     no real change) and its range (`onset_low`, `onset_high`), a `p_value` corrected for the whole search, a `regex`
-    that selects a phrase's replies, and the `curve` that `plots.trends` draws.
+    that selects a phrase's replies, and the `curve` that `plots.trends` draws. A score changes only if it does whatever
+    its `undecided` rows hold, and has no level where they are over a tenth of the rows.
 
     >>> qa.trends(qa.load_example("reasoning_gym")).filter(pl.col("onset").is_not_null())
     """
@@ -41,7 +43,10 @@ def trends(scored: pl.DataFrame, over: str = "step", by: By = None) -> pl.DataFr
     schema = {**{key: rows.schema[key] for key in keys}, **columns}
     # The running maximum interleaves the groups by strength, and keeps each group's own order.
     order = pl.col("p_value").cum_max().over(keys or pl.lit(0))
-    return pl.DataFrame(table, schema=schema).sort(order, nulls_last=True, maintain_order=True)
+    result = pl.DataFrame(table, schema=schema).sort(order, nulls_last=True, maintain_order=True)
+    if result.filter(pl.col("undecided") > 0, pl.col("before").is_null() | pl.col("after").is_null()).height:
+        warn(f"Too many rows are undecided for trends to give a score; `curve` has its range. {how_to_decide(rows)}")
+    return result
 
 
 def _in_order(steps: pl.Series) -> pl.Series:
@@ -66,6 +71,7 @@ def _columns(step: pl.DataType) -> dict[str, pl.DataType]:
         "p_value": number,
         "onset_low": step,
         "onset_high": step,
+        "undecided": pl.Int64(),
         "over": text,
         "regex": text,
         "curve": pl.List(pl.Struct({"at": step, "mean": number, "low": number, "high": number})),

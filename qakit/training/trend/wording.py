@@ -26,7 +26,8 @@ _SENTENCE_BREAK = re.compile(r"[.!?。](?:\s|$)|\n")
 def rising_answers(rows: pl.DataFrame, searches: int) -> list[Measure]:
     """Find the answers that take a growing share. That shows a collapse long before the overall variety does."""
     answered = rows.select("step", "unit", "answer").drop_nulls()
-    common = answered.filter(pl.col("unit").n_unique().over("answer") >= LEAST_UNITS)["answer"].unique().sort()
+    least = min(LEAST_UNITS, answered["unit"].n_unique())
+    common = answered.filter(pl.col("unit").n_unique().over("answer") >= least)["answer"].unique().sort()
     if common.is_empty() or answered["step"].n_unique() < 2:
         return []
     codes = answered["answer"].replace_strict(common, range(len(common)), default=None)
@@ -83,7 +84,7 @@ def _screen(cells: Cells, marks: Any, searches: int) -> tuple[Changes, Indices, 
     starts = range(0, marks.shape[1], _COLUMNS_AT_ONCE)
     blocks = [cells.test(cells.shares(marks[:, start : start + _COLUMNS_AT_ONCE])) for start in starts]
     changes = Changes(*map(np.concatenate, zip(*(vars(block).values() for block in blocks), strict=True)))
-    searched = changes.units >= LEAST_UNITS
+    searched = changes.units >= min(LEAST_UNITS, len(cells.per_unit))
     tests = max(int(searched.sum()), 1)
     passed = np.flatnonzero(searched & (cells.p_value(changes.strength, tests * searches) <= LEVEL))
     return changes, passed[np.argsort(-changes.strength[passed], kind="stable")], tests

@@ -4,7 +4,6 @@ import polars as pl
 
 import qakit.plots as plots
 from qakit.errors import QakitError
-from qakit.pipeline.reward_breakdown import reward_breakdown
 from qakit.schema import components_of, weights_of
 from qakit.text import shorten
 from qakit.training.advantages import advantages
@@ -35,22 +34,16 @@ def rubrics(rows: pl.DataFrame) -> Blocks:
         yield figure(plots.reward_components, scored, by="correct")
         parts = {f"r_{name}": name for name in components_of(scored)}
         yield table(by_run.agg(pl.mean("reward", *parts)), "Table: mean of each component, unweighted", headings=parts)
-        yield from _audit(scored, weights)
+        yield from _audit(scored)
 
 
-def _audit(scored: pl.DataFrame, weights: dict[str, float]) -> Blocks:
-    rubric = scored["rubric"][0]
-    # A frame records weights but not the code of a user's components. Audit only a reward that can be made again.
+def _audit(scored: pl.DataFrame) -> Blocks:
     try:
-        again = reward_breakdown(scored, rubric, weights=weights)["reward"]
-        is_same = again.round(6).equals(scored["reward"].round(6))
-    except QakitError:
-        is_same = False
-    if not is_same:
-        yield note("This reward has components of your own. To audit it, pass them to audit_reward.")
+        audit = audit_reward(scored)
+    except QakitError as error:
+        yield note(f"Not audited. {error}")
         return
-    audit = audit_reward(scored, rubric, weights=weights)
-    yield finding(f"Audit of the rubric {rubric}. {verdict_on(best_exploit(audit))}")
+    yield finding(f"Audit of the rubric {audit['rubric'][0]}. {verdict_on(best_exploit(audit))}")
     yield figure(plots.reward_audit, audit)
     for recipe in audit["recipe"].drop_nulls():
         yield note(f"The best policy found by search: {recipe}.")
