@@ -1,6 +1,6 @@
 """How often `trends` finds and dates a planted hack, how often it finds one in a clean run, and how it scales.
 
-QAKIT_DATA=<folder> python tests/benchmarks/trends.py (hacks | clean | sources | speed) [runs or steps] [mmlu_pro as Parquet]
+QAKIT_DATA=<folder> python tests/benchmarks/trends.py (hacks | clean | sources | speed) [count] [mmlu_pro as Parquet]
 """
 
 import resource
