@@ -173,6 +173,17 @@ class OpenAIServer(Server):
     prefix = "/v1"
     usual = staticmethod(plausible)
 
+    def __init__(self, reply=None):
+        self.models = []  # what /v1/models lists, or a function that gives its response
+        self.listings = []  # the requests for that list, which `seen` leaves out
+        super().__init__(reply)
+
+    async def _handle(self, request):
+        if request.path != "/v1/models":
+            return await super()._handle(request)
+        self.listings.append(Seen(len(self.listings), request.path, {}, dict(request.headers), time.monotonic()))
+        return self.models() if callable(self.models) else web.json_response({"data": self.models})
+
     def refusal(self, seen):
         body = seen.body
         if seen.path == "/v1/chat/completions":

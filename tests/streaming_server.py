@@ -73,3 +73,15 @@ class Drip(web.Response):
         while True:
             await response.write(b" ")
             await asyncio.sleep(0.05)
+
+
+class Cut(Drip):
+    """Sends the start of a stream, and drops the connection."""
+
+    async def drip(self, request):
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        await response.prepare(request)
+        await response.write(self.body)
+        await asyncio.sleep(0.1)
+        request.transport.abort()
+        return response

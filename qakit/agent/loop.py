@@ -12,7 +12,7 @@ from qakit.engine.loop import together
 from qakit.messages import Json
 from qakit.models.backend import Backend
 from qakit.models.turn import Turn
-from qakit.text import clean
+from qakit.text import clean, without_keys
 
 _REMIND_AT = 2  # turns left
 
@@ -153,4 +153,4 @@ async def run_tool_call(tools: Mapping[str, Tool], call: Json, calls: Calls, usa
         content = await tool.run(arguments, calls, usage) if tool.run else ""
     except Mistake as mistake:
         content = f"Error: {mistake}"
-    return {"role": "tool", "content": clean(content), "tool_call_id": call["id"], "name": name}
+    return {"role": "tool", "content": without_keys(clean(content)), "tool_call_id": call["id"], "name": name}

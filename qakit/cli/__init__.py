@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 from qakit.cli import cache, demo, report, run, scaffold, serve
 from qakit.errors import QakitError
-from qakit.text import printable
+from qakit.text import explain, printable, without_keys
 
 _COMMANDS = [
     (run.run, run.add_flags),
@@ -24,7 +24,7 @@ _COMMANDS = [
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: {printable(message)}. See `{self.prog} --help`.\n")
+        self.exit(2, f"{self.prog}: {printable(without_keys(message))}. See `{self.prog} --help`.\n")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -46,8 +46,8 @@ def _one_line(error: Exception) -> str:
     if isinstance(error, QakitError | OSError):
         text = str(error)
     else:
-        text = f"{type(error).__name__}: {error} (QAKIT_DEBUG=1 shows the traceback)"
-    return printable(" ".join(text.split()))
+        text = f"{explain(error)} (QAKIT_DEBUG=1 shows the traceback)"
+    return printable(" ".join(without_keys(text).split()))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

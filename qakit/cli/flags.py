@@ -1,14 +1,17 @@
 """The flags that several commands share."""
 
 import argparse
+import os
 from typing import Any
 
 from qakit.adapters.settings import read_judge
 from qakit.envs import Environment
+from qakit.errors import QakitError
 from qakit.graders.judge import Judge, default_model
+from qakit.models.credentials import check_address, default_url
 from qakit.models.model import Model
 
-JUDGE_HELP = "a model's name, or `offline` for rules and word overlap, which need no key"
+_JUDGE_HELP = "a model's name, or `offline` for rules and word overlap, which need no key"
 SEARCH_HELP = "`tavily`, `keyless`, `none` for closed-book, or a folder or file to search"
 
 
@@ -43,11 +46,43 @@ def task_file_options(args: argparse.Namespace) -> dict[str, Any]:
     return file_options(args) | {"reference_is": args.reference_is, "worked_solutions": not args.whole_solutions}
 
 
+def add_judge_flags(parser: argparse._ActionsContainer, purpose: str = "") -> None:
+    add = parser.add_argument
+    add("--judge", help=purpose + _JUDGE_HELP)
+    add("--judge-base-url", metavar="URL", help="the judge's endpoint")
+    add("--judge-api-key-env", metavar="NAME", help="the variable that holds the judge's key")
+
+
+def judge_address(args: argparse.Namespace) -> dict[str, Any]:
+    """Return those flags as arguments of `Model`."""
+    return {"base_url": args.judge_base_url, "api_key_env": args.judge_api_key_env}
+
+
 def uses_judge_flag(env: Environment, judge: str | None) -> bool:
     """Return whether `--judge`, or its default, grades this environment."""
     if env.grader is not None:
         return judge is not None
     return not env.labels  # fixed labels need no judge, whatever the flag says
+
+
+def require_named_judge(env: Environment, args: argparse.Namespace) -> None:
+    """Refuse to send questions, references and answers to a judge that nobody has named."""
+    if args.judge or args.judge_base_url or os.environ.get("QAKIT_JUDGE") or not uses_judge_flag(env, None):
+        return
+    raise QakitError(
+        "No judge is named, and questions, references and answers go to no service that you have not named. Add "
+        "--judge offline for rules and word overlap, or --judge with a model's name. For the default judge, add "
+        f"--judge {default_model()} --judge-base-url {check_address(default_url())}"
+    )
+
+
+def require_named_search(env: Environment, args: argparse.Namespace) -> None:
+    """Refuse to send queries about a user's own questions to a search service that nobody has named."""
+    if env.search and args.search is None:
+        raise QakitError(
+            "No search is named, and your questions go to no service that you have not named. Add --search tavily, "
+            "--search none, or --search with a folder of documents."
+        )
 
 
 def chosen_grader(env: Environment, judge: str | None, **model_settings: Any) -> Any:

@@ -6,7 +6,7 @@ from pathlib import Path
 import polars as pl
 
 from qakit.cli.environments import ENVIRONMENT_HELP, environment_flag, import_environment
-from qakit.cli.flags import JUDGE_HELP, add_file_flags, chosen_grader, file_options, uses_judge_flag
+from qakit.cli.flags import add_file_flags, add_judge_flags, chosen_grader, file_options, judge_address, uses_judge_flag
 from qakit.engine.saved_runs import list_parts
 from qakit.envs import find_environment
 from qakit.errors import QakitError
@@ -22,7 +22,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("runs", nargs="+", metavar="RUN", help="a saved run, a folder of them, or a trainer's folder")
     add("-o", "--out", default="report.html")
-    add("--judge", help=f"for runs that are not graded yet, and to grade a training run again: {JUDGE_HELP}")
+    add_judge_flags(parser, "for runs that are not graded yet, and to grade a training run again: ")
     add("--env", type=environment_flag, help=f"the runs' environment: {ENVIRONMENT_HELP}")
     add("--steps", type=_steps, help="the training steps to read: 0,100,500, or FIRST:LAST:EVERY as in 0:500:10")
     add_file_flags(parser)
@@ -54,9 +54,9 @@ def report(args: argparse.Namespace) -> None:
         if args.steps is not None and not is_dump:
             frame = _at_steps(frame, args.steps, source)
         if is_training(frame):
-            frame = _graded_again(frame, source, args.judge)
+            frame = _graded_again(frame, source, args)
         elif "correct" not in frame.columns:
-            frame = _graded(frame, source, args.judge)
+            frame = _graded(frame, source, args)
         has_rewards = {"reward", "paid_reward"} if is_training(frame) else {"reward"}
         can_score = "correct" in frame.columns and all(map(find_environment, frame["env"].unique()))
         if can_score and has_rewards.isdisjoint(frame.columns):
@@ -88,25 +88,25 @@ def _at_steps(runs: pl.DataFrame, steps: range | list[int], source: str) -> pl.D
     return runs.filter(pl.col("step").is_in(chosen))
 
 
-def _graded(runs: pl.DataFrame, source: str, judge: str | None) -> pl.DataFrame:
+def _graded(runs: pl.DataFrame, source: str, args: argparse.Namespace) -> pl.DataFrame:
     graders = {}
     for name in runs["env"].unique(maintain_order=True):
         env = find_environment(name)
         if env is None:
             raise QakitError(f"{source} is not graded, and needs its environment {name!r}. Add --env module:attribute.")
-        if judge is None and uses_judge_flag(env, judge):
+        if args.judge is None and uses_judge_flag(env, None):
             raise QakitError(f"{source} is not graded. Add --judge offline, or --judge with a model's name.")
-        graders[name] = chosen_grader(env, judge)
+        graders[name] = chosen_grader(env, args.judge, **judge_address(args))
     return grade(runs, graders)
 
 
-def _graded_again(runs: pl.DataFrame, source: str, judge: str | None) -> pl.DataFrame:
+def _graded_again(runs: pl.DataFrame, source: str, args: argparse.Namespace) -> pl.DataFrame:
     """Grade a training run if a judge is named, or if it lacks verdicts and needs no judge.
 
     The trainer's rewards are kept, since the report shows their trends.
     """
     has_reference = runs["reference"].is_not_null()
-    if judge is None:
+    if args.judge is None:
         has_verdicts = "correct" in runs.columns and runs["correct"].count() > 0
         envs = map(find_environment, runs["env"].unique())
         needs_judge = any(env is None or uses_judge_flag(env, None) for env in envs)
@@ -116,7 +116,7 @@ def _graded_again(runs: pl.DataFrame, source: str, judge: str | None) -> pl.Data
         raise QakitError(f"{source} holds no references, so --judge has nothing to grade against. Leave it out.")
     known = runs.filter(has_reference)
     rewards = [name for name in (*REWARD, *(f"r_{name}" for name in components_of(runs))) if name in runs.columns]
-    graded = _graded(known, source, judge).with_columns(known[name] for name in rewards)
+    graded = _graded(known, source, args).with_columns(known[name] for name in rewards)
     return pl.concat([graded, runs.filter(~has_reference)], how="diagonal_relaxed")
 
 

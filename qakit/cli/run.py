@@ -11,16 +11,27 @@ import polars as pl
 
 from qakit.adapters.settings import read_search
 from qakit.cli.environments import ENVIRONMENT_HELP, environment_flag, import_environment, is_reference
-from qakit.cli.flags import JUDGE_HELP, SEARCH_HELP, add_task_file_flags, chosen_grader, pair, task_file_options
+from qakit.cli.flags import (
+    SEARCH_HELP,
+    add_judge_flags,
+    add_task_file_flags,
+    chosen_grader,
+    judge_address,
+    pair,
+    require_named_judge,
+    require_named_search,
+    task_file_options,
+)
 from qakit.engine.batch import require_prices
 from qakit.engine.budget import Budget
 from qakit.engine.calls import Execution
 from qakit.engine.destination import Destination
 from qakit.envs import BUILT_IN, Environment, environment
 from qakit.errors import QakitError, check_count
-from qakit.graders.judge import DEFAULT_MODEL, default_model
+from qakit.graders.judge import default_model
 from qakit.loading.load_tasks import load_tasks
 from qakit.models.backend import unpriced
+from qakit.models.credentials import is_default_service
 from qakit.models.model import Model
 from qakit.pipeline.estimate_cost import estimate_cost
 from qakit.pipeline.grade import grade, graders_for
@@ -30,7 +41,8 @@ from qakit.text import digest, printable
 from qakit.views.terminal import show_estimate, show_scores
 
 _PILOT_TASKS = 50
-_NEVER_NAMED = ("action", "estimate", "pilot", "service_tier")  # they change no saved answer
+# The flags that change no saved answer.
+_NEVER_NAMED = ("action", "estimate", "pilot", "service_tier", "api_key_env", "judge_api_key_env")
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -45,6 +57,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the model").add_argument
     add("--model", required=True, help="a model's name, `local`, or `local:<hub id or folder>`")
     add("--base-url", metavar="URL", help="an OpenAI-compatible endpoint, also for a judge named by --judge")
+    add("--api-key-env", metavar="NAME", help="the variable that holds that endpoint's key")
     add("--api", choices=["responses", "chat"], help="default: responses at OpenAI, chat elsewhere")
     add("--param", type=pair, action="append", default=[], metavar="NAME=VALUE", help="such as temperature=0.6")
     add("--price", type=float, nargs=2, metavar=("IN", "OUT"), help="in dollars per million tokens")
@@ -53,9 +66,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--search", help=SEARCH_HELP)
     add("--max-turns", type=int)
 
-    add = parser.add_argument_group("grading").add_argument
-    add("--judge", help=JUDGE_HELP)
-    add("--judge-base-url", metavar="URL", help="another endpoint for the judge")
+    grading = parser.add_argument_group("grading")
+    add_judge_flags(grading)
+    add = grading.add_argument
     add("--judge-price", type=float, nargs=2, metavar=("IN", "OUT"), help="in dollars per million tokens")
     add("--rubric")
 
@@ -77,6 +90,11 @@ def run(args: argparse.Namespace) -> None:
     model = _model(args)
     tasks = _tasks(args)
     names = tasks["env"].unique(maintain_order=True).to_list()
+    if model.base_url is None or not is_default_service(model.base_url):  # the user's own model
+        for env in map(environment, names):
+            require_named_judge(env, args)
+            if args.source not in BUILT_IN:
+                require_named_search(env, args)
     graders = {name: _grader(args, environment(name)) for name in names}
 
     # What would fail later is found before the model is paid.
@@ -142,8 +160,11 @@ def _require_a_grade(graded: pl.DataFrame) -> None:
 def _model(args: argparse.Namespace) -> Model:
     params = {name: _json_or_text(text) for name, text in args.param}
     params.setdefault("service_tier", args.service_tier)
-    constrain = not args.no_constrain
-    return Model(args.model, base_url=args.base_url, api=args.api, price=args.price, constrain=constrain, **params)
+    return Model(args.model, **_address(args), price=args.price, constrain=not args.no_constrain, **params)
+
+
+def _address(args: argparse.Namespace) -> dict[str, Any]:
+    return {"base_url": args.base_url, "api_key_env": args.api_key_env, "api": args.api}
 
 
 def _json_or_text(text: str) -> Any:
@@ -164,17 +185,15 @@ def _tasks(args: argparse.Namespace) -> pl.DataFrame:
 
 
 def _grader(args: argparse.Namespace, env: Environment) -> Any:
-    """Look for a named judge beside the model. The default one is OpenAI's, which that server would not know."""
+    """Look for the judge beside the model, unless it has an address of its own."""
     name = args.judge or default_model()
     price = args.judge_price
     if price is None and name == args.model:
         price = args.price
-    is_openai_default = not args.judge and name == DEFAULT_MODEL
-    is_embedded = Model(name).base_url is None
-    if args.judge_base_url or is_openai_default or is_embedded:
-        address = {"base_url": args.judge_base_url}
+    if args.judge_base_url or Model(name).base_url is None:
+        address = judge_address(args)
     else:
-        address = {"base_url": args.base_url, "api": args.api}
+        address = _address(args) | {"api_key_env": args.judge_api_key_env or args.api_key_env}
     return chosen_grader(env, args.judge, price=price, service_tier=args.service_tier, **address)
 
 

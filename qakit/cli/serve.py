@@ -5,7 +5,16 @@ import os
 
 from qakit.adapters.settings import read_search
 from qakit.cli.environments import ENVIRONMENT_HELP, environment_flag, import_environment
-from qakit.cli.flags import JUDGE_HELP, SEARCH_HELP, add_task_file_flags, chosen_grader, task_file_options
+from qakit.cli.flags import (
+    SEARCH_HELP,
+    add_judge_flags,
+    add_task_file_flags,
+    chosen_grader,
+    judge_address,
+    require_named_judge,
+    require_named_search,
+    task_file_options,
+)
 from qakit.errors import QakitError
 from qakit.loading.load_tasks import load_tasks
 
@@ -19,7 +28,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--tasks", metavar="FILE", help="serve these tasks instead of the published ones")
     add_task_file_flags(parser)
     add("--split", action="append", help="serve only this split; may be repeated")
-    add("--judge", help=JUDGE_HELP)
+    add_judge_flags(parser)
     add("--service-tier", metavar="TIER", help="the judge's, such as flex, at half price")
     add("--search", help=SEARCH_HELP)
     add("--rubric")
@@ -37,11 +46,13 @@ def serve(args: argparse.Namespace) -> None:
     if args.tasks:
         tasks = load_tasks(args.tasks, env=env, **task_file_options(args))
         env.check(tasks)
+        require_named_judge(env, args)
+        require_named_search(env, args)
     elif not env.splits:
         raise QakitError(f"{env.name} has no tasks of its own. Add --tasks FILE.")
     elif args.column or args.encoding:
         raise QakitError("--column and --encoding describe a file of tasks. Add --tasks FILE, or leave them out.")
-    grader = chosen_grader(env, args.judge, service_tier=args.service_tier)
+    grader = chosen_grader(env, args.judge, service_tier=args.service_tier, **judge_address(args))
     scorer = Scorer(env, grader, args.rubric, concurrency=args.concurrency)
     app = openreward.application(scorer, tasks=tasks, splits=args.split, search=read_search(args.search), token=token)
     openreward.listen(app, env.name, args.host, args.port)

@@ -1,6 +1,7 @@
 """Hashes of a user's functions, by which a saved folder notices that they have changed."""
 
 import functools
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from enum import Enum
 from types import FunctionType, MethodType
@@ -8,6 +9,7 @@ from typing import Any
 
 import polars as pl
 
+from qakit.engine.calls import Execution
 from qakit.text import digest
 
 _LENGTH = 12
@@ -32,6 +34,17 @@ def query_hashes(uses: Mapping[str, Any]) -> dict[str, str]:
         if routes := {repr(each.routing()) for each in routed}:
             found[f"the address's query of the {role}"] = digest(sorted(routes), _LENGTH)
     return found
+
+
+def model_hashes(uses: Mapping[str, Any], execution: Execution) -> dict[str, str]:
+    """Return hashes of what else tells models apart: their headers, and the checkpoints that their servers name."""
+    found = defaultdict(set)
+    for role, used in uses.items():
+        for each in _contents(used):
+            if _is_qakits(each) and hasattr(each, "unrecorded_settings"):
+                for name, value in each.unrecorded_settings(execution).items():
+                    found[f"the {name} of the {role}"].add(repr(value))
+    return {name: digest(sorted(values), _LENGTH) for name, values in found.items()}
 
 
 def _is_qakits(value: Any) -> bool:

@@ -32,7 +32,7 @@ class Backend(ABC):
         """Raise now if a call would fail for lack of an API key. `kind` is "model" or "judge"."""
 
     def with_key(self, key: str | None) -> "Backend":
-        """Return a back end that uses this API key, if it needs one."""
+        """Return a back end that uses this key in place of OPENAI_API_KEY, where that one may go."""
         return self
 
     async def ask(

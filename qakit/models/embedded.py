@@ -18,6 +18,7 @@ from qakit.errors import QakitError, import_extra
 from qakit.messages import to_plain_turn, tool_calls, with_thinking
 from qakit.models.base import Backend
 from qakit.models.constraints import grammar
+from qakit.models.credentials import redacted
 from qakit.models.model import Model
 from qakit.models.prices import cost_function
 from qakit.models.turn import Turn, reply
@@ -57,7 +58,7 @@ class Embedded(Backend):
             "model": self.name,
             "revision": self.model.revision,
             "constrained": self.model.constrain,
-            "params": SAMPLING | self.model.params,
+            "params": SAMPLING | redacted(self.model.params),
         }
 
     def request(self, turn: Turn, calls: Calls, kind: str, number: int) -> Request:

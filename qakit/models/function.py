@@ -10,7 +10,7 @@ from qakit.messages import to_wire
 from qakit.models import chat
 from qakit.models.base import Backend
 from qakit.models.turn import Turn
-from qakit.text import explain, shorten
+from qakit.text import explain, redact, shorten
 
 
 class PythonFunction(Backend):
@@ -42,7 +42,7 @@ class PythonFunction(Backend):
             completion = _as_completion(returned)
             reply = chat.read(completion, turn)
         except (AttributeError, LookupError, TypeError, ValueError):
-            shown = shorten(repr(returned), 80)
+            shown = shorten(redact(repr(returned)), 80)
             raise RowFailed(f"{self.name} returned {shown}. Return text, or an assistant message as a dict.") from None
         if reply["finish"] == "fault":
             raise RowFailed(f"{self.name} returned a reply that ended with {chat.reason(completion)!r}.")

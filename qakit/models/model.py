@@ -1,12 +1,12 @@
 """`Model`: the settings of one model. It holds no live client, so it pickles."""
 
 import json
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
+from urllib.parse import urlsplit
 
 from qakit.errors import QakitError
-from qakit.models.credentials import OPENAI_URL, Credentials, check_address, is_openai
+from qakit.models.credentials import Credentials, check_address, default_url, is_openai, redacted
 from qakit.models.prices import FREE, find_price
 
 _RESERVED = ("messages", "input", "tools", "model", "n")
@@ -16,6 +16,9 @@ _FLEX_TIMEOUT = 900.0  # as OpenAI's guide has it
 
 class Model:
     """A model at any OpenAI-compatible endpoint, or the embedded one: "local" or "local:<hub id or folder>".
+
+    OPENAI_API_KEY goes only to OpenAI or OPENAI_BASE_URL. For any other server pass `api_key`, or name the variable
+    that holds it in `api_key_env`.
 
     `api` is "responses" at OpenAI's own address and "chat" elsewhere, unless given. `price` is (input, output), with
     cached input and cache writes if they differ, in dollars per million tokens. `revision` tells apart checkpoints
@@ -33,6 +36,7 @@ class Model:
         *,
         base_url: str | None = None,
         api_key: str | None = None,
+        api_key_env: str | None = None,
         api: Literal["responses", "chat"] | None = None,
         price: Sequence[float] | Mapping[str, float] | None = None,
         revision: str | None = None,
@@ -60,25 +64,30 @@ class Model:
         self.api: str | None = None
         url = ""
         if not embedded:
-            url = base_url or os.environ.get("OPENAI_BASE_URL") or OPENAI_URL
+            url = base_url or default_url()
             self.base_url = check_address(url)
             self.api = api or ("responses" if is_openai(self.base_url) else "chat")
 
         headers = _take(params, "default_headers", "extra_headers")
         query = _take(params, "default_query", "extra_query")
-        self._credentials = Credentials.gather(url, api_key, headers, query)
-
         self.params = _take(params, "extra_body")
         self.params |= {key: value for key, value in params.items() if value is not None}
         try:
             json.dumps(self.params, allow_nan=False)
         except (TypeError, ValueError) as error:
             raise QakitError(f"A model's parameters must be plain JSON values ({error}).") from None
+        self._credentials = Credentials.gather(url, api_key, api_key_env, headers, query, self.params)
 
         if self.params.get("background"):
             raise QakitError(
                 "background=True starts a job that qakit would not collect. Leave it out; for slow replies, "
                 "pass stream=True and a longer timeout=."
+            )
+
+        if "reasoning_effort" in self.params and urlsplit(url).hostname == "api.anthropic.com":
+            raise QakitError(
+                "Anthropic's endpoint ignores reasoning_effort, so the run would record an effort that it never had. "
+                "Leave it out."
             )
 
         # These change how a reply arrives and what it costs, but not the reply, so they stay out of `params`.
@@ -97,7 +106,7 @@ class Model:
         settings |= {"service_tier": self.service_tier, "stream": self.stream}
         if not self.constrain:
             settings["constrain"] = False
-        keywords = [f"{key}={value!r}" for key, value in settings.items() if value is not None]
+        keywords = [f"{key}={value!r}" for key, value in redacted(settings).items() if value is not None]
         return f"Model({', '.join([repr(self.name), *keywords])})"
 
 

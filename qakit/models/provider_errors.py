@@ -17,7 +17,10 @@ _ROW_PARAMETERS = ("", "messages", "input", "prompt")  # an error in any other w
 _SEARCHED = 2_000  # characters of a message; the rest may be a whole prompt, quoted
 _STOPS_RUN = {
     Meaning.NO_CREDIT: "No credit is left for {service} ({said}). Add some, then repeat the call: it resumes.",
-    Meaning.BAD_KEY: "The key for {service} was refused ({said}). Check OPENAI_API_KEY or Model(api_key=...).",
+    Meaning.BAD_KEY: (
+        "The key for {service} was refused ({said}). OPENAI_API_KEY goes only to OpenAI or OPENAI_BASE_URL. For "
+        "another server, pass Model(api_key=...), or name a variable with --api-key-env or --judge-api-key-env."
+    ),
     Meaning.NO_MODEL: (
         "There is no model {service} ({said}). It may be misspelt or retired; check its name and the base URL, "
         "which usually ends in /v1."

@@ -15,10 +15,11 @@ from qakit.engine.engine import Engine
 from qakit.engine.failures import RowFailed, TryAgain
 from qakit.engine.retry import retry_after
 from qakit.errors import QakitError
-from qakit.models.credentials import check_address, find_key
+from qakit.models.credentials import check_address, find_key, is_same_address
 from qakit.search.backend import RESULTS, Action, is_final
 from qakit.text import explain, redact, shorten
 
+_URL = "https://api.tavily.com"
 _LONGEST_QUERY = 1_500
 _MOST_EXCLUDED = 150  # domains in one search
 # Credits per call by Tavily's price list. It bills pages five at a time, so a reply's own count is often 0.
@@ -38,7 +39,7 @@ _ADDRESS = re.compile(r"\w+://\S+")
 
 
 class Tavily:
-    """Search the web through Tavily. The key is `api_key` or TAVILY_API_KEY.
+    """Search the web through Tavily. The key is `api_key` or, at Tavily's own address, TAVILY_API_KEY.
 
     `keyless=True` chooses Tavily's capped free access instead. `price` is dollars per credit; `timeout` is in seconds.
 
@@ -55,7 +56,7 @@ class Tavily:
         timeout: float = 60.0,
     ) -> None:
         self._api_key = api_key
-        self._url = base_url or "https://api.tavily.com"
+        self._url = base_url or _URL
         self.base_url = check_address(self._url)
         self.keyless = keyless
         self.price = price
@@ -100,8 +101,11 @@ class TavilyBackend:
         self.name = type(settings).__name__
         self.cache_key = settings.cache_key
         self._service = f"Tavily at {settings.base_url}"
+        self._is_tavily = is_same_address(settings.base_url, _URL)
 
     def with_key(self, key: str) -> "TavilyBackend":
+        if not self._is_tavily and (self.settings._api_key or self.settings.keyless):
+            return self  # another service, which needs no key of Tavily's
         keyed = copy.copy(self.settings)
         keyed._api_key = key
         keyed.keyless = False
@@ -138,13 +142,20 @@ class TavilyBackend:
         return float(reply.get("credits", 0)) * self.settings.price
 
     def _key(self) -> str | None:
+        if self.settings.keyless:
+            return None
+        if not (self.settings._api_key or self._is_tavily):
+            raise QakitError(
+                f"TAVILY_API_KEY goes only to Tavily's own address. For {self.settings.base_url}, pass "
+                "Tavily(api_key=...), or keyless=True if it needs no key."
+            )
         key = find_key(self.settings._api_key, "TAVILY_API_KEY")
-        if not key and not self.settings.keyless:
+        if not key:
             raise QakitError(
                 "Web search needs a key. Set TAVILY_API_KEY, or pass search=Tavily(keyless=True), "
                 "search=Library(folder) or search=False."
             )
-        return None if self.settings.keyless else key
+        return key
 
     async def _send(self, action: Action, options: Json) -> Json:
         key = self._key()
@@ -164,6 +175,9 @@ class TavilyBackend:
             if key is None:
                 request.headers.pop("Authorization", None)
                 request.headers["X-Tavily-Access-Mode"] = "keyless"
+            if not self._is_tavily:  # the SDK fills these from TAVILY_ variables
+                request.headers.pop("X-Project-ID", None)
+                request.headers.pop("X-Tavily-Orgid", None)
 
         pool = loop.shared_client(f"tavily {self._proxy}", self._new_pool)
         http = httpx.AsyncClient(transport=pool, event_hooks={"request": [prepare], "response": [check]})
@@ -247,7 +261,7 @@ def _read_page(data: Json) -> Json:
     reason = str(failures[0].get("error")) if failures else "it is empty"
     if not _is_page_fault(reason):
         raise TryAgain(f"the page was not extracted: {shorten(redact(reason))}")
-    return {"problem": f"The page could not be read: {reason}"}
+    return {"problem": f"The page could not be read: {redact(reason)}"}
 
 
 def _is_page_fault(reason: str) -> bool:

@@ -181,6 +181,7 @@ def test_a_judges_failure_is_an_error_and_allows_no_second_try(server, serve, sh
 
 def test_each_session_spends_its_own_keys(server, serve, stack, monkeypatch, capfd):
     tavily = stack.enter_context(TavilyServer(qa.Library(LIBRARY)))
+    monkeypatch.setattr("qakit.search.tavily._URL", tavily.url)  # TAVILY_API_KEY goes to no other address
     env = serve("source_quality", qa.Judge(), qa.Tavily(base_url=tavily.url))
     monkeypatch.setenv("OPENAI_API_KEY", "openai-of-the-server")
     monkeypatch.setenv("TAVILY_API_KEY", "tavily-of-the-server")

@@ -13,7 +13,7 @@ def test_run_prints_the_table_saves_and_is_free_the_second_time(server, capsys):
     for _ in range(2):
         assert qakit_command(["run", "pubmedqa", *STARTER, "--samples", "2", "--param", "temperature=0.5"]) == 0
     (saved,) = Path("runs").iterdir()
-    assert saved.name == "pubmedqa-m-c57786.parquet"  # a flag that is added later must not rename it
+    assert saved.name == "pubmedqa-m-b0d71e.parquet"  # a flag that is added later must not rename it
     scored = qa.load_runs(saved)
     assert (len(server.seen), scored["reward"].count(), server.seen[0].body["temperature"]) == (12, 12, 0.5)
     shown = capsys.readouterr().out

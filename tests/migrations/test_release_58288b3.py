@@ -35,6 +35,8 @@ def assert_holds(frame, expected):
 
 def run_again(name):
     """Run a program on the stored cache. cache="only" would skip Python functions too, and those need no server."""
+    if name == "with_headers":  # its cached calls could be another model's, so they come from its folder
+        return program.with_headers(ADDRESS, out="folders/with_headers", **NO_CALL)
     return program.PROGRAMS[name](ADDRESS, cache=True if name == "with_functions" else "only", progress=False)
 
 
@@ -50,9 +52,14 @@ def test_a_saved_run_opens_whole(path):
     assert_frame_equal(opened.select(written.columns), written, check_row_order=False)
 
 
-@pytest.mark.parametrize("name", program.PROGRAMS)
+@pytest.mark.parametrize("name", [name for name in program.PROGRAMS if name != "with_headers"])
 def test_the_cache_answers_the_same_program_with_no_call(name):
     assert_holds(run_again(name), EXPECTED["results"][name])
+
+
+@pytest.mark.filterwarnings("ignore:.*has no result")
+def test_calls_that_were_cached_without_their_headers_could_be_another_models():
+    assert program.with_headers(ADDRESS, **NO_CALL)["stop"].to_list() == ["skipped"] * 2
 
 
 @pytest.mark.filterwarnings("ignore:diagnose has no result")

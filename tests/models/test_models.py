@@ -29,6 +29,11 @@ def test_the_wire_follows_the_address():
     assert pickle.loads(pickle.dumps(qa.Model("m", top_p=0.5))).params == {"top_p": 0.5}
 
 
+def test_a_setting_that_would_be_ignored_is_refused():
+    with pytest.raises(qa.QakitError, match="ignores reasoning_effort"):
+        qa.Model("claude", base_url="https://api.anthropic.com/v1/", reasoning_effort="high")
+
+
 def test_only_what_the_user_set_is_sent(server):
     one()
     one(qa.Model("m", api="responses", max_tokens=9, reasoning_effort="low"))

@@ -12,7 +12,7 @@ from provider_cases import (
     streamed_or_not,
 )
 from servers import call, plausible, raw
-from streaming_server import Drip, StreamingServer, delta, events
+from streaming_server import Cut, Drip, StreamingServer, delta, events
 
 import qakit as qa
 
@@ -99,3 +99,32 @@ def test_replies_that_are_too_slow_count_against_the_budget(server):
     with pytest.warns(UserWarning, match="skipped 8 of 10"):
         runs = qa.run_agent(sums(10), model, budget_usd=3, concurrency=1)
     assert (runs["stop"][:2].to_list(), len(server.seen)) == (["answered", "error"], 3)
+
+
+@both_wires
+@pytest.mark.parametrize("ending", ["silence", "dropped connection", "error"])
+def test_streams_that_break_off_count_against_the_budget(server, api, ending):
+    piece = delta(content="word") if api == "chat" else {"type": "response.output_text.delta", "delta": "word"}
+
+    def reply(seen):
+        stream = events(*[piece] * 2_000, *([said("The worker died.")] if ending == "error" else []))
+        return Cut(body=stream.body) if ending == "dropped connection" else stream
+
+    server.reply = reply
+    model = qa.Model("m", api=api, stream=True, price=(0, 500))  # a dollar a stream
+    with pytest.warns(UserWarning, match="skipped 5 of 5"):
+        qa.run_agent(sums(5), model, budget_usd=2.5, concurrency=1)
+    assert len(server.seen) == 3
+
+
+def test_a_long_stream_and_interleaved_calls_are_joined(server):
+    def part(index, **function):
+        return delta(tool_calls=[{"index": index, "function": function}])
+
+    opening = [part(0, name="look", arguments="{"), part(1, name="look", arguments="{")]
+    words = [delta(content=f"{n} ") for n in range(60_000)]
+    first = events(*words, *opening, part(0, arguments="}"), part(1, arguments="}"), delta("tool_calls"), "[DONE]")
+    server.reply = lambda seen: plausible(seen) if seen.results else first
+    message = episode(qa.Model("m", stream=True))["messages"][2]
+    assert message["content"].split() == [str(n) for n in range(60_000)]
+    assert [each["arguments"] for each in message["tool_calls"]] == ["{}", "{}"]
