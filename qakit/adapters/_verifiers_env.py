@@ -1,10 +1,11 @@
-"""The classes that extend verifiers' own. Importing this needs verifiers."""
+"""The classes that extend those of verifiers 0.3.1. Importing this needs that version."""
 
 from collections.abc import Callable
 from typing import Any
 
 import verifiers as vf
 
+from qakit.adapters._verifiers_arguments import episode_of
 from qakit.adapters.scorer import Score, Scorer
 from qakit.agent.ending import OUT_OF_TURNS, AnswerFormat, outcome
 from qakit.agent.loop import Agent, reminder
@@ -40,11 +41,7 @@ def _outcome(answer_format: AnswerFormat, state: Any) -> Json:
 
 
 def _episode(answer_format: AnswerFormat, state: Any) -> Json:
-    task = dict(state["info"])
-    source_columns = task.pop("columns", {})
-    episode = {**source_columns, **task, **_outcome(answer_format, state)}
-    episode["prompt"] = next((each["content"] for each in episode["messages"] if each["role"] == "user"), None)
-    episode["reference"] = state["answer"]
+    episode = episode_of(state["info"], state["answer"], _outcome(answer_format, state))
     episode["model"] = state.get("model")
     usage = state.get("usage") or {}
     for name in ("input_tokens", "output_tokens"):
@@ -121,10 +118,11 @@ class Rewards(vf.Rubric):
                 state["error"] = NoReward(score.failure)
             else:
                 state[_COMPONENTS] = score.components
-        unrewarded = [state["error"] for state in states if isinstance(state.get("error"), NoReward)]
+        unrewarded = [state["error"] for state in states if state[_COMPONENTS] is None]
         if unrewarded and self._strict:
+            why = str(unrewarded[0].__cause__ or unrewarded[0]).rstrip(".")
             raise QakitError(
-                f"A rollout has no reward, which verifiers would count as 0: {str(unrewarded[0]).rstrip('.')}. "
+                f"A rollout has no reward, which verifiers would count as 0: {why}. "
                 "To mark such rollouts with an error and go on, load the environment with strict=False."
             )
 

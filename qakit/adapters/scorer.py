@@ -13,7 +13,6 @@ from qakit.engine.calls import Calls, Execution, Json, RowUsage
 from qakit.engine.engine import Engine
 from qakit.engine.loop import together
 from qakit.envs import Environment
-from qakit.errors import warn
 from qakit.pipeline.grade import columns_read, grade_rows, grade_without_graders, graders_for
 from qakit.pipeline.reward_breakdown import Component, Scoring
 from qakit.replies import FINAL_ANSWER, THINKING
@@ -54,7 +53,7 @@ class Scorer:
         self._graders = graders_for(env, grader)
         self._scoring = Scoring(env, rubric, components, weights)
         self._rubric_reads = self._scoring.reads
-        self._engine = Engine(Execution(concurrency=concurrency, cache=cache))
+        self.engine = Engine(Execution(concurrency=concurrency, cache=cache))
 
     @property
     def weights(self) -> dict[str, float]:
@@ -74,7 +73,7 @@ class Scorer:
     def score(self, episodes: Sequence[Json]) -> list[Score]:
         frame = self._frame(episodes)
         if self._graders:
-            grades = self._engine.run(lambda calls: grade_rows(self._graders, frame, calls))
+            grades = self.engine.run(lambda calls: grade_rows(self._graders, frame, calls))
         else:
             grades = grade_without_graders(frame, exact=pl.lit(True)).to_dicts()
         return self._rewards(frame, grades)
@@ -83,7 +82,7 @@ class Scorer:
         if not self._graders:
             return await asyncio.to_thread(self.score, episodes)
         frame = self._frame(episodes)
-        grades = await self._engine.submit(lambda calls: grade_rows(self._graders, frame, calls))
+        grades = await self.engine.submit(lambda calls: grade_rows(self._graders, frame, calls))
         return await asyncio.to_thread(self._rewards, frame, grades)  # a user's component may block
 
     async def run_tools(self, tools: Mapping[str, Tool], called: Sequence[Json], usage: RowUsage) -> list[str]:
@@ -92,7 +91,7 @@ class Scorer:
         async def run_all(calls: Calls) -> list[Json]:
             return await together([run_tool_call(tools, call, calls, usage) for call in called])
 
-        return [message["content"] for message in await self._engine.submit(run_all)]
+        return [message["content"] for message in await self.engine.submit(run_all)]
 
     def _frame(self, episodes: Sequence[Json]) -> pl.DataFrame:
         """Type only the columns that the graders and the rubric read. A transcript alone costs more than a rubric."""
@@ -119,8 +118,6 @@ class Scorer:
         return read
 
     def _rewards(self, frame: pl.DataFrame, grades: list[Json]) -> list[Score]:
-        if errors := [grade["grade_error"] for grade in grades if grade["grade_error"]]:
-            warn(f"grade has no result for {len(errors)} of {len(grades)} episodes. The first: {errors[0]}")
         read = [name for name in GRADE if self._rubric_reads is None or name in self._rubric_reads]
         graded = [pl.Series(name, [grade[name] for grade in grades], GRADE[name]) for name in read]
         scored = self._scoring.apply(frame.hstack(graded))

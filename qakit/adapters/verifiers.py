@@ -1,28 +1,18 @@
-"""The environments in verifiers 0.3.1, for `vf-eval` and the trainers that read its environments."""
+"""The environments in verifiers 0.3.1 and 0.4, for `vf-eval` and the trainers that read its environments."""
 
-import functools
 from collections.abc import Mapping
 from typing import Any
 
 import polars as pl
 
-from qakit.adapters.scorer import Scorer
-from qakit.adapters.settings import read_judge, read_search
-from qakit.agent.loop import Agent
+from qakit.adapters._verifiers_arguments import Rollouts, Source
 from qakit.envs import Environment, environment
 from qakit.errors import QakitError, check_count, import_extra
-from qakit.loading.load_tasks import load_tasks
 from qakit.pipeline.reward_breakdown import Component
-from qakit.pipeline.run_agent import agent_for
-from qakit.schema import TASK
 
 __all__ = ["load_environment"]
 
-SERIES = "0.3."
-WRONG_VERSION = (
-    "This environment needs verifiers 0.3.1, not {}. Version 0.4 removed the load_environment API, and cannot be "
-    'installed beside the current openai. Run: pip install "verifiers==0.3.1"'
-)
+REQUIREMENTS = {"0.3": "verifiers==0.3.1", "0.4": "verifiers==0.4.*"}
 _ALL = -1
 
 
@@ -46,68 +36,64 @@ def load_environment(
     cache: bool = True,
     concurrency: int = 32,
 ) -> Any:
-    """Return an `Environment`, or the one of that name, as a verifiers environment with qakit's rewards.
+    """Return an `Environment`, or the one of that name, as the installed verifiers takes it, with qakit's rewards.
 
-    `split` is evaluated and `train_split` is trained on; for pubmedqa they default to the published holdout of
-    `config_name`. The `num_` arguments keep the first rows (-1: all). `tasks`, a file or a frame, replaces the
-    published tasks; your own environment needs it. `rubric`, `components` and `weights` are as in `reward_breakdown`;
-    `search`, `system` and `max_turns` as in `run_agent`. `judge` is any grader, a model's name, "offline", or a dict of
-    settings. When a judge or a search fails, the run stops; with `strict=False` the rollout gets an `error` instead.
+    That is an environment on 0.3.1, and on 0.4 a `Taskset` class whose settings default to these arguments.
+
+    `split` is evaluated. `tasks`, a file or a frame, replaces the published tasks; your own environment needs it.
+    `rubric`, `components` and `weights` are as in `reward_breakdown`; `search`, `system` and `max_turns` as in
+    `run_agent`. `judge` is any grader, a model's name, "offline", or a dict of settings.
+
+    Only for 0.3.1: `train_split` is trained on, and the `num_` arguments keep the first rows (-1: all). A rollout that
+    fails stops the run; with `strict=False` it gets an `error` instead, as it always does on 0.4.
 
     >>> load_environment("pubmedqa", split="test", weights={"thinking": 0})
     """
-    version = import_extra("verifiers", "verifiers").__version__
-    if not version.startswith(SERIES):
-        raise QakitError(WRONG_VERSION.format(version))
-    from qakit.adapters._verifiers_env import Episodes
-
+    series = series_of(import_extra("verifiers", "verifiers").__version__)
     env = environment(name)
     check_count("num_train_examples", num_train_examples, _ALL)
     check_count("num_eval_examples", num_eval_examples, _ALL)
-    if max_turns is not None:
-        check_count("max_turns", max_turns)
-    scorer = Scorer(env, read_judge(judge), rubric, components, weights, cache=cache, concurrency=concurrency)
-    backend = read_search(search)
+    source = Source(env, tasks, config_name, split, train_split)
+    rollouts = Rollouts(env, rubric, components, weights, judge, search, system, max_turns, cache, concurrency)
+    if series == "0.3":
+        return _environment(source, rollouts, strict, num_train_examples, num_eval_examples)
 
-    options: dict[str, Any] = {} if config_name is None else {"config_name": config_name}
-    if tasks is not None:
-        load = functools.partial(load_tasks, tasks, env=env, **options)
-    elif env.splits:
-        load = functools.partial(load_tasks, env.name, **options)
-        split, train_split = env.training_splits(split, train_split)
-    else:
-        raise QakitError(f"{env.name} has no tasks of its own. Pass tasks=, a file or a frame.")
+    if train_split is not None or num_train_examples != _ALL or num_eval_examples != _ALL:
+        raise QakitError(
+            "A taskset of verifiers 0.4 has one split, and the run selects its rows. "
+            "Pass split=, and leave out train_split, num_train_examples and num_eval_examples."
+        )
+    from qakit.adapters._verifiers_taskset import taskset_class
 
-    eval_tasks = load(split=split)
-    env.check(eval_tasks)
+    return taskset_class(source, rollouts)
 
-    def train_dataset() -> Any:
-        return _dataset(load(split=train_split), num_train_examples)
 
-    @functools.cache
-    def agent(task_split: str | None) -> Agent:
-        return agent_for(env, search=backend, split=task_split, system=system, max_turns=max_turns)
+def series_of(version: str) -> str:
+    """Return "0.3" or "0.4"."""
+    series = ".".join(version.split(".")[:2])
+    if series not in REQUIREMENTS:
+        raise QakitError(f'qakit needs verifiers 0.3.1 or 0.4, not {version}. Run: pip install "verifiers==0.4.*"')
+    return series
+
+
+def _environment(source: Source, rollouts: Rollouts, strict: bool, train_count: int, eval_count: int) -> Any:
+    from qakit.adapters._verifiers_env import Episodes
+
+    split, train_split = source.splits()
+    evaluated = _dataset(source.rows(split), eval_count)
+
+    def trained_on() -> Any:
+        return _dataset(source.rows(train_split), train_count)
 
     # The published training sets are large downloads, which an evaluation never needs.
-    load_later = tasks is None and train_split == "train"
-    return Episodes(
-        agent,
-        scorer,
-        strict,
-        dataset=train_dataset if load_later else train_dataset(),
-        eval_dataset=_dataset(eval_tasks, num_eval_examples),
-    )
+    load_later = source.tasks is None and train_split == "train"
+    dataset = trained_on if load_later else trained_on()
+    return Episodes(rollouts.agent, rollouts.scorer, strict, dataset=dataset, eval_dataset=evaluated)
 
 
-def _dataset(tasks: pl.DataFrame, count: int) -> Any:
-    """Carry each whole task in `info`, since rollouts are scored in other processes."""
+def _dataset(rows: pl.DataFrame, count: int) -> Any:
     import datasets
 
     if count != _ALL:
-        tasks = tasks.head(count)
-    fields = [pl.col(name) for name in TASK if name not in ("prompt", "reference")]
-    if tasks.width > len(TASK):
-        # The source's own columns are nested, because verifiers gives some keys of `info` a meaning.
-        fields.append(pl.struct(pl.exclude(*TASK)).alias("columns"))
-    rows = tasks.select(question="prompt", answer="reference", info=pl.struct(fields).struct.json_encode())
+        rows = rows.head(count)
     return datasets.Dataset(rows.to_arrow(compat_level=pl.CompatLevel.oldest()))

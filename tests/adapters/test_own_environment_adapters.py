@@ -346,7 +346,6 @@ def test_one_sessions_bad_key_spoils_no_other(server, serve):
         assert session.call_tool("answer", {"answer": "7"}).finished
 
 
-@pytest.mark.filterwarnings("ignore:grade has no result")
 def test_rewards_return_after_an_outage(server, short_waits):
     reward = reward_function("general_reasoner")
     given = {"completions": [str(number) for number in range(30)], "question": ["?"] * 30, "reference": ["0"] * 30}

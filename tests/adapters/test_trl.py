@@ -62,10 +62,9 @@ def test_a_dataset_of_ones_own():
 def test_an_ungraded_completion_is_never_a_zero(server):
     server.reply = lambda seen: "Hmm." if "confusing" in seen.prompt else plausible(seen)
     given = {"prompts": ["6 x 7?"] * 3, "completions": ["42", "confusing", "41"], "reference": ["42"] * 3}
-    with pytest.warns(match="no result"), pytest.raises(qa.QakitError, match=r"1 of 3 .*unreadable"):
+    with pytest.raises(qa.QakitError, match=r"1 of 3 .*unreadable"):
         reward_function("general_reasoner")(**given)
-    with pytest.warns(match="no result"):
-        assert reward_function("general_reasoner", strict=False)(**given) == [1, None, 0]
+    assert reward_function("general_reasoner", strict=False)(**given) == [1, None, 0]
 
 
 def test_prompts_hold_the_system_message_and_the_task_only():

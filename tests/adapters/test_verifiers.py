@@ -92,13 +92,15 @@ def test_the_users_rubric_weights_and_components_are_used(vf, server):
     assert [row["reward"] for row in rows] == notebook("pubmedqa", **options)["reward"].to_list()
 
 
-def test_own_tasks_and_a_judge_given_as_settings(vf, server):
+def test_own_tasks_and_a_judge_given_as_settings(vf, server, monkeypatch):
+    monkeypatch.setenv("JUDGE_KEY", "for-the-judge")
     tasks = pl.DataFrame({"question": ["6 x 7?", "6 x 8?"], "answer": ["42", "48"], "task": ["sums", "sums"]})
-    judge = {"model": "mine", "prompt": "Be strict about {task}.", "temperature": 0}
+    judge = {"model": "mine", "prompt": "Be strict about {task}.", "temperature": 0, "api_key_var": "JUDGE_KEY"}
     env = load_environment("general_reasoner", tasks=tasks, judge=judge)
     assert [row["reward"] for row in evaluate(vf, env, server)] == [1, 0]
     asked = next(seen for seen in server.seen if seen.is_judge)
     assert (asked.body["model"], asked.body["temperature"]) == ("mine", 0) and "about sums." in asked.prompt
+    assert asked.headers["Authorization"] == "Bearer for-the-judge"
     server.seen.clear()
     env = load_environment("general_reasoner", tasks=tasks, judge="offline")
     assert [row["reward"] for row in evaluate(vf, env, server)] == [1, 0]
@@ -114,7 +116,6 @@ def test_the_published_arguments(vf, data):
     assert len(load_environment("pubmedqa", split="test").eval_dataset) == 500  # with no training set at hand
 
 
-@pytest.mark.filterwarnings("ignore:grade has no result")
 @pytest.mark.parametrize("trouble", ["judge down", "judge's key refused", "search down", "model down"])
 def test_a_failure_is_an_error_and_never_a_silent_zero(vf, server, short_waits, trouble):
     class Broken:
@@ -132,14 +133,12 @@ def test_a_failure_is_an_error_and_never_a_silent_zero(vf, server, short_waits, 
 
     server.reply = reply
     options = {"split": "starter", "search": Broken()}
-    if trouble != "model down":  # verifiers' own error
-        with pytest.raises(qa.QakitError, match=r"no reward.*strict=False"):
-            evaluate(vf, load_environment("source_quality", **options), server, 1)
+    with pytest.raises(qa.QakitError, match=r"no reward.*strict=False"):
+        evaluate(vf, load_environment("source_quality", **options), server, 1)
     rows = evaluate(vf, load_environment("source_quality", strict=False, **options), server, 2)
     assert len(rows) == 2 and all(row["error"] for row in rows)
 
 
-@pytest.mark.filterwarnings("ignore:grade has no result")
 def test_a_failed_rollout_stays_out_of_its_groups_advantages(vf, server):
     answers = iter([starter("general_reasoner")["reference"][0], "wrong", "confusing"])
 
@@ -184,6 +183,8 @@ def test_a_missing_judge_key_stops_the_run_before_the_model_is_asked(vf, server,
         ({"weights": {"style": 1}}, "not a component"),
         ({"judge": 3}, "not a grader"),
         ({"judge": {"name": "x"}}, 'need "model"'),
+        ({"judge": {"model": "x", "api_key": "secret"}}, "saves its arguments.*api_key_var"),
+        ({"judge": {"model": "x", "api_key_var": "NO_SUCH_KEY"}}, "is not set"),
         ({"train_split": "tarin"}, "no split 'tarin'"),
         ({"num_eval_examples": "5"}, "whole number"),
     ],
@@ -194,9 +195,10 @@ def test_a_mistake_is_refused_on_loading(vf, options, said):
 
 
 def test_another_version_gets_a_clear_message(vf, monkeypatch):
-    monkeypatch.setattr(vf, "__version__", "0.4.0")
-    with pytest.raises(qa.QakitError, match=r"not 0\.4\.0.*verifiers==0\.3\.1"):
+    monkeypatch.setattr(vf, "__version__", "0.1.14")
+    with pytest.raises(qa.QakitError, match=r"0\.3\.1 or 0\.4, not 0\.1\.14"):
         load_environment("pubmedqa")
+    monkeypatch.setattr(vf, "__version__", "0.4.0")
     qakit_command(["scaffold", "pubmedqa", "package"])
     monkeypatch.syspath_prepend("package")
     for spelling in ("OpenMed_PubMedQA", "openmed_pubmedqa"):
