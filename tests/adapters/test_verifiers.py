@@ -109,7 +109,8 @@ def test_own_tasks_and_a_judge_given_as_settings(vf, server, monkeypatch):
 
 def test_the_published_arguments(vf, data):
     env = load_environment("pubmedqa")
-    assert (len(env.dataset), len(env.eval_dataset)) == (800, 200)
+    assert (len(env.dataset), len(env.eval_dataset)) == (406, 200)
+    assert len(load_environment("pubmedqa", train_split="holdout_train").dataset) == 800
     assert env.parser.parse_answer("<think>no</think>\\boxed{Yes}") == "yes"
     env = load_environment("pubmedqa", config_name="pqa_labeled", num_train_examples=7, num_eval_examples=3)
     assert (len(env.get_dataset()), len(env.get_eval_dataset())) == (7, 3)
