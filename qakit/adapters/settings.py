@@ -33,9 +33,7 @@ def _judge_from_settings(settings: dict[str, Any]) -> Judge:
     name = settings.pop("model")
     if variable := settings.pop("api_key_var", None):
         if not os.environ.get(variable):
-            raise QakitError(
-                "The variable that the judge's api_key_var names is not set. Set it to the key."
-            )
+            raise QakitError("The variable that the judge's api_key_var names is not set. Set it to the key.")
         settings["api_key"] = os.environ[variable]
     judge_settings = {key: settings.pop(key) for key in ("prompt", "votes") if key in settings}
     return Judge(Model(name, **settings), **judge_settings)
