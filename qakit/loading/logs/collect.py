@@ -13,7 +13,7 @@ from qakit.schema import RUN
 
 QUESTION = "_question"  # the row's number in `Log.questions`
 TRANSCRIPT = "_transcript"  # the messages after the prompt; null where `response` is all there is
-IS_EVALUATION = "_is_evaluation"
+IS_EVALUATION = "is_evaluation"
 EXTRA = "_extra_"  # the prefix of each of `Rollout.extras`, as `r_` is of each score
 
 _FIELDS = {
@@ -21,6 +21,8 @@ _FIELDS = {
     **{name: RUN[name] for name in ("input_tokens", "output_tokens", "cost_usd", "seconds")},
     "reward": pl.Float64(),
     "correct": pl.Boolean(),
+    "step": pl.Int64(),
+    IS_EVALUATION: pl.Boolean(),
 }
 _BATCH_SIZE = 2_000
 

@@ -1,4 +1,4 @@
-"""Finding and reading a trainer's dump, which has a file of rollouts for each step."""
+"""Finding and reading a trainer's dump, which has a file of rollouts for each step or is a stream in chunks."""
 
 import operator
 from collections.abc import Iterable
@@ -23,16 +23,14 @@ def read_dump(path: Path, steps: Steps = None, encoding: str | None = None) -> L
     if len(runs) > 1:
         raise QakitError(f"{path} holds {len(runs)} runs. Pass one of them, such as {runs[0][1][0].run}.")
     reader, files = runs[0]
-    dump = Log(reader, files[0].run.name or reader.tool)
-    newest = {file.split: file for file in files}.values() if len(files) > 1 else ()
-    batches = []
-    for file in _chosen(files, steps, path):
-        try:
-            batches += _read_file(file, encoding, dump)
-        except QakitError as error:
-            if file not in newest or _ends_whole(file.path):
-                raise QakitError(f"Step {file.step}: {error} To leave that step out, pass steps=.") from None
-            warn(f"Step {file.step} is left out, since {reader.tool} may still be writing {file.path}. ({error})")
+    dump = Log(reader, files[0].run.name or reader.tool, steps=_wanted(steps))
+    if reader.is_stream:
+        batches = [rows for file in files for rows in _read_file(file.path, encoding, dump)]
+    else:
+        batches = _read_steps(files, encoding, dump)
+    if not batches and dump.steps is not None:
+        span = "" if reader.is_stream else f"Its steps run from {files[0].step} to {files[-1].step}. "
+        raise QakitError(f"{path} has finished none of those steps. {span}Change steps=, or leave it out.")
     if not batches:
         raise QakitError(f"{path} holds no finished step yet. Try again when {reader.tool} has written one.")
     finish(dump, batches)
@@ -51,7 +49,8 @@ def _find_runs(path: Path) -> list[tuple[Reader, list[StepFile]]]:
         paths = sorted(each for name in reader.patterns for each in path.rglob(name)) if path.is_dir() else [path]
         by_run: dict[Path, dict[tuple[int, bool], StepFile]] = {}
         for file in filter(None, map(reader.locate, filter(Path.is_file, paths))):
-            # Of two files for a step the first counts: prime-rl's `all`, of which `effective` repeats a part.
+            # Of two files for a step the first counts: prime-rl's `all`, of which `effective` repeats a part, and
+            # its plain chunk, of which the compressed copy may be unfinished.
             by_run.setdefault(file.run, {}).setdefault((file.step, file.split != "train"), file)
         for by_step in by_run.values():
             files = [by_step[key] for key in sorted(by_step)]
@@ -60,19 +59,32 @@ def _find_runs(path: Path) -> list[tuple[Reader, list[StepFile]]]:
     return runs
 
 
-def _chosen(files: list[StepFile], steps: Steps, path: Path) -> list[StepFile]:
-    if steps is None:
-        return files
-    wanted: range | set[int]
+def _wanted(steps: Steps) -> range | set[int] | None:
+    if steps is None or isinstance(steps, range):
+        return steps
     try:
-        listed = steps if isinstance(steps, Iterable) else [steps]
-        wanted = steps if isinstance(steps, range) else set(map(operator.index, listed))
+        return set(map(operator.index, steps if isinstance(steps, Iterable) else [steps]))
     except TypeError:
         raise QakitError(f"steps must be a whole number or several, as in range(0, 500, 10), not {steps!r}.") from None
-    chosen = [file for file in files if file.step in wanted]
-    if not chosen:
-        raise QakitError(f"{path} has none of those steps. Its steps run from {files[0].step} to {files[-1].step}.")
-    return chosen
+
+
+def _read_steps(files: list[StepFile], encoding: str | None, dump: Log) -> list[pl.DataFrame]:
+    newest = {file.split: file for file in files}.values() if len(files) > 1 else ()
+    batches = []
+    for file in files:
+        if dump.steps is not None and file.step not in dump.steps:
+            continue
+        try:
+            if not file.path.stat().st_size and file.split == "train":
+                raise QakitError(f"{file.path.name} is empty.")
+            for rows in _read_file(file.path, encoding, dump):
+                place = {"step": file.step, IS_EVALUATION: file.split != "train"}
+                batches.append(rows.hstack([pl.Series(name, [value] * rows.height) for name, value in place.items()]))
+        except QakitError as error:
+            if file not in newest or _ends_whole(file.path):
+                raise QakitError(f"Step {file.step}: {error} To leave that step out, pass steps=.") from None
+            warn(f"Step {file.step} is left out, since {dump.reader.tool} may still be writing {file.path}. ({error})")
+    return batches
 
 
 def _ends_whole(path: Path) -> bool:
@@ -82,15 +94,9 @@ def _ends_whole(path: Path) -> bool:
         return file.read().endswith((b"\n", parquet.MAGIC))
 
 
-def _read_file(file: StepFile, encoding: str | None, dump: Log) -> list[pl.DataFrame]:
-    if not file.path.stat().st_size and file.split == "train":
-        raise QakitError(f"{file.path.name} is empty.")
+def _read_file(path: Path, encoding: str | None, dump: Log) -> list[pl.DataFrame]:
     try:
-        batches = collect(dump.reader.read(file.path, encoding, dump) or (), dump)
+        return collect(dump.reader.read(path, encoding, dump) or (), dump)
     except UNKNOWN_LAYOUT as error:
         tool = dump.reader.tool
-        raise QakitError(f"{file.path.name} is not as the {tool} that qakit knows writes it ({error!r}).") from None
-    for rows in batches:
-        step = pl.Series("step", [file.step] * rows.height)
-        rows.hstack([step, pl.Series(IS_EVALUATION, [file.split != "train"] * rows.height)], in_place=True)
-    return batches
+        raise QakitError(f"{path.name} is not as the {tool} that qakit knows writes it ({error!r}).") from None

@@ -14,6 +14,7 @@ READERS = [
     verl.STEPS,
     trl.STEPS,
     prime_rl.STEPS,
+    prime_rl.STREAM,
     inspect_ai.LOGS,
     vf_eval.TRACES,
     vf_eval.RESULTS,

@@ -1,6 +1,6 @@
 """The one model of what another tool recorded: a `Reader` yields each `Rollout` of a `Question` into a `Log`."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -24,6 +24,7 @@ class Question:
     options: list[str] | None = None  # with these, `references` and the rollout's `answer` are letters
     shots: int = 0  # how many of the first messages come before the question, as worked examples
     environment: str | None = None  # the tool's name for it, where a log may mix several
+    package: str = ""  # what implements that environment, where it may be run under another name
     opens_thinking: bool = False  # the chat template wrote the reply's opening tag
     place: str | None = None  # where it first stands, for error messages; by default, the rollout's number
 
@@ -53,13 +54,15 @@ class Rollout:
     output_tokens: int | None = None
     cost_usd: float | None = None
     seconds: float | None = None
+    step: int | None = None  # only in a stream; otherwise it is the file's
+    is_evaluation: bool | None = None  # the same
     extras: Json = field(default_factory=dict)  # any other plain values, which become columns
 
 
 class StepFile(NamedTuple):
     """One of the files in which a trainer dumps its rollouts."""
 
-    step: int
+    step: int  # in a stream, the number of the chunk
     path: Path
     run: Path  # the folder of the whole run
     split: str = "train"
@@ -78,6 +81,7 @@ class Reader:
     # For a trainer, which writes a file for each step. It goes by the path alone, since the file may be half written.
     locate: Callable[[Path], StepFile | None] | None = None
     finish: Callable[["Log"], None] | None = None  # settles what needs all of `Log.rows`
+    is_stream: bool = False  # its files are chunks, in which each rollout has its own step
     replies_only: bool = False  # the format has neither questions nor scores
     has_rubric: bool = True  # without one, only a score's name shows that it is a verdict
 
@@ -91,6 +95,7 @@ class Log:
     task: str = ""  # the tool's name for what was run
     model: str | None = None
     headline: Sequence[str] = ()  # the scores by which the tool reports its result
+    steps: Container[int] | None = None  # those that the user asked for
     seen: dict[Hashable, Question] = field(default_factory=dict)  # for a reader to share questions across files
 
     # The rest is filled in by `collect`. Scores and weights are listed by `Question.environment`.

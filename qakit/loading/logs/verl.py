@@ -1,4 +1,4 @@
-"""verl's `rollout_data_dir` or `validation_data_dir`: `<step>.jsonl`, with a line for each rollout."""
+"""verl's `rollout_data_dir` or `validation_data_dir`: `<step>.jsonl`, with a line for each output."""
 
 import functools
 import re
@@ -9,17 +9,22 @@ from qakit.errors import QakitError
 from qakit.loading.logs.chat_templates import read_prompt
 from qakit.loading.logs.log import DOMAIN_KEYS, Log, Question, Reader, Rollout, StepFile
 from qakit.loading.logs.opening import mentions
+from qakit.loading.logs.prime_rl import is_chunk
 from qakit.loading.logs.values import NO_SCORE, as_number, last_question, references_in
-from qakit.messages import Json
+from qakit.messages import Json, read_messages
 from qakit.replies import THINK_CLOSE, THINK_OPEN, after_thinking
 from qakit.tables.json_records import read_json
 from qakit.tables.typed_values import as_text
 
 _FILE_NAME = re.compile(r"(\d+)\.jsonl(\.gz)?")
+# The V1 trainer's key for one of the outputs of an agent's session: {prompt}_{session}_{index}.
+_OUTPUT_KEY = re.compile(r"(?P<session>.+_\d+)_(?P<index>\d{1,9})")
 _DOMAIN_KEYS = (*DOMAIN_KEYS, "data_source")
 _NEEDED = {"input", "output", "score"}
 _READ = {*_NEEDED, "gts", "step", *DOMAIN_KEYS}
 _FLAGS = {"True": True, "False": False}  # verl writes numpy's booleans as text
+
+Line = tuple[int, Json]  # a record after its number
 
 
 def _locate(path: Path) -> StepFile | None:
@@ -28,18 +33,49 @@ def _locate(path: Path) -> StepFile | None:
 
 
 def _is_step(path: Path) -> bool:
-    return mentions(path, *_NEEDED, "step")
+    return not is_chunk(path) and mentions(path, *_NEEDED, "step")
 
 
 def _read(path: Path, encoding: str | None, log: Log) -> Iterator[Rollout]:
-    name = path.name
-    for line, record in read_json(path, encoding or "utf-8"):  # a guess would take a torn character for an encoding
+    lines = read_json(path, encoding or "utf-8")  # a guess would take a torn character for an encoding
+    for line, record in lines:
         if not isinstance(record, dict) or not record.keys() >= _NEEDED:
-            raise QakitError(f"{name}, line {line} lacks verl's `input`, `output` or `score`. Remove that line.")
-        key = (record["input"], as_text(record.get("gts")), as_text(record.get("data_source")))
+            raise QakitError(f"{path.name}, line {line} lacks verl's `input`, `output` or `score`. Remove that line.")
+    for session in _sessions(lines):
+        line, first = session[0]
+        key = (first["input"], as_text(first.get("gts")), as_text(first.get("data_source")))
         if key not in log.seen:
-            log.seen[key] = _question(record, f"{name}, line {line}")
-        yield _rollout(record, log.seen[key])
+            log.seen[key] = _question(first, f"{path.name}, line {line}")
+        rollout = _rollout(session[-1][1], log.seen[key])
+        if len(session) > 1:
+            rollout.replies = _transcript([record for _, record in session], rollout.question)
+        yield rollout
+
+
+def _sessions(lines: list[Line]) -> Iterator[list[Line]]:
+    """Yield the lines of each rollout in order, without those that only pad a batch."""
+    sessions: dict[str | int, list[tuple[int, Line]]] = {}
+    for line, record in lines:
+        uid = str(record.get("uid"))
+        if uid.startswith("pad") and not record["output"]:
+            continue
+        key = _OUTPUT_KEY.fullmatch(uid)
+        session, index = (key["session"], int(key["index"])) if key else (line, 0)
+        sessions.setdefault(session, []).append((index, (line, record)))
+    for outputs in sessions.values():
+        by_index = dict(outputs)
+        if len(by_index) == len(outputs) > 1 and len({as_text(each.get("gts")) for _, each in by_index.values()}) == 1:
+            yield [by_index[index] for index in sorted(by_index)]
+        else:  # one output, or a reward function's own `uid` that only looks like a session's
+            yield from ([line] for _, line in outputs)
+
+
+def _transcript(records: list[Json], question: Question) -> list[Json]:
+    """Return a session's messages after the prompt. What came between its outputs shows only in the last input."""
+    outputs = read_messages([{"content": as_text(record["output"])} for record in records], "assistant")
+    shown, opening = read_prompt(records[-1]["input"])[0], len(question.messages)
+    goes_on = len(shown) > opening and shown[:opening] == question.messages
+    return [*shown[opening:], outputs[-1]] if goes_on else outputs
 
 
 def _question(record: Json, place: str) -> Question:

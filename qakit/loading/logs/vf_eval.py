@@ -92,40 +92,61 @@ def _finish_traces(log: Log) -> None:
     """In a file that mixes environments, each is the domain of its tasks that have none."""
     if len({question.environment for question in log.questions}) > 1:
         for question in log.questions:
-            if not any(question.info.values()):
-                question.info = {"domain": question.environment}
+            if not any(map(question.info.get, DOMAIN_KEYS)):
+                question.info["domain"] = question.environment
 
 
 def rollouts_of(episode: Json, log: Log) -> Iterator[Rollout]:
-    """Read one line of `traces.jsonl`. An episode that failed early has no trace, and names no model."""
-    for trace in episode["traces"] or [{}]:
+    """Read one line of `traces.jsonl`. The traces of a judge or a simulated user are no rollouts."""
+    traces = episode.get("traces") or []
+    policy = [trace for trace in traces if (trace.get("agent") or {}).get("trainable", True)]
+    if not policy and not (traces and episode.get("ok")):
+        policy = [{}]  # the episode failed before the model was asked
+    # Where the environment or its judge failed, the policy's rewards are not all there.
+    is_scored = episode.get("ok", True) or not all(trace.get("ok") for trace in policy)
+    for trace in policy:
         if not log.model and trace.get("calls"):
             log.model = trace["calls"][0].get("model")
-        yield _trace(trace, episode)
+        yield _trace(trace, episode, is_scored)
 
 
-def _trace(trace: Json, episode: Json) -> Rollout:
+def _trace(trace: Json, episode: Json, is_scored: bool) -> Rollout:
     task = episode["task"]["data"]
     calls = trace.get("calls") or []
     usages = [call.get("usage") for call in calls]
     rewards = {name: part for name, part in (trace.get("rewards") or {}).items() if part}
     scores = {**trace.get("metrics", {}), **{name: part["score"] for name, part in rewards.items()}}
-    errors = trace.get("errors") or episode["errors"] or ["The episode failed."]
-    reference = next((task[key] for key in ("answer", "reference", "target") if key in task), None)
+    is_paid = rewards and all(trace["rewards"].values())
     prompt, replies = split_at_reply(read_messages(_last_branch(trace.get("nodes") or []) or task.get("prompt")))
-    info = {key: value for key, value in task.items() if key in DOMAIN_KEYS}
-    source_id, number = as_text(task.get("id")), as_text(task.get("idx"))
     return Rollout(
-        Question(prompt, as_texts(reference), info, source_id, number, environment=episode["env"]["id"]),
+        _question(episode, trace, prompt),
         replies,
         scores={name: as_number(value) for name, value in scores.items()},
-        reward=sum(part["score"] * part["weight"] for part in rewards.values()) if rewards else None,
+        reward=sum(part["score"] * part["weight"] for part in rewards.values()) if is_paid else None,
         weights={name: part["weight"] for name, part in rewards.items()},
-        error=None if trace.get("ok") else error_text(errors[-1]),
+        error=None if trace.get("ok") and is_scored else _failure(trace, episode),
         stop="max_tokens" if calls and calls[-1].get("finish_reason") == "length" else None,
         input_tokens=total_tokens(usages, "prompt_tokens", "cached_input_tokens"),
         output_tokens=total_tokens(usages, "completion_tokens"),
     )
+
+
+def _question(episode: Json, trace: Json, prompt: list[Json]) -> Question:
+    task, env = episode["task"]["data"], episode["env"]["id"]
+    references = as_texts(next((task[key] for key in ("answer", "reference", "target") if key in task), None))
+    if isinstance(task.get("info"), dict) and "task_id" in task["info"]:  # qakit's adapter wrote it
+        return Question(prompt, references, task["info"], environment=env)
+    info = {key: value for key, value in task.items() if key in DOMAIN_KEYS}
+    if "task" in trace and not trace["task"]["data"].get("prompt"):  # a simulated user words it anew each time
+        info["question"] = task.get("prompt")
+    source_id, number = as_text(task.get("id")), as_text(task.get("idx"))
+    return Question(prompt, references, info, source_id, number, environment=env, package=env)
+
+
+def _failure(trace: Json, episode: Json) -> str:
+    errors = (not trace.get("ok") and trace.get("errors")) or episode.get("errors") or ["The episode failed."]
+    timed_out = "Timed out: " if trace.get("is_timeout") or episode.get("is_timeout") else ""
+    return f"{timed_out}{error_text(errors[-1])}"
 
 
 def _last_branch(nodes: list[Json]) -> list[Any]:
