@@ -42,13 +42,15 @@ def find_effects(
     search = Search(phrases, values, strata, tasks, units)
     plain = Search(phrases, values, strata, tasks, units, by_length=False)
     effects = {}
+    noise = 2 * values.std() / np.sqrt(units.max() + 1)  # in the mean without a phrase
     for phrase, found in (search.confounded_with_length(plain) | search.pick(top)).items():
         with_it, without = _means(values, strata, phrases.rows(phrase))
         gap = with_it - without
         if 0 < gap / found.effect < 1:
             # Length may explain a gap away, but never enlarges it: a straight line can lead beyond 0% or 100%.
             margin = plain.margin(phrase)
-            found = replace(found, effect=gap, low=gap - margin, high=gap + margin)
+            least, most = values.min() - without - noise, values.max() - without + noise
+            found = replace(found, effect=gap, low=max(gap - margin, least), high=min(gap + margin, most))
         if gap * found.effect > 0 and found.low * found.high > 0:
             effects[phrase] = replace(found, mean_with=with_it, mean_without=without)
     ranked = sorted(effects, key=lambda phrase: (effects[phrase].p_value, -effects[phrase].z))

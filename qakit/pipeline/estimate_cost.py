@@ -19,7 +19,7 @@ _COLUMNS = {
     **dict.fromkeys(["usd", "low", "high"], pl.Float64()),
     **dict.fromkeys(["input_tokens", "output_tokens", "tokens", "tokens_low", "tokens_high"], pl.Int64()),
 }
-_FEWEST_TASKS = 10  # for an interval
+_FEWEST_TASKS = 20  # a smaller pilot too often meets no costly task, so it gives no interval
 _UNLIKE = 3  # standard errors between the lengths of the pilot's prompts and of the others
 
 
@@ -42,9 +42,10 @@ class _Estimate(NamedTuple):
 def estimate_cost(pilot: pl.DataFrame, tasks: pl.DataFrame | int, *, samples: int = 1) -> pl.DataFrame:
     """Return what running and grading all `tasks` (a frame or a count) would cost, from a small graded pilot.
 
-    Reads the pilot's costs and tokens; it should be a random draw of 50 tasks or so. Returns a row for each `run` and
-    `stage` (`agent`, `judge`, `total`): `usd` with `low` and `high` (95%), `input_tokens`, `output_tokens`, and their
-    sum `tokens` with `tokens_low` and `tokens_high`. Calls that are cached already are counted too.
+    Reads the pilot's costs and tokens; it should be a random draw of 50 tasks or so, and under 20 give no interval.
+    Returns a row for each `run` and `stage` (`agent`, `judge`, `total`): `usd` with `low` and `high` (95%),
+    `input_tokens`, `output_tokens`, and their sum `tokens` with `tokens_low` and `tokens_high`. Calls that are cached
+    already are counted too.
 
     >>> qa.estimate_cost(qa.grade(qa.run_agent(tasks.sample(50, seed=0), "gpt-6-luna")), tasks, samples=4)
     """

@@ -155,6 +155,12 @@ def test_the_funnel_narrows_where_the_agent_gave_up(searches):
     assert len(plots.search_funnel(searches, by="domain").texts) == 36
 
 
+def test_the_funnel_counts_the_steps_of_undecided_episodes(searches):
+    notes = [text.get_text() for text in plots.search_funnel(searches.with_columns(correct=None)).texts]
+    assert notes[:4] == ["83%", "67%", "50%", "33%"]
+    assert notes[4].startswith("0–")
+
+
 def test_weighted_components_add_up_to_the_reward_and_penalties_point_left(scored):
     penalised = qa.reward_breakdown(scored, weights={"thinking": -0.5, "evidence": 0})
     ax = plots.reward_components(penalised, by="correct")
