@@ -4,7 +4,7 @@ import errno
 import re
 import socket
 
-from qakit.engine.failures import RowFailed, TryAgain
+from qakit.engine.failures import Cause, RowFailed, TryAgain
 from qakit.text import explain
 
 # Clients share no base class, and importing each to ask would be slow, so their classes are known by name.
@@ -35,7 +35,8 @@ def service_failure(tool: str, error: BaseException, arguments: str) -> TryAgain
         if status := _http_status(link):
             if status in _KEY_OR_CREDIT:
                 return RowFailed(f"The service behind the tool {tool} refused it ({said}).")
-            return TryAgain(said) if status in (408, 429) or status >= 500 else None
+            cause: Cause = "unavailable" if status == 503 else "fault"
+            return TryAgain(said, cause) if status in (408, 429) or status >= 500 else None
         classes = [each.__name__ for each in type(link).__mro__]
         if any(map(_TIMEOUT.fullmatch, classes)):
             return TryAgain(said, "timeout")

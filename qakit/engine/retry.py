@@ -92,7 +92,7 @@ class Limiter:
         self._seen += 1
         cause = error.cause if isinstance(error, TryAgain) else None
         if cause in ("throttled", "no_capacity"):
-            self._throttled += 1
+            self.count_throttled()
         if cause == "crowded":  # no need to wait for a trend: such requests ruin each other, late and every time
             self._limit = max(1, min(self._limit, (self._active + 1) // 2))
             self._seen = 0
@@ -100,6 +100,9 @@ class Limiter:
         if self._seen == self._WINDOW:
             self._adapt()
         self._wake()
+
+    def count_throttled(self) -> None:
+        self._throttled += 1
 
     def _adapt(self) -> None:
         if self._throttled >= self._HALVE_FROM:
@@ -131,6 +134,7 @@ class Service:
         self._essential = essential
         self._stops_run = stops_run
         self._limiter = Limiter(concurrency)
+        self._in_flight: set[asyncio.Future[None]] = set()  # each is done when its try ends
         self._has_worked = False
         self._last_success = time.monotonic()
         self._last_fault = time.monotonic()
@@ -152,11 +156,14 @@ class Service:
         while True:
             try:
                 async with self._limiter as alone:
-                    result = await request()
+                    sent = time.monotonic()
+                    result = await self._try(request)
             except TryAgain as problem:
                 tries += 1
                 if _asks_to_wait(problem, alone):
                     self._stop_if_throttled_too_long(problem, started)
+                elif problem.cause == "unavailable" and await self._is_only_full(started, sent):
+                    self._limiter.count_throttled()
                 else:
                     faults += 1
                     timeouts += problem.cause == "timeout"
@@ -168,6 +175,22 @@ class Service:
                 self._last_success = time.monotonic()
                 self._has_worked = True
                 return result
+
+    async def _try(self, request: Callable[[], Awaitable[T]]) -> T:
+        ended = asyncio.get_running_loop().create_future()
+        self._in_flight.add(ended)
+        try:
+            return await request()
+        finally:
+            self._in_flight.remove(ended)
+            ended.set_result(None)
+
+    async def _is_only_full(self, started: float, sent: float) -> bool:
+        """Wait for the requests in flight: a full server answers one of them, and one that is down fails all."""
+        others = set(self._in_flight)
+        while others and self._last_success < sent:
+            _, others = await asyncio.wait(others, return_when=asyncio.FIRST_COMPLETED)
+        return self._last_success >= sent and sent - started < _LONGEST_WITHOUT_CAPACITY
 
     def _stop_if_throttled_too_long(self, problem: TryAgain, started: float) -> None:
         waited = time.monotonic() - max(started, self._last_success)

@@ -20,7 +20,7 @@ def checked(reply: Json, turn: Turn, reason: object) -> Json:
     finish = reply["finish"]
     if finish == "fault":
         raise TryAgain(f"the provider failed mid-reply: {_shown(reason)}", billed=reply)
-    if finish == UNKNOWN and not _has_answer(reply, turn):
+    if finish == UNKNOWN and not _has_answer(reply, turn, reason):
         raise TryAgain(f"the reply ended without an answer, and its finish reason is: {_shown(reason)}", billed=reply)
     # A filter may act before the first token, and thinking may use up the limit on a server that counts nothing.
     is_explained = finish == "refused" or (finish == "max_tokens" and reply["output_tokens"] is None)
@@ -44,7 +44,7 @@ def malformed(reply: Json, why: str, replay_as_text: Callable[[str], Any]) -> Js
     }
 
 
-def _has_answer(reply: Json, turn: Turn) -> bool:
+def _has_answer(reply: Json, turn: Turn, reason: object) -> bool:
     """Return whether a reply is complete, as opposed to possibly cut off."""
     if reply["tool_calls"]:
         return all(_is_json(call["arguments"]) for call in reply["tool_calls"])
@@ -55,7 +55,9 @@ def _has_answer(reply: Json, turn: Turn) -> bool:
         return False
     # Some environments take any text as the answer, even half a sentence.
     is_bare = len(text.split()) <= _BARE_ANSWER_WORDS
-    return bool(is_bare or last_box(text) or _END_OF_SENTENCE.search(text[-20:]) or stated_answers(text))
+    # A server that names a reason of its own may have broken the working off between two sentences.
+    ends_normally = not reason and _END_OF_SENTENCE.search(text[-20:])
+    return bool(is_bare or last_box(text) or ends_normally or stated_answers(text))
 
 
 def _is_json(text: str) -> bool:

@@ -59,6 +59,8 @@ class Problem(NamedTuple):
                 return TryAgain(said, "fault", self.after)
             case Meaning.THROTTLED:
                 return TryAgain(said, "throttled", self.after)
+            case Meaning.UNAVAILABLE:
+                return TryAgain(said, "unavailable", self.after)
             case Meaning.CROWDED:
                 return TryAgain(said, "crowded", self.after)
             case Meaning.NO_CAPACITY:
@@ -86,7 +88,9 @@ def classify(rejection: Rejection, secrets: Sequence[str | None], ruled_out: Con
     status = rejection.status
     if status == 200 and re.fullmatch(r"[45]\d\d", str(code)):  # its real status
         status = int(str(code))
-    words = shorten(f"{code} {detail.get('type')} {parameter} {message}", _SEARCHED)
+    metadata = detail.get("metadata")
+    limit = metadata.get("limit_source") if isinstance(metadata, dict) else ""
+    words = shorten(f"{code} {detail.get('type')} {limit} {parameter} {message}", _SEARCHED)
 
     quirk = find_error(status, words, ruled_out)
     otherwise = Meaning.BAD_SETTING if _is_setting(parameter) else Meaning.UNGRADED

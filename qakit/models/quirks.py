@@ -30,6 +30,7 @@ class Meaning(Enum):
     FAULT = "fault"
     THROTTLED = "throttled"
     CROWDED = "crowded"
+    UNAVAILABLE = "unavailable"  # down or full: the fate of the other requests in flight tells which
     NO_CAPACITY = "no_capacity"
     GATEWAY_CUT = "gateway_cut"
     # The request works in another form.
@@ -72,6 +73,7 @@ QUIRKS = (
     Quirk("Groq", ERROR, ANY, "tool choice is none, but model called", Meaning.MALFORMED, "BerriAI/litellm#21242"),
     Quirk("Ollama", ERROR, ANY, "error parsing tool call", Meaning.MALFORMED, "its harmony parser"),
 
+    Quirk("OpenRouter", ERROR, (402,), "in_flight_budget", Meaning.THROTTLED, "its docs"),
     Quirk("OpenRouter", ERROR, (402,), "", Meaning.NO_CREDIT, "its docs"),
     Quirk("OpenAI", ERROR, ANY, "insufficient_quota|credit_balance_exhausted", Meaning.NO_CREDIT, "Microsoft's docs"),
     Quirk("OpenAI", ERROR, ANY, "(spend|usage)_limit_exceeded", Meaning.NO_CREDIT, "Microsoft's docs"),
@@ -85,6 +87,8 @@ QUIRKS = (
     Quirk("Groq flex", ERROR, (498,), "", Meaning.NO_CAPACITY, "its docs"),
     Quirk("all", ERROR, (429,), "", Meaning.THROTTLED, "recorded"),
     Quirk("OpenAI", ERROR, (200,), "rate_limit", Meaning.THROTTLED, "its SDK's types"),
+    Quirk("vLLM; SGLang; Ollama", ERROR, (200, 503), "(engine|server)( is)? busy|cannot accept new|queue is full",
+          Meaning.THROTTLED, "their code"),
     # Concurrent requests filled the cache that they share. Each may well fit alone.
     Quirk("llama.cpp", ERROR, (200, 500), "context size has been exceeded", Meaning.CROWDED, "ran"),
     Quirk("gateways", ERROR, (504, 524), "", Meaning.GATEWAY_CUT, "pollinations/pollinations#7321"),
@@ -131,15 +135,23 @@ QUIRKS = (
     Quirk("vLLM", ERROR, ANY, "tool.choice", Meaning.BAD_SETTING, "its source"),
     Quirk("Ollama", ERROR, ANY, "not support (tools|thinking)", Meaning.BAD_SETTING, "its source"),
     Quirk("llama.cpp", ERROR, ANY, "--jinja", Meaning.BAD_SETTING, "its source"),
+    Quirk("all; Anthropic", ERROR, (503, 529), "", Meaning.UNAVAILABLE, "their docs"),
     Quirk("all", ERROR, (408, 409, *_5XX), "", Meaning.FAULT, "OpenAI's SDK"),
 
     Quirk("all", FINISH, ANY, "stop|tool_calls|function_call|completed", Meaning.STOP, "recorded"),
     Quirk("Together; others", FINISH, ANY, "eos(_token)?|end_turn|stop_sequence|tool_use", Meaning.STOP, "their docs"),
     Quirk("all", FINISH, ANY, "length|max_(output_)?tokens", Meaning.MAX_TOKENS, "ran"),
     Quirk("Mistral", FINISH, ANY, "model_length", Meaning.MAX_TOKENS, "litellm's map"),
+    Quirk("Anthropic", FINISH, ANY, "model_context_window_exceeded", Meaning.MAX_TOKENS, "its docs"),
+    # The model's own loop, which would have run on to the limit.
+    Quirk("vLLM", FINISH, ANY, "repetition", Meaning.MAX_TOKENS, "its source"),
     Quirk("Gemini", FINISH, ANY, ".*malformed_function_call", Meaning.MALFORMED, "users' reports"),
     Quirk("OpenAI; Gemini", FINISH, ANY, "content_filter.*", Meaning.REFUSED, "OpenAI's SDK"),
     Quirk("Z.ai", FINISH, ANY, "sensitive", Meaning.REFUSED, "litellm's map"),
+    Quirk("Anthropic; Gemini; Bedrock", FINISH, ANY,
+          "refusal|safety|recitation|blocklist|prohibited_content|spii|guardrail_intervened", Meaning.REFUSED,
+          "their docs"),
+    Quirk("SGLang", FINISH, ANY, "server_interrupted", Meaning.FAULT, "its source"),
     Quirk("OpenRouter; vLLM; OpenAI", FINISH, ANY, "error|abort|failed|cancelled", Meaning.FAULT, "their docs"),
     Quirk("DeepSeek; Z.ai", FINISH, ANY, "insufficient_system_resource|aborted|network_error", Meaning.FAULT,
           "their docs"),

@@ -39,6 +39,12 @@ ERRORS = [
     (400, said("Tool choice is none, but model called a tool"), "told"),
     (500, said("error parsing tool call: raw='{', err=unexpected end of JSON input"), "told"),
     (402, said("Top up."), "No credit"),
+    (402, said("Needs more credits.", 402, metadata={"limit_source": "openrouter_credits"}), "No credit"),
+    (402, said("Needs more credits.", 402, metadata={"limit_source": "openrouter_in_flight_budget"}), "waits"),
+    (200, said("Needs more credits.", 402, metadata={"limit_source": "openrouter_in_flight_budget"}), "waits"),
+    (503, said("The engine is busy and cannot accept new requests.", 503), "waits"),
+    (503, {"object": "error", "message": "The request queue is full."}, "waits"),
+    (529, said("Overloaded", kind="overloaded_error"), "retried"),
     (429, said("Spent.", kind="insufficient_quota"), "No credit"),
     (429, said("Spent.", "project_spend_limit_exceeded"), "No credit"),
     (400, said("Your credit balance is too low to access the API."), "No credit"),
@@ -97,6 +103,11 @@ FINISHES = [
     (200, completion("It is 7.", "error"), "retried"),
     (200, completion("It is 7.", "insufficient_system_resource"), "retried"),
     (200, completion("It is 7.", "aborted"), "retried"),
+    (200, completion("It is \\boxed{7}.", "server_interrupted"), "retried"),
+    (200, completion("First we note that x is 3.", "a_new_reason"), "retried"),
+    (200, completion("So so so so so", "repetition"), "max_tokens"),
+    (200, completion("So the", "model_context_window_exceeded"), "max_tokens"),
+    (200, completion("It was the best of", "RECITATION"), "refused"),
     (200, completion("It is 7.", "in_progress"), "retried"),
     (200, completion("It is 7.", "network_error"), "retried"),
     (200, completion("", "queued"), "refuses these settings"),
@@ -209,6 +220,37 @@ def test_what_a_server_refuses_is_left_out_from_then_on(server, refusal, setting
     assert (runs["answer"].to_list(), len(server.seen)) == (["42"] * 3, 7)
     assert "This is your last turn" in server.seen[-1].messages[-1]["content"]
     assert qa.run_agent(sums(3), model, tools=[look], max_turns=2, cache="only").equals(runs)
+
+
+def test_a_loop_that_the_server_stopped_is_cached(server):
+    server.reply = lambda seen: raw(completion("So so so so so", "repetition"))
+    assert [episode()["correct"] for _ in range(2)] == [False, False]
+    assert len(server.seen) == 1
+
+
+@pytest.mark.parametrize("words", ["The engine is busy and cannot accept new requests.", "Service Unavailable"])
+def test_a_full_server_answers_every_row(server, words):
+    slots = asyncio.Semaphore(4)
+
+    async def reply(seen):
+        if slots.locked():
+            return error(503, words)
+        async with slots:
+            await asyncio.sleep(0.6 if seen.number < 4 else 0.01)  # at first, for longer than all tries would take
+            return plausible(seen)
+
+    server.reply = reply
+    assert qa.run_agent(sums(200), "m")["answer"].to_list() == ["42"] * 200
+
+
+def test_a_server_that_fails_slowly_with_503_is_not_taken_for_a_full_one(server):
+    async def reply(seen):
+        await asyncio.sleep(0.01)
+        return plausible(seen) if seen.number < 10 else error(503)
+
+    server.reply = reply
+    with pytest.raises(qa.QakitError, match="is not answering"):
+        qa.run_agent(sums(200), "m")
 
 
 def test_the_judge_does_without_a_schema_that_openrouters_provider_refuses(server):
