@@ -56,37 +56,33 @@ def hub_copy(folder: str, pattern: str) -> list[Path]:
     return sorted((root / folder).glob(pattern)) if root else []
 
 
-def from_hub(repository: str, config: str | None, split: str, folder: str, pattern: str) -> pl.DataFrame:
-    """Load a split through `datasets`, from a copy of the repository in `folder` of QAKIT_DATA or from the hub."""
-    import datasets
+def from_hub(repository: str, folder: str, pattern: str) -> pl.DataFrame:
+    """Read a data set's Parquet files, from `folder` of QAKIT_DATA or from the hub. No other file is downloaded."""
+    import huggingface_hub
 
-    ways = (
-        f"Connect to the internet; or copy the repository's {pattern} into $QAKIT_DATA/{folder}/; or pass your own "
-        'copy to load_tasks with env=; or try split="starter", which needs no download.'
-    )
-    files = [str(file) for file in hub_copy(folder, pattern)]
-    if not files and (problem := _hub_problem(repository)):
-        raise Unavailable(f"Could not get {repository} from Hugging Face ({problem}). {ways}")
+    files = hub_copy(folder, pattern)
+    problem = None if files else _hub_problem(repository)
     try:
-        if files:
-            dataset = datasets.Dataset.from_parquet(files, cache_dir=str(cache_folder() / "downloads" / "datasets"))
-        else:
-            dataset = datasets.load_dataset(repository, config, split=split)
-    except Exception as error:  # datasets raises many unrelated types
+        if not files:
+            snapshot = huggingface_hub.snapshot_download(
+                repository, repo_type="dataset", allow_patterns=pattern, local_files_only=bool(problem)
+            )
+            files = sorted(Path(snapshot).glob(pattern))
+        if not files:
+            raise FileNotFoundError(f"it has no {pattern}")
+        return pl.read_parquet(files, glob=False)
+    except Exception as error:  # the hub's client raises many unrelated types
         raise Unavailable(
-            f"Could not load {files[0] if files else repository} ({shorten(str(error))}). {ways}"
+            f"Could not load {files[0] if files else repository} ({problem or shorten(str(error))}). Connect to the "
+            f"internet; or copy the repository's {pattern} into $QAKIT_DATA/{folder}/; or pass your own copy to "
+            'load_tasks with env=; or try split="starter", which needs no download.'
         ) from None
-    return pl.DataFrame(dataset.with_format("arrow")[:])
 
 
 def _hub_problem(repository: str) -> str | None:
-    """Ask the hub once, briefly, since `datasets` would go on retrying. A copy in its cache needs no hub."""
+    """Ask the hub once, briefly, since a download would wait for a long time."""
     import huggingface_hub
 
-    # `datasets` fetches the README of each repository that it loads, and asks nothing in offline mode.
-    is_cached = isinstance(huggingface_hub.try_to_load_from_cache(repository, "README.md", repo_type="dataset"), str)
-    if is_cached or huggingface_hub.constants.HF_HUB_OFFLINE:
-        return None
     try:
         huggingface_hub.HfApi().dataset_info(repository, timeout=_TIMEOUT)
     except Exception as error:

@@ -1,14 +1,17 @@
 import json
 import socket
+from pathlib import Path
 
 import datasets
 import polars as pl
 import pytest
+from aiohttp import web
 from conftest import need
 from helpers import cases
 from hypothesis import given
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
+from servers import raw
 
 import qakit as qa
 from qakit.envs import environment
@@ -163,6 +166,33 @@ def test_general_reasoner_in_the_hubs_layout(tmp_path, monkeypatch):
     assert qa.load_tasks("general_reasoner", split="train")["task_id"].n_unique() == 3
 
 
+def test_only_the_split_that_is_asked_for_is_downloaded_and_then_kept(server, monkeypatch, tmp_path):
+    pl.DataFrame({"question": ["Half of 4?"], "answer": ["2"]}).write_parquet("rows.parquet")
+    content, commit = Path("rows.parquet").read_bytes(), "c" * 40
+    names = [f"data/{split}-00000-of-00001.parquet" for split in ("test", "train", "train_legacy")]
+
+    def hub(seen):
+        if "/resolve/" in seen.path:
+            return web.Response(body=content, headers={"X-Repo-Commit": commit, "ETag": "e" * 40})
+        if "/tree/" in seen.path:
+            return raw([{"type": "file", "path": name, "size": len(content), "oid": "e" * 40} for name in names])
+        return raw({"id": "webinstruct", "sha": commit, "siblings": [{"rfilename": name} for name in names]})
+
+    server.refusal = hub
+    address = server.url.removesuffix("/v1")
+    monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", address)
+    template = address + "/{repo_id}/resolve/{revision}/{filename}"
+    monkeypatch.setattr("huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE", template)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)
+    assert qa.load_tasks("general_reasoner")["reference"].to_list() == ["2"]
+    assert {Path(seen.path).name for seen in server.seen if "/resolve/" in seen.path} == {"test-00000-of-00001.parquet"}
+    server.close()
+    assert qa.load_tasks("general_reasoner").height == 1
+    with pytest.raises(qa.QakitError, match="Connect to the internet"):
+        qa.load_tasks("general_reasoner", split="train")
+
+
 @pytest.mark.parametrize("name", ["pubmedqa", "general_reasoner"])
 def test_missing_data_names_the_ways_to_supply_it(name, monkeypatch):
     with socket.socket() as closed:
@@ -177,8 +207,6 @@ def test_missing_data_names_the_ways_to_supply_it(name, monkeypatch):
 
 def test_downloads_are_checked_and_kept(server, monkeypatch):
     import hashlib
-
-    from servers import raw
 
     text = json.dumps({"1": item(1)})
     server.refusal, server.reply = lambda seen: None, lambda seen: raw(text)

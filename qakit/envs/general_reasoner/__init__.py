@@ -27,7 +27,7 @@ class GeneralReasoner(BuiltIn):
         if split == STARTER:
             return starter_tasks(Path(__file__).parent)
         files = f"data/{split}[-.]*parquet"  # train-00000-of-00001.parquet, but not train_legacy-*
-        return Table(from_hub(_REPOSITORY, None, split, "webinstruct", files), _REPOSITORY)
+        return Table(from_hub(_REPOSITORY, "webinstruct", files), _REPOSITORY)
 
     def shape(self, tasks: pl.DataFrame, source: Table, answered: bool = False) -> pl.DataFrame:
         if "answer_type" in tasks.columns and "category" not in tasks.columns:

@@ -66,7 +66,7 @@ def _rows(config: str) -> pl.DataFrame:
         except downloads.Unavailable as error:
             problem = f"{error} "
     try:
-        return downloads.from_hub(_REPOSITORY, config, "train", "pubmedqa", pattern)
+        return downloads.from_hub(_REPOSITORY, "pubmedqa", pattern)
     except downloads.Unavailable as error:
         raise downloads.Unavailable(f"{problem}{error}") from None
 
