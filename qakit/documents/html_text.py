@@ -25,6 +25,14 @@ _BLOCKS = re.compile(
     re.VERBOSE,
 )
 _HIDDEN = {"script", "style", "head", "template", "svg", "nav", "button", "select", "journal-meta"}
+# JATS leaves it to a stylesheet to put spaces between the fields of a reference.
+_FIELDS = re.compile(
+    r"""
+    (pub|article|object)-id | ext-link | name | surname | given-names | collab | source
+    | year | month | day | volume | issue | [fl]page | elocation-id | publisher-(name|loc)
+    """,
+    re.VERBOSE,
+)
 # A table that holds these lays out a page.
 _LAYOUT = ".//table | .//h1 | .//h2"
 _DECLARED_ENCODING = re.compile(
@@ -146,7 +154,9 @@ def _pieces(element: Element, rows: bool, before: str) -> list[Any]:
         return []
     pieces = [element.text or ""]
     for child in element:
-        pieces += [child, child.tail or ""]
+        following = child.getnext()
+        is_between_fields = following is not None and _FIELDS.fullmatch(following.tag)
+        pieces += [child, child.tail or (" " if is_between_fields else "")]
     if element.tag == "sup" and before.endswith("10") and _EXPONENT.fullmatch(element.text or ""):
         return ["^", *pieces]  # run together, 10<sup>3</sup> would read 103
     if _BLOCKS.fullmatch(element.tag):

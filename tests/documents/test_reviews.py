@@ -308,3 +308,21 @@ def test_a_library_needs_documents():
         qa.Library("empty")
     with pytest.raises(qa.QakitError, match="not a file or a folder"):
         qa.Library("missing")
+
+
+def test_the_fields_of_a_reference_are_kept_apart():
+    name = "<name><surname>Ash</surname><given-names>B</given-names></name>"
+    place = "<year>2001</year><volume>7</volume>:<fpage>12</fpage>"
+    ids = "".join(f"<pub-id>{each}</pub-id>" for each in ("10.5555/two", "PMC123", "456"))
+    save(
+        "r.nxml", JATS.replace("</back>", f"<ref><element-citation>{name}{place}{ids}</element-citation></ref></back>")
+    )
+    page = qa.Library("r.nxml").fetch(qa.exclusion_tasks("r.nxml")["review_url"][0])
+    assert "Ash B 2001 7:12 10.5555/two PMC123 456" in page
+
+
+def test_a_bibliographys_anchor_is_no_study():
+    anchors = ["B7-journal-11-00042", "CD000001-bbs2-0012", "pone.0000001.ref007", "CR12", "bib7"]
+    studies = ["Ash 2001", "NCT00123456", "ACTG 076", "CA184-024", "NSABP B-24", "EUCTR2010-021234-12", "Bibb 2004"]
+    rows = [{"question": f"{name}?", "answer": "Too small", "excluded_study_ref": name} for name in anchors + studies]
+    assert qa.load_tasks(rows, env="source_quality").filter("junk_reference")["excluded_study_ref"].to_list() == anchors

@@ -31,6 +31,8 @@ _NOT_A_STUDY = r"""(?ix)
     # a caption: "Supplementary Table S2"
     ^ \s* (?: (?: supplementary | additional ) \s+ )?
     (?: table | figure | fig\. | appendix | file | supplement\w* ) (?: \s* S? \d+ \w? )? \b \W* $
+    # an anchor in a bibliography: "B7-journal-11-00042", "CD000001-bbs2-0012", "pone.0000001.ref007", "CR12"
+    | ^ \s* \#? (?: [a-z]+ \d+ - [a-z]+ - \d+ - \d+ | (?: \S+ [-.] )? (?: bib | bbs\d | ref | cr ) [-_]? \d+ ) \s* $
     # a blank or a placeholder: "N/A", "excluded studies"
     | ^ \s* (?: n/?a | none | unknown
               | not\ (?: available | specified | provided | applicable )
