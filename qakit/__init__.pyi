@@ -25,7 +25,8 @@ from .pipeline.run_agent import run_agent
 from .pipeline.tag import tag
 from .scores.comparison import compare
 from .scores.leaderboard import leaderboard
-from .scores.summary import pass_at_k, summarize
+from .scores.samples import pass_at_k
+from .scores.summary import summarize
 from .scores.tasks import summarize_tasks
 from .search.library import Library
 from .search.tavily import Tavily

@@ -70,6 +70,8 @@ GRADE: Columns = {
 }
 # Optional: grades that were loaded from a file may lack these.
 JUDGE_TOKENS: Columns = {"grade_input_tokens": _COUNT, "grade_output_tokens": _COUNT}
+# The whole list that `grade` was given, where `grader` is the one that decided the row. Optional too.
+GRADERS: Columns = {"graders": _TEXT}
 # `rubric` is a name. `weights` is JSON text, {component: weight}; each component has a column `r_<component>`.
 REWARD: Columns = {"reward": _NUMBER, "rubric": _TEXT, "weights": _TEXT}
 
@@ -107,7 +109,11 @@ class ColumnSet:
 
 _RUN = ColumnSet("run_agent", "run_agent", {**RUN, **READING}, ("sample", "stop", "messages", "config"), reserved=True)
 _GRADE = ColumnSet(
-    "grade", "grade", {**GRADE, **JUDGE_TOKENS}, ("grader", "verdict", "grade_cost_usd", "grade_error"), reserved=True
+    "grade",
+    "grade",
+    {**GRADE, **JUDGE_TOKENS, **GRADERS},
+    ("grader", "verdict", "grade_cost_usd", "grade_error"),
+    reserved=True,
 )
 _REWARD = ColumnSet("reward_breakdown", "reward_breakdown", REWARD, ("rubric", "weights"), reserved=True)
 FAILURE_MODES = ColumnSet(

@@ -52,6 +52,28 @@ def summarize_coverage(design, accuracy, draws):
     return covered(qa.summarize(frame, by="draw"), accuracy)
 
 
+def hide_verdicts(rng, frame, kind, share):
+    """Leave a share of the rows undecided: of the right ones, the wrong ones, or any."""
+    eligible = {"right": pl.col("correct"), "wrong": ~pl.col("correct"), "mixed": pl.lit(True)}[kind]
+    hidden = eligible & pl.lit(pl.Series(rng.random(frame.height) < share))
+    return frame.with_columns(pl.when(~hidden).then(pl.col("correct", "verdict")))
+
+
+def undecided_coverage(design, kind, share, draws):
+    rng = np.random.default_rng(5)
+    return covered(qa.summarize(hide_verdicts(rng, drawn(rng, design, 0.6, draws), kind, share), by="draw"), 0.6)
+
+
+def rest_alarms(clusters, layout, accuracy, draws):
+    """Return how often equal domains are said to differ. Each try is a run, and its own table."""
+    rng = np.random.default_rng(6)
+    frame = drawn(rng, (clusters, 10, 2), accuracy, draws)
+    cluster, task = pl.col("cluster").cast(pl.Int64) % clusters, pl.col("task_id").cast(pl.Int64)
+    domain = {"halves": cluster % 2, "five": cluster % 5, "one apart": cluster == 0, "across": task % 3}[layout]
+    tables = (qa.summarize(each, by="domain") for each in frame.with_columns(domain=domain).partition_by("draw"))
+    return np.mean([table["versus_rest_p"].min() < 0.05 for table in tables])
+
+
 def compared(design, gain, draws):
     """Compare two runs that differ by `gain` on average, though on any one cluster either may be much the better."""
     rng = np.random.default_rng(2)

@@ -9,6 +9,7 @@ import polars as pl
 
 from qakit.engine.batch import execute, require_prices
 from qakit.engine.calls import CacheMode, Calls, Execution, Json, RowUsage
+from qakit.engine.code_hash import code_hash
 from qakit.engine.failures import RowFailed
 from qakit.engine.loop import together
 from qakit.engine.progress import Progress
@@ -46,7 +47,7 @@ def grade(
     """Decide which answers are right. A failure leaves a row ungraded (null), never wrong.
 
     Reads `question`, `options`, `reference`, `aliases`, `answer` and `stop`. Adds `grader`, `verdict`, `correct`,
-    `rationale`, `grade_cost_usd`, `grade_error`, `grade_input_tokens` and `grade_output_tokens`.
+    `rationale`, `grade_cost_usd`, `grade_error`, `grade_input_tokens`, `grade_output_tokens` and `graders`.
 
     `grader` is `Judge()`, `Rules()`, `Overlap()` or a function from a row to True, False or None; or a list, tried in
     order until one decides; or a dict of those by environment or its name. The default is the environment's own
@@ -76,6 +77,8 @@ def grade(
     shown = columns_read([each for each in graders if each.backends], runs.columns)
     job = _Grading(by_env, [name for name in runs.columns if name in read])
     exact_envs = [name for name, listed in by_env.items() if not listed]
+    lists = {name: ", ".join(map(_describe, listed)) or "exact" for name, listed in by_env.items()}
+    whole_list = pl.col("env").replace_strict(lists, default=None, return_dtype=pl.String)
     return execute(
         job,
         runs,
@@ -84,8 +87,17 @@ def grade(
         same=sorted(shown - {"stop"}),
         uses={f"grader in {name}": listed for name, listed in by_env.items()},
         ready=grade_without_graders(runs, exact=pl.col("env").is_in(exact_envs)),
+        finish=lambda rows: rows.with_columns(graders=whole_list),
         at_once=job.keyless if all(each.keyless for each in graders) else None,
     )
+
+
+def _describe(grader: Grader) -> str:
+    """Name a grader so that one which would decide otherwise has another name, even if both are lambdas."""
+    if grader.keyless:
+        return str(grader.settings()[-1])
+    code = getattr(getattr(grader, "function", None), "__code__", None)
+    return f"{grader.name} #{code_hash([code])}" if code else grader.name
 
 
 def graders_for(env: Environment | str, grader: GraderArgument | Mapping[Any, GraderArgument]) -> list[Grader]:
@@ -178,10 +190,14 @@ def grade_without_graders(runs: pl.DataFrame, *, exact: pl.Expr) -> pl.DataFrame
         .when(reference.is_null())
         .then(pl.lit(_NO_REFERENCE))
     )
+    matches = answer.str.to_lowercase() == reference.str.to_lowercase()
+    if runs.schema.get("aliases") == pl.List(pl.String):
+        aliases = pl.col("aliases").list.eval(pl.element().str.to_lowercase())
+        matches |= aliases.list.contains(answer.str.to_lowercase()).fill_null(False)
     verdict = (
         pl.when(unanswered)
         .then(pl.lit("no_answer"))
-        .when(answer.str.to_lowercase() == reference.str.to_lowercase())
+        .when(matches)
         .then(pl.lit("correct"))
         .otherwise(pl.lit("incorrect"))
     )

@@ -13,6 +13,7 @@ import polars as pl
 from qakit.errors import QakitError
 from qakit.schema import require
 from qakit.scores.steps import pooled_steps
+from qakit.scores.undecided import ASK_A_JUDGE, how_to_decide
 from qakit.text import plain
 
 if TYPE_CHECKING:
@@ -44,7 +45,7 @@ def styled_axes(ax: Axes | None, title: str, height: float, width: float = 7.0) 
         ax = pyplot().subplots(figsize=(width, max(height, 0.5) + 1.0), layout="constrained")[1]
     elif not isinstance(ax, pyplot().Axes):
         raise QakitError(f'ax takes one matplotlib Axes, not a {type(ax).__name__}. To group rows, pass by="...".')
-    ax.set_title(wrap(title, 50), loc="left", pad=9, fontweight="bold", **TEXT | {"fontsize": 10})
+    _set_title(ax, wrap(title, 50), pad=9)
     ax.spines[["top", "right", "left"]].set_visible(False)
     ax.spines["bottom"].set_color(GREY)
     ax.tick_params(labelsize=TEXT["fontsize"], color=GREY)
@@ -52,6 +53,10 @@ def styled_axes(ax: Axes | None, title: str, height: float, width: float = 7.0) 
     ax.grid(False)
     ax.set_axisbelow(True)
     return ax
+
+
+def _set_title(ax: Axes, title: str, pad: float) -> None:
+    ax.set_title(title, loc="left", pad=pad, fontweight="bold", **TEXT | {"fontsize": 10})
 
 
 def blank(ax: Axes | None, title: str, reason: str = "No rows") -> Axes:
@@ -157,10 +162,22 @@ def p_note(p_value: float) -> str:
 
 
 def count_note(part: pl.DataFrame) -> str:
-    """Say how many rows lie behind each mark on a line of a figure, and how many of them were left out."""
-    size = f"n = {_span(part['n'])}"
-    has_ungraded = "ungraded" in part.columns and part["ungraded"].sum()
-    return f"{size}, {_span(part['ungraded'])} ungraded" if has_ungraded else size
+    """Say how many rows lie behind each mark on a line of a figure, and how many of them have no verdict."""
+    counts = {name: part[name] for name in ("undecided", "ungraded") if name in part.columns}
+    if len(counts) == 2:
+        counts["ungraded"] -= counts["undecided"]
+    return ", ".join([f"n = {_span(part['n'])}", *(f"{_span(n)} {why}" for why, n in counts.items() if n.sum())])
+
+
+def explain_ranges(ax: Axes, table: pl.DataFrame, column: str, source: pl.DataFrame) -> Axes:
+    """Say under the title why `column` has only a range, if it has. `source` is what the figure was given."""
+    if (table[column].is_null() & table["low"].is_not_null()).any():
+        fix = how_to_decide(source) or f"To decide the rest, finish the run and {ASK_A_JUDGE}."
+        lines = ["A range alone: over a tenth of the rows are undecided.", *textwrap.wrap(fix, 64)]
+        where: dict[str, Any] = {"xycoords": "axes fraction", "textcoords": "offset points", "fontsize": 7.5}
+        ax.annotate("\n".join(lines), (0, 1), (0, 5), va="bottom", alpha=0.7, **(TEXT | where))
+        _set_title(ax, ax.get_title("left"), pad=9 + 9.5 * len(lines))
+    return ax
 
 
 def _span(counts: pl.Series) -> str:
@@ -230,8 +247,9 @@ def _draw_dots(ax: Axes, series: Mapping[str, Points], bars: bool = False) -> No
     handles = []
     for number, values in enumerate(series.values()):
         shift = (number - (len(series) - 1) / 2) * 0.8 / (len(series) + 0.3)
-        known = [(line + shift, *rest) for line, *rest in values if rest[0] is not None]
-        spans = [(y, low, high) for y, _, low, high in known if low is not None and high is not None]
+        placed = [(line + shift, *rest) for line, *rest in values]
+        known = [point for point in placed if point[1] is not None]
+        spans = [(y, low, high) for y, _, low, high in placed if low is not None and high is not None]
         xs, ys = [point[1] for point in known], [point[0] for point in known]
         if bars:
             ax.barh(ys, xs, 0.8 / (len(series) + 0.3), color=marker(number)["color"], alpha=0.25, linewidth=0)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from qakit.errors import QakitError
+from qakit.errors import QakitError, quietly
 from qakit.plots import canvas
 from qakit.schema import ROW_KEY, require, require_frame, step_key
 from qakit.scores.intervals import By
@@ -30,7 +30,7 @@ def paid_reward(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = None) -
     Reads `paid_reward`, `correct` and `step`. Takes a frame with `paid_reward`, graded again by a grader that you
     trust, or its table from `summarize`. Many steps are drawn as curves. Other groups get a line each, with the number
     of wrong answers that were paid and of right ones that were not. By default the groups are the steps, and also the
-    domains where they fit. Where only some rows are graded, both figures are of those rows.
+    domains where they fit.
 
     >>> qa.plots.paid_reward(graded, by=["domain", "step"])
     """
@@ -40,26 +40,28 @@ def paid_reward(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = None) -
     table = frame
     if not canvas.is_table(frame, "paid_low", "paid_compared"):
         require(frame, ROW_KEY, caller)
-        table = summarize(frame, _usual_keys(frame) if by is None else by)
+        with quietly():  # the figure says what is undecided or pooled
+            table = summarize(frame, _usual_keys(frame) if by is None else by)
     keys = canvas.keys_of(table, "n", caller, *_SERIES["accuracy"], *_SERIES["paid reward"], "paid_above", "paid_most")
     keys = canvas.varying_keys(canvas.require_unique(table, keys, caller), keys)
     title = canvas.make_title("Paid against true", [key for key in keys if key != "run"], table)
     if not table["paid_reward"].count():
         return canvas.blank(ax, title, "No row has a paid reward")
     table, label = _on_one_scale(table)
-    series = {name: columns for name, columns in _SERIES.items() if table[columns[0]].count()}
-    if "accuracy" in series:
+    is_graded = (table["ungraded"] < table["n"]).any()
+    series = {name: columns for name, columns in _SERIES.items() if is_graded or name != "accuracy"}
+    if is_graded:
         label = f"Accuracy and {label}"
     label = f"{label[0].upper()}{label[1:]}, with 95% interval"
     if "step" in keys and table["step"].n_unique() > FEW_STEPS:
-        return _curves(ax, title, label, table, [key for key in keys if key != "step"], series)
-
-    notes = [_note(row) for row in table.iter_rows(named=True)]
-    points = {name: table.select(columns).with_row_index().rows() for name, columns in series.items()}
-    ax = canvas.dot_plot(ax, title, canvas.names(table, keys), notes, points, bars=True)
-    canvas.percent_axis(ax, label)
-    ax.set_xlim(table.select(pl.min("paid_compared").clip(upper_bound=0)).item(), 1)
-    return ax
+        ax = _curves(ax, title, label, table, [key for key in keys if key != "step"], series)
+    else:
+        notes = [_note(row) for row in table.iter_rows(named=True)]
+        points = {name: table.select(columns).with_row_index().rows() for name, columns in series.items()}
+        ax = canvas.dot_plot(ax, title, canvas.names(table, keys), notes, points, bars=True)
+        canvas.percent_axis(ax, label)
+        ax.set_xlim(table.select(pl.min("paid_compared").clip(upper_bound=0)).item(), 1)
+    return canvas.explain_ranges(ax, table, "accuracy", frame) if is_graded else ax
 
 
 def _usual_keys(frame: pl.DataFrame) -> list[str]:

@@ -14,7 +14,7 @@ from qakit.plots.canvas import TEXT, is_table, make_title, name_of, split
 from qakit.scores.comparison import compare
 from qakit.scores.intervals import By, Value, key_columns
 from qakit.scores.leaderboard import leaderboard as leaderboard_table
-from qakit.scores.summary import pass_at_k as pass_at_k_table
+from qakit.scores.samples import pass_at_k as pass_at_k_table
 from qakit.scores.summary import require_graded, summarize
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ def accuracy(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "domain") 
     notes = [canvas.count_note(part) for part in parts.values()]
     ax = canvas.dot_plot(ax, title, names, notes, series)
     canvas.percent_axis(ax, "Accuracy, with 95% interval")
-    return ax
+    return canvas.explain_ranges(ax, table, "accuracy", frame)
 
 
 def heatmap(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "domain", value: str = "accuracy") -> Axes:
@@ -64,7 +64,8 @@ def heatmap(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "domain", v
     subject = value.replace("_", " ").capitalize()
     title = make_title(subject, keys, table)
     known = table.filter(pl.col(value).is_finite())
-    if known.is_empty():
+    has_ranges = value == "accuracy" and table["low"].count() > known.height
+    if known.is_empty() and not has_ranges:
         return canvas.blank(ax, title, f"No row has a value of {value}" if table.height else "No rows")
     rows = list(split(table, runs))
     columns = split(table, groups)
@@ -75,12 +76,15 @@ def heatmap(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "domain", v
         for run, cell in split(part, runs).items():
             if (number := cell[value].item()) is not None and math.isfinite(number):
                 content[rows.index(run), x] = (number, f"{100 * number:.0f}" if share else f"{number:.3g}")
+            elif has_ranges and cell["low"].count():
+                content[rows.index(run), x] = (math.nan, f"{100 * cell['low'][0]:.0f}–{100 * cell['high'][0]:.0f}")
     names = [name_of(groups, values) for values in columns]
     notes = [canvas.count_note(part) for part in columns.values()]
     longest = max(map(len, names)) + max(map(len, notes))
     slant = 0.045 * min(44, longest) if longest * len(columns) > 45 else 0.2
-    ax = canvas.styled_axes(ax, title, min(100, 0.31 * len(rows) + slant), min(100, max(7.0, 3 + 0.45 * len(columns))))
-    least, most = known.select(pl.min(value), most=pl.max(value)).row(0)
+    height = 0.31 * len(rows) + slant + 0.4 * has_ranges
+    ax = canvas.styled_axes(ax, title, min(100, height), min(100, max(7.0, 3 + 0.45 * len(columns))))
+    least, most = known.select(pl.min(value), most=pl.max(value)).row(0) if known.height else (0, 1)
     # Whole tens, so that a difference of one point does not span the whole scale.
     limits = (min(math.floor(least * 10), 9) / 10, min(math.floor(most * 10) + 1, 10) / 10) if share else (least, most)
     mesh = canvas.grid(ax, [name_of(runs, run) for run in rows], names, content, limits, notes)
@@ -90,7 +94,7 @@ def heatmap(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "domain", v
     bar.ax.spines[:].set_visible(False)
     if share:
         bar.ax.yaxis.set_major_formatter(lambda number, _: f"{100 * number:g}%")
-    return ax
+    return canvas.explain_ranges(ax, table, value, frame) if has_ranges else ax
 
 
 def differences(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "domain") -> Axes:
@@ -102,6 +106,7 @@ def differences(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "domain
     >>> qa.plots.differences(qa.compare(before, after, by="domain"))
     """
     caller = "plots.differences"
+    source = frame
     if not is_table(frame, "difference", "p_value"):
         require_graded(frame, caller)
         runs = frame.partition_by("run", maintain_order=True)
@@ -125,11 +130,11 @@ def differences(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "domain
     if corrected:
         label += "\nThe p-values are corrected for the number of groups; the intervals are not"
     ax.set_xlabel(label, **TEXT)
-    return ax
+    return canvas.explain_ranges(ax, frame, "difference", source)
 
 
 def pass_at_k(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = None) -> Axes:
-    """Draw pass@k against k with its 95% band, and beside it the accuracy of a majority vote.
+    """Draw pass@k against k with its 95% band, and dashed the accuracy of a majority vote of k.
 
     Reads `correct` and `answer`. Takes a graded frame with several samples of each task, or a table from `pass_at_k`.
     More than ten curves could not be told apart, and are drawn as a grid.
@@ -141,7 +146,7 @@ def pass_at_k(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = None) -> 
     keys = canvas.varying_keys(
         table, canvas.keys_of(table, "k", caller, "low", "high", "majority_low", "majority_high")
     )
-    table = canvas.require_unique(table, [*keys, "k"], caller).drop_nulls("pass_at_k")
+    table = canvas.require_unique(table, [*keys, "k"], caller).drop_nulls("low")
     curves = split(table, keys)
     title = make_title("Pass@k", keys if len(curves) > 1 or keys != ["run"] else [], table)
     if table.is_empty():
@@ -150,9 +155,9 @@ def pass_at_k(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = None) -> 
     names = [name_of(keys, values) for values in curves] if len(curves) > 1 else []
     ks = table["k"].unique().sort().to_list()
     if len(curves) > len(canvas.COLOURS):
-        return _pass_grid(canvas.styled_axes(ax, title, 0.31 * len(names)), names, list(curves.values()), ks)
-    ax = canvas.styled_axes(ax, title, 2.6 + canvas.legend_height(names), 6.0)
-    vote = 2 * ks[-1]  # the majority vote stands one step to the right of the largest k
+        ax = _pass_grid(canvas.styled_axes(ax, title, 0.31 * len(names)), names, list(curves.values()), ks)
+        return canvas.explain_ranges(ax, table, "pass_at_k", frame)
+    ax = canvas.styled_axes(ax, title, 2.6 + canvas.legend_height([*names, "majority vote"]), 6.0)
     handles = []
     for number, curve in enumerate(curves.values()):
         k, chance, low, high = curve.sort("k").select("k", "pass_at_k", "low", "high")
@@ -160,31 +165,35 @@ def pass_at_k(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = None) -> 
         ax.fill_between(k, low, high, color=look["color"], alpha=0.3 / (len(curves) + 1), linewidth=0)
         if len(k) == 1:
             ax.vlines(k, low, high, color=look["color"], alpha=0.5)
-        handles += ax.plot(k, chance, linewidth=1.3, clip_on=False, **look)
-        majority, *span = curve.select("majority", "majority_low", "majority_high").row(0)
-        if majority is not None:
-            x = vote * 2 ** (0.4 * ((number + 0.5) / len(curves) - 0.5))
-            ax.vlines(x, *span, color=look["color"], linewidth=1.3, alpha=0.75)
-            ax.plot([x], [majority], linestyle="none", clip_on=False, **look)
+        handles += ax.plot(k, chance, linewidth=1.3, clip_on=not chance.count(), **look)
+        majority, *span = curve.sort("k").select("majority", "majority_low", "majority_high")
+        beside = k * 2 ** (0.15 * (number + 1) / len(curves))
+        ax.vlines(beside, *span, color=look["color"], linewidth=0.8, alpha=0.75)
+        ax.plot(beside, majority, "--", linewidth=1, markerfacecolor="white", **look)
+    handles += ax.plot([], [], "--", color=canvas.GREY, linewidth=1)
     ax.set_xscale("log", base=2)
     ticks = ks if len(ks) <= 8 else [k for k in ks if k.bit_count() == 1] or [ks[0], ks[-1]]
-    ax.set_xticks([*ticks, vote], [*map(str, ticks), "majority"], **TEXT)
-    ax.set(xlim=(ks[0] / 1.2, vote * 1.2), ylim=(0, 1))
+    ax.set_xticks(ticks, list(map(str, ticks)), **TEXT)
+    ax.set(xlim=(ks[0] / 1.2, ks[-1] * 1.25), ylim=(0, 1))
     ax.minorticks_off()
     ax.yaxis.set_major_formatter(lambda value, _: f"{value:.0%}")
     ax.grid(True, axis="y", **canvas.GRID)
     ax.set_xlabel("Samples for each task (k)", **TEXT)
     ax.set_ylabel("Tasks solved, with 95% interval", **TEXT)
-    if names:
-        canvas.legend(ax, handles, names)
-    return ax
+    canvas.legend(ax, handles, [*(names or ["at least one is right"]), "majority vote"])
+    return canvas.explain_ranges(ax, table, "pass_at_k", frame)
 
 
 def _pass_grid(ax: Axes, names: list[str], curves: list[pl.DataFrame], ks: list[int]) -> Axes:
-    shares = {(y, ks.index(k)): it for y, curve in enumerate(curves) for k, it in curve["k", "pass_at_k"].rows()}
-    shares |= {(y, len(ks)): curve["majority"][0] for y, curve in enumerate(curves)}
-    content = {place: (share, f"{share:.0%}") for place, share in shares.items() if share is not None}
-    canvas.grid(ax, names, [*(f"k = {k}" for k in ks), "majority"], content)
+    def cell(share: float | None, low: float, high: float) -> tuple[float, str]:
+        return (math.nan, f"{100 * low:.0f}–{high:.0%}") if share is None else (share, f"{share:.0%}")
+
+    content = {}
+    for y, curve in enumerate(curves):
+        content |= {(y, ks.index(k)): cell(*rest) for k, *rest in curve["k", "pass_at_k", "low", "high"].rows()}
+        for vote in curve.filter(k=ks[-1])["majority", "majority_low", "majority_high"].rows():
+            content[y, len(ks)] = cell(*vote)
+    canvas.grid(ax, names, [*(f"k = {k}" for k in ks), f"majority of {ks[-1]}"], content)
     return ax
 
 
@@ -215,6 +224,7 @@ def leaderboard(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = None, v
     names = canvas.names(canvas.require_unique(table, keys, caller), keys)
     notes = [
         f"beats {len(row['beats'])}; {canvas.size_note(row['n'], row['left_out'], 'left out')}"
+        + (f", {row['undecided']:,} undecided" if row.get("undecided") else "")
         for row in table.to_dicts()
     ]
     kinds = {"beaten by no run": pl.col("rank") == 1, "beaten by another run": pl.col("rank") > 1}
@@ -236,5 +246,5 @@ def leaderboard(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = None, v
     if values == ["correct"]:
         subject = "Accuracy"
         ax.xaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
-    ax.set_xlabel(f"{subject} on the shared tasks, with 95% interval", **canvas.TEXT)
-    return ax
+    ax.set_xlabel(f"{subject} on the shared tasks, with 95% interval", **TEXT)
+    return canvas.explain_ranges(ax, table, "mean", frame)

@@ -10,7 +10,6 @@ from qakit.scores.intervals import (
     Value,
     arrays,
     grouped,
-    is_rate,
     key_columns,
     table,
     unit_sample,
@@ -18,12 +17,12 @@ from qakit.scores.intervals import (
     value_name,
     with_figures,
 )
-from qakit.scores.summary import valued_rows
+from qakit.scores.pairing import HIGH, LOW, comparable_rows, task_means, valued_rows
+from qakit.scores.undecided import UNDECIDED, Scale, mostly_decided, warn_of_ranges
 
-_COUNTS = ("better", "worse", "only_a", "only_b", "ungraded")
+_COUNTS = ("better", "worse", "only_a", "only_b", "ungraded", "undecided")
 _FIGURES = ("accuracy_a", "accuracy_b", "difference", "low", "high", "p_value", "p_unadjusted")
 _ADDED = ("detectable", "value_name")
-_BY_TASK = "Group by something that describes the task, such as domain."
 
 
 def compare(a: pl.DataFrame, b: pl.DataFrame, by: By = None, *, value: Value = "correct") -> pl.DataFrame:
@@ -35,6 +34,10 @@ def compare(a: pl.DataFrame, b: pl.DataFrame, by: By = None, *, value: Value = "
     b is), and the tasks left out: `only_a`, `only_b` and `ungraded` (in both runs, but not graded in both).
     `detectable` is the smallest true difference that these tasks would find four times in five.
 
+    `undecided` counts the tasks with an undecided row, as in `summarize`. The interval and the test hold whether those
+    rows are right or wrong, and `difference` is null where they are over a tenth of a run's. Training runs are compared
+    at their last shared `step`, unless `by` names it. Runs that had different graders are refused.
+
     `value` is another column or an expression to compare, and then the frames need not be graded. The columns are the
     same: `accuracy_a` and `accuracy_b` hold its means, `better` counts where b is higher, and `value_name` names it.
 
@@ -44,35 +47,68 @@ def compare(a: pl.DataFrame, b: pl.DataFrame, by: By = None, *, value: Value = "
     from qakit.scores import formulas
 
     keys = key_columns(a, by, "compare", ("n", *_COUNTS, *_FIGURES, *_ADDED, "run_a", "run_b"))
-    if {"run", "correct"}.intersection(keys):
-        raise QakitError(f"compare pairs tasks, so it cannot group by run or correct. {_BY_TASK}")
     key_columns(b, by, "compare")
-    rows_a, rows_b = (valued_rows(frame, ["run", *keys], value, "compare") for frame in (a, b))
-    of_rates = all(rows.select(is_rate(pl.col(VALUE))).item() for rows in (rows_a, rows_b))
-    groups, rows = grouped(_pairs(rows_a, rows_b, keys), keys)
-    change = pl.col("_b") - pl.col("_a")
+    sides = [valued_rows(frame, keys, value, "compare") for frame in (a, b)]
+    both = pl.concat(map(_named, sides, "ab"), how="vertical_relaxed")
+    both, keys = comparable_rows(both, keys, "compare")
+    tasks, scale = task_means(both, keys, "compare")
+    groups, rows = grouped(_pairs(tasks, keys), keys)
+
+    change = pl.col(f"{VALUE}_b") - pl.col(f"{VALUE}_a")
+    is_paired = pl.col(f"{LOW}_a").is_not_null() & pl.col(f"{LOW}_b").is_not_null()
+    in_a, in_b = (pl.col(f"{UNDECIDED}_{side}").is_not_null() for side in "ab")
+
+    def mean(side: str) -> pl.Expr:
+        is_known = mostly_decided(pl.col(f"{UNDECIDED}_{side}").filter(is_paired).mean())
+        return pl.when(is_known).then(pl.col(f"{VALUE}_{side}").filter(is_paired).mean())
+
     counts = rows.group_by(GROUP).agg(
         n=change.count(),
-        accuracy_a=pl.col("_a").filter(change.is_not_null()).mean(),
-        accuracy_b=pl.col("_b").filter(change.is_not_null()).mean(),
-        better=(change > 0).sum(),
-        worse=(change < 0).sum(),
-        only_a=pl.col("_in_b").is_null().sum(),
-        only_b=pl.col("_in_a").is_null().sum(),
-        ungraded=(pl.col("_in_a") & pl.col("_in_b") & change.is_null()).sum(),
+        accuracy_a=mean("a"),
+        accuracy_b=mean("b"),
+        better=(pl.col(f"{LOW}_b") > pl.col(f"{HIGH}_a")).sum(),
+        worse=(pl.col(f"{HIGH}_b") < pl.col(f"{LOW}_a")).sum(),
+        only_a=(~in_b).sum(),
+        only_b=(~in_a).sum(),
+        ungraded=(in_a & in_b & change.is_null()).sum(),
+        undecided=(is_paired & (pl.col(f"{UNDECIDED}_a") + pl.col(f"{UNDECIDED}_b") > 0)).sum(),
+        _left_out=(in_a & in_b & ~is_paired).sum(),
     )
-    result = table(groups, counts, differences(rows, of_rates)).with_columns(
+    difference = pl.col("accuracy_b") - pl.col("accuracy_a")
+    result = table(groups, counts, differences_either_way(rows, scale)).with_columns(
         run_a=pl.lit(a["run"][0]),
         run_b=pl.lit(b["run"][0]),
+        difference=difference,
+        detectable=pl.when(difference.is_not_null()).then("detectable"),
         p_unadjusted="p_value",
         value_name=pl.lit(value_name(value)),
     )
-    only_a, only_b, ungraded = result.select("only_a", "only_b", "ungraded").sum().row(0)
+    warn_of_ranges(result, "difference", [a, b])
+    only_a, only_b, ungraded = result.select("only_a", "only_b", "_left_out").sum().row(0)
     if only_a or only_b or ungraded:
         lack = "not graded" if value_name(value) == "correct" else "without a value"
         warn(f"compare left out tasks: {only_a} only in a, {only_b} only in b, {ungraded} {lack} in both.")
     result = with_figures(result, p_value=formulas.holm(*arrays(result, "p_unadjusted")))
     return result.select(*keys, "run_a", "run_b", "n", *_FIGURES, *_COUNTS, *_ADDED)
+
+
+def differences_either_way(pairs: pl.DataFrame, scale: Scale) -> pl.DataFrame:
+    """Return each GROUP's `low`, `high`, `p_value`, `detectable` and `b_leads`, whatever the undecided rows are worth.
+
+    `pairs` have LOW and HIGH with the suffixes `_a` and `_b`.
+    """
+    worst = best = differences(pairs.with_columns(_a=f"{HIGH}_a", _b=f"{LOW}_b"), scale.is_rate)
+    if not all(pairs[f"{LOW}_{side}"].equals(pairs[f"{HIGH}_{side}"]) for side in "ab"):
+        best = differences(pairs.with_columns(_a=f"{LOW}_a", _b=f"{HIGH}_b"), scale.is_rate)
+    at_worst, at_best = pl.col("difference"), pl.col("difference_best")
+    return worst.join(best, on=GROUP, suffix="_best").select(
+        GROUP,
+        low=pl.col("low") * scale.span,
+        high=pl.col("high_best") * scale.span,
+        p_value=pl.when(at_worst > 0).then("p_value").when(at_best < 0).then("p_value_best").otherwise(1.0),
+        detectable=(pl.max_horizontal("detectable", "detectable_best") + at_best - at_worst) * scale.span,
+        b_leads=at_worst > 0,
+    )
 
 
 def differences(rows: pl.DataFrame, of_rates: bool) -> pl.DataFrame:
@@ -84,13 +120,13 @@ def differences(rows: pl.DataFrame, of_rates: bool) -> pl.DataFrame:
 
     rows = rows.drop_nulls(["_a", "_b"])
     values = rows.group_by(GROUP).agg(
-        least_value=pl.min_horizontal(a.min(), b.min()),
-        most_value=pl.max_horizontal(a.max(), b.max()),
+        span=pl.max_horizontal(a.max(), b.max()) - pl.min_horizontal(a.min(), b.min()),
         deviation=(a.std(ddof=0) + b.std(ddof=0)) / 2,
-        unchanged=(a == b).mean(),
+        tied=pl.max_horizontal((a == b).sum(), pl.min_horizontal(a.unique_counts().max(), b.unique_counts().max()))
+        / pl.len(),
     )
     sums, changes = unit_sample(rows, b - a, values)
-    reach = mean_formulas.possible_change(*arrays(sums, "least_value", "most_value", "deviation", "unchanged"))
+    reach = mean_formulas.possible_change(*arrays(sums, "span", "deviation", "tied"))
     low, high, p_value, detectable = mean_formulas.mean_change(changes, reach)
     sums = sums.select(GROUP, difference="mean")
     return with_figures(sums, low=low, high=high, p_value=p_value, detectable=detectable)
@@ -117,35 +153,27 @@ def paired(rows: pl.DataFrame, change: pl.Expr) -> pl.DataFrame:
     return with_figures(sums, low=low, high=high, p_value=p_value, detectable=detectable)
 
 
-def _pairs(a: pl.DataFrame, b: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
-    """Return each task's score in the two runs (`_a`, `_b`), and whether they have it at all (`_in_a`, `_in_b`)."""
-    both = pl.concat([_task_scores(a, keys, "a"), _task_scores(b, keys, "b")], how="diagonal_relaxed")
-    about_task = [name for name in dict.fromkeys(["cluster", *keys]) if name != "task_id"]
-    # A task stays one pair even if the two frames file it under different groups: a's is used.
-    pairs = both.group_by("task_id", maintain_order=True).agg(
-        pl.col(about_task).first(), pl.col("_a", "_b", "_in_a", "_in_b").max()
-    )
-    if not (pairs["_in_a"] & pairs["_in_b"]).any():
-        raise QakitError("compare found no task_id that both runs have. Run both on the same tasks.")
-    return pairs
-
-
-def _task_scores(frame: pl.DataFrame, keys: list[str], side: str) -> pl.DataFrame:
-    runs = frame["run"].unique(maintain_order=True).to_list()
+def _named(rows: pl.DataFrame, side: str) -> pl.DataFrame:
+    """Rename a frame's one run to "a" or "b", since the two may have the same name."""
+    runs = rows["run"].unique(maintain_order=True).to_list()
     if len(runs) != 1:
         fix = f'Pass frame.filter(pl.col("run") == {runs[0]!r}).' if runs else "Check the filter that made it."
         raise QakitError(f"compare needs one run in each frame, and {side} has {len(runs)}. {fix}")
-    scores = task_means(frame, keys, "compare").drop("run").rename({VALUE: f"_{side}"})
-    return scores.with_columns(pl.lit(True).alias(f"_in_{side}"))
+    return rows.with_columns(run=pl.lit(side))
 
 
-def task_means(rows: pl.DataFrame, keys: list[str], caller: str) -> pl.DataFrame:
-    """Return each run's mean VALUE on each task, with the task's `cluster` and keys."""
-    shared = list(dict.fromkeys(["run", "task_id", "cluster", *keys]))
-    scores = rows.group_by(shared, maintain_order=True).agg(pl.col(VALUE).mean())
-    if scores.select("run", "task_id").n_unique() < scores.height:
-        raise QakitError(
-            f"{caller} pairs tasks, but {', '.join(keys) or 'cluster'} differs between the samples of one task. "
-            + _BY_TASK
-        )
-    return scores
+def _pairs(tasks: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
+    """Return a row for each task, with the figures of `task_means` for each run that has it, suffixed `_a` and `_b`."""
+    figures = pl.col(VALUE, LOW, HIGH, UNDECIDED)
+    sides = [pl.when(run=side).then(figures).name.suffix(f"_{side}") for side in "ab"]
+    about_task = [name for name in dict.fromkeys(["cluster", *keys]) if name != "task_id"]
+    # A task stays one pair even if the two frames file it under different groups: a's is used.
+    pairs = (
+        tasks.select("task_id", *about_task, *sides)
+        .group_by("task_id", maintain_order=True)
+        .agg(pl.col(about_task).first(), pl.exclude("task_id", *about_task).max())
+    )
+    if pairs.height == tasks.height:
+        where = " at one training step" if "step" in keys else ""
+        raise QakitError(f"compare found no task_id that both runs have{where}. Run both on the same tasks.")
+    return pairs

@@ -3,6 +3,11 @@
 A unit is what is sampled independently: a cluster of tasks, or else a task with all its samples.
 """
 
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import special  # scipy.stats would take a second to import
@@ -94,6 +99,20 @@ def detectable(n: Array, units: Array, spread: Array, moved: Array, size: Array)
     return np.where((difference <= 1) & (units >= 6), difference, np.nan)
 
 
+def higher_rate(rate: Array, size: Array, other: Array, other_size: Array) -> Array:
+    """Return the one-sided p-value that `rate` is above `other`, for sizes that need not be whole.
+
+    It is the likelihood-ratio test of a two-by-two table with Yates's correction, close to Fisher's exact test.
+    """
+    pooled = (rate * size + other * other_size) / (size + other_size)
+    excess = np.maximum(size * (rate - pooled) - 0.5, 0)
+    deviance = np.zeros_like(rate)
+    for n, more in ((size, excess), (other_size, -excess)):
+        deviance += special.kl_div(n * pooled + more, n * pooled)
+        deviance += special.kl_div(n * (1 - pooled) - more, n * (1 - pooled))
+    return special.ndtr(-np.sqrt(2 * np.maximum(deviance, 0)))
+
+
 def holm(p_values: Array) -> Array:
     """Correct p-values for their number (Holm, 1979): the i-th smallest of m is multiplied by m - i + 1."""
     known = np.count_nonzero(~np.isnan(p_values))
@@ -109,6 +128,35 @@ def pass_at_k(n: Array, wrong: Array, k: int) -> Array:
     # In logarithms, so that thousands of samples do not overflow.
     log_all_wrong = special.betaln(n - k + 1, k) - special.betaln(np.maximum(wrong - k, 0) + 1, k)
     return np.where(wrong < k, 1.0, 1 - np.exp(log_all_wrong))
+
+
+def majority_at_k(n: int, votes: Sequence[int], credits: Sequence[float]) -> list[float]:
+    """Return the expected credit of the commonest answer among k of a task's n samples, for k from 0 to n.
+
+    Each distinct answer has its `votes` and its credit. The other samples cast no vote, and tied answers share.
+    """
+
+    @functools.cache
+    def subsets(size: int) -> NDArray[Any]:
+        # Above a thousand samples the counts overflow a float.
+        return np.array([math.comb(size, k) for k in range(size + 1)], dtype=float if n <= 1000 else object)
+
+    wins = np.zeros(n + 1)
+    for place, (own, credit) in enumerate(zip(votes, credits, strict=True)):
+        for drawn in range(1, own + 1) if credit else ():
+            rivals = [count for other, count in enumerate(votes) if other != place and count >= drawn]
+            # ways[t, j]: the ways to draw j other samples so that t answers tie with this one, and none beats it.
+            ways = np.zeros((len(rivals) + 1, n - drawn + 1), dtype=subsets(0).dtype)
+            harmless = subsets(n - own - sum(rivals))
+            ways[0, : len(harmless)] = harmless
+            for count in rivals:
+                before = ways.copy()
+                for fewer in range(1, drawn):
+                    ways[:, fewer:] += before[:, :-fewer] * subsets(count)[fewer]
+                ways[1:, drawn:] += before[:-1, :-drawn] * subsets(count)[drawn]
+            chances = (ways * subsets(own)[drawn] / subsets(n)[drawn:]).astype(float)
+            wins[drawn:] += credit * (1 / np.arange(1, len(ways) + 1)) @ chances
+    return list(wins.clip(0, 1).round(12).tolist())
 
 
 def kappa(accuracy: Array, chance: Array) -> Array:

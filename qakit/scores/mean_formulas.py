@@ -53,7 +53,7 @@ def mean_interval(sample: Sample, least_row: Array, most_row: Array) -> tuple[Ar
 def _upper_end(sample: Sample, least_row: Array, most_row: Array) -> Array:
     unseen = sample.unseen_maximum()
     is_score = _is_score(least_row, most_row)
-    # A score can unseen_change 1 even if no row did. Values that lean towards more than that may be dollars after all.
+    # A score can reach 1 even if no row did. Values that lean towards more than that may be dollars after all.
     unseen = np.where(is_score, np.maximum(unseen, 1), unseen)
     stays_below_zero = (most_row <= 0) & (least_row < 0)
     unseen = np.where(stays_below_zero, 0, unseen)
@@ -66,15 +66,13 @@ def _is_score(least: Array, most: Array) -> NDArray[np.bool_]:
     return (least >= -1) & (most >= _LEAST_SCORE) & (most <= 1)
 
 
-def possible_change(least: Array, most: Array, deviation: Array, unchanged: Array) -> Array:
-    """Return how far a task might move though none did, from the values' extremes and standard deviation.
+def possible_change(span: Array, deviation: Array, tied: Array) -> Array:
+    """Return how far a task might move though none did, from the values' range and standard deviation.
 
-    It is that deviation, or the largest that a score can have. Where most tasks are `unchanged`, the few moves say
-    little about the next one, and it grows to the values' whole range.
+    It is that deviation. Where most tasks are `tied`, the few others say little about the next one, and it grows to
+    the whole range.
     """
-    is_score = _is_score(least, most)
-    span = np.where(is_score, 1 - np.minimum(least, 0), most - least)
-    return np.maximum(np.where(is_score, 0.5, deviation), span * unchanged)
+    return np.maximum(deviation, span * tied)
 
 
 def mean_change(changes: Sample, unseen_change: Array) -> tuple[Array, Array, Array, Array]:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from qakit.errors import warn
 from qakit.scores.intervals import GROUP, means, rates
+from qakit.scores.undecided import UNDECIDED, mostly_decided
 
 PAID_COLUMNS = (
     *("paid_reward", "paid_low", "paid_high", "paid_if_right", "paid_if_wrong", "paid_above", "paid_most"),
@@ -15,7 +15,6 @@ PAID_COLUMNS = (
 _PAID, _CORRECT = pl.col("_paid"), pl.col("correct")
 IS_PAID = pl.col("_paid") > pl.col("_paid_above")
 _RARE_PENALTIES = 0.05  # the share of the lowest rewards that does not stretch the scale
-_NEARLY_ALL = 0.98
 
 
 def has_paid_reward(frame: pl.DataFrame) -> bool:
@@ -26,18 +25,31 @@ def has_paid_reward(frame: pl.DataFrame) -> bool:
 def payments(frame: pl.DataFrame) -> pl.DataFrame:
     """Return each row's `_paid`, the top of its run's scale (`_paid_most`), and the scale's middle (`_paid_above`).
 
-    The scale spans at least 0 to 1, so that a small bonus is no payment even in a run that never earned more.
+    A scale spans at least 0 to 1, so that a small bonus is no payment even in a run that never earned more. Where the
+    rewards show that it lies elsewhere, as 0 when right and -1 when wrong does, it is their own range.
     """
     paid = pl.col("paid_reward").cast(pl.Float64)
-    rows = frame.select("run", _paid=pl.when(paid.is_finite()).then(paid))
-    least = _PAID.quantile(_RARE_PENALTIES, "lower").over("run").clip(upper_bound=0)
-    most = _PAID.max().over("run").clip(lower_bound=1)
-    return rows.select(_PAID, _paid_most=most, _paid_above=(least + most) / 2)
+    correct = (_CORRECT if "correct" in frame.columns else pl.lit(None)).cast(pl.Boolean)
+    rows = frame.select("run", _paid=pl.when(paid.is_finite()).then(paid), correct=correct)
+    top, usual_bottom = _PAID.max(), _PAID.quantile(_RARE_PENALTIES, "lower")
+    bottom = pl.when(usual_bottom < top).then(usual_bottom).otherwise(_PAID.min())
+    least, most = usual_bottom.clip(upper_bound=0), top.clip(lower_bound=1)
+    middle = (least + most) / 2
+
+    if_right, if_wrong = _PAID.filter(_CORRECT).median(), _PAID.filter(~_CORRECT).median()
+    misses_the_gap = (if_right - if_wrong > (top - bottom) / 2) & ~middle.is_between(if_wrong, if_right, "left")
+    lies_outside = (top <= 0) | ((bottom >= 1) & if_wrong.is_not_null())
+    is_own = (bottom < top) & (lies_outside | misses_the_gap)
+    scales = rows.group_by("run").agg(
+        _paid_most=pl.when(is_own).then(top).otherwise(most),
+        _paid_above=pl.when(is_own).then((bottom + top) / 2).otherwise(middle),
+    )
+    return rows.join(scales, on="run", how="left", nulls_equal=True, maintain_order="left").drop("run", "correct")
 
 
 def paid_figures(rows: pl.DataFrame) -> list[pl.DataFrame]:
-    """Return each GROUP's statistics. `rows` come from `grouped`, and have `correct` and the columns of `payments`."""
-    _warn_of_odd_scales(rows)
+    """Return each GROUP's statistics. `rows` come from `grouped`, with `correct`, UNDECIDED and the `payments`."""
+    has_accuracy = (_CORRECT.is_not_null().any() & mostly_decided(pl.mean(UNDECIDED))).over(GROUP)
     known = (_CORRECT.is_not_null() & _PAID.is_not_null()).any()
     totals = rows.group_by(GROUP).agg(
         paid_if_right=_PAID.filter(_CORRECT).mean(),
@@ -49,27 +61,12 @@ def paid_figures(rows: pl.DataFrame) -> list[pl.DataFrame]:
     )
     return [
         means(rows, _PAID, "paid_reward", prefix="paid_"),
-        # Rows that a grader leaves undecided are seldom typical, so the mean beside accuracy is over the same rows.
-        means(rows.filter(_CORRECT.is_not_null() | ~known.over(GROUP)), _PAID, "paid_compared"),
+        # The mean that stands beside accuracy is over the same rows.
+        means(rows.filter(_CORRECT.is_not_null() | ~has_accuracy), _PAID, "paid_compared"),
         totals,
-        rates(rows.filter(~_CORRECT), IS_PAID, "wrong_paid_rate"),
-        rates(rows.filter(_CORRECT), ~IS_PAID, "right_unpaid_rate"),
+        rates(rows.filter(~_CORRECT, has_accuracy), IS_PAID, "wrong_paid_rate"),
+        rates(rows.filter(_CORRECT, has_accuracy), ~IS_PAID, "right_unpaid_rate"),
     ]
-
-
-def _warn_of_odd_scales(rows: pl.DataFrame) -> None:
-    """Name a run whose reward tells right from wrong on one side of the scale's middle, as 0 against -1 does."""
-    right, wrong = _PAID.filter(_CORRECT).median(), _PAID.filter(~_CORRECT).median()
-    runs = rows.group_by("run", maintain_order=True).agg(
-        right=right, wrong=wrong, above=pl.first("_paid_above"), share=IS_PAID.mean()
-    )
-    for run, if_right, if_wrong, above, share in runs.filter(pl.col("right") > pl.col("wrong")).rows():
-        if max(share, 1 - share) >= _NEARLY_ALL and not if_wrong <= above < if_right:
-            warn(
-                f"{run!r} mostly pays {if_right:g} for a right answer and {if_wrong:g} for a wrong one, but a row "
-                f"counts as paid above {above:g}, so wrong_paid and right_unpaid mislead. Say what counts as paid: "
-                f'frame.with_columns(pl.col("paid_reward") > {(if_right + if_wrong) / 2:g}).'
-            )
 
 
 def with_gains(summary: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:

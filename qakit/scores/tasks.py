@@ -4,56 +4,77 @@ import polars as pl
 
 from qakit.replies import with_current_finals
 from qakit.scores.answers import canonical_answers, final_texts
-from qakit.scores.steps import ONE_STEP, warn_of_pooling
 from qakit.scores.summary import comparable, require_graded, score_columns
+from qakit.scores.undecided import UNDECIDED, mostly_decided, undecided
 
 _CORRECT = pl.col("correct")
 _LONG, _ESSAY = 40, 300  # bytes
 _BARE_LETTER = r"^\s*\(?([A-Z])\)?\.?\s*$"  # "B", "(B)" or "B."
 _LETTERS = r"^[A-Z](, [A-Z])*$"  # a choice as `canonical_answers` writes it: "B" or "A, C"
+# "I cannot see the figure", "I don't know", "we need more information", "N/A"
+_DECLINES = r"""(?xi)
+    \b (?: can\s?not | can['’]t | unable | (?:not\s|im)possible\s(?:to|for) | sorry | unfortunately
+         | (?:don['’]t|do\snot)\s(?:know|have) | not\ssure | no\s(?:idea|answer) | information | please ) \b
+    | ^\W* (?:n/a|unknown) \W*$
+"""
 
 
 def summarize_tasks(graded: pl.DataFrame) -> pl.DataFrame:
     """Return a row for each task over all runs, with the references that are likeliest to be wrong first.
 
     Reads the columns added by `grade`. Returns `task_id`, `domain`, `question`, `reference`, `runs`, `n` (rows),
-    `ungraded`, `solve_rate` (of the graded rows), `signal` (solved `always`, `sometimes` or `never`), `suspicion` and
-    `proposed_reference`. `suspicion` is the weight of the runs that agree on one other answer, minus that of the runs
-    that were right; an accurate run weighs more. Where it is above 0, that answer is the `proposed_reference`.
+    `ungraded`, `undecided` (as in `summarize`), `solve_rate`, `signal` (solved `always`, `sometimes` or `never`),
+    `suspicion` and `proposed_reference`. `suspicion` is the weight of the two or more runs that agree on one other
+    answer, minus that of the runs that were or may be right; an accurate run weighs more. Where it is above 0, that
+    answer is the `proposed_reference`.
 
     >>> qa.summarize_tasks(graded).head(20)
     """
     require_graded(graded, "summarize_tasks", "question", "reference", "answer")
-    warn_of_pooling(graded, [], "summarize_tasks", ONE_STEP)
-    rows = score_columns(graded, [], ["run", "domain", "question", "reference"])
+    rows = _rows(graded, "run", "domain", "question", "reference")
     tasks = rows.group_by("task_id", maintain_order=True).agg(
         pl.col("domain", "question", "reference").first(),
         runs=pl.col("run").n_unique(),
         n=pl.len(),
         ungraded=_CORRECT.null_count(),
+        undecided=pl.sum(UNDECIDED),
         solve_rate=_CORRECT.mean(),
     )
-    rate = pl.col("solve_rate")
-    signal = pl.when(rate == 1).then(pl.lit("always")).when(rate == 0).then(pl.lit("never"))
-    tasks = tasks.with_columns(signal=signal.when(rate.is_not_null()).then(pl.lit("sometimes")))
+    rate, is_whole = pl.col("solve_rate"), pl.col("undecided") == 0
+    kinds = {
+        "sometimes": rate.is_between(0, 1, "none"),
+        "always": is_whole & (rate == 1),
+        "never": is_whole & (rate == 0),
+    }
+    tasks = tasks.with_columns(
+        pl.when(mostly_decided(pl.col("undecided") / pl.col("n"))).then(rate),
+        signal=pl.coalesce(pl.when(test).then(pl.lit(kind)) for kind, test in kinds.items()),
+    )
     votes = reference_votes(graded).select("task_id", "suspicion", "proposed_reference")
     tasks = tasks.join(votes, on="task_id", how="left", maintain_order="left").cast({pl.UInt32: pl.Int64})
     tasks = tasks.with_columns(final_texts(tasks["proposed_reference"]))
     return tasks.sort("suspicion", descending=True, nulls_last=True, maintain_order=True)
 
 
+def _rows(graded: pl.DataFrame, *columns: str) -> pl.DataFrame:
+    return score_columns(graded.with_columns(undecided(graded).alias(UNDECIDED)), [UNDECIDED], columns)
+
+
 def reference_votes(graded: pl.DataFrame) -> pl.DataFrame:
     """Let the runs vote on each graded task's reference.
 
-    Returns `task_id`, `suspicion`, `proposed_reference`, `voters` (the runs with a graded row) and `agreement` (the
+    Returns `task_id`, `suspicion`, `proposed_reference`, `voters` (the runs that had no outage) and `agreement` (the
     share of them that give the leading other answer).
     """
-    rows = score_columns(graded, [], ["run", "env", "reference"]).with_columns(answer=_short_answers(graded))
+    rows = _rows(graded, "run", "env", "reference", "verdict", "stop").with_columns(answer=_short_answers(graded))
     rows = rows.with_columns(vote=_wrong_answers(rows, graded))
     # The reference's own words, marked wrong, speak against the grader and not against the reference.
     differs = comparable("vote").ne_missing(comparable("reference"))
-    votes = _weighted_votes(rows.with_columns(vote=pl.when(differs).then("vote")))
-    tasks = votes.group_by("task_id").agg(support=pl.col("weight").filter(_CORRECT).sum(), voters=pl.n_unique("run"))
+    declines = pl.col("answer").str.contains(_DECLINES) & ~pl.col("vote").str.contains(_LETTERS)
+    declines |= pl.col("verdict").eq_missing("unsure") | pl.col("stop").eq_missing("refused")
+    votes = _weighted_votes(rows.with_columns(vote=pl.when(differs & ~declines).then("vote")))
+    support = pl.col("weight").filter(_CORRECT.fill_null(True)).sum()
+    tasks = votes.group_by("task_id").agg(support=support, voters=pl.n_unique("run"))
     # Rounded, so that equal votes tie in whatever order they were added up.
     suspicion = (pl.col("against").fill_null(0) - pl.col("support")).round(9)
     return tasks.join(_rivals(votes), on="task_id", how="left").select(
@@ -87,13 +108,15 @@ def _short_answers(graded: pl.DataFrame) -> pl.Series:
 
 
 def _weighted_votes(rows: pl.DataFrame) -> pl.DataFrame:
-    """Return the graded rows, each with the `weight` of its answer as evidence.
+    """Return the graded and undecided rows, each with the `weight` of its answer as evidence.
 
     A run has one vote, split among its samples. It is taken to know the answer with a probability equal to its
     accuracy, and otherwise to guess, picking any one distractor as often as two wrong answers coincide. The likelihood
     ratio of its answer is then 1 + odds / coincidence, and the weight is the logarithm (after Dawid and Skene, 1979).
     """
-    votes = rows.drop_nulls("correct").with_columns(share=1 / pl.len().over("run", "task_id"))
+    votes = rows.filter(_CORRECT.is_not_null() | pl.col(UNDECIDED)).with_columns(
+        share=1 / pl.len().over("run", "task_id")
+    )
     share = pl.col("share")
     # One right and one wrong answer are added, which keeps the odds finite.
     odds = ((share * _CORRECT).sum() + 1) / ((share * ~_CORRECT).sum() + 1)
@@ -106,8 +129,9 @@ def _weighted_votes(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _rivals(votes: pl.DataFrame) -> pl.DataFrame:
-    """Return each task's leading other answer (`rival`), in the shortest words that a run used, and its weight."""
-    wrong = votes.drop_nulls("vote").sort(pl.col("answer").str.len_chars(), "answer")
+    """Return each task's leading other answer that runs share (`rival`), in its shortest words, and its weight."""
+    wrong = votes.drop_nulls("vote").filter(pl.col("run").n_unique().over("task_id", "vote") > 1)
+    wrong = wrong.sort(pl.col("answer").str.len_chars(), "answer")
     answers = wrong.group_by("task_id", "vote").agg(pl.first("answer"), pl.sum("share"), against=pl.sum("weight"))
     best = answers.sort(pl.col("against").round(9), "vote", descending=[True, False]).unique("task_id", keep="first")
     rival = pl.when(pl.col("vote").str.contains(_LETTERS)).then("vote").otherwise("answer")

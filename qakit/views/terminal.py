@@ -2,7 +2,9 @@
 
 import polars as pl
 
+from qakit.errors import quietly
 from qakit.scores.summary import summarize
+from qakit.scores.undecided import how_to_decide
 from qakit.text import printable, shorten
 
 
@@ -31,17 +33,19 @@ def _percent(share: float | None) -> str:
 def show_scores(scored: pl.DataFrame) -> None:
     """Print accuracy and reward by domain, for each environment."""
     for (env,), rows in scored.group_by("env", maintain_order=True):
-        overall = summarize(rows).row(0, named=True)
+        with quietly():  # the last line says it in the command's own terms
+            overall, by_domain = summarize(rows).row(0, named=True), summarize(rows, by="domain").to_dicts()
         lines = [
             {
                 "domain": row.get("domain", "all"),
                 "n": row["n"],
                 "ungraded": row["ungraded"],
+                **({"undecided": row["undecided"]} if overall["undecided"] else {}),
                 "accuracy": _percent(row["accuracy"]),
                 "95% interval": "-" if row["low"] is None else f"{row['low']:.0%} to {row['high']:.0%}",
                 "reward": "-" if row["reward"] is None else f"{row['reward']:.3f}",
             }
-            for row in [*summarize(rows, by="domain").iter_rows(named=True), overall]
+            for row in [*by_domain, overall]
         ]
         cost = "cost unknown" if overall["cost_usd"] is None else f"cost ${overall['cost_usd']:.4f}"
         more = [
@@ -51,6 +55,8 @@ def show_scores(scored: pl.DataFrame) -> None:
         ]
         print("\n" + _as_cell(f"{env}, {overall['run']}") + f": {', '.join([*more, cost])}")
         show_table(pl.DataFrame(lines))
+        if overall["undecided"]:
+            print(f"The intervals hold whether undecided rows are right or wrong. {how_to_decide(rows, as_flags=True)}")
 
 
 def _dollars(usd: float | None) -> str:

@@ -1,7 +1,5 @@
 """Paid against true, and training steps kept apart."""
 
-import warnings
-
 import polars as pl
 import pytest
 
@@ -37,7 +35,7 @@ def test_what_was_paid_survives_grading_and_scoring_twice():
     assert not again["reward"].equals(again["paid_reward"], check_names=False)
 
 
-@pytest.mark.parametrize(("least", "most"), [(0, 1), (-1, 1), (0.1, 1.1), (0, 100)])
+@pytest.mark.parametrize(("least", "most"), [(0, 1), (-1, 1), (0.1, 1.1), (0, 100), (-1, 0), (2, 3), (-10, -5)])
 def test_wrong_answers_paid_and_right_ones_not_are_counted_on_any_scale(least, most):
     frame = graded({0: [WRONG, WRONG, HACKED, MISSED], 1: [RIGHT, RIGHT, HACKED, HACKED]})
     table = qa.summarize(frame.with_columns(pl.col("paid_reward") * (most - least) + least), by="step")
@@ -82,26 +80,25 @@ def test_ungraded_rows_have_a_signal_but_no_claim_about_its_source():
     assert list(qa.plots.paid_reward(runs).lines[0].get_ydata()) == [0.5, 1] * 7
 
 
-@pytest.mark.parametrize(
-    "analyse",
-    [
-        qa.summarize,
-        qa.leaderboard,
-        qa.summarize_tasks,
-        qa.patterns,
-        qa.agreement,
-        qa.corrected_accuracy,
-        lambda frame: qa.compare(frame, frame),
-        lambda frame: qa.failure_modes(pl.concat(frame.with_columns(run=pl.lit(name)) for name in "abc")),
-    ],
-)
-def test_a_table_that_pools_steps_says_so(analyse):
-    frame = graded({0: [WRONG], 1: [RIGHT]}).with_columns(label="correct")
+def test_a_table_that_pools_steps_says_so():
     with pytest.warns(UserWarning, match="2 training steps"):
-        analyse(frame)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        analyse(frame.filter(step=1))
+        assert qa.summarize(graded({0: [WRONG], 1: [RIGHT]}))["steps_pooled"].item() == 2
+
+
+def test_training_runs_are_set_against_each_other_at_their_last_shared_step():
+    collapsed = graded({0: [RIGHT], 1: [RIGHT], 2: [WRONG]}).with_columns(run=pl.lit("collapsed"))
+    learned = graded({0: [WRONG], 1: [WRONG], 2: [RIGHT], 3: [WRONG]}).with_columns(run=pl.lit("learned"))
+    assert qa.compare(collapsed, learned)["step", "n", "difference"].rows() == [(2, 40, 1)]
+    baseline = graded({0: [WRONG]}).drop("step", "paid_reward").with_columns(run=pl.lit("baseline"))
+    assert qa.compare(baseline, collapsed.filter(pl.col("step") < 2))["step", "difference"].rows() == [(1, 1)]
+    board = qa.leaderboard(pl.concat([collapsed, learned, baseline], how="diagonal"))
+    assert board["step", "run", "mean"].rows() == [(2, "learned", 1), (2, "collapsed", 0), (2, "baseline", 0)]
+    assert qa.compare(learned.filter(step=0), learned.filter(step=2))["difference"].item() == 1
+
+    apart = pl.concat([collapsed, learned.with_columns(pl.col("step") + 10)])
+    with pytest.raises(qa.QakitError, match="no training step that the runs share"):
+        qa.leaderboard(apart)
+    assert qa.leaderboard(apart.filter(pl.col("step") == pl.col("step").max().over("run"))).height == 2
 
 
 def test_a_figure_that_pools_steps_says_so():
@@ -138,11 +135,16 @@ def test_reasoning_gym_does_not_pay_for_most_right_angles(data):
     assert last["wrong_paid"] == 0
 
 
-@pytest.mark.parametrize(("least", "most", "middle"), [(-1, 0, "-0.5"), (2, 3, "2.5")])
-def test_a_reward_on_an_odd_scale_is_named(least, most, middle):
-    frame = graded({0: [WRONG, RIGHT]}).with_columns(pl.col("paid_reward") * (most - least) + least)
-    with pytest.warns(UserWarning, match=f"wrong_paid and right_unpaid mislead.* > {middle}"):
-        qa.summarize(frame)
+@pytest.mark.parametrize(("least", "most"), [(-1, 0), (2, 3), (0, 0.2), (0.7, 1)])
+def test_a_reward_that_pays_for_right_answers_does_so_on_its_own_scale(least, most):
+    frame = graded({0: [WRONG, RIGHT, RIGHT]}).with_columns(pl.col("paid_reward") * (most - least) + least)
+    assert qa.summarize(frame)["wrong_paid", "right_unpaid"].row(0) == (0, 0)
+
+
+def test_a_small_bonus_is_no_payment_and_a_rare_penalty_is_none():
+    assert qa.summarize(graded({0: [WRONG, ("2", 0.1)]}))["wrong_paid"].item() == 0
+    frame = graded({0: [("1", 0)] * 30 + [("2", -1)]})
+    assert qa.summarize(frame)["wrong_paid", "right_unpaid"].row(0) == (0, 0)
 
 
 @pytest.mark.parametrize("broken", [float("nan"), float("-inf")])

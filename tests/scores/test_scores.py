@@ -1,4 +1,6 @@
+import itertools
 import math
+from collections import Counter
 
 import polars as pl
 import pytest
@@ -40,7 +42,7 @@ def test_intervals_cover(design, accuracy):
 
 
 def test_groups_keep_runs_in_order_and_count_what_is_ungraded():
-    frame = graded([True, None, False, None], run=["z", "z", "z", "a"], domain=["y", "y", None, "x"])
+    frame = graded([True, None, False, None], run=["z", "z", "z", "a"], domain=["y", "y", None, "x"], stop="error")
     table = qa.summarize(frame, by="domain")
     assert table.select("run", "domain", "n", "ungraded", "accuracy", "reward").rows() == [
         ("z", "y", 2, 1, 1.0, None),
@@ -77,7 +79,7 @@ def test_macro_f1_of_always_yes_is_the_published_figure():
 
 def test_precision_and_coverage():
     verdicts = ["correct", "incorrect", "unsure", "no_answer", None]
-    row = only(qa.summarize(graded([True, False, False, False, None], verdict=verdicts)))
+    row = only(qa.summarize(graded([True, False, False, False, None], verdict=verdicts, stop="error")))
     assert (row["accuracy"], row["precision"], row["coverage"]) == (0.25, 0.5, 0.5)
 
 
@@ -108,11 +110,29 @@ def test_majority_shares_ties_and_ignores_missing_answers():
     frame = graded([each in ("A", "a.", "a") for each in answers], task_id=list("111222333"), answer=answers)
     table = qa.pass_at_k(frame)
     assert table["k"].to_list() == [1, 2, 3]
-    assert table["majority"].to_list() == [0.5] * 3
+    assert table["majority"].to_list() == pytest.approx([1 / 3, (2 / 3 + 1 / 2) / 3, 0.5])
+
+
+@given(st.lists(st.sampled_from(["1", "1", "2", "3", "4", None]), min_size=1, max_size=8))
+def test_majority_is_the_mean_over_all_votes_of_k(answers):
+    def credit(drawn):
+        votes = Counter(filter(None, drawn))
+        leaders = [answer for answer in votes if votes[answer] == max(votes.values())]
+        return ("1" in leaders) / max(len(leaders), 1)
+
+    ks = range(1, len(answers) + 1)
+    frame = graded([each == "1" for each in answers], task_id="t", answer=answers)
+    expected = [sum(map(credit, itertools.combinations(answers, k))) / math.comb(len(answers), k) for k in ks]
+    assert qa.pass_at_k(frame, list(ks))["majority"].to_list() == pytest.approx(expected)
+
+
+def test_a_vote_of_thousands_of_samples_does_not_overflow():
+    frame = graded([True] * 1100 + [False] * 3, task_id="t", answer=["1"] * 1100 + ["2"] * 3)
+    assert qa.pass_at_k(frame, [1, 600])["majority"].to_list() == pytest.approx([1100 / 1103, 1])
 
 
 def test_pass_at_k_reports_tasks_with_too_few_samples():
-    frame = graded([True, False, True, None], task_id=list("1122"), answer="x")
+    frame = graded([True, False, True, None], task_id=list("1122"), answer="x", stop="error")
     with pytest.warns(match="too_few"):
         assert qa.pass_at_k(frame, 2).select("tasks", "too_few", "ungraded").row(0) == (1, 1, 1)
     with pytest.raises(qa.QakitError, match="samples=3"):
@@ -146,7 +166,8 @@ def test_compare_corrects_for_the_number_of_groups():
 
 
 def test_compare_reports_unpaired_tasks():
-    a, b = graded([True, True, None, True], task_id=list("1234")), graded([True] * 5, task_id=list("23456"))
+    a = graded([True, True, None, True], task_id=list("1234"), stop="error")
+    b = graded([True] * 5, task_id=list("23456"))
     with pytest.warns(match="1 only in a, 2 only in b, 1 not graded"):
         row = only(qa.compare(a, b))
     assert (row["n"], row["difference"], row["p_value"]) == (2, 0, 1)

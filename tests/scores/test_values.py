@@ -11,7 +11,7 @@ import qakit as qa
 
 
 def test_a_flag_gets_the_interval_of_accuracy_and_rewards_get_their_own():
-    frame = graded([True, False, True, None], reward=[1.0, 0.2, 0.7, None])
+    frame = graded([True, False, True, None], reward=[1.0, 0.2, 0.7, None], stop="error")
     row = qa.summarize(frame, value="correct").row(0, named=True)
     assert [row[name] for name in ("mean", "mean_low", "mean_high")] == [row["accuracy"], row["low"], row["high"]]
     assert 0 <= row["reward_low"] < row["reward"] < row["reward_high"] <= 1
@@ -93,7 +93,7 @@ def test_the_leaderboard_claims_only_real_gaps():
 
 
 def test_the_leaderboard_uses_shared_tasks_and_outlives_a_run_that_failed():
-    frame = pl.concat([board().slice(10), graded([None] * 100, run="down")])
+    frame = pl.concat([board().slice(10), graded([None] * 100, run="down", stop="error")])
     with pytest.warns(UserWarning, match="90 of 100"):
         table = qa.leaderboard(frame)
     assert table["run", "n", "left_out", "rank"].rows() == [
@@ -118,12 +118,58 @@ def answered(**runs):
         graded([answer and answer == "7" for answer in answers], run=run, answer=answers, question="Q", reference="7")
         for run, answers in runs.items()
     ]
-    return pl.concat(frames)
+    return pl.concat(frames).with_columns(stop=pl.when(pl.col("answer").is_null()).then(pl.lit("error")))
 
 
 def test_the_reference_is_not_proposed_in_its_own_place():
     frame = answered(a=["7"], b=["7"], c=["7"]).with_columns(correct=False)
     assert qa.summarize_tasks(frame)["suspicion", "proposed_reference"].row(0) == (0, None)
+
+
+@pytest.mark.parametrize(
+    ("answers", "proposed"),
+    [
+        (["1", "2", "3"], None),
+        (["I cannot see the figure."] * 3, None),
+        (["I don't know", "I don't know", "4"], None),
+        (["N/A"] * 3, None),
+        (["I don't know", "4", "4"], "4"),
+    ],
+)
+def test_only_an_answer_that_runs_agree_on_is_proposed(answers, proposed):
+    frame = answered(**{run: [answer] for run, answer in zip("abc", answers, strict=True)})
+    assert qa.summarize_tasks(frame)["proposed_reference"].item() == proposed
+
+
+def test_one_run_cannot_propose_by_repeating_itself_nor_two_against_runs_that_may_be_right():
+    frame = graded([False] * 4, task_id="t", answer="4", question="Q", reference="7")
+    assert qa.summarize_tasks(frame)["proposed_reference"].item() is None
+    frame = answered(a=["4"], b=["4"], c=["seven"], d=["sept"], e=["VII"])
+    task = qa.summarize_tasks(frame.with_columns(correct=pl.when(answer="4").then(False))).row(0, named=True)
+    assert [task[name] for name in ("undecided", "solve_rate", "signal", "proposed_reference")] == [3, None, None, None]
+
+
+@pytest.mark.parametrize("kind", ["costs", "flags", "scores", "penalties", "shifted"])
+def test_the_test_does_not_depend_on_the_unit(kind):
+    rng = np.random.default_rng(5)
+    costs = rng.normal(0.3, 0.005, 120)
+    a, b = {
+        "costs": (costs, costs + rng.normal(0.004, 0.003, 120)),
+        "flags": (1.0 * (rng.random(120) < 0.4), 1.0 * (rng.random(120) < 0.6)),
+        "scores": (rng.choice([0.1, 0.3, 1], 120), rng.choice([0.1, 0.3, 1], 120, p=[0.2, 0.3, 0.5])),
+        "penalties": (-rng.lognormal(0, 1, 120), -rng.lognormal(0.3, 1, 120)),
+        "shifted": (costs, costs + 0.001),
+    }[kind]
+    a, b = valued(a, samples=3), valued(b, "b", samples=3)
+    first = qa.compare(a, b, value="x")
+    assert kind != "costs" or first["p_value"].item() < 1e-4
+    for unit in (1e-7, 0.3, 1000):
+        again = qa.compare(a, b, value=pl.col("x") * unit)
+        assert again["p_value"].item() == pytest.approx(first["p_value"].item(), rel=1e-6)
+        assert again["low"].item() == pytest.approx(unit * first["low"].item(), rel=1e-6)
+        assert qa.leaderboard(pl.concat([a, b]), value=pl.col("x") * unit)["rank"].max() == 1 + (
+            first["p_value"].item() < 0.05
+        )
 
 
 def test_strong_runs_count_more_against_a_reference_and_equal_answers_vote_together():

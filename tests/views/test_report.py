@@ -1,7 +1,6 @@
 import base64
 import itertools
 import json
-import random
 import re
 from pathlib import Path
 
@@ -14,7 +13,6 @@ from exploring import label_row
 from helpers import qakit_command
 
 import qakit as qa
-from qakit.scores.weak_domains import weak_domains
 from qakit.views.reporting import write_report
 from qakit.views.reporting.failures import symptoms
 
@@ -196,24 +194,46 @@ def test_a_symptom_is_a_finding_only_if_it_sets_wrong_rows_apart():
     assert findings(**harmless, loop=place < 20)[0].endswith("“loop”: 50.0% have it, and 0.0% of the right ones.")
 
 
-def test_domains_that_differ_by_chance_are_seldom_called_weak():
-    alarms = 0
-    for seed in range(40):
-        draw = random.Random(seed)
-        rows = [{"task_id": str(n), "domain": str(n % 20), "correct": draw.random() < 0.6} for n in range(600)]
-        alarms += weak_domains(pl.DataFrame(rows))["is_weak"].any()
-    assert alarms <= 2
+@pytest.mark.usefixtures("undrawn")
+def test_a_large_weak_domain_is_named():
+    graded = sums("model", wrong=[*range(100), 238, 239], count=240)
+    page = page_of(graded.with_columns(domain=pl.Series(["law"] * 200 + ["art"] * 40)))
+    assert summary(page)["Domains"].startswith("The weakest domain is law at 50.0%")
+    assert {"-45.0%", "< 0.001"} < {cell.replace("−", "-") for cell in cells(page, "Domains")}
 
 
 @pytest.mark.usefixtures("undrawn")
-def test_runs_with_different_graders_are_not_set_against_each_other_in_silence():
+def test_runs_with_different_graders_are_not_compared():
     page = page_of(pl.concat([sums("one"), sums("two", wrong=range(20), count=30, grader=qa.Overlap())]))
-    said = summary(page)
-    assert "different graders: one by rules; two by overlap" in said["Accuracy"] and "Leaderboard" not in said
+    assert re.search("different graders: one by Rules.*; two by Overlap", summary(page)["Accuracy"])
+    assert {"Leaderboard", "Paired differences"}.isdisjoint(page.xpath("//h3/text()"))
+
+
+@pytest.mark.parametrize("is_recorded", [True, False])
+@pytest.mark.usefixtures("undrawn")
+def test_runs_under_one_list_are_compared_whichever_of_its_graders_decided(is_recorded):
+    graders = [lambda row: row["answer"] == row["reference"] or None, qa.Overlap()]
+    both = pl.concat([sums("one", grader=graders), sums("two", wrong=range(20), count=30, grader=graders)])
+    page = page_of(both if is_recorded else both.drop("graders"))
+    assert "graders" not in summary(page)["Accuracy"] and "one leads" in summary(page)["Leaderboard"]
     headings = page.xpath("//th/text()")
     assert {"Accuracy", "Accuracy on shared tasks", "Tasks left out"} < set(headings)
     assert not re.search(r"_|\de-\d", " ".join([*headings, *cells(page, "Paired differences")]))
     assert "< 0.001" in cells(page, "Paired differences")
+
+
+@pytest.mark.parametrize("decided", [0, 10])
+@pytest.mark.usefixtures("undrawn")
+def test_undecided_rows_give_a_range_and_the_way_to_decide_them(decided):
+    def grader(row):
+        return int(row["reference"]) < decided or None
+
+    page = page_of(pl.concat([sums("one", grader=grader), sums("two", grader=grader)]))
+    said = summary(page)
+    assert re.search(r"between .*% and 100.0% for one.*qa.Judge\(\)", said["Accuracy"])
+    assert "cannot be told" in said["Leaderboard"] and "undecided" in said["Domains"]
+    assert any(text.endswith("to 100.0%") for text in page.xpath("//section[.//h3='Accuracy']//small/text()"))
+    assert "Not drawn" not in page.text_content()
 
 
 @pytest.mark.usefixtures("undrawn")

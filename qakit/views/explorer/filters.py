@@ -4,13 +4,13 @@ from typing import Any
 
 import polars as pl
 
-from qakit.schema import DIAGNOSIS, JUDGE_TOKENS, LABELS, MESSAGE, READING, TYPES, step_key
+from qakit.schema import DIAGNOSIS, GRADERS, JUDGE_TOKENS, LABELS, MESSAGE, READING, TYPES, step_key
 from qakit.text import plain, shorten
 from qakit.views.rendering import heading, literal_pattern
 
 _USUAL = ("run", "env", "domain", "verdict", "failure_mode", "symptoms", "cause")
 _FURTHER = ("final_answer", "stop", "split", "model", "grader", "sample", "turns", "tool_calls", "rubric")
-_QAKITS = {*TYPES, *LABELS, *READING, *JUDGE_TOKENS, *DIAGNOSIS.columns, "options"}
+_QAKITS = {*TYPES, *LABELS, *READING, *JUDGE_TOKENS, *GRADERS, *DIAGNOSIS.columns, "options"}
 _SEARCHED = (
     *("task_id", "source_id", "question", "reference", "prompt", "response", "answer"),
     *("error", "rationale", "grade_error", "cause_detail"),

@@ -83,8 +83,10 @@ def transcript(row: dict[str, Any], prefix: str = "") -> Transcript:
     return Transcript(prefix, shorten(row["question"] or row["task_id"], 160), row_html(row))
 
 
-def with_interval(share: float, low: float | None, high: float | None) -> str:
-    """Format a share for a sentence: "61.2% (58.0% to 64.3%)"."""
+def with_interval(share: float | None, low: float | None, high: float | None) -> str:
+    """Format a share for a sentence: "61.2% (58.0% to 64.3%)", or "between 20.1% and 97.0%" if it has only a range."""
+    if share is None:
+        return f"between {low:.1%} and {high:.1%}"
     return f"{share:.1%}" if low is None or high is None else f"{share:.1%} ({low:.1%} to {high:.1%})"
 
 

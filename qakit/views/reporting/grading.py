@@ -4,7 +4,8 @@ import polars as pl
 
 import qakit.plots as plots
 from qakit.errors import quietly
-from qakit.labels.agreement import agreement, corrected_accuracy
+from qakit.labels.agreement import agreement
+from qakit.labels.corrected import corrected_accuracy
 from qakit.labels.queues import RANDOM
 from qakit.labels.store import saved_labels
 from qakit.labels.with_labels import join_labels
@@ -12,7 +13,7 @@ from qakit.options import LETTERS
 from qakit.scores.summary import score_columns
 from qakit.scores.tasks import summarize_tasks
 from qakit.text import shorten
-from qakit.views.reporting.blocks import TOP, Blocks, figure, finding, listed, note, with_interval
+from qakit.views.reporting.blocks import TOP, Blocks, figure, finding, note, with_interval
 from qakit.views.reporting.tables import table
 
 _AGREEMENT = {"accuracy": "Agreement", "compared": "Labelled and graded"}
@@ -25,20 +26,6 @@ def _decisions(rows: pl.DataFrame) -> pl.DataFrame:
     return decided.group_by("run", "grader", maintain_order=True).agg(n=pl.len())
 
 
-def unequal_grading(rows: pl.DataFrame) -> str | None:
-    """Name each run's graders, if they are not the same for all."""
-    answered = _decisions(rows).filter(pl.col("grader") != "no_answer")  # a blank is wrong whoever grades
-    by_run = answered.group_by("run", maintain_order=True).agg(pl.col("grader").sort())
-    kinds = by_run.group_by("grader", maintain_order=True).agg("run")
-    if kinds.height < 2:
-        return None
-    named = "; ".join(f"{listed(runs)} by {listed(graders)}" for graders, runs in kinds.head(5).iter_rows())
-    return (
-        f"The runs were decided by different graders: {named}. "
-        "A difference between the runs may come from the graders, so grade them alike before you compare."
-    )
-
-
 def graders(rows: pl.DataFrame) -> Blocks:
     ungraded = score_columns(rows, ["run"], ["grade_error", "error"]).filter(pl.col("correct").is_null())
     if ungraded.is_empty():
@@ -49,8 +36,7 @@ def graders(rows: pl.DataFrame) -> Blocks:
         commonest, count = reasons.row(0)
         which = "The reason" if reasons.height == 1 else f"The commonest reason, for {count:,}"
         yield finding(
-            f"Of the {rows.height:,} rows, {ungraded.height:,} are ungraded and count in no accuracy. "
-            f"{which}: {shorten(commonest, 160)}"
+            f"Of the {rows.height:,} rows, {ungraded.height:,} are ungraded. {which}: {shorten(commonest, 160)}"
         )
         yield table(reasons.head(TOP), headings={"reason": "Why a row is ungraded"})
     if (decisions := _decisions(rows)).height:

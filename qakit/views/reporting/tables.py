@@ -11,11 +11,13 @@ from qakit.views.rendering import cell_text, heading
 _MOST_ROWS = 500
 _HEADINGS = {
     "k": "Samples (k)",
-    "precision": "Right, of those decided",
-    "coverage": "Decided",
+    "precision": "Right, of those attempted",
+    "coverage": "Attempted",
+    "undecided": "Of them, undecided",
+    "versus_rest": "Against the rest",
     "unscored": "Without a reward",
     "pass_at_k": "Solved in k samples",
-    "majority": "Majority vote",
+    "majority": "Majority vote of k",
     "too_few": "Tasks with too few samples",
     "false_accept": "Wrong answers accepted",
     "false_reject": "Right answers rejected",
@@ -33,8 +35,9 @@ _HEADINGS = {
 _SHARES = {
     *("accuracy", "precision", "coverage", "pass_at_k", "majority", "false_accept", "false_reject", "share"),
     *("no_signal_share", "shaping_only_share", "accuracy_gain", "share_from_accuracy", "solve_rate"),
+    "versus_rest",
 }
-_ONLY_IF_ANY = {"ungraded", "unscored", "too_few", "left_out"}
+_ONLY_IF_ANY = {"ungraded", "undecided", "unscored", "too_few", "left_out"}
 _PASSAGES = {"question", "reference", "proposed_reference", "quote"}  # these may hold maths
 
 
@@ -70,7 +73,8 @@ def table(
     columns = []
     for values in rows:
         name = values.name
-        if name in bounds | beneath or not values.count() or (name in _ONLY_IF_ANY and not values.sum()):
+        is_empty = not values.count() and not rows.get_column(f"{name}_low", default=values).count()
+        if name in bounds | beneath or is_empty or (name in _ONLY_IF_ANY and not values.sum()):
             continue
         kind = "number" if values.dtype.is_numeric() else "text"
         cells = _cells(rows, name, is_share=name in _SHARES or name in shares)

@@ -15,7 +15,9 @@ from qakit.training.trend import trends
 from qakit.views.reporting.blocks import SAMPLES, TOP, Blocks, figure, finding, heading, listed, note, transcript
 from qakit.views.reporting.tables import table
 
-_PAID = pl.col(r"^(run|step|domain|n|ungraded|accuracy|low|high|paid_reward|paid_compared|wrong_paid|right_unpaid)$")
+_PAID = pl.col(
+    r"^(run|step|domain|n|ungraded|undecided|accuracy|low|high|paid_reward|paid_compared|wrong_paid|right_unpaid)$"
+)
 _GAINS = pl.col("paid_gain", "accuracy_gain", "share_from_accuracy")
 
 
@@ -51,7 +53,8 @@ def paid(rows: pl.DataFrame) -> Blocks:
             f"Of {graded:,} graded rows over all steps, {overpaid.height:,} were wrong but paid, "
             f"and {unpaid.height:,} right but unpaid.{caveat}"
         )
-    by_step = summarize(rows, by="step")
+    with quietly():  # the figure says what is undecided
+        by_step = summarize(rows if graded else rows.drop("correct"), by="step")
     yield figure(plots.paid_reward, by_step)
     yield table(by_step.select(_PAID, _GAINS), "Table: paid reward and accuracy by step")
     if not graded:
