@@ -59,7 +59,11 @@ def test_no_share_is_given_of_a_gain_that_may_be_noise():
 
 def test_reward_and_accuracy_are_compared_on_the_same_rows():
     frame = graded({0: [RIGHT, WRONG, RIGHT]}).with_columns(correct=pl.when(pl.col("sample") < 2).then("correct"))
-    assert qa.summarize(frame)["paid_reward", "paid_compared", "accuracy"].row(0) == pytest.approx((2 / 3, 0.5, 0.5))
+    outage = qa.summarize(frame.with_columns(stop=pl.lit("error")))
+    assert outage["paid_reward", "paid_compared", "accuracy"].row(0) == pytest.approx((2 / 3, 0.5, 0.5))
+    with pytest.warns(UserWarning, match="undecided"):
+        undecided = qa.summarize(frame)
+    assert undecided["paid_compared", "accuracy", "wrong_paid_rate"].row(0) == (pytest.approx(2 / 3), None, None)
 
 
 def test_signal_between_steps_is_no_signal():

@@ -1,5 +1,7 @@
 """Scores claim only what holds whether the undecided rows are right or wrong, and compare only what is alike."""
 
+import itertools
+
 import numpy as np
 import polars as pl
 import pytest
@@ -112,8 +114,13 @@ def test_pass_at_k_and_the_vote_hold_either_way():
     assert 2 / 3 < table["high"][0] < 0.8
 
 
-@pytest.mark.parametrize("figure", ["accuracy", "heatmap", "differences", "leaderboard", "pass_at_k", "paid_reward"])
-@pytest.mark.parametrize("known", [None, True])
+@pytest.mark.parametrize(
+    ("figure", "known"),
+    [
+        *itertools.product(["accuracy", "heatmap", "differences", "leaderboard", "pass_at_k"], [None, True]),
+        ("paid_reward", True),
+    ],
+)
 def test_a_figure_shows_the_range_and_how_to_decide_the_rest(figure, known):
     runs = (graded([known, None] * 20, run=run, domain="d", answer="1", paid_reward=1.0) for run in "ab")
     ax = getattr(qa.plots, figure)(pl.concat(runs))

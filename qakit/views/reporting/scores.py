@@ -97,9 +97,8 @@ def _weak_domains(domains: pl.DataFrame, over: str) -> str:
     weak = domains.filter(pl.col("versus_rest_p") < 0.05, lead < 0).sort(pl.coalesce("accuracy", middle), "domain")
     named = [f"{row['domain']} at {_score(row)}" for row in weak.to_dicts()]
     if named:
-        return (
-            f"The weakest {'domains' if named[1:] else 'domain'}{over} {'are' if named[1:] else 'is'} {listed(named)}."
-        )
+        subject = f"domains{over} are" if len(named) > 1 else f"domain{over} is"
+        return f"The weakest {subject} {listed(named)}."
     if domains["accuracy"].has_nulls():
         return f"Too many rows are undecided to tell whether any of the {domains.height:,} domains is weaker."
     return f"None of the {domains.height:,} domains is weaker by more than chance would explain."
