@@ -191,6 +191,7 @@ def _pass_grid(ax: Axes, names: list[str], curves: list[pl.DataFrame], ks: list[
     content = {}
     for y, curve in enumerate(curves):
         content |= {(y, ks.index(k)): cell(*rest) for k, *rest in curve["k", "pass_at_k", "low", "high"].rows()}
+    for y, curve in enumerate(curves):
         for vote in curve.filter(k=ks[-1])["majority", "majority_low", "majority_high"].rows():
             content[y, len(ks)] = cell(*vote)
     canvas.grid(ax, names, [*(f"k = {k}" for k in ks), f"majority of {ks[-1]}"], content)

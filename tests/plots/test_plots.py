@@ -96,7 +96,7 @@ def test_accuracy_shows_the_summary_with_its_intervals_and_counts(scored):
         assert texts(ax.get_yticklabels()) == table["domain"].to_list()
         assert dots(ax) == table["accuracy"].to_list()
         assert [tuple(span[:, 0]) for span in ax.collections[0].get_segments()] == table.select("low", "high").rows()
-        assert "n = 12, 1 ungraded" in texts(ax.texts)
+        assert "n = 12, 1 undecided" in texts(ax.texts)
     best_first = table.sort("accuracy", descending=True)
     assert dots(plots.accuracy(best_first)) == best_first["accuracy"].to_list()
 
