@@ -6,7 +6,6 @@ import polars as pl
 
 from qakit.errors import QakitError, warn
 from qakit.labels import judges
-from qakit.labels.corrected import corrected_accuracy as corrected_accuracy
 from qakit.labels.measures import TAKEN, counts, labelled_groups, measures, no_labels
 from qakit.labels.values import read_labels
 from qakit.schema import FLIP_GAINS, FLIPPED, FLIPS, ROW_KEY, drop_from, make_room, require, require_frame

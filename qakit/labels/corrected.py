@@ -61,10 +61,10 @@ def corrected_accuracy(graded: pl.DataFrame, label: str = "label", *, by: By = N
 
 
 def _report(result: pl.DataFrame, biased: pl.DataFrame) -> None:
-    left_out, lacking = result["informative_labels"].sum(), result["accuracy"].null_count()
+    left_out, lacking = int(result["informative_labels"].sum()), result["accuracy"].null_count()
     reason = "no graded row has a label"
     if left_out:
-        total = left_out + (result["n"] - result["unlabelled"]).sum()
+        total = left_out + int((result["n"] - result["unlabelled"]).sum())
         reason = f"it leaves out {left_out:,} of {total:,} labels, which are from the informative queue or another run"
     if biased.height:
         reason = f"the labelled rows are no random draw, since they differ from the rest in {biased['trait'][0]}"
