@@ -1,6 +1,7 @@
 """The service behind a user's tool fails: the row is tried again and never scored. A bad argument is the model's."""
 
 import asyncio
+import signal
 import socket
 import subprocess
 import urllib.request
@@ -9,9 +10,14 @@ import aiohttp
 import httpx
 import pytest
 import requests
+from conftest import need
 from servers import DROP, OpenAIServer, call, error, raw
+from trainers import evaluate, hosting, point_at
 
 import qakit as qa
+from qakit.adapters.openreward import application
+from qakit.adapters.scorer import Scorer
+from qakit.adapters.verifiers import load_environment
 
 pytestmark = [pytest.mark.usefixtures("short_waits"), pytest.mark.filterwarnings("ignore:.*has no result")]
 PATIENCE = {"seconds": 30}
@@ -102,3 +108,34 @@ def test_whose_doing_an_error_is(raised, item, correct):
         raise raised
 
     assert played(work, item)["correct"] is correct
+
+
+def closed_shop():
+    def stock(item: str) -> int:
+        raise ConnectionRefusedError
+
+    env = qa.Environment("shop", tools=[stock], grader=qa.Rules())
+    return env, qa.load_tasks([{"question": "How many?", "answer": "7"}], env=env)
+
+
+def test_an_outage_has_no_reward_over_openreward(monkeypatch):
+    openreward = need("openreward")
+    env, tasks = closed_shop()
+    with hosting(application(Scorer(env), tasks=tasks)) as url:
+        point_at(monkeypatch, url)
+        with (
+            openreward.OpenReward(api_key="any") as client,
+            client.environments.get("shop").session(split="train", index=0) as session,
+            pytest.raises(openreward.api.errors.ToolFailed, match="no reward: The tool stock failed 6 times"),
+        ):
+            session.call_tool("stock", {"item": "bolts"})
+
+
+def test_an_outage_is_an_error_in_verifiers(server, monkeypatch):
+    monkeypatch.setenv("POLICY_KEY", "none")
+    monkeypatch.setattr(signal, "signal", lambda *handler: None)  # the environment would take over Ctrl-C
+    vf = need("verifiers")
+    env, tasks = closed_shop()
+    server.reply = lambda seen: "3" if seen.results else call("stock", item="bolts")
+    (row,) = evaluate(vf, load_environment(env, tasks=tasks, strict=False), server)
+    assert "The tool stock failed" in str(row["error"])

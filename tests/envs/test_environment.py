@@ -422,3 +422,11 @@ def test_export_makes_a_missing_folder_and_names_a_bad_path():
 def test_load_tasks_takes_an_encoding():
     Path("quiz.csv").write_bytes("question,answer\nΠού;,εδώ\n".encode("iso-8859-7"))
     assert qa.load_tasks("quiz.csv", encoding="iso-8859-7")["reference"][0] == "εδώ"
+
+
+@pytest.mark.parametrize(("references", "said"), [(["calm", "glad"], "glad"), (["Sad", "glad", "**Calm**"], "CALM")])
+def test_any_of_a_tasks_labels_is_right(references, said):
+    env = qa.Environment("mood", labels=["calm", "glad", "sad"])
+    rows = [{"question": "Rested?", "answer": references}, {"question": "Bereft?", "answer": ["sad"]}]
+    runs = qa.run_agent(qa.load_tasks(rows, env=env), lambda messages: f"\\boxed{{{said}}}")
+    assert qa.grade(runs)["correct"].to_list() == [True, False]
