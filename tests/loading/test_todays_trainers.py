@@ -90,9 +90,18 @@ def test_a_simulated_user_is_no_rollout_and_makes_no_new_task(run):
     assert qa.load_runs("eval")["question", "sample"].rows() == [("What is 4 × 4?", 0), ("What is 4 × 4?", 1)]
 
 
+def test_a_built_in_environment_under_another_name(run):
+    episode = live_episodes()[-1] | {"env": {"id": "pubmedqa", "name": "medical"}}
+    episode["task"]["data"]["answer"] = "yes"
+    write_lines(LIVE, [episode])
+    assert qa.load_runs(LIVE)["env", "rubric"].row(0) == ("pubmedqa", "medical")
+
+
 def test_a_time_out_is_undecided(run):
     write_lines(LIVE, [live_episodes()[0] | {"is_timeout": True}])
     assert qa.load_runs(LIVE)["stop", "error"].row(0) == ("error", "Timed out: No sandbox.")
+    with pytest.warns(UserWarning, match="undecided"):
+        assert qa.summarize(qa.load_runs(LIVE))["undecided"][0] == 1
 
 
 def test_verls_padding_is_left_out_and_a_session_is_one_rollout():

@@ -24,7 +24,6 @@ class Question:
     options: list[str] | None = None  # with these, `references` and the rollout's `answer` are letters
     shots: int = 0  # how many of the first messages come before the question, as worked examples
     environment: str | None = None  # the tool's name for it, where a log may mix several
-    package: str = ""  # what implements that environment, where it may be run under another name
     opens_thinking: bool = False  # the chat template wrote the reply's opening tag
     place: str | None = None  # where it first stands, for error messages; by default, the rollout's number
 

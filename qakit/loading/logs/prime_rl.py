@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from qakit.envs import find_environment
 from qakit.errors import QakitError, warn
 from qakit.loading.logs import vf_eval
 from qakit.loading.logs.episodes import TornLine, read_episodes
@@ -74,6 +75,8 @@ def _rollouts(episode: Json, split: str, place: str, log: Log, name: str | None 
     """Yield an episode's rollouts. Those of one task share a question, at whichever step."""
     for rollout in vf_eval.rollouts_of(episode, log):
         asked = rollout.question
+        if name and find_environment(asked.environment):  # the name need not show that it is one of qakit's
+            asked.info.setdefault("env", asked.environment)
         asked.environment = name or asked.environment
         key = digest([asked.environment, split, asked.source_id, asked.references, asked.info, asked.messages], 32)
         if key not in log.seen:

@@ -41,7 +41,8 @@ def _read(path: Path, encoding: str | None, log: Log) -> Iterator[Rollout]:
     for line, record in lines:
         if not isinstance(record, dict) or not record.keys() >= _NEEDED:
             raise QakitError(f"{path.name}, line {line} lacks verl's `input`, `output` or `score`. Remove that line.")
-    for session in _sessions(lines):
+    has_keys = bool(lines) and "uid" in lines[0][1]
+    for session in _sessions(lines) if has_keys else ([each] for each in lines):
         line, first = session[0]
         key = (first["input"], as_text(first.get("gts")), as_text(first.get("data_source")))
         if key not in log.seen:

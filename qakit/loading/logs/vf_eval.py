@@ -140,7 +140,7 @@ def _question(episode: Json, trace: Json, prompt: list[Json]) -> Question:
     if "task" in trace and not trace["task"]["data"].get("prompt"):  # a simulated user words it anew each time
         info["question"] = task.get("prompt")
     source_id, number = as_text(task.get("id")), as_text(task.get("idx"))
-    return Question(prompt, references, info, source_id, number, environment=env, package=env)
+    return Question(prompt, references, info, source_id, number, environment=env)
 
 
 def _failure(trace: Json, episode: Json) -> str:
