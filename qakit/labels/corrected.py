@@ -6,7 +6,6 @@ from qakit.errors import QakitError, warn
 from qakit.labels.measures import LABEL, SAID, TAKEN, counts, labelled_groups
 from qakit.labels.queues import NOT_RANDOM
 from qakit.schema import require_frame, step_key
-from qakit.scores.bounds import bounded_means
 from qakit.scores.intervals import (
     GROUP,
     UNIT,
@@ -18,7 +17,7 @@ from qakit.scores.intervals import (
     table,
     with_figures,
 )
-from qakit.scores.undecided import undecided
+from qakit.scores.undecided import UNDECIDED, Scale, bounded, undecided
 
 _FALSE_REFUSALS = 0.003  # the share of random draws that may be taken for biased ones
 _DRAW = 'Label each run\'s rows in explore(frame, queue="random"), with no filter but Run.'
@@ -43,18 +42,18 @@ def corrected_accuracy(graded: pl.DataFrame, label: str = "label", *, by: By = N
     is_picked = pl.lit(False)
     if label == "label" and "label_queue" in graded.columns:  # the queue says nothing about other columns of labels
         is_picked = pl.col("label_queue").cast(pl.String).is_in(NOT_RANDOM).fill_null(False)
-    marks = graded.with_columns(_undecided=undecided(graded), _picked=is_picked).select("_undecided", "_picked")
-    rows = rows.hstack(marks).hstack(_traits(graded, rows))
+    marks = graded.with_columns(undecided(graded).alias(UNDECIDED), _picked=is_picked).select(UNDECIDED, "_picked")
+    rows = rows.with_columns(marks).hstack(_traits(graded, rows))
     # Where every row has a label, it does not matter how they were chosen.
     rows = rows.with_columns(pl.col("_picked") & LABEL.is_not_null() & LABEL.has_nulls().over(GROUP))
     left_out = rows.group_by(GROUP).agg(informative_labels=pl.sum("_picked"))
     rows = rows.with_columns(_label=pl.when(~pl.col("_picked")).then(LABEL))
 
-    scored = rows.filter(SAID.is_not_null() | pl.col("_undecided"))  # an outage says nothing about being right
+    scored = rows.filter(SAID.is_not_null() | pl.col(UNDECIDED))  # an outage says nothing about being right
     biased = _biased_draws(scored)
     drawn = scored.join(biased, on=GROUP, how="anti")
     sizes = counts(rows).update(scored.group_by(GROUP).agg(compared=LABEL.count()), on=GROUP)
-    judged = bounded_means(scored, SAID.fill_null(False), SAID.fill_null(True), "judged")
+    judged = bounded(rates, scored, SAID, "judged", None, Scale())
     result = table(groups, sizes, _prediction_powered(drawn), judged, rates(drawn, LABEL, "labels"), left_out)
     _report(result, biased)
     return result

@@ -15,10 +15,9 @@ from qakit.failures.patterns import patterns as patterns_table
 from qakit.plots import canvas
 from qakit.plots.canvas import BLUE, GREEN, GREY, INDIGO, OLIVE, ORANGE, PALE, PINK, RED, SKY, TEXT, WINE
 from qakit.schema import OTHER_CAUSE, require
-from qakit.scores.bounds import bounded_means
-from qakit.scores.intervals import GROUP, By, Value, grouped, key_columns, table
+from qakit.scores.intervals import GROUP, By, Value, grouped, key_columns, rates, table
 from qakit.scores.summary import comparable, comparable_labels, require_graded, score_columns
-from qakit.scores.undecided import verdict_bounds
+from qakit.scores.undecided import UNDECIDED, Scale, bounded, undecided
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -55,7 +54,9 @@ def confusion(frame: pl.DataFrame, ax: Axes | None = None) -> Axes:
     if rows.is_empty():
         return canvas.blank(ax, title, "No graded rows")
     fixed = [label for env in rows["env"].unique().sort() for label in comparable_labels(env)]
-    rows = rows.select(true=comparable("reference"), given=comparable("answer").fill_null(""))
+    # A right answer may be an alias, and still belongs on the diagonal.
+    answer = pl.when("correct").then(comparable("reference")).otherwise(comparable("answer"))
+    rows = rows.select(true=comparable("reference"), given=answer.fill_null(""))
     labels = list(dict.fromkeys([*fixed, *rows["true"].unique().sort()]))
     if len(labels) > _MOST_LABELS:
         raise QakitError(
@@ -132,17 +133,13 @@ def search_funnel(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "run"
     title = canvas.make_title("Search funnel", named, frame, pooled=True, drawn=steps.to_series())
     if not steps.to_series().count():
         return canvas.blank(ax, title, f"No {_WITH_FUNNEL.name} transcripts")
-    least, most = verdict_bounds(frame)
-    bounds = frame.select(_least=least, _most=most)
-    groups, rows = grouped(score_columns(frame, keys).hstack(steps).hstack(bounds), keys)
-    saw, least, most = pl.col(steps.columns[-1]), pl.col("_least"), pl.col("_most")
-    tests = [
-        *((pl.col(step), pl.col(step)) for step in steps.columns),
-        *((least & it, most & it) for it in (saw, ~saw)),
-    ]
-    known = saw.is_not_null() & least.is_not_null()
+    rows = score_columns(frame, keys).hstack(steps).with_columns(frame.select(undecided(frame).alias(UNDECIDED)))
+    groups, rows = grouped(rows, keys)
+    saw, right = pl.col(steps.columns[-1]), pl.col("correct")
+    tests = [*map(pl.col, steps.columns), right & saw, right & ~saw]
+    known = saw.is_not_null() & (right.is_not_null() | pl.col(UNDECIDED))
     counts = rows.group_by(GROUP).agg(_n=pl.len(), _out=(~known).sum())
-    shares = (bounded_means(rows.filter(known), *test, f"_{line}") for line, test in enumerate(tests))
+    shares = (bounded(rates, rows.filter(known), test, f"_{line}", None, Scale()) for line, test in enumerate(tests))
     found = table(groups, counts, *shares)
     sizes = [canvas.size_note(n, out, "left out") for n, out in found.select("_n", "_out").rows()]
     names = [f"{name} ({size})" for name, size in zip(canvas.names(found, keys), sizes, strict=True)]

@@ -8,7 +8,7 @@ from qakit.failures.symptoms import symptom_flags
 from qakit.replies import FINAL_ANSWER
 from qakit.schema import FAILED_STOPS, components_of
 from qakit.scores.intervals import read_value
-from qakit.scores.undecided import MOST_UNDECIDED, undecided
+from qakit.scores.undecided import MOST_UNDECIDED, Scale, undecided
 from qakit.training.advantages import TIE
 
 _STEP, _TASK, _ANSWER = pl.col("step"), pl.col("task"), pl.col("answer")
@@ -76,11 +76,11 @@ def fixed_measures(frame: pl.DataFrame, rows: pl.DataFrame) -> list[Measure]:
 
 
 def _score(name: str, kind: str, values: pl.Series, is_undecided: pl.Series) -> Measure:
-    """Return accuracy or a reward. An undecided row could have any value seen, or any from 0 to 1."""
+    """Return accuracy or a reward, with bounds if it lacks a value on undecided rows."""
     bounds = None
     if (unknown := values.is_null() & is_undecided).any():
-        seen = [0.0, 1.0, *values.drop_nulls().unique()]
-        bounds = values.set(unknown, min(seen)), values.set(unknown, max(seen))
+        scale = Scale.of(values)
+        bounds = values.set(unknown, scale.least), values.set(unknown, scale.least + scale.span)
     return Measure("accuracy" if name == "correct" else name, kind, values, bounds=bounds)
 
 

@@ -7,10 +7,9 @@ import numpy as np
 import polars as pl
 
 from qakit.failures.phrases import Indices
-from qakit.scores.bounds import bounded_means
 from qakit.scores.formulas import LEVEL, Array
-from qakit.scores.intervals import GROUP, UNIT
-from qakit.scores.undecided import MOST_UNDECIDED
+from qakit.scores.intervals import GROUP, UNIT, means
+from qakit.scores.undecided import MOST_UNDECIDED, UNDECIDED, Scale, bounded
 from qakit.training.trend.changes import Cells
 from qakit.training.trend.measures import Measure, fixed_measures, read_rows
 from qakit.training.trend.onsets import Onset, find_end, find_onset, last_quarter
@@ -146,10 +145,9 @@ class _Run:
         return level(seen[:start]), level(seen[last_quarter(start, end)])
 
     def _curve(self, measure: Measure) -> list[dict[str, Any]]:
-        least, most = measure.bounds or (measure.values, measure.values)
-        rows = pl.DataFrame({GROUP: self.step, UNIT: self.unit, "least": least, "most": most})
-        curve = bounded_means(rows, pl.col("least"), pl.col("most"), "mean").sort(GROUP)
-        curve = curve.rename({"mean_low": "low", "mean_high": "high"})
+        is_open = measure.bounds[0] != measure.bounds[1] if measure.bounds else False
+        rows = pl.DataFrame({GROUP: self.step, UNIT: self.unit, "value": measure.values, UNDECIDED: is_open})
+        curve = bounded(means, rows, pl.col("value"), "mean", "", Scale.of(measure.values)).sort(GROUP)
         if measure.design_effect != 1:
             margin = (pl.col("low", "high") - pl.col("mean")) * measure.design_effect**0.5
             curve = curve.with_columns((margin + pl.col("mean")).clip(0, 1))
