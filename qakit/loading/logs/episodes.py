@@ -6,6 +6,7 @@ import sys
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from qakit.errors import QakitError
 from qakit.messages import Json
@@ -47,7 +48,7 @@ def _lines(path: Path) -> Iterator[bytes]:
     else:
         from backports import zstd
 
-    opener = {".zst": zstd.open, ".gz": gzip.open}.get(path.suffix.lower(), open)
+    opener: Any = {".zst": zstd.open, ".gz": gzip.open}.get(path.suffix.lower(), open)
     try:
         with opener(path, "rb") as file:
             while line := file.readline(files.MAX_BYTES):

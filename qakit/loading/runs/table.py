@@ -107,7 +107,7 @@ def _pick(table: Table, columns: Mapping[str, str | None] | None, joins: bool) -
         columns = columns or {}
         if "task_id" not in columns.values():
             columns = {"task_id": "task_id", **columns}  # qakit's own id wins over the source's
-    names = _JOIN_NAMES
+    names: Mapping[str, tuple[str, ...]] = _JOIN_NAMES
     if not joins:  # of several ids, the first in qakit's order is the task's
         ids = [name for name in ("source_id", "task_id", "question_id", "qid", "id", "uid") if table.named([name])]
         names = {**_TASK_NAMES, "source_id": tuple(ids[:1])}
