@@ -56,7 +56,8 @@ def styled_axes(ax: Axes | None, title: str, height: float, width: float = 7.0) 
 
 
 def _set_title(ax: Axes, title: str, pad: float) -> None:
-    ax.set_title(title, loc="left", pad=pad, fontweight="bold", **TEXT | {"fontsize": 10})
+    look: dict[str, Any] = TEXT | {"fontsize": 10, "fontweight": "bold"}
+    ax.set_title(title, loc="left", pad=pad, **look)
 
 
 def blank(ax: Axes | None, title: str, reason: str = "No rows") -> Axes:
@@ -173,7 +174,7 @@ def explain_ranges(ax: Axes, table: pl.DataFrame, column: str, source: pl.DataFr
     """Say under the title why `column` has only a range, if it has. `source` is what the figure was given."""
     if (table[column].is_null() & table["low"].is_not_null()).any():
         fix = how_to_decide(source) or f"To decide the rest, finish the run and {ASK_A_JUDGE}."
-        lines = ["A range alone: over a tenth of the rows are undecided.", *textwrap.wrap(fix, 64)]
+        lines = ["A range alone: over a tenth of the rows are undecided.", *textwrap.wrap(fix, 72)]
         where: dict[str, Any] = {"xycoords": "axes fraction", "textcoords": "offset points", "fontsize": 7.5}
         ax.annotate("\n".join(lines), (0, 1), (0, 5), va="bottom", alpha=0.7, **(TEXT | where))
         _set_title(ax, ax.get_title("left"), pad=9 + 9.5 * len(lines))

@@ -166,9 +166,9 @@ def pass_at_k(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = None) -> 
         if len(k) == 1:
             ax.vlines(k, low, high, color=look["color"], alpha=0.5)
         handles += ax.plot(k, chance, linewidth=1.3, clip_on=not chance.count(), **look)
-        majority, *span = curve.sort("k").select("majority", "majority_low", "majority_high")
+        majority, least, most = curve.sort("k").select("majority", "majority_low", "majority_high")
         beside = k * 2 ** (0.15 * (number + 1) / len(curves))
-        ax.vlines(beside, *span, color=look["color"], linewidth=0.8, alpha=0.75)
+        ax.vlines(beside, least, most, color=look["color"], linewidth=0.8, alpha=0.75)
         ax.plot(beside, majority, "--", linewidth=1, markerfacecolor="white", **look)
     handles += ax.plot([], [], "--", color=canvas.GREY, linewidth=1)
     ax.set_xscale("log", base=2)
@@ -188,7 +188,7 @@ def _pass_grid(ax: Axes, names: list[str], curves: list[pl.DataFrame], ks: list[
     def cell(share: float | None, low: float, high: float) -> tuple[float, str]:
         return (math.nan, f"{100 * low:.0f}–{high:.0%}") if share is None else (share, f"{share:.0%}")
 
-    content = {}
+    content: dict[tuple[int, int], tuple[float, str]] = {}
     for y, curve in enumerate(curves):
         content |= {(y, ks.index(k)): cell(*rest) for k, *rest in curve["k", "pass_at_k", "low", "high"].rows()}
     for y, curve in enumerate(curves):

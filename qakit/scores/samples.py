@@ -92,7 +92,8 @@ def _chances(rows: pl.DataFrame, ks: list[int]) -> pl.DataFrame:
     parts = []
     for k in ks:
         enough = tasks.filter(pl.col("n") >= k)
-        enough = with_figures(enough, pass_at_k=formulas.pass_at_k(*arrays(enough, "n", "wrong"), k))
+        samples, wrong = arrays(enough, "n", "wrong")
+        enough = with_figures(enough, pass_at_k=formulas.pass_at_k(samples, wrong, k))
         parts.append(enough.select(*_TASK, UNIT, "pass_at_k", k=k, majority=pl.col("curve").list.get(k)))
     return pl.concat(parts)
 
