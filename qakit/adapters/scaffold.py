@@ -9,6 +9,7 @@ from importlib import metadata
 from pathlib import Path
 
 from qakit.adapters.verifiers import REQUIREMENTS, series_of
+from qakit.engine.atomic import replacing
 from qakit.envs import BUILT_IN, Environment
 from qakit.errors import QakitError
 
@@ -179,5 +180,5 @@ def _write_new(folder: Path, texts: dict[str, str]) -> None:
         if path.exists() and path.read_text("utf-8", "replace") != text:
             raise QakitError(f"{path} exists already and would be overwritten. Name a new folder.")
     for path, text in files.items():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, "utf-8")
+        with replacing(path, "folder") as draft:
+            draft.write_text(text, "utf-8")

@@ -7,7 +7,7 @@ import polars as pl
 
 from qakit.cli.environments import ENVIRONMENT_HELP, environment_flag, import_environment
 from qakit.cli.flags import add_file_flags, add_judge_flags, chosen_grader, file_options, judge_address, uses_judge_flag
-from qakit.engine.saved_runs import list_parts
+from qakit.engine.saved_runs import holds_parts
 from qakit.envs import find_environment
 from qakit.errors import QakitError
 from qakit.loading.load_runs import load_runs
@@ -71,10 +71,10 @@ def report(args: argparse.Namespace) -> None:
 def _runs_in(source: str) -> list[str]:
     """List the runs in a folder of Parquet files. Any other source is one run."""
     folder = Path(source).expanduser()
-    if not folder.is_dir() or list_parts(folder):
+    if not folder.is_dir() or holds_parts(folder):
         return [source]
     visible = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
-    runs = [path for path in visible if (list_parts(path) if path.is_dir() else path.suffix == ".parquet")]
+    runs = [path for path in visible if (holds_parts(path) if path.is_dir() else path.suffix == ".parquet")]
     return [str(run) for run in runs] if runs and not holds_dump(folder) else [source]
 
 

@@ -1,6 +1,7 @@
 """`qakit run`."""
 
 import argparse
+import contextlib
 import json
 import os
 import re
@@ -25,7 +26,8 @@ from qakit.cli.flags import (
 from qakit.engine.batch import require_prices
 from qakit.engine.budget import Budget
 from qakit.engine.calls import Execution
-from qakit.engine.destination import Destination
+from qakit.engine.out_file import make_folder
+from qakit.engine.out_folder import destination
 from qakit.envs import BUILT_IN, Environment, environment
 from qakit.errors import QakitError, check_count
 from qakit.graders.judge import default_model
@@ -104,11 +106,14 @@ def run(args: argparse.Namespace) -> None:
     if args.estimate:
         _estimate(args, tasks, model, graders)
         return
-    out = Destination(args.out or _default_path(args), "reward_breakdown", {})
+    out = destination(args.out or _default_path(args), "reward_breakdown", {})
+    if not args.out:
+        make_folder(out.path.parent)
 
-    graded = _run_and_grade(args, tasks, model, graders, samples=args.samples, out=out.path if out.is_folder else None)
+    graded = _run_and_grade(args, tasks, model, graders, samples=args.samples, out=args.out)
     scored = reward_breakdown(graded, args.rubric)
-    out.replace(scored)
+    with out.claimed(scored) if args.out else contextlib.nullcontext():
+        out.replace(scored)
 
     show_scores(scored)
     print(printable(f"\nSaved {scored.height} rows to {out.path}"))
@@ -136,7 +141,7 @@ def _run_and_grade(
     graders: dict[str, Any],
     *,
     samples: int,
-    out: Path | None,
+    out: str | None,
 ) -> pl.DataFrame:
     execution = {"concurrency": args.concurrency, "dask": args.dask, "out": out, "budget_usd": Budget(args.budget_usd)}
     runs = run_agent(

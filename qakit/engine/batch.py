@@ -8,8 +8,9 @@ import polars as pl
 
 from qakit.engine.calls import Execution, Json
 from qakit.engine.cluster import run_on_cluster
-from qakit.engine.destination import Destination
 from qakit.engine.failures import OVER_BUDGET, RESUME, Kind
+from qakit.engine.fingerprints import model_hashes
+from qakit.engine.out_folder import OutFolder, destination
 from qakit.engine.progress import Tally, showing
 from qakit.engine.retry import OPEN_BREAKER_AFTER
 from qakit.engine.saved_runs import PART, POSITION, differing, latest_rows
@@ -43,13 +44,15 @@ def execute(
     out = None
     if execution.out is not None:
         reads = [name for name in job.reads if name in results.columns]
-        out = Destination(execution.out, job.stage, settings, uses=uses, reads=reads, adds=results.added)
-    folder = out if out and out.is_folder else None
+        settings = {**settings, **model_hashes(uses or {}, execution)}
+        out = destination(execution.out, job.stage, settings, uses=uses, reads=reads, adds=results.added)
+    folder = out if isinstance(out, OutFolder) else None
     if folder:
         require_unique_rows(frame, f"{job.stage} with a folder as `out`")
         results.folder = folder
 
-    with folder.claimed(frame) if folder else contextlib.nullcontext():
+    makes_calls = execution.cache != "only"
+    with out.claimed(results.unfinished(), makes_calls=makes_calls) if out else contextlib.nullcontext():
         resumed = 0
         if folder and folder.earlier and execution.cache != "refresh":
             resumed = results.resume(folder, same)
@@ -57,9 +60,7 @@ def execute(
             results.add(results.missing(ready))
         rows = results.missing(results.frame.select(POSITION, *job.reads))
         if rows.height:
-            budget = execution.budget
-            unpriced_before = budget.unpriced
-            tally = Tally(rows.height, resumed=resumed, budget=budget)
+            tally = Tally(rows.height, resumed=resumed, budget=execution.budget)
             with showing(tally, job.stage, execution.progress, execution.concurrency) as tick:
                 if execution.dask is not None:
                     run_on_cluster(job, rows, execution, tally, tick, results.add_from_job)
@@ -69,13 +70,10 @@ def execute(
                     run_in_place(job, at_once, by_task, tally, tick, results.add_from_job)
                 else:
                     run_here(job, rows, execution, tally, tick, results.add_from_job)
-            unpriced = budget.unpriced - unpriced_before
-            if unpriced and budget.limit is not None:
-                warn(f"{unpriced} replies had no token counts, so budget_usd could not count them.")
 
     result = results.whole()
     if out and not folder:
-        out.write(result)
+        out.replace(result)
     _report(job, result, results.failures())
     return result
 
@@ -85,7 +83,7 @@ class _Results:
 
     def __init__(self, job: Job, frame: pl.DataFrame, finish: Callable[[pl.DataFrame], pl.DataFrame]) -> None:
         self.frame = frame
-        self.folder: Destination | None = None
+        self.folder: OutFolder | None = None
         self._job = job
         self._finish = finish
         empty = pl.DataFrame(schema=result_columns(job))
@@ -99,6 +97,12 @@ class _Results:
         inputs = self.frame[batch[POSITION]]
         return self._finish(inputs.hstack(batch.drop(POSITION)))
 
+    def unfinished(self) -> pl.DataFrame:
+        """Return all the rows as they are without results."""
+        blank = {name: [[] if kind == pl.List else None] for name, kind in self._job.adds.items()}
+        every_row = pl.zeros(self.frame.height, pl.UInt32, eager=True)
+        return self._finish(self.frame.hstack(pl.DataFrame(blank, schema=dict(self._job.adds))[every_row]))
+
     def add(self, batch: pl.DataFrame) -> None:
         part = self._complete(batch)
         self._batches.append(part.select(POSITION, *self.added))
@@ -109,7 +113,7 @@ class _Results:
         self._failures.append(batch.select(POSITION, FAILURE).drop_nulls())
         self.add(batch.drop(FAILURE))
 
-    def resume(self, folder: Destination, same: Sequence[str]) -> int:
+    def resume(self, folder: OutFolder, same: Sequence[str]) -> int:
         """Take over the saved rows that need no other try, and return their number."""
         saved = latest_rows(folder.earlier).filter(~self._job.failed()).drop(POSITION, PART)
         pairs = self.frame.select(POSITION, *ROW_KEY).join(saved.select(ROW_KEY).with_row_index(PART), on=ROW_KEY)

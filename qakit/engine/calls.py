@@ -24,6 +24,7 @@ Json = dict[str, Any]
 CacheMode = bool | Literal["only", "refresh"]
 Number = TypeVar("Number", int, float)
 _MODEL_KINDS = ("model", "judge")
+_POLL_SECONDS = 0.05
 
 
 @dataclass
@@ -113,6 +114,7 @@ class Calls:
         self._services: dict[str, Service] = {}
         self._in_flight: dict[str, asyncio.Event] = {}
         self._refreshed: set[str] = set()
+        self._stopped: str | None = None  # why no other request may start
         self._max_cost: dict[str, float] = {}  # of any one reply, by service
 
     async def get(self, request: Request, usage: RowUsage) -> Json:
@@ -164,6 +166,7 @@ class Calls:
             raise RowFailed(NOT_CACHED, Kind.NOT_CACHED)
 
         async def attempt() -> Json:
+            self._refuse_if_stopped(request)
             started = time.monotonic()
             try:
                 with self.budget.attempt(is_free=request.cost is None):
@@ -173,10 +176,23 @@ class Calls:
                 raise
             return {"seconds": round(time.monotonic() - started, 4), **reply}
 
-        reply = await self._service(request).send(attempt)
+        try:
+            reply = await self._service(request).send(attempt)
+        except QakitError as error:
+            if not self._long_lived:
+                self._stopped = self._stopped or str(error)
+                while self.budget.in_flight:  # they are being paid for, and this error would cancel them
+                    await asyncio.sleep(_POLL_SECONDS)
+            raise
         usage.misses += 1
         self._charge(request, reply)
         return reply
+
+    def _refuse_if_stopped(self, request: Request) -> None:
+        if self._stopped:
+            raise QakitError(self._stopped)
+        if self.budget.limit is not None and self.budget.unpriced > self.execution.concurrency:
+            raise QakitError(f"{request.service} reports no token counts, so budget_usd cannot be kept. Leave it out.")
 
     def _charge(self, request: Request, reply: Json) -> None:
         cost = request.cost_of(reply)
@@ -185,16 +201,14 @@ class Calls:
             self._max_cost[request.service] = max(cost, self._max_cost.get(request.service, 0.0))
             return
         self.budget.unpriced += 1
-        if self.budget.limit is not None and self.budget.unpriced > self.execution.concurrency:
-            raise QakitError(f"{request.service} reports no token counts, so budget_usd cannot be kept. Leave it out.")
 
     def _charge_lost(self, request: Request, problem: TryAgain) -> None:
         """Count a try that gave no reply against the budget. It is no part of the row's cost."""
         if problem.billed is None:
             return
-        cost = request.cost_of(problem.billed) or 0.0
-        if problem.cause == "timeout":  # it ran for longer than any that finished
-            cost = max(cost, self._max_cost.get(request.service, 0.0))
+        cost = request.cost_of(problem.billed)
+        if cost is None or problem.cause == "timeout":  # a time-out ran for longer than any that finished
+            cost = max(cost or 0.0, self._max_cost.get(request.service, 0.0))
         self.budget.spent += cost
 
     def _service(self, request: Request) -> Service:

@@ -107,6 +107,8 @@ def run_on_cluster(
                     distributed.wait(list(dispatcher.running), timeout=0.2, return_when="FIRST_COMPLETED")
                 dispatcher.collect_chunks(deliver)
                 tick()
+            if dispatcher.problem:
+                raise QakitError(dispatcher.problem)
         finally:
             if dispatcher.running:
                 with contextlib.suppress(Exception):  # the scheduler itself may be what failed
@@ -131,6 +133,7 @@ class _Dispatcher:
         size = min(_LARGEST_CHUNK, max(self._free_lanes[0], even_size))
         self.waiting = deque(rows.iter_slices(size))
         self.running: dict[Any, _Running] = {}  # by future
+        self.problem: str | None = None  # stops the run once the running chunks, which are being paid for, have ended
 
     def start_chunks(self) -> None:
         while self.waiting and self._free_lanes:
@@ -160,8 +163,9 @@ class _Dispatcher:
                 self._tally.done += result.height
                 self._tally.failed += result[FAILURE].count()
                 deliver(result)
-            if outcome.problem:
-                raise QakitError(outcome.problem)
+            self.problem = self.problem or outcome.problem
+        if self.problem:
+            self.waiting.clear()
 
     def _requeue_unpaid(self, rows: pl.DataFrame, result: pl.DataFrame) -> pl.DataFrame:
         """Put back the rows for which only their chunk's share ran out, and return the others."""

@@ -22,6 +22,7 @@ _STOPS = {Kind.OVER_BUDGET: "skipped", Kind.NOT_CACHED: "skipped", Kind.REFUSED:
 # Saved runs hold these words, and `kind_of` reads them back.
 OVER_BUDGET = "The budget was spent. Repeat the call with a larger budget_usd."
 NOT_CACHED = 'Not in the cache, and cache="only" makes no call.'
+UNFINISHED = "The call was stopped before this row, or is still running. Repeat it to finish."
 NOT_ANSWERING = "is not answering"
 
 CANCELLED = "Cancelled before the call was made."
@@ -44,6 +45,7 @@ class RowFailed(Exception):
 Cause = Literal[
     "fault",
     "unreachable",
+    "unavailable",  # a 503, which a server sends both when it is down and when it is full
     "timeout",  # the reply took too long, as it probably will again
     "throttled",
     "crowded",  # the requests in flight do not fit into the server together

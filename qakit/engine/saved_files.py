@@ -1,11 +1,9 @@
-"""One saved Parquet file: written whole or not at all, with a checksum in qakit's metadata."""
+"""One saved Parquet file, with a checksum in qakit's metadata."""
 
 import contextlib
 import json
 import mmap
-import os
 import re
-import uuid
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,24 +11,18 @@ from typing import Any
 
 import polars as pl
 
+from qakit.engine.atomic import replacing
 from qakit.errors import QakitError
 from qakit.migrations.saved_runs import has_checksum
 from qakit.text import shorten
 
 FORMAT = 3
+OUT = "`out`"  # the argument that names where runs are saved
 # The checksum field holds the CRC-32 of the whole file, taken while the field is blank, and then the file's size.
 _FIELD = "seal"  # its name in stored files
 _FIELD_START = f'"{_FIELD}": "'.encode()
 _BLANK = "0" * 24
 _CRC_AND_SIZE = re.compile(rb"([0-9a-f]{8})([0-9a-f]{16})")  # 83dcefb7 0000000000002f1a, without the space
-
-
-@contextlib.contextmanager
-def writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, pl.exceptions.ComputeError) as error:
-        raise QakitError(f"Cannot write {path} ({error}). Free space, or choose another `out`.") from None
 
 
 @contextlib.contextmanager
@@ -42,26 +34,17 @@ def _reading(path: Path) -> Iterator[None]:
         raise QakitError(f"{path} is not a readable Parquet file ({reason}). Restore it, or move it away.") from None
 
 
-def write_file(frame: pl.DataFrame, path: Path, **metadata: Any) -> None:
+def write_file(frame: pl.DataFrame, path: Path, *, backup: bool = False, **metadata: Any) -> None:
     """Write a frame, with `metadata` under the key `qakit`."""
-    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
     text = json.dumps({"format": FORMAT, **metadata, _FIELD: _BLANK})
-    with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with draft.open("w+b") as file:
-                frame.write_parquet(file, metadata={"qakit": text})
-                file.flush()
-                with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-                    start = content.rfind(_FIELD_START) + len(_FIELD_START)
-                    checksum = b"%08x%016x" % (_checksum(content, start), len(content))
-                file.seek(start)
-                file.write(checksum)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+    with replacing(path, OUT, backup=backup) as draft, draft.open("w+b") as file:
+        frame.write_parquet(file, metadata={"qakit": text})
+        file.flush()
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            start = content.rfind(_FIELD_START) + len(_FIELD_START)
+            checksum = b"%08x%016x" % (_checksum(content, start), len(content))
+        file.seek(start)
+        file.write(checksum)
 
 
 def _checksum(content: mmap.mmap, field_start: int) -> int:

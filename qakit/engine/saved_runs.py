@@ -1,7 +1,8 @@
 """Reading a folder of saved runs.
 
 Each call on a folder first writes a plan, which lists the rows that it means to save, and then parts, which hold
-whole rows. Both carry the stage's metadata.
+whole rows. Both carry the stage's metadata. Until its call ends, a plan also holds the other columns of the rows that
+no part has yet, so that they are not missing after a crash.
 """
 
 import re
@@ -12,10 +13,11 @@ from typing import Any
 
 import polars as pl
 
-from qakit.engine.saved_files import read_file, read_metadata
-from qakit.errors import QakitError, warn
+from qakit.engine.failures import UNFINISHED
+from qakit.engine.saved_files import read_file, read_metadata, verify_checksum
+from qakit.errors import QakitError
 from qakit.migrations.saved_runs import upgrade_metadata, upgrade_rows
-from qakit.schema import ROW_KEY, STAGES
+from qakit.schema import ROW_KEY, RUN, STAGES, TASK, TYPES, drop_from
 
 POSITION = "_qakit_position"  # a row's place in the frame of its run. Parts hold it, since rows finish in any order
 PART = "_qakit_part"  # the place, among those being read, of the part that a row came from
@@ -34,6 +36,7 @@ class Saved:
     adds: Sequence[str] | None = None
     # By role, the fingerprints of the user's functions: at the start of the call and, in a plan, also at its end.
     code: dict[str, list[str | None]] = field(default_factory=dict)
+    code_is_known: bool = True  # if not, `code` only tells which roles had functions
     edition: int = 0  # counts how often the stage has started afresh with other code
 
     @classmethod
@@ -61,6 +64,26 @@ def list_plans(folder: Path) -> list[Path]:
     return sorted(folder.glob("plan-*.keys"))
 
 
+def holds_parts(folder: Path) -> bool:
+    """Return whether a call has saved to this folder, or has begun to."""
+    return folder.is_dir() and bool(list_parts(folder) or list_plans(folder))
+
+
+def read_saved(path: Path) -> pl.DataFrame | None:
+    """Return the rows of a folder or a file that qakit saved, free of the limits on other files; otherwise None."""
+    if holds_parts(path):
+        return read_parts(path)
+    if not (path.is_file() and path.suffix.lower() == ".parquet" and path.stat().st_size and verify_checksum(path)):
+        return None
+    read_metadata(path)  # refuses a file of a later format
+    return read_file(path)
+
+
+def error_column(adds: Sequence[str] | None) -> str | None:
+    """Return the one of a stage's columns that says why a row has no result."""
+    return next((name for name in reversed(adds or ()) if name == "error" or name.endswith("_error")), None)
+
+
 def latest_rows(parts: Sequence[Saved], columns: Sequence[str] | None = None) -> pl.DataFrame:
     """Join parts, with each row as it was last written and the PART that it is from."""
     frames = [part.rows(columns).with_columns(pl.lit(place).alias(PART)) for place, part in enumerate(parts)]
@@ -73,17 +96,41 @@ def keys_in(files: Iterable[Saved]) -> pl.DataFrame:
     return pl.concat(keys, how="vertical_relaxed").unique()
 
 
-def read_parts(paths: list[Path]) -> pl.DataFrame:
-    """Return a folder's rows with the results of all its stages, and warn if some are missing or out of date."""
-    parts = [Saved.open(path) for path in paths]
-    plans = [Saved.open(path) for path in list_plans(paths[0].parent)]
-    rows = latest_rows(parts)
-    stages = sorted(dict.fromkeys(file.stage for file in [*parts, *plans]), key=_order)
-    for stage in stages:
+def read_parts(folder: Path) -> pl.DataFrame:
+    """Return a folder's rows with the results of all its stages.
+
+    Quick rows finish first, so a score of the finished ones can be far off. The others are there too, with no result.
+    """
+    plans = [Saved.open(path) for path in list_plans(folder)]
+    parts = [Saved.open(path) for path in list_parts(folder)]
+    rows = _with_planned(latest_rows(parts) if parts else None, plans)
+    for stage in sorted(dict.fromkeys(file.stage for file in [*parts, *plans]), key=_order):
         if stage != "run_agent":
             rows = _with_results_of(stage, parts, rows)
-        _warn_if_incomplete(stage, parts, plans)
-    return rows.sort(POSITION, maintain_order=True).drop(POSITION, PART)
+        rows = _mark_unfinished(rows, *([file for file in files if file.stage == stage] for files in (parts, plans)))
+    return rows.sort(POSITION, maintain_order=True, nulls_last=True).drop(POSITION, PART)
+
+
+def _with_planned(rows: pl.DataFrame | None, plans: Sequence[Saved]) -> pl.DataFrame:
+    """Add the rows that only a plan has."""
+    for plan in plans:
+        if rows is None:
+            rows = plan.rows().with_columns(pl.lit(None, pl.Int32).alias(PART))
+        elif keys_in([plan]).join(rows, on=ROW_KEY, how="anti").height:
+            rows = pl.concat([rows, plan.rows().join(rows, on=ROW_KEY, how="anti")], how="diagonal_relaxed")
+    assert rows is not None
+    if not rows[PART].has_nulls():
+        return rows
+    # Where a part was removed, the plan has only the rows' keys. Another sample may still have their task.
+    absent = {name: kind for name, kind in {**TASK, **RUN, POSITION: pl.UInt32()}.items() if name not in rows.columns}
+    rows = rows.with_columns(pl.lit(None, kind).alias(name) for name, kind in absent.items())
+    is_bare = pl.col(PART).is_null() & pl.col("env").is_null()
+    task_id = pl.col("task_id")
+    known = {name: pl.col(name).first().over(task_id) for name in TASK if name != "task_id"}
+    known["env"] = known["env"].fill_null(task_id.str.split(":").list.first())
+    known["cluster"] = known["cluster"].fill_null(task_id)
+    known["stop"] = pl.lit("skipped")
+    return rows.with_columns(pl.when(is_bare).then(value).otherwise(name).alias(name) for name, value in known.items())
 
 
 def _order(stage: str) -> int:
@@ -106,7 +153,7 @@ def _with_results_of(stage: str, parts: Sequence[Saved], rows: pl.DataFrame) -> 
     if "answer" in rows.columns:
         reads.append("answer")
     rows = rows.with_columns(pl.lit(None, then[name].dtype).alias(name) for name in adds if name not in rows.columns)
-    lacks_them = pl.all_horizontal(pl.col(name).is_null() for name in adds)
+    lacks_them = pl.all_horizontal(pl.col(name).is_null() for name in adds if name != error_column(adds))
     restored = rows.select(lacks_them & ~differing(rows, then, reads)).to_series()
     return rows.with_columns(pl.when(restored).then(then[name]).otherwise(rows[name]).alias(name) for name in adds)
 
@@ -124,25 +171,29 @@ def differing(now: pl.DataFrame, then: pl.DataFrame, columns: Iterable[str]) -> 
     return differs
 
 
-def _warn_if_incomplete(stage: str, parts: Sequence[Saved], plans: Sequence[Saved]) -> None:
-    folder = parts[0].path.parent
-    parts = [part for part in parts if part.stage == stage]
-    plans = [plan for plan in plans if plan.stage == stage]
-    if not plans:
-        return
-    total = keys_in([*parts, *plans]).height
-    saved = keys_in(parts).height if parts else 0
-    if saved < total:
-        warn(
-            f"{folder} is missing {total - saved} of the {total} rows of {stage}: the call is still running, or was "
-            "stopped, or a part was removed. Quick rows finish first, so a score of the others can be far off. "
-            "Repeat the call to finish it."
-        )
-    edition = max(file.edition for file in [*parts, *plans])
-    current = [part for part in parts if part.edition == edition]
-    outdated = saved - (keys_in(current).height if current else 0)
-    if outdated:
-        warn(
-            f"In {folder}, {outdated} of the {total} rows of {stage} were made by an earlier version of your "
-            "function. Repeat the call on all rows to make them again."
-        )
+def _mark_unfinished(rows: pl.DataFrame, parts: Sequence[Saved], plans: Sequence[Saved]) -> pl.DataFrame:
+    """Say which rows one stage has not done, and clear the results that an earlier version of its code left there."""
+    files = [*plans, *parts]
+    adds = files[-1].adds or ()
+    error = error_column(adds)
+    if error is None:
+        return rows
+    missing = keys_in(files)
+    if parts:
+        edition = max(part.edition for part in parts)
+        missing = missing.join(keys_in(part for part in parts if part.edition == edition), on=ROW_KEY, how="anti")
+    if missing.is_empty():
+        return rows
+    is_missing = rows.select(ROW_KEY).join(
+        missing.with_columns(flag=True), on=ROW_KEY, how="left", maintain_order="left"
+    )
+    rows = rows.with_columns(
+        pl.lit(None, TYPES.get(name, pl.Null)).alias(name) for name in adds if name not in rows.columns
+    )
+    values: dict[str, str | None] = {name: None for name in adds if name not in ("model", "config")} if parts else {}
+    values[error] = UNFINISHED
+    if files[-1].stage == "run_agent":
+        values = dict.fromkeys(set(rows.columns) - set(drop_from(rows, "grade").columns)) | values | {"stop": "skipped"}
+    return rows.with_columns(
+        pl.when(is_missing["flag"]).then(pl.lit(value)).otherwise(name).alias(name) for name, value in values.items()
+    )

@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from qakit.engine.saved_files import read_metadata
-from qakit.engine.saved_runs import list_parts, read_parts
+from qakit.engine.saved_runs import holds_parts, read_saved
 from qakit.envs import Environment, default_environment, environment
 from qakit.errors import QakitError
 from qakit.loading.logs.dumps import read_dump
@@ -55,13 +55,14 @@ def load_runs(
     if tasks is not None and (reference_is or not worked_solutions):
         raise QakitError("tasks= brings the references. Pass reference_is= or worked_solutions= to load_tasks.")
     path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
-    parts = list_parts(path) if path and path.is_dir() else None
-    if path and not columns and not parts and (dump := read_dump(path, steps, encoding)):
+    has_parts = path is not None and holds_parts(path)
+    if path and not columns and not has_parts and (dump := read_dump(path, steps, encoding)):
         return from_logs([dump], path.name, reading, tasks=tasks, env=_named_environment(env, tasks), name=name)
     if steps is not None:
         raise QakitError("steps= is for a trainer's folder, read without columns=. Leave it out, and filter the frame.")
-    if parts:
-        return from_saved(read_parts(parts), name, str(path), tasks=tasks, env=env)
+    saved = read_saved(path) if path and (has_parts or not columns) else None
+    if saved is not None and (has_parts or is_saved_run(saved)):
+        return from_saved(saved, name, str(path), tasks=tasks, env=env)
     if path and path.is_dir():
         logs = read_folder(path, encoding)
         if columns in _SUITS_A_LOG:

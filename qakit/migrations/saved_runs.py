@@ -1,7 +1,7 @@
 """Saved runs of formats 1 and 2, upgraded in memory as each file is opened. The files are never rewritten.
 
 Format 1 had no checksum and no plans, and its metadata held only `stage` and `settings`. Format 2 hashed a user's
-functions in another way.
+functions in another way, so rows that depend on one are made again on resuming.
 """
 
 from collections.abc import Callable
@@ -24,8 +24,8 @@ def upgrade_metadata(metadata: dict[str, Any], read_rows: Callable[[], pl.DataFr
         metadata["settings"] = _without_tier(metadata["settings"])
         metadata["adds"] = _added_columns(metadata["stage"], read_rows)
     if metadata["format"] <= 2:
-        # The old hashes cannot be compared. The first call to resume the folder records its own.
-        metadata["code"] = {}
+        metadata["code_is_known"] = False
+        metadata["code"] = {role: ["unknown"] for role in metadata.get("code", ())}
     return metadata
 
 

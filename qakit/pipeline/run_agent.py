@@ -15,7 +15,7 @@ from qakit.engine.batch import execute, require_prices
 from qakit.engine.calls import CacheMode, Calls, Execution, RowUsage
 from qakit.engine.progress import Progress
 from qakit.envs import Environment, environment
-from qakit.errors import QakitError, check_count, warn
+from qakit.errors import QakitError, check_count
 from qakit.messages import Json, message
 from qakit.models.backend import AnyModel, Backend, as_backend, unpriced
 from qakit.replies import FINAL_ANSWER, THINKING
@@ -235,15 +235,15 @@ def agent_for(
 
 
 def check_search(search: Any, envs: Sequence[Environment]) -> None:
-    """Refuse a `search=` that is no back end, and warn of one that none of these environments would use."""
+    """Refuse a `search=` that is no back end, or that none of these environments would use."""
     if search is None or search is False:
         return
     if search is not True:
         as_search_backend(search)
     if envs and not any(env.search for env in envs):
         names = " and ".join(env.name for env in envs)
-        warn(
-            f"search= is not used, since tasks of {names} have no search tools. To search, load the tasks into an "
+        raise QakitError(
+            f"Tasks of {names} have no search tools, so search= would not be used. Leave it out, or load them into an "
             'environment that does: qa.load_tasks(file, env=qa.Environment("mine", search=True)).'
         )
 

@@ -1,20 +1,20 @@
 """`export`: graded runs as training data, or in a benchmark's own format."""
 
-import contextlib
 import json
 import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
+from qakit.engine.atomic import replacing
 from qakit.envs import BUILT_IN
 from qakit.errors import QakitError, warn
 from qakit.messages import Json, to_chat
 from qakit.schema import require, require_unique_rows, step_key
 
 _TRAINING_FORMATS = ("sft", "preferences")
+_FIELDS = {"task_id", "messages", "tools", "prompt", "chosen", "rejected", "step"}  # of both
 
 
 def export(scored: pl.DataFrame, format: str, *, path: str | os.PathLike[str] | None = None) -> Any:
@@ -28,7 +28,7 @@ def export(scored: pl.DataFrame, format: str, *, path: str | os.PathLike[str] | 
     - "pubmedqa": the dict from PMID to label that the official evaluation script reads.
 
     `path` also writes the result: JSON for "pubmedqa", otherwise JSONL or, by its ending, Parquet. A missing
-    folder is made.
+    folder is made. An earlier export there is kept in the folder `.replaced`, and any other file is refused.
 
     >>> qa.export(scored, "sft", path="sft.jsonl")
     """
@@ -41,27 +41,30 @@ def export(scored: pl.DataFrame, format: str, *, path: str | os.PathLike[str] | 
     endings = [".json"] if format in official else [".jsonl", ".parquet"]
     if target and target.suffix.lower() not in endings:
         raise QakitError(f"{target.name} must end in {' or '.join(endings)}.")
-    if format in official:
-        data = official[format](scored)
-        if target:
-            with _writing(target):
-                target.write_text(json.dumps(data, indent=1))
-        return data
-    dataset = _training_data(scored, format)
+    if target and target.is_file() and target.stat().st_size and not _is_export(target):
+        raise QakitError(f"{target} holds a run, tasks or other data. Pass another path, or delete that file first.")
+    data = official[format](scored) if format in official else _training_data(scored, format)
     if target:
-        write = dataset.to_parquet if target.suffix.lower() == ".parquet" else dataset.to_json
-        with _writing(target):
-            write(target)
-    return dataset
+        with replacing(target, backup=True) as draft:
+            if format in official:
+                draft.write_text(json.dumps(data, indent=1))
+            elif target.suffix.lower() == ".parquet":
+                data.to_parquet(draft)
+            else:
+                data.to_json(draft)
+    return data
 
 
-@contextlib.contextmanager
-def _writing(target: Path) -> Iterator[None]:
+def _is_export(file: Path) -> bool:
+    """Return whether a file has the layout that `export` writes."""
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        yield
-    except OSError as error:
-        raise QakitError(f"export cannot write {target} ({error}). Pass another path.") from None
+        with file.open("rb") as content:
+            if file.suffix.lower() == ".json":
+                return all(isinstance(label, str) for label in json.load(content).values())
+            fields = pl.read_parquet_schema(content) if file.suffix.lower() == ".parquet" else json.loads(next(content))
+            return {"task_id", "tools"} <= set(fields) <= _FIELDS
+    except (OSError, ValueError, TypeError, AttributeError, RecursionError, pl.exceptions.PolarsError):
+        return False
 
 
 def _training_data(scored: pl.DataFrame, format: str) -> Any:

@@ -87,8 +87,8 @@ def test_an_answer_is_read_as_latex(latex, comma):
 def test_search_on_tasks_that_do_not_search(notes):
     tasks = qa.load_tasks(QUESTIONS)
     for search in (True, qa.Library(notes)):
-        with pytest.warns(QakitWarning, match=r"general_reasoner have no search.*search=True"):
-            assert run(tasks, lambda messages: "7", search=search)["answer"] == "7"
+        with pytest.raises(qa.QakitError, match=r"general_reasoner have no search.*search=True"):
+            run(tasks, lambda messages: "7", search=search)
     for nonsense in (12345, 0, "tavily", []):
         with pytest.raises(qa.QakitError, match="search must be False"):
             run(tasks, lambda messages: pytest.fail("no call may be made"), search=nonsense)

@@ -101,6 +101,28 @@ def test_what_would_fail_every_row_stops_the_run_and_loses_nothing(server, fault
     assert len(server.seen) == 1
 
 
+@pytest.mark.parametrize("stage", ["run_agent", "grade with votes"])
+@pytest.mark.parametrize("fault", [lambda: error(401), lambda: raw({"error": {"code": 402, "message": "Top up"}})])
+def test_calls_in_flight_when_a_run_stops_land_in_the_cache(server, stage, fault):
+    async def reply(seen):
+        while len(server.seen) < 6:
+            await asyncio.sleep(0.01)
+        return fault() if seen.number == 0 else await asyncio.sleep(0.3, plausible(seen))
+
+    def call():
+        if stage == "run_agent":
+            return qa.run_agent(sums(12), "m", concurrency=6)
+        return qa.grade(qa.run_agent(sums(4), lambda messages: "7"), qa.Judge("j", votes=3), concurrency=6)
+
+    server.reply = reply
+    with pytest.raises(qa.QakitError, match=r"was refused|No credit"):
+        call()
+    assert qa.cache_info()["entries"].sum() == len(server.seen) - 1 >= 5
+    server.reply = plausible
+    call()
+    assert len(server.seen) == 13
+
+
 def test_a_server_that_is_down(server):
     server.close()
     with pytest.raises(qa.QakitError, match="is not answering"):

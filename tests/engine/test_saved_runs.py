@@ -44,15 +44,17 @@ def test_mended_references_are_refused(server, capsys, header, mended):
         return qakit_command(["run", "quiz.csv", "--model", "m", "--judge", "j", "--out", "parts"])
 
     assert (run(0), run(mended)) == (0, 1)
-    assert f"holds {mended} of these tasks as they were" in capsys.readouterr().err
+    assert f"holds {mended} tasks that this call replaces" in capsys.readouterr().err
     assert saved("reference") == ["41"] * 10
 
 
-def test_more_tasks_are_welcome_and_other_tasks_are_named():
-    qa.run_agent(sums(2), says(42), out="parts")
-    qa.run_agent(sums(4), says(42), out="parts")
-    with pytest.warns(UserWarning, match="also holds 4 rows of other tasks"):
-        qa.run_agent(sums(6).tail(2), says(42), out="parts")
+def test_more_tasks_and_shards_are_welcome_but_not_tasks_in_place_of_others():
+    for tasks in (sums(2), sums(4), sums(6).tail(2)):
+        qa.run_agent(tasks, says(42), out="parts")
+    reworded = qa.load_tasks([{"id": "0", "question": "Q0, reworded", "answer": "42"}])
+    for tasks in (sums(8).tail(3), reworded):
+        with pytest.raises(qa.QakitError, match="tasks that this call replaces"):
+            qa.run_agent(tasks, says(42), out="parts")
     assert sorted(saved("source_id")) == list("012345")
 
 
@@ -94,9 +96,27 @@ def test_another_lambda_grades_again():
     qa.grade(runs, lambda row: True, out="parts")
     with AGAIN():
         qa.grade(runs.head(1), lambda row: False, out="parts")
-    with pytest.warns(UserWarning, match="1 of the 2 rows of grade were made by an earlier version"):
-        qa.load_runs("parts")
+    assert saved("correct") == [False, None]
     assert qa.grade(runs, lambda row: False, out="parts")["correct"].to_list() == saved("correct") == [False] * 2
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        lambda last: pl.col("answer").is_in([*map(str, range(20)), last, *map(str, range(20))]),
+        lambda last: pl.col("answer") == pl.lit("x" * 200 + last).str.slice(200),
+    ],
+    ids=["a long list", "a long text"],
+)
+def test_an_edited_expression_grades_again(expression):
+    def grader_with(rule):
+        return lambda row: pl.DataFrame({"answer": row["answer"]}).select(rule).item()
+
+    runs = qa.run_agent(sums(1), says(42))
+    for _ in range(2):
+        assert qa.grade(runs, grader_with(expression("42")), out="parts")["correct"].item() is True
+    with AGAIN():
+        assert qa.grade(runs, grader_with(expression("43")), out="parts")["correct"].item() is False
 
 
 def test_another_closure_runs_again():
@@ -267,12 +287,14 @@ def test_a_second_process_is_refused_and_a_killed_one_is_noticed(server):
             wait_until(lambda: len(server.seen) == 10)
             with pytest.raises(qa.QakitError, match="other settings"):
                 qa.run_agent(sums(10), qa.Model("m", temperature=0), out="parts")
+            with pytest.raises(qa.QakitError, match="right now"):
+                qa.run_agent(sums(10), "m", out="parts")
             released.append(True)
             wait_until(lambda: sum(pl.read_parquet(part).height for part in Path("parts").glob("*.parquet")) == 5)
         finally:
             process.kill()
-    with pytest.warns(UserWarning, match="missing 5 of the 10 rows of run_agent"):
-        assert len(saved("answer")) == 5
+    assert saved("stop") == ["answered", "skipped"] * 5
+    assert saved("reference") == ["42", "43"] * 5
     server.reply = plausible
     qa.run_agent(sums(10), "m", out="parts", cache=False)
     assert (len(saved("answer")), len(server.seen)) == (10, 15)
@@ -291,8 +313,8 @@ def test_a_removed_part_is_noticed():
     for count in (2, 5):
         qa.run_agent(sums(count), says(42), out="parts")
     min(Path("parts").glob("part-*")).unlink()
-    with pytest.warns(UserWarning, match="missing 2 of the 5 rows"):
-        qa.load_runs("parts")
+    assert saved("stop") == ["skipped"] * 2 + ["answered"] * 3
+    assert qa.grade(qa.load_runs("parts"), qa.Rules())["correct"].to_list() == [None, None, True, False, True]
 
 
 def test_grades_and_tags_share_a_folder_until_the_answers_change(server):
@@ -344,24 +366,23 @@ def test_a_format_1_folder_takes_new_stages_and_keeps_its_verdicts(server):
 
 def test_what_format_2_stored_still_opens():
     """The fixture is never regenerated. Its run was stopped after two of three rows."""
-    with pytest.warns(UserWarning, match="missing 1 of the 3 rows of run_agent"):
-        rows = qa.load_runs(FIXTURES / "format-2" / "parts")
-    assert rows.select("correct", "tag").rows() == [(True, "x"), (False, "x")]
+    rows = qa.load_runs(FIXTURES / "format-2" / "parts")
+    assert rows.select("correct", "tag").rows() == [(True, "x"), (False, "x"), (None, None)]
+    assert rows.select("stop", "env").row(2) == ("skipped", "general_reasoner")
 
 
-def test_a_format_2_folder_resumes_and_then_notices_an_edit():
+def test_rows_that_a_function_made_in_format_2_are_made_again_once():
     shutil.copytree(FIXTURES / "release-58288b3" / "folders" / "with_functions", "parts")
     runs = qa.load_runs("parts")
     run = functools.partial(qa.run_agent, runs, name=runs["run"][0], out="parts")
 
     def always_b(messages):
-        return reply
+        return "\\boxed{A}"
 
-    reply = "\\boxed{A}"
-    assert set(run(always_b)["answer"]) == {"B"}
-    reply = "\\boxed{C}"
-    with AGAIN():
-        assert set(run(always_b)["answer"]) == {"C"}
+    assert set(run(always_b, cache="only")["answer"]) == {"B"}
+    with pytest.warns(UserWarning, match="may have changed: model"):
+        assert set(run(always_b)["answer"]) == {"A"}
+    assert set(run(always_b)["answer"]) == set(saved("answer")) == {"A"}
 
 
 def test_escape_codes_are_shown_as_text(server, capsys):

@@ -250,9 +250,9 @@ def test_the_columns_go_with_the_grades_and_the_users_own_stay(diagnose):
 
 @pytest.mark.parametrize("out", ["causes.parquet", "folder"])
 def test_the_result_is_saved(diagnose, out):
-    diagnose(graded_rows(4), n=3, out=out)
-    found = diagnose(graded_rows(4), n=2, out=out)
-    assert_frame_equal(qa.load_runs(out), found)
+    for _ in range(2):
+        found = diagnose(graded_rows(4), n=3, out=out)
+        assert_frame_equal(qa.load_runs(out), found)
 
 
 @pytest.mark.parametrize(

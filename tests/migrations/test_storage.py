@@ -133,7 +133,7 @@ def test_a_folder_is_readable_during_the_run_and_resumes_without_the_cache(serve
     server.reply = lambda seen: plausible(seen) if seen.number < 6 else asyncio.sleep(60)
 
     def watch(tally):
-        if list(Path("parts").glob("part-*")) and qa.load_runs("parts").height == 6:
+        if list(Path("parts").glob("part-*")) and qa.load_runs("parts")["answer"].count() == 6:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):

@@ -1,5 +1,6 @@
 """`diagnose`: a judge finds the causes of wrong answers."""
 
+import contextlib
 import functools
 import json
 from collections.abc import Mapping, Sequence
@@ -9,7 +10,8 @@ import polars as pl
 
 from qakit.engine.batch import require_prices
 from qakit.engine.calls import Execution
-from qakit.engine.destination import Destination
+from qakit.engine.fingerprints import model_hashes
+from qakit.engine.out_folder import destination
 from qakit.engine.saved_runs import POSITION
 from qakit.errors import QakitError, check_count, quietly, warn
 from qakit.failures.diagnosis.causes import (
@@ -68,16 +70,25 @@ def diagnose(
     backend = as_backend(as_judge(judge).model)
     how = Execution(**execution)
     require_prices(unpriced(backend), how)
+    graded = make_room(graded, DIAGNOSIS)
     out = None
     if how.out is not None:
-        out = Destination(how.out, "diagnose", {}, reads=[*_SHOWN, "correct"], adds=list(DIAGNOSIS.columns))
+        settings = {"judge": backend.describe(), "n": int(n), "seed": int(seed), "causes": given}
+        settings |= model_hashes({"judge": backend}, how)
+        columns = {"reads": [*_SHOWN, "correct"], "adds": list(DIAGNOSIS.columns)}
+        out = destination(how.out, "diagnose", settings, uses={"judge": backend}, **columns)
+    with out.claimed(graded, makes_calls=how.cache != "only") if out else contextlib.nullcontext():
+        result = _diagnosed(graded, Steps(backend, how), int(n), int(seed), given)
+        if out:
+            out.replace(result)
+    return result
 
-    graded = make_room(graded, DIAGNOSIS)
+
+def _diagnosed(graded: pl.DataFrame, steps: Steps, n: int, seed: int, given: Causes | None) -> pl.DataFrame:
     wrong = wrong_rows(graded)
     if wrong.is_empty():
         warn("diagnose found no row that was graded wrong, so it read none.")
-    steps = Steps(backend, how)
-    notes = _read(steps, graded, draw(wrong, int(n), int(seed)))
+    notes = _read(steps, graded, draw(wrong, n, seed))
     with quietly():  # the engine would count calls here, where the user counts rows
         found = _with_causes(steps, notes, given)
     _report(found)
@@ -85,10 +96,7 @@ def diagnose(
     found = found.join(weights(wrong, found.drop_nulls("cause")[POSITION]), on=POSITION, how="left")
     places = graded.with_row_index(POSITION).select(POSITION)
     added = places.join(found, on=POSITION, how="left", maintain_order="left").select(*DIAGNOSIS.columns)
-    result = graded.hstack(added)
-    if out:
-        out.replace(result)
-    return result
+    return graded.hstack(added)
 
 
 def _read(steps: Steps, graded: pl.DataFrame, drawn: pl.Series) -> pl.DataFrame:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import polars as pl
 
+from qakit.engine.atomic import replacing, writing
 from qakit.errors import QakitError, QakitWarning
 from qakit.failures.modes import failure_modes
 from qakit.schema import require_frame, step_key
@@ -78,26 +79,25 @@ def write_report(frame: pl.DataFrame, path: str | os.PathLike[str]) -> Path:
         rows=frame.height,
         parts=[_part(rows) for rows in frame.partition_by("env", maintain_order=True)],
     )
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        target.write_text(page, encoding="utf-8")
-    except OSError as error:
-        raise QakitError(f"Cannot write the report to {target} ({error.strerror}). Name another file.") from None
+    with replacing(target, "file", backup=not _is_report(target)) as draft:
+        draft.write_text(page, encoding="utf-8")
     return target
 
 
 def check_target(path: str | os.PathLike[str]) -> Path:
     """Refuse to write over anything but a page, since a mistyped name could cost a run."""
     target = Path(path).expanduser()
-    if target.suffix.lower() in (".html", ".htm"):
-        return target
-    start = b""
-    if target.is_file():
-        with target.open("rb") as file:
-            start = file.read(len(b"<!doctype html")).lower()
-    if target.suffix.lower() == ".parquet" or start not in (b"", b"<!doctype html"):
+    is_free = target.suffix.lower() != ".parquet" and not (target.is_file() and target.stat().st_size)
+    if not (target.suffix.lower() in (".html", ".htm") or is_free or _is_report(target)):
         raise QakitError(f"The report is a web page, and {target} is not. Name another file, such as report.html.")
     return target
+
+
+def _is_report(file: Path) -> bool:
+    if not file.is_file():
+        return False
+    with writing(file, "file"), file.open("rb") as content:
+        return b"<title>qakit report</title>" in content.read(1000)
 
 
 def is_training(frame: pl.DataFrame) -> bool:
