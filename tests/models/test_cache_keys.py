@@ -35,6 +35,12 @@ def test_headers_and_queries_separate_models_and_a_new_key_does_not(server, plac
     for model in (first, second, first):
         run(model, n=1)
     assert len(server.seen) == 1 + chooses
+    run(first, out="parts")
+    if chooses:
+        with pytest.raises(qa.QakitError, match="other settings"):
+            run(second, out="parts")
+    else:
+        assert run(second, out="parts") == ["42"]
 
 
 def test_the_next_checkpoint_is_asked_and_the_cache_answers_without_a_server(server):
@@ -58,6 +64,17 @@ def test_a_root_that_repeats_the_name_keeps_the_earlier_calls(server):
     run()
     serve(server, "m")
     assert run() == ["42"]
+
+
+def test_a_folder_is_not_resumed_with_the_next_checkpoint(server):
+    serve(server, "/step-100")
+    run(out="parts")
+    assert len(server.listings) == 1
+    serve(server, "/step-200")
+    with pytest.raises(qa.QakitError, match="checkpoint"):
+        run(out="parts")
+    server.close()
+    assert qa.load_runs("parts")["answer"].unique().to_list() == ["/step-100"]
 
 
 @pytest.mark.parametrize("uses_the_cache", [False, True])
