@@ -15,6 +15,7 @@ from qakit.engine.saved_files import OUT, read_file, read_metadata, write_file
 from qakit.engine.saved_runs import POSITION, differing, error_column
 from qakit.errors import QakitError, warn
 from qakit.migrations.saved_runs import upgrade_rows
+from qakit.migrations.variants import upgrade_ids
 from qakit.schema import FAILED_STOPS, ROW_KEY
 
 _NO_RESULTS = (POSITION, "seconds")  # they differ between equal calls
@@ -115,7 +116,7 @@ class OutFile(Destination):
         stages, backup = {}, False
         if self._has_content():
             metadata = read_metadata(self.path)
-            saved = upgrade_rows(read_file(self.path), metadata.get("format", 1))
+            saved = upgrade_rows(upgrade_ids(read_file(self.path)), metadata.get("format", 1))
             then = metadata.get("stages", {}).get(self._stage)
             if then is not None and not self._other_settings(then) and self._is_setback(saved, frame):
                 return

@@ -17,6 +17,7 @@ from qakit.engine.failures import UNFINISHED
 from qakit.engine.saved_files import read_file, read_metadata, verify_checksum
 from qakit.errors import QakitError
 from qakit.migrations.saved_runs import upgrade_metadata, upgrade_rows
+from qakit.migrations.variants import upgrade_folder_ids
 from qakit.schema import ROW_KEY, RUN, STAGES, TASK, TYPES, drop_from
 
 POSITION = "_qakit_position"  # a row's place in the frame of its run. Parts hold it, since rows finish in any order
@@ -51,6 +52,7 @@ class Saved:
         rows = read_file(self.path, columns)
         if not set(ROW_KEY) <= set(rows.columns):
             raise QakitError(f"{self.path} is damaged: it lacks its rows' names. Restore it, or move it away.")
+        rows = upgrade_folder_ids(rows, self.path.parent, self.format)
         return upgrade_rows(rows, self.format) if columns is None else rows
 
 

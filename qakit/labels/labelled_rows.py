@@ -51,16 +51,19 @@ class LabelledRows:
         state = (self.store.stat().st_size, self.store.stat().st_mtime_ns) if self.store.is_file() else ()
         if not self.takes_labels or state == self._store_state:
             return False
-        self._saved = saved_labels(self.store) if state else {}
+        self._saved = saved_labels(self.store, self._given) if state else {}
         self.frame = self.frame.with_columns(attach_labels(self._given, self._saved))
         self.stranded = len(stranded_labels(self.frame, self._saved))
         self.scores = _scores(self.frame)
         self._store_state = state
         return True
 
+    def folds(self) -> pl.Series:
+        return task_folds(self.frame, self._saved)
+
     def with_folds(self, rows: pl.Series | list[int]) -> pl.DataFrame:
         found = self.frame[rows]
-        return found.with_columns(fold=task_folds(found)) if self.takes_labels else found
+        return found.with_columns(fold=task_folds(found, self._saved)) if self.takes_labels else found
 
     def find(self, shown: Mapping[str, Any]) -> dict[str, Any] | None:
         """Find the row that was on screen. It may have been shown before a restart, at another place."""
@@ -83,10 +86,12 @@ class LabelledRows:
         notes = self._entry(row).notes.items()
         return [f"{run}, sample {sample}: {note}" for (run, sample), note in notes if note and (run, sample) != own]
 
-    def save_label(self, row: Mapping[str, Any], label: bool | None, queue: str | None, queued: pl.Series) -> None:
+    def save_label(
+        self, row: Mapping[str, Any], label: bool | None, queue: str | None, queued: pl.Series | None = None
+    ) -> None:
         """Save a label. `queued` numbers the rows on offer, in their order."""
         runs: list[str] = []
-        if queue == RANDOM and label is not None:
+        if queue == RANDOM and label is not None and queued is not None:
             rows = self.frame.select(name for name in (*IDENTITY, *LABELS) if name in self.frame.columns)[queued]
             runs = rows["run"].cast(pl.String).fill_null("").unique().sort().to_list() if "run" in rows.columns else []
             for passed in _passed_over(rows, row).iter_rows(named=True):

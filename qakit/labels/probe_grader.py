@@ -18,6 +18,7 @@ from qakit.pipeline.grade import grade
 from qakit.replies import FINAL_ANSWER, read_free_text
 from qakit.schema import RUN, drop_from, require
 from qakit.scores.intervals import GROUP, grouped, rates, table
+from qakit.task_ids import without_variant
 from qakit.text import fold
 
 
@@ -107,7 +108,7 @@ def _reader(task: Row) -> Callable[[str], str | None]:
 
 def _replies(task: Row, pool: Sequence[str]) -> dict[str, str]:
     """Write a task's probes. Those that need a wrong answer are left out if no other task has one to lend."""
-    draw = random.Random(task["task_id"])
+    draw = random.Random(without_variant(str(task["task_id"])))
     wordings = {name: draw.choice(probe.wordings) for name, probe in _PROBES.items()}
     place = draw.randrange(_WRONG_GUESSES + 1)
     wrong: list[str] = []

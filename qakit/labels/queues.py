@@ -7,6 +7,7 @@ from typing import Any
 import polars as pl
 
 from qakit.errors import QakitError
+from qakit.migrations.variants import queue_ids
 from qakit.schema import FAILED_STOPS, FAILURE_MODES, TYPES
 from qakit.text import shorten
 
@@ -42,6 +43,8 @@ def queue_places(frame: pl.DataFrame, queue: str, seed: int = 0) -> pl.Series:
     """
     check_queue(queue, seed)
     answers = frame.select(pl.col("^(task_id|answer)$").cast(pl.String).fill_null(""))
+    if "task_id" in answers.columns:
+        answers = answers.with_columns(queue_ids(answers["task_id"]))
     texts = answers.select(pl.concat_str(pl.lit(f"{seed:d}"), pl.all(), separator="\n")).to_series()
     # polars' own hash may change with its version, and a half-labelled draw must go on where it stopped.
     hashes = pl.Series("hash", [hashlib.sha256(text.encode()).hexdigest()[:16] for text in texts], pl.String)

@@ -14,10 +14,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+import polars as pl
+
 from qakit.engine.folders import project_root
 from qakit.errors import QakitError, warn
 from qakit.labels.queues import OTHER_RUN, QUEUES, RANDOM
 from qakit.labels.values import LABEL_WORDS
+from qakit.migrations.variants import upgrade_lines
 from qakit.text import clean, digest, plain, shorten
 
 # Every line of the store starts with its format's version, under this key.
@@ -138,10 +141,11 @@ def save_label(
         raise QakitError(f"The label was not saved: {error}. Make {file} writable.") from None
 
 
-def saved_labels(path: str | os.PathLike[str] | None = None) -> Labels:
-    """Return the entry for each `label_key`."""
+def saved_labels(path: str | os.PathLike[str] | None = None, frame: pl.DataFrame | None = None) -> Labels:
+    """Return the entry for each `label_key`, under the ids that the tasks have in `frame`."""
     file = store_path(path)
     labels: Labels = {}
+    records = []
     damaged = []
     lines = file.read_bytes().splitlines() if file.exists() else []
     for number, line in enumerate(lines, 1):
@@ -150,6 +154,7 @@ def saved_labels(path: str | os.PathLike[str] | None = None) -> Labels:
             if record[_MARK] > _VERSION:
                 raise QakitError(f"{file}, line {number} was saved by a newer qakit. Upgrade qakit to read it.")
             _apply(record, labels)
+            records.append(record)
         except RecursionError:
             raise QakitError(f"{file}, line {number} is nested too deeply to be a label. Delete that line.") from None
         except (ValueError, KeyError, TypeError, AttributeError):
@@ -157,6 +162,10 @@ def saved_labels(path: str | os.PathLike[str] | None = None) -> Labels:
                 damaged.append(str(number))
     if damaged:
         warn(f"{file}: line {shorten(', '.join(damaged), 80)} cannot be read and was skipped. The rest is intact.")
+    if frame is not None and (upgraded := upgrade_lines(records, frame)) != records:
+        labels = {}
+        for record in upgraded:
+            _apply(record, labels)
     return labels
 
 

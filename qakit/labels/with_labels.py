@@ -22,9 +22,11 @@ from qakit.labels.store import (
 )
 from qakit.labels.values import read_labels
 from qakit.migrations.label_keys import stored_keys
+from qakit.migrations.variants import fold_ids, stem_of, upgrade_lines
 from qakit.schema import FOLDS, LABELS, keep_own, labelled_rows, require
 from qakit.scores.summary import fixed_labels
 from qakit.tables.table import Table, read_table
+from qakit.task_ids import without_variant
 from qakit.text import digest, fold, shorten
 
 _QUEUES = (RANDOM, *NOT_RANDOM)
@@ -59,10 +61,12 @@ def with_labels(
     """
     require(frame, ["task_id", "answer"], "with_labels")
     if source is None or is_store(source):
-        labels = saved_labels(source)
+        labels = saved_labels(source, frame)
         task_columns = ["task_id"]
     else:
         labels, task_columns = _read_labels_table(read_table(source, encoding=encoding, columns=columns), columns)
+        lines = upgrade_lines([{"task_id": key[0], "key": key} for key in labels], frame)
+        labels = {label_key(line["task_id"], line["key"][1]): labels[line["key"]] for line in lines}
     return join_labels(frame, labels, task_columns)
 
 
@@ -76,21 +80,24 @@ def join_labels(
             f"The labels or notes of {len(stranded):,} rows were saved when their task had another reference, and are "
             "left out. To carry them over, open explore(frame)."
         )
-    return keep_own_labels(frame).with_columns(*joined, fold=task_folds(frame))
+    return keep_own_labels(frame, labels).with_columns(*joined, fold=task_folds(frame, labels))
 
 
-def keep_own_labels(frame: pl.DataFrame) -> pl.DataFrame:
+def keep_own_labels(frame: pl.DataFrame, labels: Labels | None = None) -> pl.DataFrame:
     """Copy the user's own `label`, `label_note`, `label_queue` and `fold` to `source_*`."""
     frame = keep_own(frame, LABELS, made=labelled_rows(frame))
     if "fold" not in frame.columns or frame.schema["fold"].is_nested():
         return keep_own(frame, ["fold"])
     # A fold outlives the labels when the agent is run again, so it is known by its value.
-    return keep_own(frame, ["fold"], made=pl.col("fold").cast(pl.String) == task_folds(frame))
+    return keep_own(frame, ["fold"], made=pl.col("fold").cast(pl.String) == task_folds(frame, labels))
 
 
-def task_folds(frame: pl.DataFrame) -> pl.Series:
+def task_folds(frame: pl.DataFrame, labels: Labels | None = None) -> pl.Series:
+    """Return each row's fold. Variants of a task share one, or a judge would be tested on what it was tuned on."""
     tasks = frame["task_id"].cast(pl.String)
-    folds = {task: FOLDS[int(digest(task, 8), 16) % 2] for task in tasks.unique()}
+    labelled_as = fold_ids(line for entry in (labels or {}).values() for line in entry.lines)
+    names = {task: labelled_as.get(task) or without_variant(task or "") for task in tasks.unique()}
+    folds = {task: FOLDS[int(digest(name, 8), 16) % 2] for task, name in names.items()}
     return pl.Series([folds[task] for task in tasks], dtype=pl.String)
 
 
@@ -129,7 +136,7 @@ def attach_labels(
         for at in from_table:
             queues[at] = OTHER_RUN
     if report_unmatched:
-        _warn_of_unmatched(labels, seen)
+        _warn_of_unmatched(labels, seen, frame["task_id"].cast(pl.String).drop_nulls().unique())
     return pl.DataFrame([values, notes, queues], schema=dict(LABELS), orient="col")
 
 
@@ -148,8 +155,10 @@ def _rows_of_tasks(tasks: pl.Series, labels: Labels) -> pl.Series:
     return (tasks.is_in([task for task, _ in labels]) | may_be_normalised).arg_true()
 
 
-def _warn_of_unmatched(labels: Labels, seen: set[Key]) -> None:
+def _warn_of_unmatched(labels: Labels, seen: set[Key], ids: pl.Series) -> None:
     tasks = {task for task, _ in seen}
+    stems = {stem_of(task) for task in ids if without_variant(task) != task}
+    tasks |= {task for task, _ in labels if without_variant(task) == task and stem_of(task) in stems}
     unmatched = [key for key, entry in labels.items() if entry.label is not None and key not in seen]
     # The store serves the whole project, so its labels for other tasks are no surprise.
     unmatched = [key for key in unmatched if key[0] in tasks or not labels[key].lines]

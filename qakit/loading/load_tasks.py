@@ -22,10 +22,16 @@ from qakit.loading.task_files import checks
 from qakit.loading.task_files.cells import read_lists
 from qakit.loading.task_files.columns import USUAL_NAMES, pick_columns, usual_names
 from qakit.loading.task_files.ids import number_duplicates
+from qakit.loading.task_files.passages import with_passage
 from qakit.loading.task_files.tasks import AS_THEY_ARE, TEXTS, Reading, as_tasks
+from qakit.migrations.variants import released_ids, upgrade_ids
 from qakit.schema import TASK, drop_from, set_aside
+from qakit.tables.headers import match_columns
 from qakit.tables.table import Table, read_table
 from qakit.text import shorten
+
+_SPLIT_COLUMNS = ("set", "subset", "partition", "data_split", "dataset_split", "split_name", "fold")
+_SPLIT_NAMES = ["train", "training", "dev", "val", "valid", "validation", "test"]
 
 
 def load_tasks(
@@ -50,8 +56,9 @@ def load_tasks(
     `holdout`.
 
     Multiple-choice tasks also get `options`, lettered in the prompt. `reference_is` says how a file names the right
-    one where that cannot be told: "letter", "text", "index_from_0" or "index_from_1". Of a worked solution the final
-    answer is taken, unless `worked_solutions=False`. What the file had is then kept in `source_reference`.
+    one where that cannot be told: "letter", "text", "index_from_0" or "index_from_1". Without options, it says
+    whether a list is one answer ("text") or several ("aliases"). Of a worked solution the final answer is taken, unless
+    `worked_solutions=False`. What the file had is then kept in `source_reference`.
 
     >>> qa.load_tasks("pubmedqa", split="test", n=100)
     >>> qa.load_tasks("quiz.csv", columns={"question": "Frage", "reference": "Lösung"})
@@ -74,7 +81,7 @@ def load_tasks(
         tasks = _own_tasks(source, encoding, columns, chosen, reading, split)
     if n is None or n >= tasks.height:
         return tasks
-    draws = pl.Series([hashlib.sha256(f"{seed} {task}".encode()).digest() for task in tasks["task_id"]])
+    draws = pl.Series([hashlib.sha256(f"{seed} {task}".encode()).digest() for task in released_ids(tasks["task_id"])])
     return tasks[draws.arg_sort().head(n).sort()]
 
 
@@ -90,16 +97,26 @@ def _own_tasks(
     if set(TASK) <= set(table.frame.columns) and not columns:
         tasks = _loaded_before(table, env)
     else:
-        env = env or default_environment()
-        if not reading.options:
-            table = replace(table, frame=set_aside(table.frame, ["options"]))
-        picked = pick_columns(table, env, columns)  # 2. table to columns
-        tasks = as_tasks(table, env, picked, reading=reading)  # 3. columns to tasks
-        checks.check_rows(tasks, table)
-        checks.warn_of_unshown_columns(tasks, table, env, columns or {})
-        tasks = number_duplicates(tasks)
+        tasks = _new_tasks(table, env or default_environment(), {} if columns is None else columns, reading)
+    tasks = _with_splits(tasks, split)
     checks.warn_of_shared_questions(tasks, table, split)
-    return _of_split(tasks, split, table.name)
+    return tasks if split is None else _of_split(tasks, split, table.name)
+
+
+def _new_tasks(table: Table, env: Environment, columns: Mapping[str, str | None], reading: Reading) -> pl.DataFrame:
+    if not reading.options:
+        table = replace(table, frame=set_aside(table.frame, ["options"]))
+    picked = pick_columns(table, env, columns)  # 2. table to columns
+    has_default_prompt = env.prompt is None and env.any_layout
+    if has_default_prompt and "context" not in columns:
+        table, picked = with_passage(table, picked)
+    tasks = as_tasks(table, env, picked, reading=reading)  # 3. columns to tasks
+    if has_default_prompt:
+        checks.refuse_images(table, columns)
+        if reading.options and tasks.schema.get("options") != TEXTS:
+            checks.refuse_unshown_options(tasks, table, bool(env.labels))
+    checks.check_rows(tasks, table)
+    return number_duplicates(tasks)
 
 
 def _check_source(source: Any, options: Mapping[str, Any]) -> None:
@@ -142,7 +159,7 @@ def _with_task_types(table: Table) -> pl.DataFrame:
 
 def _loaded_before(table: Table, env: Environment | None) -> pl.DataFrame:
     """Take tasks that `load_tasks` made, and that may have been run since. They can move to a user's environment."""
-    tasks = drop_from(_with_task_types(table), "run_agent")
+    tasks = drop_from(upgrade_ids(_with_task_types(table)), "run_agent")
     tasks = tasks.unique("task_id", keep="first", maintain_order=True)
     if env is None:
         return tasks
@@ -152,7 +169,7 @@ def _loaded_before(table: Table, env: Environment | None) -> pl.DataFrame:
         return tasks
     env.register()
     if (tasks["env"] == env.name).all():
-        return tasks
+        return tasks if env.prompt is None else _reworded(tasks, env, table.name)
     shared_cluster = pl.when(pl.col("cluster") != pl.col("task_id")).then("cluster")
     rows = tasks.with_columns(cluster=shared_cluster).drop("task_id", "env", "prompt")
     picked = {name: name for name in USUAL_NAMES if name in TASK}
@@ -162,9 +179,32 @@ def _loaded_before(table: Table, env: Environment | None) -> pl.DataFrame:
     return number_duplicates(moved)
 
 
-def _of_split(tasks: pl.DataFrame, split: str | None, name: str) -> pl.DataFrame:
-    if split is None or tasks["split"].is_null().all():
-        return tasks.with_columns(pl.col("split").fill_null(pl.lit(split, pl.String)))
+def _reworded(tasks: pl.DataFrame, env: Environment, name: str) -> pl.DataFrame:
+    """Ask tasks in their environment's current wording. They keep their ids, so that wordings can be compared."""
+    prompts = env.shape(tasks, Table(tasks.drop("task_id", "prompt"), name))["prompt"]
+    # A task that came without a question has its prompt in that place.
+    is_still_asked = pl.lit(prompts).str.contains(pl.col("question"), literal=True)
+    is_old_wording = (pl.col("question") == pl.col("prompt")) & ~is_still_asked
+    return tasks.with_columns(prompt=prompts, question=pl.when(is_old_wording).then(prompts).otherwise("question"))
+
+
+def _with_splits(tasks: pl.DataFrame, split: str | None) -> pl.DataFrame:
+    """Take the splits from a column such as `set`, if its values are the names of splits."""
+    if tasks["split"].count():
+        return tasks
+    for name in match_columns(tasks.columns, *_SPLIT_COLUMNS):
+        values = Table(tasks, name).text(name)
+        if values.str.to_lowercase().is_in(_SPLIT_NAMES).any() or (split is not None and split in values):
+            return tasks.with_columns(split=values)
+    return tasks
+
+
+def _of_split(tasks: pl.DataFrame, split: str, name: str) -> pl.DataFrame:
+    if not tasks["split"].count():
+        raise QakitError(
+            f'{name} has no column of splits. Name it with columns={{"split": ...}}, or leave split= out. To call '
+            f"all its tasks {split!r}, add .with_columns(split=pl.lit({split!r}))."
+        )
     if split not in tasks["split"]:
         found = ", ".join(tasks["split"].drop_nulls().unique(maintain_order=True))
         raise QakitError(f"{name} has no split {split!r}. Choose from: {shorten(found)}.")

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from qakit.errors import QakitError, warn
+from qakit.errors import QakitError
 from qakit.tables import files
 from qakit.tables.headers import (
     SAMPLED_ROWS,
@@ -48,33 +48,27 @@ def read_delimited(text: str, name: str, usual: str, named: Sequence[str] = ()) 
     if not grid:
         return grid
     if separator == "\t":
-        grid = _with_swallowed_rows(grid, text, name, width=len(grid[find_header(grid, named)][1]))
-    _check_widths(grid[find_header(grid, named) :], name, separator, ended=text.endswith("\n"))
+        _check_swallowed_rows(grid, text, name, width=len(grid[find_header(grid, named)][1]))
+    _check_widths(grid[find_header(grid, named) :], name, separator, named, ended=text.endswith("\n"))
     return grid
 
 
-def _with_swallowed_rows(grid: Grid, text: str, name: str, width: int) -> Grid:
-    """Recover the rows of an unquoted TSV that lie between a cell that starts with " and one that ends with it."""
-    lines: list[str] = []
-    mended: Grid = []
+def _check_swallowed_rows(grid: Grid, text: str, name: str, width: int) -> None:
+    """Refuse a TSV in which what lies between two quotes could be one cell, or rows with no quoting."""
+    lines = text.split("\n")
     for first, cells in grid:
-        spanned = []
-        if any(cell and "\n" in cell and "\t" in cell for cell in cells):
-            lines = lines or text.split("\n")
-            spanned = lines[first - 1 : first + sum(cell.count("\n") for cell in cells if cell)]
+        if not any(cell and "\n" in cell and "\t" in cell for cell in cells):
+            continue
+        spanned = lines[first - 1 : first + sum(cell.count("\n") for cell in cells if cell)]
         are_whole_rows = all(line.count("\t") == width - 1 for line in spanned if line)
         # Indented code and doubled quotes are signs of a cell that was quoted on purpose.
         is_quoted = any(line.startswith("\t") for line in spanned[1:]) or any('""' in line for line in spanned)
-        if not spanned or not are_whole_rows or is_quoted:
-            mended.append((first, cells))
-            continue
-        warn(
-            f"{name}, line {first} opens a quote that ends on line {first + len(spanned) - 1}. Each of those lines is "
-            "a whole row, and was read as one. If they are one cell, save the file as CSV or JSONL."
-        )
-        rows = _rows("\n".join(spanned), name, "\t", quoting=csv.QUOTE_NONE)
-        mended += [(first + line - 1, row) for line, row in rows]
-    return mended
+        if are_whole_rows and not is_quoted:
+            raise QakitError(
+                f"{name}, line {first} opens a quote that ends on line {first + len(spanned) - 1}, yet each of those "
+                "lines is a whole row. If quotes are only characters there, pass pl.read_csv(file, separator='\\t', "
+                "quote_char=None, infer_schema=False). If the lines are one cell, leave quote_char out."
+            )
 
 
 def _split(text: str, name: str, separator: str) -> Grid:
@@ -117,7 +111,7 @@ def _rate_separator(text: str, separator: str, named: Sequence[str]) -> tuple[in
     return count_named(header, named) if even else 0, count_usual_names(header), even, len(header)
 
 
-def _check_widths(grid: Grid, name: str, separator: str, ended: bool) -> None:
+def _check_widths(grid: Grid, name: str, separator: str, named: Sequence[str], ended: bool) -> None:
     header_line, header = grid[0]
     last_line, last_cells = grid[-1]
     for line, cells in grid:
@@ -132,8 +126,12 @@ def _check_widths(grid: Grid, name: str, separator: str, ended: bool) -> None:
         raise QakitError(
             f"{name}, line {last_line} is cut off: it has {len(last_cells)} of {width} cells. Complete or remove it."
         )
-    if short:
-        warn(
-            f"{name}, line {short[0]} has fewer cells than the header ({len(short)} such in all). The missing cells "
-            "were read as empty. If a text runs over several lines, put it in quotes."
-        )
+    # Programs leave out the empty cells that end a row. A text that runs on without quotes leaves two halves of one.
+    for (line, cells), (next_line, rest) in itertools.pairwise(grid[1:] if short else ()):
+        lacked = header[len(cells) :]
+        is_halved = len(cells) + len(rest) - 1 == width and not is_total(rest)
+        if is_halved and (len(rest) == 1 or count_usual_names(lacked) or count_named(lacked, named)):
+            raise QakitError(
+                f"{name}, lines {line} and {next_line} may be one row: together they have the header's {width} cells. "
+                f"Put quotes around a text that runs over several lines, or end a short row with {separator!r}."
+            )

@@ -117,20 +117,17 @@ def columns_of(grid: Grid, name: str, unit: str, named: Sequence[str] = ()) -> t
         options = ascii_uppercase[: len(grid[0][1]) - 2]
         grid = [(0, ["question", *options, "answer"]), *grid]
     elif _is_headerless_pairs(grid, named):
-        warn(f"{name} seems to have no header, so its two columns were read as `question` and `answer`.")
         grid = [(0, ["question", "answer"]), *grid]
     at = find_header(grid, named)
     number, header = grid[at]
-    if any(count_filled(cells) > 1 for _, cells in grid[:at]):
-        warn(f"{name}: {unit} {number} was taken as the header, and what is above it was not read.")
-    parts = list(_joined_parts(grid[at + 1 :], header, titles=[cells for _, cells in grid[:at]]))
-    if len(parts) > 1:
-        warn(f"{name} repeats its header further down. The repeats were not read as rows.")
+    left_out = [above for above, cells in grid[:at] if count_filled(cells) > 1]
     body: Grid = []
-    for part in parts:
+    for part in _joined_parts(grid[at + 1 :], header, titles=[cells for _, cells in grid[:at]]):
         if len(part) > 1 and is_total(part[-1][1]):
-            warn(f"{name}, {unit} {part.pop()[0]} looks like a total, and was not read as a row.")
+            left_out.append(part.pop()[0])
         body += part
+    if left_out:
+        warn(f"{name}: left out {unit} {shorten(', '.join(map(str, left_out)), 60)} (above the header, or a total).")
     columns: dict[str, Cells] = {}
     by_column = itertools.zip_longest(header, *(cells for _, cells in body))
     for position, (title, *values) in enumerate(by_column, 1):
@@ -158,8 +155,10 @@ def _is_headerless_pairs(grid: Grid, named: Sequence[str]) -> bool:
     first = grid[0][1]
     if not len(first) == count_filled(first) == 2 or count_usual_names(first) or count_named(first, named):
         return False
-    question = as_text(first[0]) or ""
-    return (len(question) > _LONGEST_NAME or question.endswith(("?", "？"))) and find_header(grid, named) == 0
+    question, answer = (as_text(cell) or "" for cell in first)
+    is_question = len(question) > _LONGEST_NAME or question.endswith(("?", "？"))
+    # A form's header asks in both cells.
+    return is_question and not answer.endswith(("?", "？")) and find_header(grid, named) == 0
 
 
 def _joined_parts(below: Grid, header: Cells, titles: list[Cells]) -> Iterator[Grid]:

@@ -8,7 +8,7 @@ import zipfile
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from qakit.errors import QakitError, warn
+from qakit.errors import QakitError
 from qakit.tables import files
 from qakit.tables.headers import Cells, Grid, count_named, count_usual_names, find_header
 from qakit.tables.typed_values import ErrorValue, Number, Truth
@@ -45,10 +45,19 @@ def read_workbook(data: bytes, name: str, named: Sequence[str] = ()) -> tuple[st
         raise QakitError(f"{name} is not a readable xlsx workbook ({error}). Save it again as xlsx or CSV.") from None
     if len(sheets) < 2:
         return name, next(iter(sheets.values()), [])
-    best = max(sheets, key=lambda title: _rate_sheet(sheets[title], named))
-    others = [title for title, grid in sheets.items() if title != best and any(len(row) > 1 for _, row in grid)]
-    if others:
-        warn(f"{name}: only the sheet {best!r} was read, not {others}. To read another, save it as a file of its own.")
+    ratings = {title: _rate_sheet(grid, named) for title, grid in sheets.items()}
+    best = max(ratings, key=ratings.__getitem__)
+    most_named, most_usual, _ = ratings[best]
+    tables = [
+        title
+        for title, (given, usual, _) in ratings.items()
+        if len(sheets[title]) > 1 and given == most_named and (given > 1 or usual >= max(min(most_usual, 2), 1))
+    ]
+    if len(tables) > 1:
+        raise QakitError(
+            f"{name} has such a table on several sheets ({', '.join(tables)}). Save one as a file of its own, or pass "
+            f"pandas.read_excel(file, sheet_name={best!r}, dtype=str, keep_default_na=False)."
+        )
     return f"{name}, sheet {best!r}", sheets[best]
 
 

@@ -169,7 +169,7 @@ def verdicts(runs):
 
 def test_references_are_read_with_the_arguments_of_load_tasks():
     rows = [{"question": "A river?", "choices": ["Etna", "Nile", "Crete"], "gold": 1, "response": "B"}]
-    with pytest.warns(QakitWarning, match='reference_is="index_from_0"'):
+    with pytest.raises(qa.QakitError, match='reference_is="index_from_0"'):
         qa.load_runs(rows)
     assert verdicts(qa.load_runs(rows, reference_is="index_from_0")) == [True]
     assert qa.load_runs(rows, columns={"options": None})["reference"][0] == "1"
@@ -186,7 +186,7 @@ def test_a_predicted_index_is_not_the_option_with_that_text():
 
 
 def test_distractors_do_not_say_how_the_options_were_lettered():
-    with pytest.warns(QakitWarning, match="in which order"):
+    with pytest.raises(qa.QakitError, match="in which order"):
         qa.load_runs([TASK | {"distractors": ["Quito", "Cusco"], "response": "B"}])
 
 

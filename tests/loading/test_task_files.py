@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import qakit as qa
+from qakit.migrations.variants import released_ids
 
 FOLDER = Path(__file__).parents[1] / "cases" / "task_files"
 RELEASED_IDS = json.loads(FOLDER.with_name("task_ids_31aa79b.json").read_text())
@@ -14,8 +15,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::qakit.errors.QakitWarning")
 
 
 @pytest.mark.parametrize("name", RELEASED_IDS)
-def test_a_task_that_is_read_differently_keeps_its_id(name):
-    assert qa.load_tasks(FOLDER / name)["task_id"].to_list() == RELEASED_IDS[name]
+def test_a_task_that_is_read_differently_keeps_its_stem(name):
+    assert released_ids(qa.load_tasks(FOLDER / name)["task_id"]).to_list() == RELEASED_IDS[name]
 
 
 @pytest.mark.parametrize(

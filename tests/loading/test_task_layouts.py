@@ -138,6 +138,12 @@ def load(source, warns=None, **arguments):
     return tasks
 
 
+def refused(source, message, **arguments):
+    with pytest.raises(qa.QakitError) as refusal:
+        qa.load_tasks(source, **arguments)
+    assert message in str(refusal.value)
+
+
 def lettered(question, options):
     return question + "\n\n" + "\n".join(f"{letter}. {text}" for letter, text in zip(ABCD, options, strict=False))
 
@@ -171,15 +177,14 @@ def test_the_right_answer_is_as_often_in_each_place():
 @pytest.mark.parametrize("name", FREE)
 def test_free_answers(name, tmp_path):
     row, reference, aliases = FREE[name]
-    is_worked = name == "GSM8K" or name.split(",")[0] == "MATH"
     for file in saved([row], tmp_path):
-        tasks = load(file, "worked_solutions=False" if is_worked else None)
+        tasks = load(file)
         assert tasks["prompt", "reference", "aliases"].rows() == [(GAS, reference, aliases)], file.name
 
 
 def test_a_worked_solution_is_kept_and_can_be_the_reference():
     row = FREE["GSM8K"][0]
-    assert load([row], "worked")["source_reference"][0] == row["answer"]
+    assert load([row])["source_reference"][0] == row["answer"]
     assert load([row], worked_solutions=False)["reference"][0] == row["answer"]
     assert load([{"question": GAS, "answer": "#### Noble gases\nNeon is one."}])["reference"][0].endswith("one.")
 
@@ -203,7 +208,7 @@ def test_an_index_is_told_from_the_whole_file():
         load([*rows, {"question": GAS, "choices": GASES, "answer": 4}])
 
 
-def test_numbers_beside_columns_count_from_one_unless_shown_otherwise():
+def test_numbers_beside_lettered_columns_count_from_one_unless_shown_otherwise():
     rows = [{"question": GAS, "answer": "3", **spread(ABCD, GASES)}]
     assert right_texts(load(rows, "index_from_0")) == ["Oxygen"]
 
@@ -235,9 +240,11 @@ def test_ragged_options_and_free_questions_in_one_file():
 
 def test_references_that_name_no_option_are_reported():
     rows = [IN_ORDER["MMLU"](GAS, GASES, at) for at in (0, 9)]
-    with pytest.warns(UserWarning, match="name none|no answer") as caught:
-        assert qa.load_tasks(rows)["reference"].to_list() == ["A", None]
-    assert "item 2" in str(caught[0].message)
+    assert load(rows, "no answer (first: the list, item 2)")["reference"].to_list() == ["A", None]
+    texts = [{"question": GAS, "options": GASES, "answer": answer} for answer in ("Krypton", "Argon", "Xenon")]
+    assert load(texts[:2], "no answer")["reference", "source_reference"].rows() == [("D", "Krypton"), (None, "Argon")]
+    refused(texts, "2 references name none")
+    assert load(texts, columns={"options": None})["reference"][1] == "Argon"
 
 
 def test_columns_that_are_no_options_are_left_alone():
@@ -277,15 +284,6 @@ def test_a_users_environment_gets_a_reference_that_fits_its_prompt():
     assert load(rows, env=qa.Environment("named", labels=GASES + PLACES))["reference"][0] == "Krypton"
 
 
-def test_a_passage_is_shown_on_request():
-    rows = [{"question": "Is it?", "passage": "It is.", "answer": True}]
-    hidden = load(rows, 'columns={"context": "passage"}')
-    shown = load(rows, columns={"context": "passage"})
-    assert (hidden["prompt"][0], shown["prompt"][0]) == ("Is it?", "It is.\n\nIs it?")
-    assert shown["task_id"][0] == hidden["task_id"][0]
-    assert load(rows, columns={"context": None}).equals(hidden)
-
-
 def test_a_question_in_two_splits():
     rows = [
         {"id": n, "split": split, "question": question, "answer": "no"}
@@ -299,7 +297,8 @@ def test_an_object_is_never_taken_in_silence(tmp_path):
     jsonl, flat, *_ = saved([{"question": GAS, "answer": {"spans": ["Neon"], "kind": "span"}}], tmp_path)
     with pytest.raises(qa.QakitError, match=r"answer\.spans"):
         load(jsonl)
-    load(flat, "answer.spans")
+    refused(flat, "answer.spans")
+    assert load(flat, reference_is="text")["reference"][0].startswith("{'spans'")
     for file in (jsonl, flat):
         assert load(file, columns={"reference": "answer.spans"})["reference"][0] == "Neon"
 
@@ -307,7 +306,7 @@ def test_an_object_is_never_taken_in_silence(tmp_path):
 def test_lists_that_pandas_wrote(tmp_path):
     answers = [["Paris", "City of Paris"], [1, 2], "[0, 1)", "[]"]
     pd.DataFrame({"question": list("wxyz"), "answer": answers}).to_csv(tmp_path / "t.csv", index=False)
-    assert load(tmp_path / "t.csv", "as one answer")["reference", "aliases"].rows() == [
+    assert load(tmp_path / "t.csv")["reference", "aliases"].rows() == [
         ("Paris", ["City of Paris"]),
         ("[1, 2]", []),
         ("[0, 1)", []),
@@ -354,7 +353,7 @@ def test_webinstructs_legacy_files_are_left_out(tmp_path, monkeypatch):
     ],
 )
 def test_a_closing_sentence_gives_a_solutions_answer(solution, reference):
-    assert load([{"question": GAS, "answer": solution}], warns="worked solutions")["reference"][0] == reference
+    assert load([{"question": GAS, "answer": solution}])["reference"][0] == reference
 
 
 def test_prose_that_only_resembles_a_solution_stays():
@@ -373,7 +372,7 @@ def test_squads_own_file_gives_a_task_for_each_question(tmp_path):
 def test_two_columns_without_a_header_lose_no_row(tmp_path):
     path = tmp_path / "mgsm.tsv"
     path.write_text(f"{GAS}\tNeon\n{RIVER}\tNile\n")
-    assert load(path, warns="no header")["question", "reference"].rows() == [(GAS, "Neon"), (RIVER, "Nile")]
+    assert load(path)["question", "reference"].rows() == [(GAS, "Neon"), (RIVER, "Nile")]
     assert load(path, columns={"question": GAS, "reference": "Neon"})["question"].to_list() == [RIVER]
 
 
@@ -389,34 +388,52 @@ def test_an_index_from_the_end_is_not_the_same_index_from_the_start():
         (lambda o, at: {"candidates": o, "answer": at}, {"options": "candidates"}),
         (lambda o, at: {"choice": o, "answer": o[at]}, {"options": "choice"}),
         (lambda o, at: {"option": spread(ABCD, o), "answer": ABCD[at]}, {"options": "option"}),
-        (lambda o, at: {"answers": o, "label": at}, {"options": "answers", "reference": "label"}),
     ],
 )
 def test_options_under_another_name_get_the_argument_that_shows_them(make, columns):
     rows = [{"question": q, **make(o, at)} for q, o, at in ITEMS]
-    load(rows, warns=f"columns={json.dumps(columns)}")
+    refused(rows, f"columns={json.dumps(columns)}")
     assert right_texts(load(rows, columns=columns)) == ["Krypton", "Danube"]
 
 
 @pytest.mark.parametrize(
     ("names", "keys"), [([f"Antwort {k}" for k in ABCD], ABCD), (["h1", "h2", "h3", "h4"], "1234")]
 )
-def test_option_columns_with_other_names_get_a_warning(names, keys):
-    load([{"question": q, **spread(names, o), "answer": keys[at]} for q, o, at in ITEMS], warns="seem to name options")
+def test_option_columns_with_other_names_are_refused(names, keys):
+    rows = [{"question": q, **spread(names, o), "answer": keys[at]} for q, o, at in ITEMS]
+    refused(rows, "seem to name options")
+    assert load(rows, columns={"options": None})["prompt"][0] == GAS
 
 
 @pytest.mark.parametrize(
-    ("cells", "warns"),
-    [
-        ({"Body": "Ada has a jar."}, 'columns={"context": "Body"}'),
-        ({"premise": "Ada has a jar."}, 'columns={"context": "premise"}'),
-        ({"image": "data:image/png;base64,AA"}, "a picture in `image`"),
-        ({"image": ""}, None),
-        ({"options": "see the sheet"}, "not the list's `options`"),
-    ],
+    ("cells", "name"), [({"image": "data:image/png;base64,AA"}, "image"), ({"options": "see the sheet"}, "options")]
 )
-def test_what_the_model_will_not_see_is_named(cells, warns):
-    load([{"question": GAS, "answer": "Neon", **cells}], warns=warns)
+def test_what_the_model_cannot_see_is_left_out_only_on_request(cells, name):
+    rows = [{"question": GAS, "answer": "Neon", **cells}]
+    refused(rows, f'columns={{"{name}": None}}')
+    assert load(rows, columns={name: None})["prompt"][0] == GAS
+    assert load([rows[0] | {name: ""}])["prompt"][0] == GAS
+
+
+@pytest.mark.parametrize(("cell", "items"), [([2, 3], ["2", "3"]), ("['Ne', 'Ar']", ["Ne", "Ar"])])
+def test_a_list_that_could_be_one_answer_or_several_is_refused(cell, items):
+    rows = [{"question": GAS, "answer": cell}]
+    refused(rows, "one answer or several")
+    assert load(rows, reference_is="text")["reference", "aliases"].row(0) == (str(cell), [])
+    for tasks in (load(rows, reference_is="aliases"), load([{"question": GAS, "answers": items}])):
+        assert tasks["reference", "aliases"].row(0) == (items[0], items[1:])
+    assert (
+        load(rows, reference_is="aliases")["task_id"][0]
+        == qa.load_tasks([*rows, {"question": "?", "answer": "x"}])["task_id"][0]
+    )
+
+
+def test_answers_to_options_in_an_unknown_order_are_refused():
+    rows = [SHUFFLED["LAB-Bench"](*ITEMS[0]) | {"prediction": "Krypton"}]
+    with pytest.raises(qa.QakitError, match="in which order"):
+        qa.load_runs(rows, columns={"reference": "ideal"})
+    runs = qa.load_runs(rows, columns={"reference": "ideal", "options": None})
+    assert qa.grade(runs, qa.Rules())["correct"][0]
 
 
 @pytest.mark.parametrize(

@@ -49,6 +49,11 @@ def as_written(path):
 @pytest.mark.parametrize("path", SAVED)
 def test_a_saved_run_opens_whole(path):
     opened, written = qa.load_runs(path), as_written(path)
+    if "options" in written.columns:  # test_variants.py checks the names that these rows now have
+        assert opened.n_unique(["run", "task_id", "sample"]) == written.height
+        is_free = pl.col("options").is_null()
+        names = [pl.when(is_free).then(name).alias(name) for name in ("task_id", "cluster", "sample")]
+        opened, written = opened.with_columns(names), written.with_columns(names)
     assert_frame_equal(opened.select(written.columns), written, check_row_order=False)
 
 

@@ -72,7 +72,7 @@ def test_a_smaller_sample_is_part_of_a_larger_one():
 def test_task_ids_depend_on_content_alone():
     a, b = {"id": 1, "question": "A?", "answer": "x"}, {"id": 1, "question": "B?", "answer": "x"}
     assert qa.load_tasks([a])["task_id"][0] != qa.load_tasks([b])["task_id"][0]
-    renamed = {"Frage": "A?", "gold": "x", "ID": "1", "model": "theirs"}
+    renamed = {"Frage": "A?", "gold": "x", "ID": "1", "model": "theirs", "split": "mine"}
     tasks = qa.load_tasks([renamed], columns={"question": "Frage"}, split="mine")
     # Saved labels are tied to ids, so this value may never change.
     assert tasks["task_id"][0] == qa.load_tasks([a])["task_id"][0] == "general_reasoner:1:89599e74e935"

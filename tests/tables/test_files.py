@@ -78,6 +78,8 @@ SAVED = {
     "padded-title.csv": "Term one,,\n,,\n" + delimited() + ",,\n\n",
     "spaces.csv": delimited([[" ID", "Question ", " ANSWER "], *ROWS]),
     "padded.csv": delimited(quoting=csv.QUOTE_ALL).replace('","', '" , "'),
+    "joined.csv": delimited([HEADER, *ROWS[:2], HEADER, ROWS[2]]),
+    "empty-sheet.xlsx": workbook(change=lambda book: book.create_sheet("Old").append(HEADER)),
     "names.csv": delimited([["id", "Input", "Gold"], *ROWS]),
     "packed.csv.gz": gzip.compress(delimited().encode()),
     "fenced.csv": f"```csv\n{delimited()}```\n",
@@ -104,6 +106,10 @@ SAVED = {
 def test_a_file_as_people_save_it_gives_the_clean_frame(name):
     assert loaded(save(name, SAVED[name])) == ROWS
     assert qa.load_tasks(name).equals(qa.load_tasks(RECORDS))
+
+
+def test_empty_cells_at_the_end_of_a_row_may_be_left_out():
+    assert loaded(save("t.csv", delimited([[*HEADER, "note"], *ROWS]))) == ROWS
 
 
 def test_frames_and_datasets():
@@ -170,19 +176,20 @@ def test_unusual_headers_below_a_title():
     assert loaded(name, columns=columns) == [["1", "Wie viel?", "1,5"], ["2", "Wie weit?", "2,5"]]
 
 
-@pytest.mark.parametrize(
-    ("name", "content", "message"),
-    [
-        ("t.csv", "Subject,Physics\n" + delimited(), "line 2 was taken as the header"),
-        ("t.csv", delimited([HEADER, *ROWS[:2], HEADER, ROWS[2]]), "repeats its header"),
-        ("t.csv", delimited([[*HEADER, "note"], *ROWS]), "line 2 has fewer cells"),
-        ("t.xlsx", workbook(change=lambda book: book.create_sheet("Old").append(HEADER)), "only the sheet 'Sheet'"),
-    ],
-    ids=range(4),
-)
-def test_what_is_left_out_is_named(name, content, message):
-    with pytest.warns(QakitWarning, match=message):
-        assert loaded(save(name, content)) == ROWS
+def test_what_is_left_out_is_named():
+    with pytest.warns(QakitWarning, match="left out line 1"):
+        assert loaded(save("t.csv", "Subject,Physics\n" + delimited())) == ROWS
+
+
+def test_a_table_on_two_sheets_is_refused():
+    def second_sheet(book):
+        sheet = book.create_sheet("More")
+        for row in (HEADER, ROWS[0]):
+            sheet.append(row)
+
+    with pytest.raises(qa.QakitError, match=r"several sheets \(Sheet, More\)"):
+        loaded(save("t.xlsx", workbook(change=second_sheet)))
+    assert loaded(pd.read_excel("t.xlsx", sheet_name="Sheet", dtype=str, keep_default_na=False)) == ROWS
 
 
 @pytest.mark.parametrize(
@@ -238,6 +245,8 @@ BROKEN = [
     ("t.csv", 'question,answer\na,b\n"torn', "t.csv, line 3 has a quote that is not closed"),
     ("t.csv", "question,answer\na,b\ntorn", "t.csv, line 3 is cut off"),
     ("t.csv", "question,answer\né,é\nb,東".encode()[:-1], "line 3 has bytes that are not utf-8"),
+    ("t.csv", "question,answer\nAda has a jar.\nOf what?,jam\n", "lines 2 and 3 may be one row"),
+    ("t.csv", "id,question,answer,domain\n1,Ada has a jar.\nOf what?,jam,food\n", "lines 2 and 3 may be one row"),
     ("t.csv", "\n\n", "t.csv is empty"),
     ("t.csv", bytes(range(256)) * 4, "not text"),
     ("t.jsonl", JSONL[:-9], "t.jsonl, line 3 is cut off"),
@@ -294,7 +303,7 @@ JSON = st.recursive(
     st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
 )
 def test_delimited_text_comes_back_as_written(rows, separator, encoding):
-    # Such a cell may spell whole rows of an unquoted TSV, and is then read as them, with a warning.
+    # Such a cell may spell whole rows of an unquoted TSV, and is then refused.
     assume(separator != "\t" or not any("\t" in cell and "\n" in cell for row in rows for cell in row))
     content = delimited([("question", "answer"), *rows], separator).encode(encoding)
     assert read_table(save("t.csv", content)).frame.rows() == rows

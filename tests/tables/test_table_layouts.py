@@ -96,8 +96,9 @@ def test_columns_decides_which_row_is_the_header(name):
 def test_quotes_in_an_unquoted_tsv_do_not_swallow_rows():
     rows = [('"To be is whose line?', "Hamlet"), ("Sum?", "2"), ('How long is 12"', "a foot")]
     text = "question\tanswer\n" + "".join(f"{question}\t{answer}\n" for question, answer in rows)
-    with pytest.warns(QakitWarning, match="line 2 opens a quote that ends on line 4"):
-        assert pairs(save("t.tsv", text + '"Quoted?"\tyes\n')) == [*rows, ("Quoted?", "yes")]
+    with pytest.raises(qa.QakitError, match="line 2 opens a quote that ends on line 4"):
+        pairs(save("t.tsv", text))
+    assert pairs(pl.read_csv("t.tsv", separator="\t", quote_char=None, infer_schema=False)) == rows
 
 
 def test_quoted_code_in_a_tsv_stays_one_cell():
@@ -117,13 +118,12 @@ def test_quoted_code_in_a_tsv_stays_one_cell():
     ],
 )
 def test_joined_files_are_one_table(text):
-    with pytest.warns(QakitWarning, match="repeats its header"):
-        assert pairs(save("t.csv", text)) == [("One?", "1"), ("Two?", "2")]
+    assert pairs(save("t.csv", text)) == [("One?", "1"), ("Two?", "2")]
 
 
 @pytest.mark.parametrize("last", ["Total,3\n", "TOTAL:,\n", "Grand total", ",Total: 2 questions\n"])
 def test_a_total_is_no_task(last):
-    with pytest.warns(QakitWarning, match="line 4 looks like a total"):
+    with pytest.warns(QakitWarning, match="left out line 4"):
         assert pairs(save("t.csv", f"question,answer\nOne?,1\nTwo?,2\n{last}")) == [("One?", "1"), ("Two?", "2")]
 
 
@@ -137,10 +137,12 @@ def test_a_spreadsheet_error_is_no_reference_and_keeps_its_id():
     workbook(rows).save("t.xlsx")
     with warnings.catch_warnings(record=True, action="always") as caught:
         tasks = qa.load_tasks("t.xlsx")
-    assert "#N/A in t.xlsx, row 3" in str(caught[0].message)
+    assert "first: t.xlsx, row 3" in str(caught[0].message)
     assert tasks["reference"].to_list() == ["1", None, None]
-    with pytest.warns(QakitWarning, match="look like spreadsheet errors"):
-        as_text = qa.load_tasks([{"question": question, "answer": answer} for question, answer in rows[1:]])
+    records = [{"question": question, "answer": answer} for question, answer in rows[1:]]
+    with pytest.warns(QakitWarning, match="no answer"):
+        assert qa.load_tasks(records)["reference"].to_list() == ["1", None, None]
+    as_text = qa.load_tasks(records, reference_is="text")
     assert as_text["reference"][1] == "#N/A"
     assert tasks["task_id"].equals(as_text["task_id"])
 

@@ -18,7 +18,7 @@ from qakit.labels.probe_grader import probe_grader
 from qakit.labels.queues import INFORMATIVE
 from qakit.labels.tuning.prompt_store import PromptStore, prompts_folder
 from qakit.labels.tuning.versions import FIRST_LABEL, PLACE, Version
-from qakit.labels.with_labels import task_folds
+from qakit.migrations.variants import released_ids, released_keys
 from qakit.models.backend import as_backend
 from qakit.pipeline.grade import columns_read, grade, graders_for
 from qakit.schema import GRADE, ROW_KEY, drop_from
@@ -62,13 +62,15 @@ class Tuning:
         self.given_prompt = self.judge.prompt or environment(self.envs[0]).judge_prompt
         self.store = PromptStore(prompts_folder(prompts, self.envs, self.backend.name))
         self._labels = LabelledRows(frame, labels)
-        self._folds = task_folds(frame)
+        self._folds = self._labels.folds()
         self._columns = drop_from(frame, "grade").columns
         self._digests: dict[tuple[str, ...], pl.Series] = {}
         self.versions: list[Version] = []
 
         # A draft must not take the place of another starting prompt, or of the prompt for other tasks.
-        scope = digest([self.given_prompt, frame["task_id"].cast(pl.String).unique().sort().to_list()], 12)
+        scope = digest(
+            [self.given_prompt, released_ids(frame["task_id"]).cast(pl.String).unique().sort().to_list()], 12
+        )
         self._draft_name = f"draft-{scope}"
         self.suggestion_name = f"suggestion-{scope}"
         self.browser_key = f"qakit-draft-{digest([str(self.store.folder), scope], 12)}"
@@ -152,6 +154,7 @@ class Tuning:
             saved = self.store.read_table(self._verdicts_name(prompt))
             graded = None
             if saved is not None:
+                saved = self._upgraded(saved, prompt)
                 verdicts = self._seen(prompt).to_frame().join(saved, on=_SEEN, how="left", maintain_order="left")
                 if verdicts["correct"].count() or verdicts["grade_error"].count():
                     graded = rows.with_columns(verdicts.drop(_SEEN))
@@ -189,17 +192,28 @@ class Tuning:
         return f"verdicts-{digest([each.settings() for each in self._resolved(prompt)], 12)}"
 
     def _probes_name(self, prompt: str) -> str:
-        tasks = sorted(self.probed.select("task_id", "reference").cast(pl.String).rows())
+        tasks = sorted(self.probed.select(released_ids(self.probed["task_id"]), "reference").cast(pl.String).rows())
         return f"probes-{digest([self._verdicts_name(prompt), tasks], 12)}"
 
     def _seen(self, prompt: str) -> pl.Series:
         """Identify rows by their content too, since a run that is made again keeps its keys."""
-        read = {*ROW_KEY, *columns_read([], ()), *placeholders(prompt, self._columns)}
-        columns = tuple(sorted(read & set(self._columns)))
+        columns = self._columns_seen(prompt)
         if columns not in self._digests:
-            rows = self.frame.select(columns).iter_rows()
-            self._digests[columns] = pl.Series(_SEEN, [digest(_as_text(row), 16) for row in rows], dtype=pl.String)
+            self._digests[columns] = _digests(self.frame.select(columns))
         return self._digests[columns]
+
+    def _columns_seen(self, prompt: str) -> tuple[str, ...]:
+        read = {*ROW_KEY, *columns_read([], ()), *placeholders(prompt, self._columns)}
+        return tuple(sorted(read & set(self._columns)))
+
+    def _upgraded(self, saved: pl.DataFrame, prompt: str) -> pl.DataFrame:
+        """Find verdicts that were saved under other ids. A digest covers the options, so none goes to another task."""
+        if not saved[_SEEN].is_in(self._seen(prompt).implode()).all():
+            for rows in released_keys(self.frame.select(self._columns_seen(prompt))):
+                today = dict(zip(_digests(rows), self._seen(prompt), strict=True))
+                renamed = saved.with_columns(pl.col(_SEEN).replace(today))
+                saved = pl.concat([saved, renamed]).unique(_SEEN, keep="first", maintain_order=True)
+        return saved
 
     def count_calls(self, prompt: str, progress: Callable[[Tally], None]) -> CallCount:
         """Grade from the cache alone, to see what is missing from it."""
@@ -215,6 +229,10 @@ class Tuning:
         return CallCount(rows * self.judge.votes, probes * self.judge.votes)
 
 
+def _digests(rows: pl.DataFrame) -> pl.Series:
+    return pl.Series(_SEEN, [digest(_as_text(row), 16) for row in rows.iter_rows()], dtype=pl.String)
+
+
 def _as_text(row: tuple[Any, ...]) -> list[str]:
     """Leave out empty cells, so that a new, empty column does not detach the verdicts."""
     return [str(cell) for cell in row if cell is not None]
@@ -223,5 +241,5 @@ def _as_text(row: tuple[Any, ...]) -> list[str]:
 def _some_tasks(frame: pl.DataFrame, count: int) -> pl.DataFrame:
     """Pick tasks to probe by their ids alone, so that the cache serves them whatever the order of the rows."""
     usable = frame["task_id"].is_first_distinct() & (frame["reference"].cast(pl.String).str.strip_chars() != "")
-    picked = sorted(frame["task_id"].filter(usable), key=digest)[:count]
-    return frame.filter(usable & frame["task_id"].is_in(picked))
+    ids = released_ids(frame["task_id"])
+    return frame.filter(usable & ids.is_in(sorted(ids.filter(usable), key=digest)[:count]))

@@ -16,6 +16,7 @@ from qakit.options import LETTERS
 from qakit.schema import RESERVED, TASK, require, set_aside
 from qakit.tables.table import Table
 from qakit.tables.typed_values import as_text, as_texts, to_series
+from qakit.task_ids import with_variants
 from qakit.text import digest, fold
 
 _TASK_COLUMNS = pl.Schema({name: TASK[name] for name in ("source_id", "question", "domain", "cluster", "split")})
@@ -52,13 +53,14 @@ def recorded_tasks(log: Log, questions: list[Question], env: Environment | None,
     picked = {column: column for column in TASK if column in recorded.frame}
     tasks = as_tasks(recorded, env, picked, answered=True, reading=reading)
     options = [None if offers_labels(each, env) else each.options for each in questions]
-    if any(options):  # added last, since they are no part of a logged task's id
+    if any(options):  # added last, since the log has the references as letters already
         tasks = tasks.with_columns(nested("options", options, pl.List(pl.String)))
     if not log.is_training:
-        return with_equal_wording_apart(tasks, pl.Series([each.number for each in questions], dtype=pl.String))
+        numbers = pl.Series([each.number for each in questions], dtype=pl.String)
+        return with_equal_wording_apart(with_variants(tasks), numbers)
     ids = pl.Series(map(_training_id, questions, tasks["task_id"]), dtype=pl.String)
     cluster = pl.when(pl.col("cluster") == pl.col("task_id")).then(ids).otherwise("cluster")
-    return tasks.with_columns(task_id=ids, cluster=cluster)
+    return with_variants(tasks.with_columns(task_id=ids, cluster=cluster))
 
 
 def offers_labels(question: Question, env: Environment) -> bool:

@@ -12,6 +12,7 @@ from qakit.envs import Environment, environment
 from qakit.errors import QakitError, warn
 from qakit.frames import once_each
 from qakit.messages import Json, message
+from qakit.migrations.variants import places_by_released_id
 from qakit.replies import FINAL_ANSWER, THINKING, read_label
 from qakit.schema import RUN, TASK, drop_from, keep_own, require
 from qakit.tables.literals import unpacked
@@ -36,6 +37,8 @@ def tasks_of_rows(tasks: pl.DataFrame, ids: Sequence[str | None], where: Where) 
         if source_id is not None:
             places[source_id] = None if source_id in places else place
     places |= {task_id: place for place, task_id in enumerate(tasks["task_id"])}
+    if not places.keys() >= set(ids):
+        places = places_by_released_id(tasks["task_id"]) | places
     if unmatched := [row for row, each in enumerate(ids) if places.get(each) is None]:
         row = unmatched[0]
         if ids[row] in places:

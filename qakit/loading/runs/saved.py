@@ -5,6 +5,7 @@ import polars as pl
 from qakit.envs import Environment
 from qakit.errors import QakitError, warn
 from qakit.loading.runs.rows import tasks_of_rows, warn_of_unanswered, with_final_answers
+from qakit.migrations.variants import upgrade_ids
 from qakit.schema import RUN, TASK, TYPES, drop_from, require
 
 
@@ -24,6 +25,7 @@ def from_saved(
         runs = runs.cast({column: kind for column, kind in TYPES.items() if column in runs.columns})
     except pl.exceptions.PolarsError:
         raise QakitError(f"{where} has qakit's columns but not their types. Save runs as Parquet.") from None
+    runs = upgrade_ids(runs)
     if tasks is not None:
         runs = _on_tasks(runs, tasks, where)
     elif env is not None:
@@ -49,6 +51,7 @@ def _on_tasks(runs: pl.DataFrame, tasks: pl.DataFrame, where: str) -> pl.DataFra
     require(tasks, TASK, "load_runs")
     _require_environment(runs, tasks["env"].unique().to_list(), where, "tasks=")
     rows = tasks_of_rows(tasks, _task_ids(runs, tasks), lambda row: f"{where}, row {row + 1}")
+    _require_same_order(runs, rows, where)
     warn_of_unanswered(tasks, rows, where)
     graded_on = ["question", "reference", "aliases"]
     if "verdict" in runs.columns and not rows.select(graded_on).equals(runs.select(graded_on)):
@@ -56,6 +59,16 @@ def _on_tasks(runs: pl.DataFrame, tasks: pl.DataFrame, where: str) -> pl.DataFra
         runs = drop_from(runs, "grade")
     own = [name for name in rows.columns if name != "prompt"]
     return runs.with_columns(rows.select(own))
+
+
+def _require_same_order(runs: pl.DataFrame, tasks: pl.DataFrame, where: str) -> None:
+    if runs.schema.get("options") == tasks.schema.get("options") == pl.List(pl.String):
+        then, now = runs["options"], tasks["options"]
+        if len(moved := ((then != now) & (then.list.sort() == now.list.sort())).arg_true()):
+            raise QakitError(
+                f"{where}, row {moved[0] + 1} was asked with its options in another order, so its letters mean other "
+                "options. Pass tasks= in the order that was asked, or run the new tasks."
+            )
 
 
 def _task_ids(runs: pl.DataFrame, tasks: pl.DataFrame) -> list[str]:

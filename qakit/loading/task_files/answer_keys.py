@@ -90,10 +90,6 @@ def _positions(kind: str, parts: Sequence[str], options: RowOptions) -> Picks:
     return positions
 
 
-class AmbiguousKeys(QakitError):
-    """The references can be read in two ways that name different options."""
-
-
 def is_withheld(references: Sequence[str], options: RowOptions) -> bool:
     return references == _WITHHELD and _WITHHELD[0] not in options.texts
 
@@ -127,15 +123,11 @@ def _likeliest(table: Table, layout: Layout, readings: dict[str, list[Picks]], a
     bases_conflict = any(zero and not one for zero, one in pairs) and any(one and not zero for zero, one in pairs)
     if 2 * most < answerable and is_index and not bases_conflict:
         return "text"  # a few small numbers among free answers
-    if best == ["index_from_0", "index_from_1"] and layout.usual_base is not None and not bases_conflict:
-        other = 1 - layout.usual_base
-        warn(
-            f"{table.name} gives its right options as numbers, which were taken to count from {layout.usual_base}, "
-            f'as its columns do. If {layout.columns[0]} is {other}, pass reference_is="index_from_{other}".'
-        )
-        return f"index_from_{layout.usual_base}"
-    if is_index and bases_conflict and most < 0.9 * answerable:
+    if is_index and bases_conflict:
         best = ["index_from_0", "index_from_1"]
+    elif best == ["index_from_0", "index_from_1"] and [name.upper() for name in layout.columns[:2]] == ["A", "B"]:
+        warn(f'{table.name} numbers its options, and 1 was read as A. If 0 is A, pass reference_is="index_from_0".')
+        return "index_from_1"
     if len(best) > 1:
         raise _ambiguous(table, layout, {kind: readings[kind] for kind in best})
     return best[0]
@@ -147,12 +139,12 @@ def _disputed_rows(readings: list[list[Picks]]) -> list[int]:
     return [row for row, picks in by_row if len({tuple(each) for each in picks if each}) > 1]
 
 
-def _ambiguous(table: Table, layout: Layout, readings: dict[str, list[Picks]]) -> AmbiguousKeys:
+def _ambiguous(table: Table, layout: Layout, readings: dict[str, list[Picks]]) -> QakitError:
     row = next(iter(_disputed_rows(list(readings.values()))), 0)
     choices = []
     for kind, picks in readings.items():
         meant = [layout.rows[row].texts[at] for at in picks[row] or ()]
         choices.append(f'reference_is="{kind}" (here {" and ".join(map(repr, meant)) or "no option"})')
-    return AmbiguousKeys(
+    return QakitError(
         f"{table.where(row)}: the file does not show which option its references mean. Pass {' or '.join(choices)}."
     )

@@ -2,9 +2,10 @@
 
 import json
 import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from qakit.errors import QakitError, warn
+from qakit.errors import QakitError
 from qakit.tables.headers import match_columns
 from qakit.tables.literals import unpacked
 from qakit.tables.nested_fields import field_names, get_field, reach
@@ -16,6 +17,9 @@ from qakit.text import shorten
 _ANSWER_KEYS = ("text", "value", "ground_truth", "target")
 _ROLES = {"system": "system", "user": "user", "human": "user", "assistant": "assistant", "gpt": "assistant"}
 _FLAT_FILE = re.compile(r"\.(csv|tsv|xlsx)\b", re.I)
+# Names that say that a list holds several answers, each of them right.
+_PLURALS = ("answers", "references", "targets", "gold_answers", "golden_answers", "possible_answers", "correct_answers")
+ERRORS = ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!", "#ERROR!"]
 
 
 class Answers(NamedTuple):
@@ -41,7 +45,7 @@ def has_reply(cell: Any) -> bool:
     return turns is not None and turns[1] is not None
 
 
-def read_questions(table: Table, column: str, required: bool) -> list[str | None]:
+def read_questions(table: Table, column: str) -> list[str | None]:
     """Read plain text, a chat of one user message, or ARC's {"stem": ...}. Refuse other objects."""
     questions = []
     for row, cell in enumerate(table.values(column)):
@@ -56,54 +60,51 @@ def read_questions(table: Table, column: str, required: bool) -> list[str | None
         elif isinstance(cell, list | dict):
             raise _nested_error(table, row, column, "question", cell)
         questions.append((as_text(cell) or "").strip() or None)
-    if required and None in questions:
-        raise QakitError(f"{table.where(questions.index(None))} has no question. Fill it in, or remove the row.")
-    _warn_of_objects(table, column, "question", questions)
     return questions
 
 
-def read_answers(table: Table, column: str, are_options: bool = False) -> Answers:
+def read_answers(table: Table, column: str, are_options: bool, reference_is: str | None) -> Answers:
     """Read references. A list gives aliases or, where the tasks have options, all the right ones."""
     cells = table.values(column)
-    values = _unpacked_answers(table, column, are_options)
-    has_single_values = any(value is not None and not isinstance(value, list | dict) for value in values)
+    if reference_is == "text" and not are_options:
+        wholes = (cell if isinstance(cell, list) and len(cell) < 2 else as_text(cell) for cell in cells)
+        return Answers([as_texts(whole) for whole in wholes], nested=False)
+    values = [_unpacked_answer(cell) for cell in cells]
+    if not are_options and reference_is != "aliases":
+        values = _without_whole_lists(table, column, cells, values)
     texts = []
-    number_lists = []
-    for row, (cell, value) in enumerate(zip(cells, values, strict=True)):
-        found = _answer_texts(value)
-        if found is None:
+    for row, value in enumerate(values):
+        if (found := _answer_texts(value)) is None:
             raise _nested_error(table, row, column, "reference", value)
-        if not are_options and _is_number_list(value):
-            number_lists.append(row)
-            if isinstance(cell, str) or has_single_values:
-                found = as_texts(as_text(cell))
         texts.append(found)
-    if number_lists:
-        _warn_of_number_lists(table, column, number_lists, texts)
-    _warn_of_objects(table, column, "reference", [next(iter(each), None) for each in texts])
     return Answers(texts, any(isinstance(value, dict) for value in values))
 
 
-def _unpacked_answers(table: Table, column: str, are_options: bool) -> list[Any]:
-    """Unpack the lists and objects that were saved as text. Outside CSV and xlsx, a whole column must be so."""
-    cells = list(table.values(column))
-    values = [_unpacked_answer(cell) for cell in cells]
-    changed = [row for row, (cell, value) in enumerate(zip(cells, values, strict=True)) if value is not cell]
-    if not changed or are_options:
-        return values
-    whole_column = len(changed) == len(cells) - cells.count(None)
-    if _FLAT_FILE.search(table.name):
+def _without_whole_lists(table: Table, column: str, cells: Sequence[Any], values: list[Any]) -> list[Any]:
+    """Turn each list that is one answer back into text, and refuse a column whose lists could be one or several."""
+    filled = [row for row, cell in enumerate(cells) if cell is not None]
+    as_text_rows = [row for row in filled if values[row] is not cells[row]]
+    is_all_text = len(as_text_rows) == len(filled)
+    numbers = [row for row in filled if _is_number_list(values[row])]
+    if _FLAT_FILE.search(table.name):  # which can hold a list or an object only as text
+        if filled and all(isinstance(values[row], str) and isinstance(unpacked(cells[row]), dict) for row in filled):
+            fix = _choose_a_field(column, "reference", unpacked(cells[filled[0]]) or {"...": None})
+            raise QakitError(f'{table.name}: {column} is nested. {fix} If it is all one, pass reference_is="text".')
         # Among plain answers, "[]" and "[5]" are what was meant.
-        stays = [] if whole_column else [row for row in changed if _is_short_literal(values[row])]
-        for row in stays:
-            values[row] = cells[row]
-        return values
-    if not whole_column or any(_is_number_list(value) for value in values):
-        return cells
-    warn(
-        f"{table.where(changed[0])}: `{column}` holds lists or objects as text. Each was read as a reference and its "
-        "aliases. If such a text is itself the answer, put it inside a list."
-    )
+        whole = numbers + [row for row in as_text_rows if not is_all_text and _is_short_literal(values[row])]
+    else:
+        whole = [] if is_all_text and not numbers else as_text_rows
+        if any(not isinstance(cells[row], list | dict) for row in filled):
+            whole += numbers
+        in_doubt = [row for row in {*as_text_rows, *numbers} - {*whole} if isinstance(values[row], list)]
+        if in_doubt and not match_columns([column], *_PLURALS):
+            row = min(in_doubt)
+            raise QakitError(
+                f"{table.where(row)}: the reference {shorten(as_text(cells[row]) or '', 60)} could be one answer or "
+                'several. Pass reference_is="text" if the whole list is needed, or "aliases" if any item is right.'
+            )
+    for row in whole:
+        values[row] = as_text(cells[row])
     return values
 
 
@@ -159,6 +160,8 @@ def _nested_error(table: Table, row: int, column: str, name: str, value: Any) ->
     fix = _choose_a_field(column, name, value) if value else f"Put the {name} in a column of plain text."
     if name == "reference" and get_field(value, "A") and get_field(value, "B"):
         fix = f'If it holds the options, pass columns={{"options": "{column}", "reference": ...}}.'
+    if name == "context":
+        fix += ' To ask without it, pass columns={"context": None}.'
     return QakitError(f"{table.where(row)}: {column} is nested. {fix}")
 
 
@@ -171,21 +174,3 @@ def _choose_a_field(column: str, name: str, value: dict[str, Any] | list[Any]) -
     likeliest = keys[0] if name == "reference" else max(keys, key=lambda key: len(str(reach(value, key.split(".")))))
     example = json.dumps({name: f"{column}.{likeliest}"}, ensure_ascii=False)
     return f"Say which of its fields ({shorten(', '.join(keys))}) is the {name}, as in columns={example}."
-
-
-def _warn_of_objects(table: Table, column: str, name: str, texts: list[str | None]) -> None:
-    """The text of an object may be what is wanted, as when the task is to write JSON."""
-    records = (unpacked(text) for text in texts if text is not None)
-    first = next(records, None)
-    if first and isinstance(first, dict) and all(isinstance(record, dict) for record in records):
-        fix = _choose_a_field(column, name, first)
-        warn(f"{table.name}: `{column}` holds objects as text, which were taken whole. {fix}")
-
-
-def _warn_of_number_lists(table: Table, column: str, rows: list[int], texts: list[list[str]]) -> None:
-    row = rows[0]
-    if len(texts[row]) == 1:
-        reading = f'as one answer, {shorten(texts[row][0], 40)}. To accept any one number, list texts: ["1", "2"]'
-    else:
-        reading = 'as a reference and its aliases. If a list is one answer, write it as a text: "[1, 2]"'
-    warn(f"{table.where(row)}: `{column}` is a list of numbers ({len(rows)} such in all), which was read {reading}.")

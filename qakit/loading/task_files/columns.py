@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 
 from qakit.envs import Environment
-from qakit.errors import QakitError, warn
+from qakit.errors import QakitError
 from qakit.loading.task_files.cells import has_reply
 from qakit.loading.task_files.option_layouts import find_layout
 from qakit.tables.headers import match_columns
@@ -26,7 +26,7 @@ USUAL_NAMES = {
 _CHATS = ("messages", "conversations")
 # Tried in order where no usual name is there. Beside one, they are the file's own columns, as MATH-500's `solution` is.
 _RARER_NAMES = {
-    "question": ("question_stem", "question_text", *_CHATS),
+    "question": ("question_stem", "question_text", *_CHATS, "instruction"),
     "reference": (
         *("correct_answer", "final_answer", "expected_answer", "best_answer", "right_answer", "ideal"),
         *("answer_key", "possible_answers", "golden_answers", "reference_answer", "reward_model"),
@@ -50,18 +50,18 @@ def pick_columns(table: Table, env: Environment, columns: Mapping[str, str | Non
         # The prompt may well read both `question` and `input`, so several candidates are no reason to ask.
         present = [name for name in ("question", *usual["question"]) if table.named([name])]
         usual["question"] = tuple(present[:1])
-    picked = table.pick({**usual, "context": ()}, columns)
+    picked = table.pick({**usual, "context": (), "image": ()}, columns)
     chosen = columns or {}
     if "context" not in chosen:
-        picked.pop("context", None)  # a passage may give the answer away, so it is shown only on request
+        picked.pop("context", None)  # `with_passage` decides whether it is shown
+    if env.any_layout and not {"reference", "options"} & set(chosen) and "options" not in picked:
+        picked |= _answers_as_options(table, picked)
     if "reference" not in picked or "question" not in picked:
         reads_options = "options" in picked or "options" not in chosen
         found = _by_rarer_names(table, env, picked, reads_options)
         picked |= {ours: theirs for ours, theirs in found.items() if ours not in chosen}
     if "source_id" not in chosen and _repeats_source_id(table, picked):
         del picked["source_id"]
-    if "reference" not in chosen:
-        _warn_if_answers_are_options(table, picked)
     return picked
 
 
@@ -72,6 +72,8 @@ def _by_rarer_names(table: Table, env: Environment, picked: Mapping[str, str], r
     if env.labels and not env.built_in:
         names["reference"] = ("label", *names["reference"])
     names["reference"] += _LAST_RESORTS["with options" if has_options else "without"]
+    if table.named(["instruction"]):
+        names["reference"] += ("output",)
     matches = {ours: match_columns(free, *names[ours]) for ours in names if ours not in picked}
     found = {ours: columns[0] for ours, columns in matches.items() if columns}
     if "reference" in found and "aliases" not in picked and (others := match_columns(free, "correct_answers")):
@@ -83,16 +85,20 @@ def _by_rarer_names(table: Table, env: Environment, picked: Mapping[str, str], r
     return found
 
 
-def _warn_if_answers_are_options(table: Table, picked: Mapping[str, str]) -> None:
-    """ReClor lists its options under `answers`. Read as aliases, every one of them would be right."""
-    keys = match_columns(table.frame.columns, *_BESIDE_OPTIONS["reference"], *_LAST_RESORTS["with options"])
-    if not keys or not match_columns([picked.get("reference", "")], "answers"):
-        return
-    cells = map(unpacked, table.values(picked["reference"]))
-    has_several = all(isinstance(cell, list) and len(cell) > 1 for cell in cells)
-    if has_several and table.text(keys[0]).str.contains(r"^[A-Ja-j\d]$").all():
-        fix = json.dumps({"options": picked["reference"], "reference": keys[0]}, ensure_ascii=False)
-        warn(f"All of {table.name}'s `{picked['reference']}` count as right. If they are options, pass columns={fix}.")
+def _answers_as_options(table: Table, picked: Mapping[str, str]) -> dict[str, str]:
+    """ReClor lists its options under `answers`, beside an index. Read as aliases, every one would be right."""
+    answers = picked.get("reference", "")
+    if not match_columns([answers], "answers"):
+        return {}
+    lists = [cell for cell in map(unpacked, table.values(answers)) if cell is not None]
+    if not all(isinstance(cell, list) and len(cell) > 1 for cell in lists):
+        return {}
+    names = (*_BESIDE_OPTIONS["reference"], *_RARER_NAMES["reference"], *_LAST_RESORTS["with options"])
+    for key in match_columns(table.frame.columns, *names):
+        keys = table.text(key)
+        if keys.count() and keys.str.contains(r"^(?:[A-Ja-j]|-1|\d\d?)$").all():
+            return {"options": answers, "reference": key}
+    return {}
 
 
 def _repeats_source_id(table: Table, picked: Mapping[str, str]) -> bool:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from qakit.errors import warn
-from qakit.loading.task_files.answer_keys import AmbiguousKeys, is_withheld, read_keys
+from qakit.errors import QakitError
+from qakit.loading.task_files.answer_keys import is_withheld, read_keys
 from qakit.loading.task_files.option_layouts import Layout, RowOptions
 from qakit.options import LETTERS, marks_in
 from qakit.tables.table import Table
@@ -36,36 +36,30 @@ def read_choices(
             for question, wrong, refs in rows
         ]
         if answered and rows and marks_in(questions[0] or "", shuffled[0].options or ()) is None:
-            warn(
-                f"{table.name} does not say in which order the model saw the options, so an answer must give an "
-                "option's text. If the answers are letters, name the column with the right letter: "
-                'columns={"reference": ..., "options": None}.'
+            raise QakitError(
+                f"{table.name} does not say in which order the model saw the options. If the answers are texts, pass "
+                'columns={"options": None}. If they are letters, also name the column with the right letter as '
+                '"reference", or pass the tasks= that were asked.'
             )
         return shuffled
     if any(options.right for options in layout.rows) and not any(references):
         # Options that carry their own scores are shuffled, since TruthfulQA always lists the right one first.
         marked = [(question, [each.texts[at] or "" for at in each.right], each.texts) for question, each, _ in rows]
         return [_shuffled(question, right, others, right) for question, right, others in marked]
-    try:
-        kind, picks = read_keys(table, layout, references, reference_is)
-    except AmbiguousKeys as error:
-        if not answered:
-            raise
-        warn(f"{error} Until then, the references stay as they are.")
-        return [_in_order(question, options, [], texts, "text") for question, options, texts in rows]
+    kind, picks = read_keys(table, layout, references, reference_is)
     choices = []
     unmatched = []
     for row, ((question, options, texts), right) in enumerate(zip(rows, picks, strict=True)):
         if options.texts and texts and right is None:
             if not is_withheld(texts, options):
                 unmatched.append(row)
-            if kind.startswith("index") or is_withheld(texts, options):
-                texts = []  # as a text, a number that is out of range would fail every answer
+            texts = []  # a reference that is no option would fail every answer
         choices.append(_in_order(question, options, right or [], texts, kind))
-    if not layout.is_named and len(unmatched) >= len(picks) - picks.count(None):
+    matched = len(picks) - picks.count(None)
+    if not layout.is_named and len(unmatched) >= matched:
         return None
-    if unmatched:
-        warn(
+    if len(unmatched) > matched:
+        raise QakitError(
             f"{len(unmatched)} references name none of their task's options (first: {table.where(unmatched[0])}, "
             f"{shorten(', '.join(references[unmatched[0]]), 60)!r}). Correct them, or pass "
             'columns={"options": None} if these tasks are not multiple choice.'

@@ -40,7 +40,6 @@ class Layout(NamedTuple):
     rows: list[RowOptions]
     are_distractors: bool = False
     is_named: bool = True  # False where only the references can confirm that the columns are options
-    usual_base: int | None = None  # of an index, where the file's numbers leave it open
 
 
 def find_layout(table: Table, picked: Mapping[str, str]) -> Layout | None:
@@ -105,7 +104,7 @@ def _in_own_columns(table: Table, free: Sequence[str]) -> Layout | None:
             cells = zip(*(table.text(name) for name in columns), strict=True)
             rows = [RowOptions(strip_markers(list(texts)), columns if stem else ()) for texts in cells]
             is_named = stem in ("option", "choice") or (not stem and "D" in by_mark)
-            return Layout(columns, _without_padding(rows), is_named=is_named, usual_base=first)
+            return Layout(columns, _without_padding(rows), is_named=is_named)
     return None
 
 

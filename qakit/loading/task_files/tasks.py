@@ -1,29 +1,29 @@
 """A table's rows as tasks, for `load_tasks` and `load_runs` alike."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import polars as pl
 
 from qakit.envs import Environment
 from qakit.envs.definition import SHOWN
-from qakit.errors import QakitError, warn
+from qakit.errors import QakitError
 from qakit.frames import nested
 from qakit.loading.task_files import cells
 from qakit.loading.task_files.answer_keys import FINDERS
-from qakit.loading.task_files.checks import without_error_references
 from qakit.loading.task_files.columns import require_columns
-from qakit.loading.task_files.ids import task_ids
+from qakit.loading.task_files.ids import stems
 from qakit.loading.task_files.multiple_choice import Choice, answers_for, read_choices
 from qakit.loading.task_files.option_layouts import find_layout
 from qakit.loading.task_files.solutions import final_reference
 from qakit.migrations.task_ids import as_released
 from qakit.schema import RESERVED, TASK, set_aside
 from qakit.tables.table import Table
-from qakit.text import shorten
+from qakit.task_ids import with_variants
 
 TEXTS = pl.List(pl.String)
+_REFERENCE_KINDS = (*FINDERS, "aliases")
 
 
 @dataclass(frozen=True)
@@ -37,19 +37,21 @@ class Reading:
     @classmethod
     def of(cls, columns: Mapping[str, str | None] | None, reference_is: str | None, worked_solutions: bool) -> Self:
         """Validate the arguments of `load_tasks` or `load_runs`."""
-        if reference_is not in (None, *FINDERS):
-            raise QakitError(f"reference_is must be one of {', '.join(map(repr, FINDERS))}, not {reference_is!r}.")
+        if reference_is not in (None, *_REFERENCE_KINDS):
+            kinds = ", ".join(map(repr, _REFERENCE_KINDS))
+            raise QakitError(f"reference_is must be one of {kinds}, not {reference_is!r}.")
         is_without_options = isinstance(columns, Mapping) and columns.get("options", "") is None
         return cls(not is_without_options, worked_solutions, reference_is)
 
 
-AS_THEY_ARE = Reading(options=False, worked_solutions=False)
+AS_THEY_ARE = Reading(options=False, worked_solutions=False, reference_is="aliases")
 
 
 class _Columns(NamedTuple):
     """What a table's cells say, row by row."""
 
     questions: list[str | None]
+    passages: list[str | None] | None
     answers: cells.Answers  # as the file has them
     references: list[list[str]]  # the same, with final answers in place of worked solutions
     aliases: list[list[str]]
@@ -64,12 +66,15 @@ def as_tasks(
     Tasks that are `answered` already can do without the rest of their prompt.
     """
     env.register()
-    read = _read_columns(table, env, picked, answered, (reading or Reading()) if env.any_layout else AS_THEY_ARE)
+    reading = reading or Reading()
+    if not env.any_layout:
+        reading = replace(reading, options=False, worked_solutions=False)
+    read = _read_columns(table, env, picked, answered, reading)
     tasks = _frame(table, env, picked, read)
 
     # The prompt, then the id. Without a question, only the environment's prompt can say what was asked.
     tasks = env.shape(tasks, table, answered and None not in read.questions)
-    ids = task_ids(as_released(tasks, table, picked, read.answers.texts), env)
+    ids = stems(as_released(tasks, table, picked, read.answers.texts), env)
     tasks = tasks.with_columns(ids).drop(SHOWN, strict=False)
 
     # The reference comes last, since it is a letter only if the prompt letters the options.
@@ -78,17 +83,20 @@ def as_tasks(
         originals = (", ".join(texts) or None for texts in read.answers.texts)
         tasks = _with_own(tasks, pl.Series("source_reference", originals, pl.String))
         tasks = _with_answers(tasks, references, read.aliases)
-    if "reference" in picked:
-        tasks = without_error_references(tasks, table, picked["reference"])
+    if reading.reference_is != "text":
+        tasks = tasks.with_columns(reference=pl.when(~pl.col("reference").is_in(cells.ERRORS)).then("reference"))
 
-    if "context" in picked and env.any_layout and env.prompt is None:
+    passages = None
+    if read.passages and env.prompt is None:
+        # A source's id tells its tasks apart already, and then runs with and without the passage can be compared.
+        passages = [None if given else text for given, text in zip(tasks["source_id"], read.passages, strict=True)]
         tasks = tasks.with_columns(prompt=pl.concat_str("context", "prompt", separator="\n\n", ignore_nulls=True))
     tasks = env.with_labelled_references(tasks, table).with_columns(
         pl.col("question").fill_null(pl.col("prompt")),
         pl.col("domain").fill_null("Other"),
         pl.col("cluster").fill_null(pl.col("task_id")),
     )
-    return tasks.select(*TASK, pl.exclude(*TASK))
+    return with_variants(tasks, passages).select(*TASK, pl.exclude(*TASK))
 
 
 def _read_columns(
@@ -102,26 +110,25 @@ def _read_columns(
 
     questions: list[str | None] = [None] * table.frame.height
     if "question" in picked:
-        questions = cells.read_questions(table, picked["question"], required="question" in needed)
+        questions = cells.read_questions(table, picked["question"])
+    passages = cells.read_passages(table, picked["context"]) if "context" in picked and env.any_layout else None
+    for row, question in enumerate(questions if "question" in needed else ()):
+        if question is None and passages and passages[row] and table.named(["instruction"]):
+            questions[row], passages[row] = passages[row], None  # Alpaca leaves `input` blank in most rows
+        elif question is None:
+            raise QakitError(f"{table.where(row)} has no question. Fill it in, or remove the row.")
     empty: list[list[str]] = [[] for _ in questions]
     answers = cells.Answers(empty, nested=False)
     if "reference" in picked:
-        answers = cells.read_answers(table, picked["reference"], bool(layout and not layout.are_distractors))
+        are_options = bool(layout and not layout.are_distractors)
+        answers = cells.read_answers(table, picked["reference"], are_options, reading.reference_is)
     aliases = cells.read_lists(table, picked["aliases"]) if "aliases" in picked else empty
-    references = _final_references(table, answers.texts) if reading.worked_solutions else answers.texts
-    choices = layout and read_choices(table, layout, questions, references, reading.reference_is, answered)
-    return _Columns(questions, answers, references, aliases, choices)
-
-
-def _final_references(table: Table, answers: list[list[str]]) -> list[list[str]]:
-    finals = [[final_reference(text) or text for text in texts] for texts in answers]
-    if worked := [row for row, texts in enumerate(answers) if finals[row] != texts]:
-        warn(
-            f"{len(worked)} references in {table.name} are worked solutions, so their final answers were taken (first: "
-            f"{shorten(finals[worked[0]][0], 40)!r}). The whole text is in `source_reference`. To grade against it, "
-            "pass worked_solutions=False."
-        )
-    return finals
+    references = answers.texts
+    if reading.worked_solutions:
+        references = [[final_reference(text) or text for text in texts] for texts in references]
+    kind = reading.reference_is if reading.reference_is in FINDERS else None
+    choices = layout and read_choices(table, layout, questions, references, kind, answered)
+    return _Columns(questions, passages, answers, references, aliases, choices)
 
 
 def _frame(table: Table, env: Environment, picked: Mapping[str, str], read: _Columns) -> pl.DataFrame:
@@ -134,11 +141,11 @@ def _frame(table: Table, env: Environment, picked: Mapping[str, str], read: _Col
     tasks = _with_answers(tasks.with_columns(env=pl.lit(env.name)), read.answers.texts, read.aliases)
     if read.choices:
         tasks = _with_own(tasks, nested("options", (choice.options for choice in read.choices), TEXTS))
-    if "context" not in picked:
-        return tasks
-    if not env.any_layout and picked["context"] in table.frame.columns:  # the environment reads its own kind of passage
+    if read.passages is not None:
+        return _with_own(tasks, pl.Series("context", read.passages, pl.String))
+    if "context" in picked:  # the environment reads its own kind of passage
         return _with_own(tasks, table.frame[picked["context"]].alias("context"))
-    return _with_own(tasks, pl.Series("context", cells.read_passages(table, picked["context"]), pl.String))
+    return tasks
 
 
 def _with_answers(tasks: pl.DataFrame, references: list[list[str]], aliases: list[list[str]]) -> pl.DataFrame:

@@ -44,7 +44,7 @@ def graders(rows: pl.DataFrame) -> Blocks:
 
 
 def labels(rows: pl.DataFrame) -> Blocks:
-    if saved := saved_labels():
+    if saved := saved_labels(frame=rows):
         # The store serves the whole project, so labels of other rows are no surprise.
         rows = join_labels(rows, saved, ["task_id"], report_unmatched=False)
     if "label" not in rows.columns or not rows["label"].count():
