@@ -371,6 +371,13 @@ def test_what_format_2_stored_still_opens():
     assert rows.select("stop", "env").row(2) == ("skipped", "general_reasoner")
 
 
+def test_what_format_3_stored_still_opens():
+    """The fixture is never regenerated. Its run was stopped after two of three rows."""
+    for name in ("parts", "graded.parquet"):
+        rows = qa.load_runs(FIXTURES / "format-3" / name).select("question", "stop", "correct").rows()
+        assert rows == [("Q0", "answered", True), ("Q1", "answered", False), ("Q2", "skipped", None)]
+
+
 def test_rows_that_a_function_made_in_format_2_are_made_again_once():
     shutil.copytree(FIXTURES / "release-58288b3" / "folders" / "with_functions", "parts")
     runs = qa.load_runs("parts")

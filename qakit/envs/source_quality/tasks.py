@@ -3,13 +3,13 @@
 import asyncio
 import json
 import os
-import uuid
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from qakit.engine import loop
+from qakit.engine.atomic import replacing
 from qakit.engine.folders import cache_folder
 from qakit.errors import QakitError, import_extra
 from qakit.tables.downloads import local_copy
@@ -63,13 +63,10 @@ def _download() -> Path:
     os.environ.setdefault("OPENREWARD_DISABLE_UPDATE_CHECK", "1")
     openreward = import_extra("openreward", "openreward")
     copy = cache_folder() / "downloads" / _COPY
-    draft = copy.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         specs = loop.run(_listing(openreward.AsyncOpenReward(api_key=key)))
         if not specs or not all("question" in spec and "answer" in spec for spec in specs):
             raise ValueError("the listing has no questions with answers")
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_text("".join(json.dumps(spec) + "\n" for spec in specs))
     except Exception as error:  # the client has no common exception
         said = shorten(explain(error, [key]), 200)
         if isinstance(error, TimeoutError):
@@ -77,7 +74,9 @@ def _download() -> Path:
         elif type(error).__name__ == "AuthenticationError":  # its own message is a coloured banner
             said = "it refused the key"
         raise QakitError(f"Could not get {_PUBLISHED} from OpenReward ({said}). {_WAYS}") from None
-    return draft.replace(copy)
+    with replacing(copy, "cache folder with QAKIT_CACHE") as draft:
+        draft.write_text("".join(json.dumps(spec) + "\n" for spec in specs))
+    return copy
 
 
 async def _listing(client: Any) -> list[Any]:

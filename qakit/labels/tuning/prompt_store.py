@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import uuid
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import IO, Any
 
 import polars as pl
 
+from qakit.engine.atomic import replacing
 from qakit.engine.folders import project_root
 from qakit.errors import QakitError
 from qakit.text import digest
@@ -86,18 +86,11 @@ class PromptStore:
         self._replace(f"{name}.parquet", lambda file: table.write_parquet(file, metadata={_MARK: str(_VERSION)}))
 
     def _replace(self, name: str, fill: Callable[[IO[bytes]], object]) -> None:
-        unfinished = self.folder / f".{uuid.uuid4().hex}.tmp"
         try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            with unfinished.open("wb") as file:
+            with replacing(self.folder / name, "folder as prompts=") as draft, draft.open("wb") as file:
                 fill(file)
-                file.flush()
-                os.fsync(file.fileno())
-            unfinished.replace(self.folder / name)
-        except OSError as error:
-            raise QakitError(
-                f"The tuner's work was not saved: {error}. Make {self.folder} writable, or pass another as prompts=."
-            ) from None
+        except QakitError as error:
+            raise QakitError(f"The tuner's work was not saved. {error}") from None
         self.damaged.discard(name)
 
 
