@@ -70,7 +70,7 @@ class Tuner(Panel):
     shell = traitlets.Unicode().tag(sync=True)
     draft = traitlets.Dict().tag(sync=True)  # the prompt, and the last edit in the browser that it includes
     calls = traitlets.Unicode().tag(sync=True)
-    jobs: traitlets.List[dict[str, Any]] = traitlets.List().tag(sync=True)
+    jobs: "traitlets.List[dict[str, Any]]" = traitlets.List().tag(sync=True)  # traitlets 5.7 has no generics
     can_start = traitlets.Bool().tag(sync=True)
     results = traitlets.Unicode().tag(sync=True)
 
