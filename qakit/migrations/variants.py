@@ -70,7 +70,7 @@ def upgrade_ids(rows: pl.DataFrame) -> pl.DataFrame:
     read = [name for name, kind in _READ.items() if rows.schema.get(name) == kind]
     if not {"options", "context"} & set(read) or not set(TASK) <= set(read):
         return rows
-    has_passages = "context" in read and rows["prompt"].str.starts_with(rows["context"]).any()
+    has_passages = "context" in read and rows.select(pl.col("prompt").str.starts_with(pl.col("context")).any()).item()
     if not (has_passages or "options" in read) or rows["task_id"].str.contains(r"\.[0-9a-f]{12}").all():
         return rows
     old = rows.select(read).with_columns(old_id="task_id")
