@@ -40,7 +40,7 @@ class OutFolder(Destination):
         from filelock import FileLock
 
         if self.path.is_file():
-            raise QakitError(f"{self.path} is a file. Choose another `out`: a folder, or a name ending in .parquet.")
+            raise QakitError(f"{self.path} is a file, so choose another `out`: a folder, or a .parquet file.")
         make_folder(self.path)
         self._code = fingerprints(self._uses)
         plan = self.path / f"plan-{uuid.uuid4().hex[:12]}.keys"

@@ -5,6 +5,7 @@ import functools
 import json
 import random
 import resource
+import warnings
 from pathlib import Path
 
 import datasets
@@ -186,7 +187,7 @@ def content(path):
     """Read a saved run or an export, as a set of what it says about each task."""
     if path.suffix == ".jsonl":
         return {json.dumps(json.loads(line), sort_keys=True) for line in path.read_text().splitlines()}
-    if path.name.startswith("sft"):
+    if path.is_file() and "tools" in pl.read_parquet_schema(path):
         return set(pl.read_parquet(path)["task_id"])
     if path.name.startswith("tasks"):
         return {path.read_bytes()}
@@ -197,9 +198,9 @@ def content(path):
     }
 
 
-@pytest.mark.filterwarnings("ignore::qakit.errors.QakitWarning")
 @pytest.mark.parametrize("seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 20))])
 def test_after_any_sequence_of_saves_and_faults_no_result_is_lost(seed, monkeypatch):
+    warnings.simplefilter("ignore", UserWarning)
     chance = random.Random(seed)
     sums(6).write_parquet("tasks.parquet")
     sums(6).write_ndjson("tasks.jsonl")
