@@ -122,7 +122,8 @@ def _trace(trace: Json, episode: Json, is_scored: bool) -> Rollout:
         _question(episode, trace, prompt),
         replies,
         scores={name: as_number(value) for name, value in scores.items()},
-        reward=sum(part["score"] * part["weight"] for part in rewards.values()) if is_paid else None,
+        # Rounded as in reward_breakdown, so that equal rewards compare as equal.
+        reward=round(sum(part["score"] * part["weight"] for part in rewards.values()), 12) if is_paid else None,
         weights={name: part["weight"] for name, part in rewards.items()},
         error=None if trace.get("ok") and is_scored else _failure(trace, episode),
         stop="max_tokens" if calls and calls[-1].get("finish_reason") == "length" else None,
