@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import json
 import socket
 import threading
 
@@ -58,6 +59,13 @@ def notebook(name, count=6, max_turns=None, **rewards):
     scored = qa.reward_breakdown(qa.grade(runs, cache=False, progress=False), **rewards)
     assert scored["reward"].n_unique() > 1
     return scored
+
+
+def asked(server):
+    """Return the messages and tools of each request to the model since the last call."""
+    turns = [[[m["content"] or "" for m in s.messages], s.body.get("tools")] for s in server.seen if not s.is_judge]
+    server.seen.clear()
+    return sorted(json.dumps(turn, sort_keys=True) for turn in turns)
 
 
 def evaluate(vf, env, server, count=6, **options):

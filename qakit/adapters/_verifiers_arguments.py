@@ -82,7 +82,7 @@ class Rollouts:
         if isinstance(self.judge, Mapping) and "api_key" in self.judge:
             raise QakitError(
                 "verifiers saves its arguments with the run, so a judge's settings cannot hold api_key. "
-                'Put the key in an environment variable, and name it: "api_key_var": "JUDGE_API_KEY".'
+                'Put the key in an environment variable, and name it: "api_key_env": "JUDGE_API_KEY".'
             )
         self.scorer = Scorer(
             self.env,

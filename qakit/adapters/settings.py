@@ -31,10 +31,6 @@ def _judge_from_settings(settings: dict[str, Any]) -> Judge:
     if "model" not in settings:
         raise QakitError('A judge\'s settings need "model", as in {"model": "gpt-6-luna", "base_url": ...}.')
     name = settings.pop("model")
-    if variable := settings.pop("api_key_var", None):
-        if not os.environ.get(variable):
-            raise QakitError("The variable that the judge's api_key_var names is not set. Set it to the key.")
-        settings["api_key"] = os.environ[variable]
     judge_settings = {key: settings.pop(key) for key in ("prompt", "votes") if key in settings}
     return Judge(Model(name, **settings), **judge_settings)
 

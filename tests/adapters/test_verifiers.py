@@ -11,7 +11,7 @@ import pytest
 from conftest import need
 from helpers import qakit_command
 from servers import call, error, plausible
-from trainers import NAMES, evaluate, notebook, playing, starter
+from trainers import NAMES, asked, evaluate, notebook, playing, starter
 
 import qakit as qa
 from qakit.adapters.verifiers import load_environment
@@ -70,15 +70,10 @@ def test_vf_eval_gets_the_notebooks_rewards_and_reports_a_judges_failure(vf, ser
 
 @pytest.mark.parametrize("name", NAMES)
 def test_the_model_is_asked_the_same_and_rewarded_the_same(vf, server, name):
-    def asked():
-        turns = [[[m["content"] or "" for m in s.messages], s.body.get("tools")] for s in server.seen if not s.is_judge]
-        server.seen.clear()
-        return sorted(json.dumps(turn, sort_keys=True) for turn in turns)
-
     server.reply = playing(name)
-    scored, in_notebook = notebook(name), asked()
+    scored, in_notebook = notebook(name), asked(server)
     rows = evaluate(vf, load_environment(name, split="starter"), server, independent_scoring=True)
-    assert asked() == in_notebook
+    assert asked(server) == in_notebook
     assert [row["reward"] for row in rows] == scored["reward"].to_list()
     for component in json.loads(scored["weights"][0]):
         assert [row["metrics"][component] for row in rows] == scored[f"r_{component}"].to_list()
@@ -95,12 +90,12 @@ def test_the_users_rubric_weights_and_components_are_used(vf, server):
 def test_own_tasks_and_a_judge_given_as_settings(vf, server, monkeypatch):
     monkeypatch.setenv("JUDGE_KEY", "for-the-judge")
     tasks = pl.DataFrame({"question": ["6 x 7?", "6 x 8?"], "answer": ["42", "48"], "task": ["sums", "sums"]})
-    judge = {"model": "mine", "prompt": "Be strict about {task}.", "temperature": 0, "api_key_var": "JUDGE_KEY"}
+    judge = {"model": "mine", "prompt": "Be strict about {task}.", "temperature": 0, "api_key_env": "JUDGE_KEY"}
     env = load_environment("general_reasoner", tasks=tasks, judge=judge)
     assert [row["reward"] for row in evaluate(vf, env, server)] == [1, 0]
-    asked = next(seen for seen in server.seen if seen.is_judge)
-    assert (asked.body["model"], asked.body["temperature"]) == ("mine", 0) and "about sums." in asked.prompt
-    assert asked.headers["Authorization"] == "Bearer for-the-judge"
+    judged = next(seen for seen in server.seen if seen.is_judge)
+    assert (judged.body["model"], judged.body["temperature"]) == ("mine", 0) and "about sums." in judged.prompt
+    assert judged.headers["Authorization"] == "Bearer for-the-judge"
     server.seen.clear()
     env = load_environment("general_reasoner", tasks=tasks, judge="offline")
     assert [row["reward"] for row in evaluate(vf, env, server)] == [1, 0]
@@ -184,8 +179,7 @@ def test_a_missing_judge_key_stops_the_run_before_the_model_is_asked(vf, server,
         ({"weights": {"style": 1}}, "not a component"),
         ({"judge": 3}, "not a grader"),
         ({"judge": {"name": "x"}}, 'need "model"'),
-        ({"judge": {"model": "x", "api_key": "secret"}}, "saves its arguments.*api_key_var"),
-        ({"judge": {"model": "x", "api_key_var": "NO_SUCH_KEY"}}, "is not set"),
+        ({"judge": {"model": "x", "api_key": "secret"}}, "saves its arguments.*api_key_env"),
         ({"train_split": "tarin"}, "no split 'tarin'"),
         ({"num_eval_examples": "5"}, "whole number"),
     ],

@@ -14,7 +14,7 @@ import polars as pl
 import pytest
 from helpers import qakit_command
 from servers import OpenAIServer, TavilyServer, call, error, plausible
-from trainers import NAMES, notebook, playing, starter
+from trainers import NAMES, asked, notebook, playing, starter
 
 import qakit as qa
 from adapters.test_own_environment_adapters import MODULE, REWARDS, TASKS, cashier
@@ -116,15 +116,10 @@ def test_an_own_environment_with_its_tools_and_tasks(server, capsys, monkeypatch
 
 @pytest.mark.parametrize("name", NAMES)
 def test_the_model_is_asked_the_same_and_rewarded_the_same(evaluate, server, name):
-    def asked():
-        turns = [[[m["content"] or "" for m in s.messages], s.body.get("tools")] for s in server.seen if not s.is_judge]
-        server.seen.clear()
-        return sorted(json.dumps(turn, sort_keys=True) for turn in turns)
-
     server.reply = playing(name)
-    scored, in_notebook = notebook(name), asked()
+    scored, in_notebook = notebook(name), asked(server)
     traces = evaluate(load_environment(name, split="starter"), agent={"harness": {"id": "null"}})
-    assert asked() == in_notebook
+    assert asked(server) == in_notebook
     assert rewards(traces) == scored["reward"].to_list()
     for component in json.loads(scored["weights"][0]):
         assert [trace.rewards[component].score for trace in traces] == scored[f"r_{component}"].to_list()
@@ -213,7 +208,7 @@ def test_a_mistake_is_refused_before_the_model_is_asked(evaluate, server, monkey
     taskset = load_environment("general_reasoner", split="starter")
     with pytest.raises(qa.QakitError, match="no rubric 'kind'"):
         evaluate(taskset, settings={"task": {"rubric": "kind"}})
-    with pytest.raises(qa.QakitError, match="api_key_var"):
+    with pytest.raises(qa.QakitError, match="api_key_env"):
         evaluate(taskset, settings={"task": {"judge": {"model": "mine", "api_key": "secret"}}})
     assert not Path("outputs").exists()
     (trace,) = evaluate(taskset, 1, agent={"harness": {"id": "bash"}})
