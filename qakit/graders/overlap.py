@@ -1,4 +1,4 @@
-"""The grader that always decides, from shared words."""
+"""The grader that decides from shared words."""
 
 import re
 from collections.abc import Sequence
@@ -80,7 +80,7 @@ _WORDS_AROUND_MATHS = re.compile(
 
 @dataclass(frozen=True)
 class Overlap(KeylessGrader):
-    """A grader that always decides, with no model, from the words an answer shares with the reference.
+    """A grader that decides, with no model, from the words an answer shares with the reference.
 
     Reads what `Rules` reads. Accepts about half of the reference's words, unless they are
     negated, come with another number, or are one of several guesses; and near misses that `Rules` passes on. It knows
@@ -89,12 +89,22 @@ class Overlap(KeylessGrader):
     >>> qa.grade(runs, [qa.Rules(), qa.Overlap()])
     """
 
-    def _decision(self, row: Row) -> Decision:
+    def _decision(self, row: Row) -> Decision | None:
         return decide(row)
 
 
-def decide(row: Row) -> Decision:
+def decide(row: Row) -> Decision | None:
     """Decide a row as `Overlap` does."""
+    decision = _decide(row)
+    if decision.verdict == "correct":
+        return decision
+    shortest = min(references(row), key=len, default="")
+    is_value = read_quantity(bare(shortest)) or as_maths(bare(shortest)) or row.get("options")
+    needs_reading = len(shortest.split()) > 5 or len(row["answer"] or "") > 600
+    return None if needs_reading and not is_value else decision
+
+
+def _decide(row: Row) -> Decision:
     question = row.get("question") or ""
     accepted = [bare(text) for text in references(row)]
     if not accepted:

@@ -143,7 +143,8 @@ def _read(row: dict[str, Any]) -> tuple[bool | None, bool | None]:
     try:
         if certain := rules.decide(row):
             return certain.verdict == "correct", False
-        return overlap.decide(row).verdict == "correct", _is_near_miss(row)
+        likely = overlap.decide(row)
+        return (likely.verdict == "correct" if likely else None), _is_near_miss(row)
     except CheckerDiedError:  # the row only goes without this opinion
         return None, None
 

@@ -264,9 +264,8 @@ TEXTS = st.one_of(st.text(max_size=30), st.lists(st.sampled_from(PIECES), max_si
 @given(TEXTS, TEXTS, TEXTS)
 def test_any_text_is_graded_and_overlap_never_contradicts_rules(question, reference, answer):
     row = {"question": question, "reference": reference, "answer": answer}
-    certain, always = rules.decide(row), overlap.decide(row)
-    assert always.verdict in ("correct", "incorrect")
-    assert certain is None or certain.verdict == always.verdict
+    certain, likely = rules.decide(row), overlap.decide(row)
+    assert certain is None or certain.verdict == likely.verdict
 
 
 @given(st.integers(-(10**9), 10**9).filter(bool), st.integers(-30, 30))
