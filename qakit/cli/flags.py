@@ -26,12 +26,13 @@ def add_file_flags(parser: argparse.ArgumentParser) -> None:
     """Add the flags that say how to read a user's table."""
     add = parser.add_argument
     add("--column", type=pair, action="append", default=[], metavar="OURS=YOURS", help="such as reference=gold")
+    add("--rows", metavar="PATH", help="a nested list whose items are the rows, such as data.questions")
     add("--encoding", help="the file's, such as cp1252 (default: detected)")
 
 
 def file_options(args: argparse.Namespace) -> dict[str, Any]:
     """Return those flags as arguments of `load_tasks` and `load_runs`."""
-    return {"columns": dict(args.column), "encoding": args.encoding}
+    return {"columns": dict(args.column), "encoding": args.encoding} | ({"rows": args.rows} if args.rows else {})
 
 
 def add_task_file_flags(parser: argparse.ArgumentParser) -> None:

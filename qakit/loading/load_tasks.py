@@ -1,4 +1,4 @@
-"""`load_tasks`. A task goes through it in one direction, which `_own_tasks` shows:
+"""`load_tasks`. A task goes through it in one direction:
 
 1. bytes to a table: `qakit.tables` decodes a file and finds its header, and knows nothing of tasks;
 2. table to columns: `task_files.columns` decides which column is the question, which the reference, and so on;
@@ -42,6 +42,7 @@ def load_tasks(
     seed: int = 0,
     env: str | Environment | None = None,
     columns: Mapping[str, str | None] | None = None,
+    rows: str | None = None,
     encoding: str | None = None,
     reference_is: str | None = None,
     worked_solutions: bool = True,
@@ -52,8 +53,8 @@ def load_tasks(
     Returns `task_id`, `source_id`, `env`, `split`, `domain`, `cluster`, `question`, `reference`, `aliases` and
     `prompt`, then the source's own columns. `split="starter"` needs no download. `n` draws a seeded sample, and a
     smaller one is part of a larger one. For your own tasks, `env` is your `Environment` or a built-in one to borrow,
-    `columns` maps qakit's names to yours, and `encoding` names a text file's. pubmedqa also takes `config_name` and
-    `holdout`.
+    `columns` maps qakit's names to yours, `rows="a.b"` makes a task of each item of a nested list, and `encoding` names
+    a text file's. pubmedqa also takes `config_name` and `holdout`.
 
     Multiple-choice tasks also get `options`, lettered in the prompt. `reference_is` says how a file names the right
     one where that cannot be told: "letter", "text", "index_from_0" or "index_from_1". Without options, it says
@@ -69,16 +70,16 @@ def load_tasks(
     if isinstance(source, Environment):
         source = source.name
     if isinstance(source, str) and source in BUILT_IN:
-        if env not in (None, source, BUILT_IN[source]) or columns or encoding:
+        if env not in (None, source, BUILT_IN[source]) or columns or rows or encoding:
             raise QakitError(
-                f"env= and columns= are for your own tasks, as is encoding=. Leave them out with {source!r}. To ask "
-                f"its tasks in your own environment, use load_tasks(load_tasks({source!r}), env=...)."
+                f"env= and columns= are for your own tasks, as are rows= and encoding=. Leave them out with "
+                f"{source!r}. To ask its tasks in your environment, use load_tasks(load_tasks({source!r}), env=...)."
             )
         tasks = _published_tasks(BUILT_IN[source], split, options)
     else:
         _check_source(source, options)
         chosen = None if env is None else environment(env)
-        tasks = _own_tasks(source, encoding, columns, chosen, reading, split)
+        tasks = _own_tasks(read_table(source, encoding, columns, rows), columns, chosen, reading, split)
     if n is None or n >= tasks.height:
         return tasks
     draws = pl.Series([hashlib.sha256(f"{seed} {task}".encode()).digest() for task in released_ids(tasks["task_id"])])
@@ -86,14 +87,12 @@ def load_tasks(
 
 
 def _own_tasks(
-    source: Any,
-    encoding: str | None,
+    table: Table,
     columns: Mapping[str, str | None] | None,
     env: Environment | None,
     reading: Reading,
     split: str | None,
 ) -> pl.DataFrame:
-    table = read_table(source, encoding, columns)  # 1. bytes to a table
     if set(TASK) <= set(table.frame.columns) and not columns:
         tasks = _loaded_before(table, env)
     else:
@@ -106,11 +105,11 @@ def _own_tasks(
 def _new_tasks(table: Table, env: Environment, columns: Mapping[str, str | None], reading: Reading) -> pl.DataFrame:
     if not reading.options:
         table = replace(table, frame=set_aside(table.frame, ["options"]))
-    picked = pick_columns(table, env, columns)  # 2. table to columns
+    picked = pick_columns(table, env, columns)
     has_default_prompt = env.prompt is None and env.any_layout
     if has_default_prompt and "context" not in columns:
         table, picked = with_passage(table, picked)
-    tasks = as_tasks(table, env, picked, reading=reading)  # 3. columns to tasks
+    tasks = as_tasks(table, env, picked, reading=reading)
     if has_default_prompt:
         checks.refuse_images(table, columns)
         if reading.options and tasks.schema.get("options") != TEXTS:

@@ -18,7 +18,7 @@ _UNICODE = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "
 _WINDOWS = ["cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp932", "cp949"]
 # Mac Roman is left out: in a short file it passes for the far commoner Windows-1252, and turns ’ into í.
 _ENCODINGS = [*_UNICODE, *_WINDOWS, "euc_jp", "gb18030", "big5"]
-_EXTENSIONS = re.compile(r"(\.[a-z]+)?(\.gz)?$", re.IGNORECASE)
+_EXTENSIONS = re.compile(r"(\.[a-z]+)?(\.gz|\.zip)?$", re.IGNORECASE)
 _GZIP_MAGIC = b"\x1f\x8b"
 
 

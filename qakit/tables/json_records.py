@@ -7,7 +7,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from qakit.errors import QakitError
+from qakit.errors import QakitError, warn
 from qakit.tables import files
 from qakit.tables.typed_values import Number
 from qakit.text import clean, shorten
@@ -18,6 +18,7 @@ _GAP = re.compile(r"[\s\ufeff]*")
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 # An object with one of these keys is a record or a set of columns, not a map from ids.
 _FIELDS = {"question", "prompt", "input", "response", "task_id", "study", "excluded"}
+_LONGEST_STRAY = 40  # characters
 
 
 def read_json(source: str | os.PathLike[str], encoding: str | None = None) -> list[tuple[int, Any]]:
@@ -95,24 +96,21 @@ def json_rows(values: list[tuple[int, Any]], name: str, lines: bool) -> list[tup
     else:
         rows = [top]
     if rows is None:
-        return [(f"key {key!r}", _with_id(key, value)) for key, value in top.items()]
-    return [(f"record {number}", row) for number, row in enumerate(_questions_of_articles(rows) or rows, 1)]
+        return [(f"key {key!r}", with_id(key, value)) for key, value in top.items()]
+    return [(f"record {number}", row) for number, row in enumerate(rows, 1)]
 
 
-def _questions_of_articles(rows: list[Any]) -> list[dict[str, Any]] | None:
-    """Return a row for each question in SQuAD's layout: [{"title", "paragraphs": [{"context", "qas": [...]}]}]."""
-    try:
-        return [
-            {**asked, "title": article.get("title"), "context": paragraph["context"]}
-            for article in rows
-            for paragraph in article["paragraphs"]
-            for asked in paragraph["qas"]
-        ]
-    except (KeyError, TypeError):
-        return None
+def without_stray_texts(rows: list[tuple[str, Any]], name: str) -> list[tuple[str, Any]]:
+    """Leave out a few short texts among many records, which MMLU-Pro's own script writes into its results."""
+    stray = [place for place, row in rows if isinstance(row, str) and len(row) < _LONGEST_STRAY]
+    if not stray or len(stray) > len(rows) / 100:
+        return rows
+    warn(f"{name}: left out {len(stray)} short texts that are no records (first: {stray[0]}).")
+    left_out = set(stray)
+    return [(place, row) for place, row in rows if place not in left_out]
 
 
-def _with_id(key: str, value: Any) -> dict[str, Any]:
+def with_id(key: str, value: Any) -> dict[str, Any]:
     if not isinstance(value, dict):
         return {"id": key, "answer": value}
     has_another_id = str(value.get("id", key)) != key
@@ -159,5 +157,5 @@ def _wrapped_records(top: dict[str, Any], name: str) -> list[Any] | None:
     are_chats = any("role" in records[0] for records in tables.values())
     if tables and not are_chats:
         found = shorten(", ".join(tables), 100)
-        raise QakitError(f"{name} holds several lists of records ({found}). Load it with json, and pass one list.")
+        raise QakitError(f"{name} holds several lists of records ({found}). Say which with rows=.")
     return None

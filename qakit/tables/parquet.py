@@ -23,11 +23,11 @@ def read_parquet(path: Path) -> pl.DataFrame:
     with path.open("rb") as file:
         if file.read(len(MAGIC)) == MAGIC:
             verify_checksum(path)
-            return _read(file, path.name)
-    return _read(io.BytesIO(files.read_bytes(path)), path.name)  # gzipped, or no Parquet at all
+            return read_stream(file, path.name)
+    return read_stream(io.BytesIO(files.read_bytes(path)), path.name)  # gzipped, or no Parquet at all
 
 
-def _read(file: BinaryIO, name: str) -> pl.DataFrame:
+def read_stream(file: BinaryIO, name: str) -> pl.DataFrame:
     from pyarrow import ArrowException, parquet
 
     try:

@@ -1,21 +1,23 @@
 """The one reader of users' tables: files, frames, datasets and lists of records."""
 
+import io
 import json
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
 from qakit.errors import QakitError
-from qakit.tables import files, parquet
+from qakit.tables import archives, files, parquet
 from qakit.tables.delimited import read_delimited
 from qakit.tables.headers import columns_of, match_columns
-from qakit.tables.json_records import check_limits, json_rows, parse_json
+from qakit.tables.json_records import check_limits, json_rows, parse_json, without_stray_texts
 from qakit.tables.nested_fields import MISSING, field_names, reach, split_at_key, steps_of
+from qakit.tables.nested_rows import Records, evident_path, named_path, unnest
 from qakit.tables.typed_values import ErrorValue, as_text, as_texts, native, to_series
 from qakit.tables.workbooks import read_workbook
 from qakit.text import shorten
@@ -23,7 +25,6 @@ from qakit.text import shorten
 MAX_COLUMNS = 5_000
 _JSON_LINES = (".jsonl", ".ndjson")
 _FORMATS = "CSV, TSV, JSON, JSONL, Parquet or xlsx"
-_ZIP_MAGIC = b"PK\x03\x04"
 _OLD_OFFICE_MAGIC = b"\xd0\xcf\x11\xe0"
 _PDF_MAGIC = b"%PDF"
 _OPENING_FENCE = re.compile(r"```\w*(?=\n)")  # ```csv
@@ -40,10 +41,14 @@ class Table:
     cells: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     # For each column that `with_fields` added, the column that it was taken from.
     roots: Mapping[str, str] = field(default_factory=dict)
+    # The columns that the rows of a nested list took from the records above them.
+    inherited: frozenset[str] = frozenset()
 
     def where(self, row: int) -> str:
-        place = self.places[row] if self.places else f"row {row + 1}"
-        return f"{self.name}, {place}"
+        return f"{self.name}, {self.place(row)}"
+
+    def place(self, row: int) -> str:
+        return self.places[row] if self.places else f"row {row + 1}"
 
     def with_fields(self, names: Iterable[str]) -> "Table":
         """Add a column for each dotted name, such as `answers.text.0`, that is no column yet and that some row has."""
@@ -79,6 +84,7 @@ class Table:
             if ours in (columns or ()):
                 continue
             found = [name for name in self.named([ours, *usual]) if name not in taken]
+            found = [name for name in found if name not in self.inherited] or found
             if len(found) > 1:
                 raise QakitError(
                     f"{self.name} has {len(found)} columns that could be the {ours}: {', '.join(found)}. "
@@ -146,25 +152,60 @@ class Table:
         return series.to_list()
 
 
-def read_table(source: Any, encoding: str | None = None, columns: Mapping[str, Any] | None = None) -> Table:
+def read_table(
+    source: Any, encoding: str | None = None, columns: Mapping[str, Any] | None = None, rows: str | None = None
+) -> Table:
     """Read a file, a polars or pandas frame, a `datasets.Dataset` or a list of dicts. `encoding` is a text file's.
 
-    The names in the user's `columns` tell which row is the header, and the dotted ones become columns.
+    The names in the user's `columns` tell which row is the header, and the dotted ones become columns. `rows` is the
+    dotted path of a nested list whose items are the rows.
     """
     files.check_encoding(encoding)
-    given = columns.values() if isinstance(columns, Mapping) else []  # `pick` refuses anything else
-    named = [name for value in given for name in as_texts(native(value))]
-    return _read(source, encoding, named).with_fields(named)
+    if not isinstance(rows, str | None):
+        raise QakitError(f'rows= is the dotted path of a nested list, such as "data.questions", not {rows!r}.')
+    columns = columns if isinstance(columns, Mapping) else {}  # `pick` refuses anything else
+    named = [name for value in columns.values() for name in as_texts(native(value))]
+    found = _read(source, encoding, [*named, rows] if rows else named)
+    if isinstance(found, _Json):
+        found = _records_of_json(found, columns, rows)
+    first = next((record for _, record in _records(found, 1).rows), None)
+    if path := rows or named_path(first, columns) or evident_path(first, columns):
+        found = unnest(_checked(_records(found)), path, named)
+    return (found if isinstance(found, Table) else _from_records(found)).with_fields(named)
 
 
-def _read(source: Any, encoding: str | None, named: Sequence[str]) -> Table:
+class _Json(NamedTuple):
+    values: list[tuple[int, Any]]  # each top-level value, after its line
+    name: str
+    is_lines: bool
+
+
+def _records_of_json(parsed: _Json, columns: Mapping[str, Any], rows: str | None) -> Records:
+    """Return a file's records. A path that starts at a key of its one object makes that object the record."""
+    top = parsed.values[0][1] if len(parsed.values) == 1 else None
+    if isinstance(top, dict) and (split_at_key(list(top), steps_of(rows))[0] if rows else named_path(top, columns)):
+        return Records([("", top)], parsed.name)
+    return Records(without_stray_texts(json_rows(*parsed), parsed.name), parsed.name)
+
+
+def _records(found: Table | Records, count: int | None = None) -> Records:
+    """Return all the rows as records, or the first `count`."""
+    if isinstance(found, Records):
+        return found._replace(rows=found.rows[:count])
+    table = replace(found, frame=found.frame[:count])
+    values = {name: table.values(name) for name in table.frame.columns}
+    rows = [(table.place(at), {name: values[name][at] for name in values}) for at in range(table.frame.height)]
+    return Records(rows, table.name)
+
+
+def _read(source: Any, encoding: str | None, named: Sequence[str]) -> Table | Records | _Json:
     if isinstance(source, str | os.PathLike):
         return _read_file(Path(source).expanduser(), encoding, named)
     if isinstance(source, pl.DataFrame | pl.LazyFrame):
         return _from_frame(source.lazy().collect(), "the frame")
     if isinstance(source, list | tuple):
         check_limits(source, "the list")
-        return _from_rows([(f"item {number}", native(row)) for number, row in enumerate(source, 1)], "the list")
+        return Records([(f"item {number}", native(row)) for number, row in enumerate(source, 1)], "the list")
     # Recognised by name, so that neither library is imported for a user who does not use it.
     kinds = {f"{kind.__module__.partition('.')[0]}.{kind.__name__}" for kind in type(source).__mro__}
     if "pandas.DataFrame" in kinds:
@@ -179,14 +220,19 @@ def _read(source: Any, encoding: str | None, named: Sequence[str]) -> Table:
     )
 
 
-def _read_file(path: Path, encoding: str | None, named: Sequence[str]) -> Table:
-    """Turn bytes into a table. Parquet and xlsx are recognised by their magic bytes, and the rest is text."""
+def _read_file(path: Path, encoding: str | None, named: Sequence[str]) -> Table | _Json:
+    """Turn bytes into a table. Parquet, zip and xlsx are recognised by their magic bytes, and the rest is text."""
     name = path.name
     kind = files.kind_of(path)
     if files.read_bytes(path, len(parquet.MAGIC)) == parquet.MAGIC or kind == ".parquet":
         return _from_frame(parquet.read_parquet(path), name)
     data = files.read_bytes(path)
-    if data.startswith(_ZIP_MAGIC):
+    if data.startswith(archives.MAGIC):
+        name, data = archives.only_table(data, name)
+        kind = files.kind_of(Path(name))
+    if data.startswith(parquet.MAGIC):
+        return _from_frame(parquet.read_stream(io.BytesIO(data), name), name)
+    if data.startswith(archives.MAGIC):
         sheet_name, grid = read_workbook(data, name, named)
         return _from_columns(*columns_of(grid, sheet_name, "row", named), sheet_name)
     if data.startswith((_OLD_OFFICE_MAGIC, _PDF_MAGIC)):
@@ -194,7 +240,7 @@ def _read_file(path: Path, encoding: str | None, named: Sequence[str]) -> Table:
     text = _without_fence(files.decode(data, name, encoding))
     looks_like_json = kind not in (".csv", ".tsv") and text.lstrip().startswith(("{", "["))
     if looks_like_json or kind in (".json", *_JSON_LINES):
-        return _from_rows(json_rows(parse_json(text, name), name, lines=kind in _JSON_LINES), name)
+        return _Json(parse_json(text, name), name, is_lines=kind in _JSON_LINES)
     grid = read_delimited(text, name, usual="\t" if kind == ".tsv" else ",", named=named)
     return _from_columns(*columns_of(grid, name, "line", named), name)
 
@@ -239,8 +285,8 @@ def _from_frame(frame: pl.DataFrame, name: str) -> Table:
     return _check_cell_sizes(Table(frame, name, (), cells))
 
 
-def _from_rows(rows: Sequence[tuple[str, Any]], name: str) -> Table:
-    """Make a table of records, each given after its place."""
+def _checked(records: Records) -> Records:
+    rows, name, _ = records
     if not rows:
         raise QakitError(f"{name} is empty. It needs at least one record.")
     for place, row in rows:
@@ -249,11 +295,16 @@ def _from_rows(rows: Sequence[tuple[str, Any]], name: str) -> Table:
                 f"{name}, {place} is {shorten(repr(row), 60)}, not a record. "
                 'Each must be an object with named fields, such as {"question": ..., "answer": ...}.'
             )
+    return records
+
+
+def _from_records(records: Records) -> Table:
+    rows, name, inherited = _checked(records)
     names = dict.fromkeys(column for _, row in rows for column in row)
     if len(names) > MAX_COLUMNS:
         raise QakitError(f"{name} has over {MAX_COLUMNS:,} field names, which is qakit's limit. Use the same in each.")
     columns = {column: [row.get(column) for _, row in rows] for column in names}
-    return _from_columns(columns, [place for place, _ in rows], name)
+    return replace(_from_columns(columns, [place for place, _ in rows], name), inherited=inherited)
 
 
 def _from_columns(columns: Mapping[str, list[Any]], places: Sequence[str], name: str) -> Table:

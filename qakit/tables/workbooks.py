@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from qakit.errors import QakitError
-from qakit.tables import files
+from qakit.tables import archives
 from qakit.tables.headers import Cells, Grid, count_named, count_usual_names, find_header
 from qakit.tables.typed_values import ErrorValue, Number, Truth
 
@@ -34,8 +34,7 @@ def read_workbook(data: bytes, name: str, named: Sequence[str] = ()) -> tuple[st
     """Return the visible sheet that looks most like qakit's tables, and what to call it."""
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            if sum(part.file_size for part in archive.infolist()) > files.MAX_BYTES:
-                raise files.too_large(name, files.MAX_BYTES)
+            archives.check_size(archive, archive.infolist(), name)
         # openpyxl warns of styles and extensions that it would lose on saving.
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             sheets = _sheets(data, name)

@@ -102,7 +102,9 @@ def _answers_as_options(table: Table, picked: Mapping[str, str]) -> dict[str, st
 
 
 def _repeats_source_id(table: Table, picked: Mapping[str, str]) -> bool:
-    """HellaSwag's `source_id` names the text that a task was made from, which several tasks share."""
+    """Return whether the id names the text that tasks were made from: HellaSwag's, or one from above nested rows."""
+    if picked.get("source_id") in table.inherited and picked.get("question") not in table.inherited:
+        return True
     if picked.get("source_id") != "source_id" or "endings" not in table.frame.columns:
         return False
     return bool(table.text("source_id").drop_nulls().is_duplicated().any())

@@ -1,0 +1,128 @@
+"""`rows=`: a row for each item of a nested list, which inherits the fields above it."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from qakit.errors import QakitError
+from qakit.tables.headers import match_columns, name_key
+from qakit.tables.json_records import with_id
+from qakit.tables.literals import unpacked
+from qakit.tables.nested_fields import split_at_key, steps_of
+from qakit.text import shorten
+
+# Matched against `name_key`. A record with such a field is a row itself, whatever is nested in it.
+_OWN_FIELD = re.compile(
+    r"question|prompt|input|query|problem|instruction|messages|conversation|taskid|exclu"
+    r"|answer|reference|target|gold|truth|ideal|solution|label|reward|response|output"
+)
+_ONE_PER_ROW = ("question", "task_id")  # qakit's names whose column cannot hold a list
+_MOST_LEVELS = 6
+
+
+class Records(NamedTuple):
+    """Rows that are no table yet."""
+
+    rows: list[tuple[str, Any]]  # each after its place
+    name: str
+    inherited: frozenset[str] = frozenset()  # the fields that came from above
+
+
+def lists_in(record: Any, levels: int = _MOST_LEVELS) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield the dotted path and the first item of each list of records within a record."""
+    for key, value in record.items() if levels and isinstance(record, dict) else ():
+        if _is_records(value):
+            yield key, value[0]
+            value = value[0]
+        yield from ((f"{key}.{path}", item) for path, item in lists_in(value, levels - 1))
+
+
+def named_path(record: Any, columns: Mapping[str, Any]) -> str | None:
+    """Return the list through which `columns` reaches the question, as `example` in `example.question`."""
+    names = [str(columns[ours]) for ours in _ONE_PER_ROW if columns.get(ours)]
+    paths = [
+        path
+        for path, item in lists_in(record)
+        for name in names
+        if name.startswith(f"{path}.") and name not in record
+        if split_at_key(list(item), steps_of(name.removeprefix(f"{path}.")))[0]
+    ]
+    return max(paths, key=len, default=None)
+
+
+def evident_path(record: Any, columns: Mapping[str, Any]) -> str | None:
+    """Return the one list of questions in a record that has no question or answer itself, as in SQuAD and DROP."""
+    paths = [path for path, item in lists_in(record) if match_columns(item, "question")]
+    paths = [path for path in paths if not any(path.startswith(f"{outer}.") for outer in paths)]
+    if len(paths) != 1:
+        return None
+    own = [key for key in record if key != steps_of(paths[0])[0]]
+    chosen = [str(columns[ours]) for ours in (*_ONE_PER_ROW, "reference") if columns.get(ours)]
+    if any(split_at_key(list(record), steps_of(name))[0] for name in chosen):
+        return None
+    return None if any(_OWN_FIELD.search(name_key(key)) for key in own) else paths[0]
+
+
+def unnest(records: Records, path: str, named: Sequence[str]) -> Records:
+    """Return a record for each item at a dotted path. Its fields keep the path before them where `named` has it."""
+    steps = steps_of(path)
+    rows = []
+    own: set[str] = set()
+    for place, record in records.rows:
+        for where, item, above in _items(record, steps, place, {}, is_alone=len(records.rows) == 1):
+            fields = {_as_named(key, steps, named): value for key, value in item.items()}
+            own.update(fields)
+            rows.append((where, _inheriting(fields, above)))
+    if not rows:
+        found = shorten(", ".join(path for path, _ in lists_in(records.rows[0][1]))) if records.rows else ""
+        raise QakitError(f"{records.name} has no list at rows={path!r}. Its lists of records: {found or 'none'}.")
+    return Records(rows, records.name, frozenset(key for _, row in rows for key in row) - own)
+
+
+def _items(
+    record: Any, steps: Sequence[str], place: str, above: dict[str, Any], is_alone: bool
+) -> Iterator[tuple[str, dict[str, Any], dict[str, Any]]]:
+    """Yield each item's place, its own fields and the fields above it."""
+    if not steps:
+        yield place, record, above
+        return
+    key, rest = split_at_key(list(record), steps)
+    if key is None:
+        return
+    beside = {name: value for name, value in record.items() if name != key}
+    if is_alone and not match_columns(record, "question"):  # other tables of the file, as `test` is beside `train`
+        beside = {name: value for name, value in beside.items() if not _is_records(value)}
+    above = _inheriting(beside, above)
+    place = f"{place}, {key}" if place else key
+    value = unpacked(record[key])
+    if isinstance(value, dict) and rest and split_at_key(list(value), rest)[0]:
+        yield from _items(value, rest, place, above, is_alone)
+    elif isinstance(value, dict) and all(isinstance(item, dict) for item in value.values()):
+        for name, item in value.items():
+            yield from _items(with_id(name, item), rest, f"{place} {name!r}", above, is_alone=False)
+    elif isinstance(value, list):
+        for number, item in enumerate(value, 1):
+            item = item if isinstance(item, dict) else {key: item}
+            yield from _items(item, rest, f"{place} {number}", above, is_alone=False)
+
+
+def _inheriting(fields: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
+    """Add the fields from above. One whose name is taken becomes `parent_<name>`."""
+    merged = dict(fields)
+    for name, value in above.items():
+        while name in merged:
+            name = f"parent_{name}"
+        merged[name] = value
+    return merged
+
+
+def _as_named(key: str, steps: Sequence[str], named: Sequence[str]) -> str:
+    for start in range(len(steps) if named else 0):
+        dotted = ".".join([*steps[start:], key])
+        if any(name == dotted or name.startswith((f"{dotted}.", f"{dotted}[")) for name in named):
+            return dotted
+    return key
+
+
+def _is_records(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
