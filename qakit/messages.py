@@ -194,7 +194,11 @@ def as_text(row: Json) -> str:
     """Return a row's transcript as a judge reads it. A row without one is shown as its question and reply."""
     if not row["messages"]:
         return f"[user]\n{row['question']}\n\n[assistant]\n{row['response'] or row['answer'] or ''}"
-    return "\n\n".join(_as_paragraph(each) for each in row["messages"])
+    return turns_as_text(row["messages"])
+
+
+def turns_as_text(messages: Sequence[Json]) -> str:
+    return "\n\n".join(map(_as_paragraph, messages))
 
 
 def _as_paragraph(message: Json) -> str:
