@@ -8,7 +8,7 @@ from qakit.agent.text_calls import calls_in_text
 from qakit.agent.tools import Mistake, Tool, find_tool, parameters
 from qakit.errors import QakitError
 from qakit.messages import Json
-from qakit.replies import after_thinking, same_answer, stated_answers
+from qakit.replies import after_thinking, own_words, same_answer, stated_answers
 from qakit.text import clean, explain, shorten
 
 
@@ -88,7 +88,7 @@ def read_ending(
 
 def _up_to_finished_answer(reply: str) -> str:
     """Cut-off prose is not an answer, but a finished box or pair of tags is."""
-    text = after_thinking(reply)
+    text = own_words(reply)
     statements = stated_answers(text)
     boxes = [each for each in statements if each.kind == "box"]
     tags = [each for each in statements if each.kind == "tag" and text.endswith("answer>", 0, each.end)]

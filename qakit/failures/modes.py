@@ -9,7 +9,7 @@ from qakit.envs import BUILT_IN, default_environment, find_environment
 from qakit.envs.arguments import OTHER_MODE
 from qakit.errors import warn
 from qakit.failures.symptoms import symptom_lists
-from qakit.replies import with_current_finals
+from qakit.replies import breaks_off, read_each, with_current_finals
 from qakit.schema import FAILURE_MODES, make_room
 from qakit.scores.summary import require_graded, score_columns
 from qakit.scores.tasks import reference_votes
@@ -42,7 +42,7 @@ def failure_modes(graded: pl.DataFrame) -> pl.DataFrame:
     require_graded(graded, "failure_modes", "reference", "answer")
     saved = graded.get_column("failure_mode", default=None) if FAILURE_MODES.is_in(graded) else None
     graded = make_room(graded, FAILURE_MODES)
-    rows = score_columns(graded, ["run"], ["env", "answer", "stop", "verdict"])
+    rows = score_columns(graded, ["run"], ["env", "answer", "response", "stop", "verdict"])
     current = with_current_finals(graded)
     # Symptoms are mostly polars' work and the rest mostly Python's, so side by side they use two cores.
     with ThreadPoolExecutor(1) as pool:
@@ -72,11 +72,14 @@ def _modes(rows: pl.DataFrame, frame: pl.DataFrame, saved: pl.Series | None) -> 
 
 def _general_mode() -> pl.Expr:
     stop, verdict = pl.col("stop"), pl.col("verdict")
+    # A log seldom says that a reply was cut off, so the wrong ones are read.
+    may_break = ~pl.col("correct") & stop.ne_missing("max_turns") & stop.ne_missing("refused")
+    said = pl.when(may_break).then(pl.coalesce("answer", "response"))
     tests = {
         "error": stop == "error",
         "ungraded": pl.col("correct").is_null(),
         "correct": pl.col("correct"),
-        "truncated": stop == "max_tokens",
+        "truncated": (stop == "max_tokens") | read_each(said, breaks_off, pl.Boolean()),
         "max_turns": stop == "max_turns",
         "no_answer": (verdict == "no_answer") | ~pl.col("answer").str.contains(r"[^\s.]").fill_null(False),
         "unsure": verdict == "unsure",

@@ -26,7 +26,7 @@ from qakit.text import clean, digest, plain, shorten
 # Every line of the store starts with its format's version, under this key.
 _MARK, _VERSION = "qakit_labels", 1
 # The version of the rules by which a line's answer was read from a reply.
-_READING = 2
+_READING = 3
 QUESTION_START = 60  # characters
 
 Key = tuple[str, str]

@@ -1,7 +1,8 @@
 """The keys under which a release stored a row's label.
 
-A label is stored under a task id and an answer. The first release read some replies differently from today, so its
-labels are found by reading those replies again in its way, which must therefore never change.
+A label is stored under a task id and an answer. The releases read some replies differently from today, so their
+labels are found by reading those replies again in their way, which must therefore never change. A line's `reading`
+tells which: the first release wrote none, and the second wrote 2.
 """
 
 import re
@@ -12,7 +13,8 @@ from typing import Any
 import polars as pl
 
 from qakit.agent.arguments import parse
-from qakit.replies import as_label, last_box, read_free_text, read_label
+from qakit.replies import after_thinking, as_label, last_box, own_words, read_free_text, read_label
+from qakit.replies.foreign import PLACEHOLDER
 from qakit.replies.labels import read_plain_label
 from qakit.schema import TYPES
 from qakit.text import plain
@@ -33,25 +35,41 @@ def stored_keys(
     `lines` holds each label's lines in the store, or none if it is from a table. `fixed_labels` returns the answers
     that an environment allows.
     """
-    # The first release's lines have no `reading`. A table has no date, so any label that no row claims may be old.
-    old = {key for key, saved in lines.items() if any("reading" not in line for line in saved)}
-    old |= {key for key, saved in lines.items() if not saved} - set(keys)
-    old |= {key for key in lines if _FRAMED.search(key[1])}  # both releases took such a reply whole
-    tasks = {task for task, _ in old}
+    # A table has no date, so any label that no row claims may be old.
+    undated = {key for key, saved in lines.items() if not saved} - set(keys)
+    first, second = (
+        undated | {key for key, saved in lines.items() if any(line.get("reading") == reading for line in saved)}
+        for reading in (None, 2)
+    )
+    first |= {key for key in lines if _FRAMED.search(key[1])}  # both releases took such a reply whole
+    tasks = {task for task, _ in first | second}
     unlabelled = [at for at, key in enumerate(keys) if key not in lines and key[0] in tasks]
     stored = list(keys)
     if not unlabelled or rows.schema.get("response") != pl.String:
         return stored
     replies = rows.select(name for name in _READ if rows.schema.get(name) == TYPES[name])[unlabelled]
     for at, row in zip(unlabelled, replies.iter_rows(named=True), strict=True):
-        answer = _released_answer(row, tuple(fixed_labels(row.get("env")))) or ""
-        key = keys[at][0], plain(unicodedata.normalize("NFC", answer))
-        if key in old and key[1]:
-            stored[at] = key
+        labels = tuple(fixed_labels(row.get("env")))
+        for old, read in ((first, _first_answer), (second, _second_answer)):
+            key = keys[at][0], plain(unicodedata.normalize("NFC", read(row, labels) or ""))
+            if key in old and key[1]:
+                stored[at] = key
     return stored
 
 
-def _released_answer(row: Mapping[str, Any], labels: tuple[str, ...]) -> str | None:
+def _second_answer(row: Mapping[str, Any], labels: tuple[str, ...]) -> str | None:
+    """Return a row's answer as the second release read it, if that differs: it took all the text for the model's own."""
+    reply = row.get("response") or ""
+    now = read_label(reply, labels) if labels else read_free_text(reply)
+    if row.get("answer") not in (None, now):  # it came from a tool, a column or the user's reader
+        return None
+    text = after_thinking(reply)
+    released = _released_reading(text, labels)
+    differs = own_words(reply) != text or now is None or PLACEHOLDER.match(released or "")
+    return released if differs else None
+
+
+def _first_answer(row: Mapping[str, Any], labels: tuple[str, ...]) -> str | None:
     """Return a row's answer as the first release read it. `labels` are the environment's."""
     answer: str | None = row.get("answer")
     replies = [each for each in row.get("messages") or () if each["role"] == "assistant"]

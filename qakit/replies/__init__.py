@@ -3,7 +3,15 @@
 from qakit.replies.boxes import last_box
 from qakit.replies.columns import FINAL_ANSWER, THINKING, read_each, with_current_finals
 from qakit.replies.labels import as_label, read_label
-from qakit.replies.statements import Statement, final_answer, read_free_text, same_answer, stated_answers
+from qakit.replies.statements import (
+    Statement,
+    breaks_off,
+    final_answer,
+    own_words,
+    read_free_text,
+    same_answer,
+    stated_answers,
+)
 from qakit.replies.thinking import (
     THINK_CLOSE,
     THINK_OPEN,
@@ -23,8 +31,10 @@ __all__ = [
     "after_opening_thinking",
     "after_thinking",
     "as_label",
+    "breaks_off",
     "final_answer",
     "last_box",
+    "own_words",
     "read_each",
     "read_free_text",
     "read_label",

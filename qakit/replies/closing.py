@@ -3,6 +3,7 @@
 import re
 
 from qakit.replies.phrases import BARE_VALUE, BOLD, DISPLAY, REMARK, WINDOW, Found, first_value, without_markup
+from qakit.replies.unfinished import stops_short, trails_off
 
 _LONGEST_BARE_LINE = 40
 # "Therefore, x = 10", "..., so the area is 6", "所以 x = 10"
@@ -17,10 +18,23 @@ _CONCLUSION = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 _SIGN_OFF = re.compile(r"(?:I hope|Hope th|Let me know|Please let|Feel free|If you (?:have|need))[^\n]{0,160}\Z")
+_SENTENCE_END = re.compile(r"\. |[^:\s]\s*\n")
+# "= 17", "is $48.08", "= 1 bit"
+_RESULT = re.compile(
+    r"(?:[=≈:]|\b(?:approx|is|are|be|of|get|gives|has|have|about|approximately))\s*[-−$\\]*\d[^\s]*(?: \S+){0,3}\Z"
+)
 _DIGIT = re.compile(r"\d")
 # "B. Nitrogen" above a blank line, but not the first of the options that a reply goes through
-_OPENING_PICK = re.compile(r"\(?[A-Z][).] [^\n]{1,120}")
+_PICK = re.compile(r"\(?[A-Z][).] [^\n]{1,120}")
 _OPTION_LINE = re.compile(r"\n[-* ]{0,4}+\(?[A-Z][).]\**+ ")
+# A last line that labels a letter, in any language ("Jibu: B"), or a number as GSM8K does ("A: 32").
+_LABELLED_VALUE = re.compile(
+    r"""
+      (?! .* (?i:incorrect|wrong|not|eliminat|exclu) ) [^\W\d]{2,} (?:[ ][^\W\d]+){0,2} [ ]?[:：][ ]? (\(?[A-J]\)?)
+    | A:[ ] ([-−$]?\d[\d.,/]*+%?)
+    """,
+    re.VERBOSE,
+)
 _OPENING_LABEL = re.compile(r"\**+(Yes|No|True|False)\**+[,.]")
 _LABEL = re.compile(r"\b(?i:yes|no|true|false)\b")
 _LETTER = re.compile(r"\b[A-Z]\b")
@@ -32,22 +46,39 @@ def closing_sentence(text: str) -> Found | None:
     tail = _SIGN_OFF.sub("", text[offset:].rstrip()).rstrip()
     end = offset + len(tail)
     earlier, _, line = tail.rpartition("\n")
-    if earlier.strip() and (value := _value_alone(line, after_blank=earlier.endswith("\n"))):
-        return value, end - len(line), end
     opening = _opening_value(text)
+    if stops_short(text[:end]):  # its last "therefore" was a step on the way
+        return opening
+    if earlier.strip() and (value := _value_alone(line, earlier) or _last_pick(line, text[: end - len(line)])):
+        return value, end - len(line), end
     conclusions = list(_CONCLUSION.finditer(tail))
+    is_concluding = conclusions and not _SENTENCE_END.search(tail, conclusions[-1].end())
+    if not (is_concluding or _RESULT.search(tail[-_LONGEST_BARE_LINE:])) and trails_off(text[:end]):
+        return opening
     value = _concluded(tail, conclusions[-1]) if conclusions else None
     if value and (opening is None or _kind_of(opening[0]).search(value)):
         return value, offset + conclusions[-1].end(), end
     return opening or _end_of_calculation(text, tail, end)
 
 
-def _value_alone(line: str, after_blank: bool) -> str | None:
-    """Read a last line that is just a value."""
-    if len(line) > _LONGEST_BARE_LINE or not (after_blank or line.startswith("**")):
+def _value_alone(line: str, earlier: str) -> str | None:
+    """Read a last line that is just a value, perhaps with a label."""
+    if len(line) > _LONGEST_BARE_LINE:
         return None
     value = without_markup(line)
-    return value if BARE_VALUE.fullmatch(value) or BOLD.fullmatch(line.rstrip(".")) else None
+    if (labelled := _LABELLED_VALUE.fullmatch(value)) and "\nB:" not in earlier:
+        return labelled[1] or labelled[2]
+    stands_apart = earlier.endswith("\n") or line.startswith("**")
+    return value if stands_apart and (BARE_VALUE.fullmatch(value) or BOLD.fullmatch(line.rstrip("."))) else None
+
+
+def _last_pick(line: str, earlier: str) -> str | None:
+    """Read a last line such as "B. Mercury", unless the reply is going through the options."""
+    value = without_markup(line)
+    if not _PICK.fullmatch(value):
+        return None
+    is_announced = earlier.rstrip().endswith((" is:", " be:"))
+    return value if is_announced or (earlier.endswith("\n\n") and not _OPTION_LINE.search(f"\n{earlier}")) else None
 
 
 def _opening_value(text: str) -> Found | None:
@@ -60,7 +91,7 @@ def _opening_value(text: str) -> Found | None:
     if not blank:
         return None
     value = without_markup(line)
-    if BARE_VALUE.fullmatch(value) or (_OPENING_PICK.fullmatch(value) and not _OPTION_LINE.search(text, start)):
+    if BARE_VALUE.fullmatch(value) or (_PICK.fullmatch(value) and not _OPTION_LINE.search(text, start)):
         return value, start, start + len(line)
     return None
 
@@ -99,9 +130,6 @@ def _end_of_calculation(text: str, tail: str, end: int) -> Found | None:
     sentence = body[start:]
     begins = end - len(tail) + start
     if not start or text.find("=", 0, begins) < 0 or not _DIGIT.search(sentence):
-        return None
-    is_open = sentence.count("{") > sentence.count("}") or sentence.count("(") > sentence.count(")")
-    if is_open or sentence.endswith(("=", "+", "-", "×", "/")):  # it was cut off
         return None
     bold = [part for part in BOLD.findall(tail[start:]) if _DIGIT.search(part)]
     if _is_one_answer(bold, sentence):

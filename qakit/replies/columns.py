@@ -12,9 +12,10 @@ from qakit.replies.thinking import thinking_of
 _LONG = 300  # bytes from which an answer may well have no final answer
 
 
-def read_each(column: str, read: Callable[[str], Any], dtype: pl.DataType) -> pl.Expr:
+def read_each(column: str | pl.Expr, read: Callable[[str], Any], dtype: pl.DataType) -> pl.Expr:
     """Apply a reader to each text of a column. Nulls stay null."""
-    return pl.col(column).map_batches(functools.partial(_read_all, read, dtype), dtype, is_elementwise=True)
+    texts = pl.col(column) if isinstance(column, str) else column
+    return texts.map_batches(functools.partial(_read_all, read, dtype), dtype, is_elementwise=True)
 
 
 def _read_all(read: Callable[[str], Any], dtype: pl.DataType, texts: pl.Series) -> pl.Series:

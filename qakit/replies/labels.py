@@ -4,8 +4,7 @@ import functools
 import re
 
 from qakit.replies.boxes import BOX_COMMAND, has_box_command, unboxed
-from qakit.replies.statements import stated_answers, without_run_on
-from qakit.replies.thinking import after_thinking
+from qakit.replies.statements import own_words, stated_answers
 
 # What surrounds a label without changing it, as in `\text{**Yes**}`.
 _DECORATION = re.compile(
@@ -22,11 +21,10 @@ _DECORATION = re.compile(
 
 def read_label(reply: str, labels: tuple[str, ...]) -> str | None:
     """Read the label that a reply states last. A box that holds no label is no answer, unless a label follows it."""
-    text = after_thinking(reply).strip()
+    text = own_words(reply).strip()
     if (alone := unboxed(text)) in labels:  # the usual reply, and quick to read
         return alone
     statements = stated_answers(text)
-    text = without_run_on(text, statements)
     marked = [each for each in statements if each.kind in ("box", "tag")]
     if marked:
         later = _statement(labels).findall(text, marked[-1].end)

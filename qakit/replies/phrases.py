@@ -38,7 +38,7 @@ _EUROPEAN_LINK = re.compile(
 _ASIAN_LINK = re.compile(
     r"""
     [* ]{0,4}+
-    (?: (?:应该|應該|应|就)? (?: [是为為选は은는] | คือ | है | هي ) [* ]{0,4}+ [:：、]? | [:：] )
+    (?: (?:应该|應該|应|就)? (?: [是为為选は은는] | คือ | है | هي ) [* ]{0,4}+ [:：、]? | [】\]]?[:：] | [】\]] )
     """,
     re.VERBOSE,
 )
@@ -100,11 +100,18 @@ _WRAPPERS = (("**", "**"), ("`", "`"), ('"', '"'), ("“", "”"), ("$", "$"), (
 _POLITE_ENDING = re.compile(r"(?:です|입니다|이다| है)\Z")
 _WORD = re.compile(r"(?<!\S)[^\W\d_]{2,}")
 
-_LABELLED_LINE = re.compile(r"[#* ]*+(?:solution|result|decision|verdict)[* ]*+:(.+)", re.IGNORECASE)
+_LABELLED_LINE = re.compile(
+    r"""
+    [#* ]*+ (?: solution | result | decision | verdict | (?:최종[ ])?답변? | (?:最终|最終)?[回解]?答 | đáp[ ]án | cevap )
+    [* ]*+ [:：] (.+)
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
 _CHOSEN = re.compile(
     r"""
-    (?:[Oo]ption|[Cc]hoice) [ _] \(? ([A-Z]) \)? \**                       # Option (B)
-    [ ]is[ ] (?:the[ ])? (?:correct|best|right) \b [\w ]{0,12} [.*]* \Z    # is the best answer.
+      (?:[Oo]ption|[Cc]hoice) [ _] \(? ([A-Z]) \)? \**                       # Option (B)
+      [ ]is[ ] (?:the[ ])? (?:correct|best|right) \b [\w ]{0,12} [.*]* \Z    # is the best answer.
+    | (?<![A-Z、和或与])(?<![、和或与]选项) ([A-Z]) (?:选?项)? 是? (?:对|正确) 的? 。? \Z   # 选项B是对的。
     """,
     re.VERBOSE,
 )
@@ -139,7 +146,7 @@ def _in_last_line(text: str) -> Iterator[Found]:
         if value and not _is_prose(value):
             yield value, start, end
     elif (chosen := _CHOSEN.search(line[-60:])) and not _OTHER_OPTION.search(line):
-        yield chosen[1], end - len(chosen[0]), end
+        yield chosen[1] or chosen[2], end - len(chosen[0]), end
 
 
 def _cues(lowered: str) -> Iterator[tuple[int, int]]:
@@ -160,8 +167,8 @@ def _cues(lowered: str) -> Iterator[tuple[int, int]]:
         for link, start in _linked(lowered, word, _EUROPEAN_LINK):
             yield start, link.end()
     if not lowered.isascii():
-        for word, pattern in _NON_ASCII_CUES.items():
-            yield from ((start, link.end()) for link, start in _linked(lowered, word, pattern))
+        for word in filter(lowered.__contains__, _NON_ASCII_CUES):
+            yield from ((start, link.end()) for link, start in _linked(lowered, word, _NON_ASCII_CUES[word]))
 
 
 def _linked(lowered: str, word: str, pattern: re.Pattern[str]) -> list[tuple[re.Match[str], int]]:

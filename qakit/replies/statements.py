@@ -1,6 +1,7 @@
 """The answers that a text states, and which of them counts."""
 
 import contextlib
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
@@ -8,11 +9,15 @@ from typing import Any, Literal, NamedTuple
 
 from qakit.replies.boxes import boxes, has_box_command, last_box
 from qakit.replies.closing import closing_sentence
+from qakit.replies.foreign import LEAD_IN, NEXT_EXAMPLE, PLACEHOLDER, turns
+from qakit.replies.loops import loops
 from qakit.replies.phrases import phrases, without_markup
-from qakit.replies.thinking import after_thinking
+from qakit.replies.thinking import THINK_CLOSE, THINK_OPEN, after_thinking, with_think_tags
+from qakit.replies.unfinished import stops_short, trails_off
 
 _SHORT = 200  # characters of a text that is its own final answer
 _MOST_WORDS_AFTER_A_BOX = 6
+_FIELDS_TRIED = 4  # a reply may first repeat those of its own task
 
 # Loading, grading and each analysis all read the same texts. The key is a hash, so that no reply is kept alive.
 _cache: dict[tuple[int, int], str | None] = {}
@@ -21,11 +26,10 @@ _UNREAD: Any = object()
 
 # <answer> and </answer>, or GLM's <|begin_of_box|> and <|end_of_box|>
 _TAG = re.compile(r"<(?:(/?)(?:final[_ ])?answer|\|(?:begin|(end))_of_box\|)>", re.IGNORECASE)
+_EMPTY_TAG = re.compile(rf"{_TAG.pattern}\s*+{_TAG.pattern}", re.IGNORECASE)
 _HASHES = re.compile(r"####(?<!#####)[ \t]*+([^#\n][^\n]{0,80}+)(?![^\n])")
 _NUMBER = re.compile(r"[-−]?\$?\d[\d,./]*+%?")
-# A model that was shown examples may go on to invent the next one.
-_NEXT_QUESTION = re.compile(r"\n(?:Q|Question|Problem|Human|User|问题)[:：]")
-# It may also go on to recap the examples' answers: "Now, let's summarize all the answers", "总结以上答案".
+# A model that was shown examples may recap their answers: "Now, let's summarize all the answers", "总结以上答案".
 _RECAP = re.compile(
     r"""
       (?: [Ss]ummari[sz] | [Cc]ombin | [Rr]ecap | [Cc]ompil | [Cc]onsider | [Ll]ist ) \w{0,5}+ [ ]
@@ -73,19 +77,41 @@ class Statement(NamedTuple):
     kind: Literal["box", "tag", "hashes", "phrase", "closing"]
 
 
+def own_words(reply: str) -> str:
+    """Return the part of a reply that can hold its answer: after its thinking and tool use, before any next example."""
+    *earlier, text = turns(after_thinking(reply))
+    if earlier and not stated_answers(text):  # a box or a tag stands, though the model went on to check it
+        text = next((turn for turn in reversed(earlier) if any(each.text for each in _marked(turn))), text)
+    for field in itertools.islice(NEXT_EXAMPLE.finditer(text), _FIELDS_TRIED):
+        if _has_answered(before := text[: field.start()].strip()):
+            return before
+    return text
+
+
+def _has_answered(text: str) -> bool:
+    statements = stated_answers(text)
+    if any(each.kind != "closing" or each.start == 0 or text.endswith(".") for each in statements):
+        return True
+    return 0 < len(text) <= _SHORT and "\n" not in text and not LEAD_IN.search(text)
+
+
 def stated_answers(text: str) -> list[Statement]:
     """Return every statement of an answer, in order. A closing sentence counts only where no other stands."""
-    found = [*_boxed(text), *_tagged(text), *_after_hashes(text)]
+    found = [*_marked(text), *_after_hashes(text)]
     found += [Statement(*each, "phrase") for each in phrases(text)]
     if len(found) > 1:
         found = _without_recap(text, _innermost(found))
         found[1:] = [each for each in found[1:] if not _is_counterfactual(text, each)]
-    if found:
-        own = without_run_on(text, found)
-        found = [each for each in found if each.start < len(own)]
-        return found + _correction(own, found[-1])
+    if meant := [each for each in found if not PLACEHOLDER.match(each.text)]:
+        return meant + _correction(text, meant[-1])
+    if found and found[-1].kind != "phrase" and not text[found[-1].end :].strip("$.*\\])\n "):
+        return found[-1:]  # no echo of the format, but what was handed in, even if that is nothing
     closing = closing_sentence(text)
     return [Statement(*closing, "closing")] if closing and closing[0] else []
+
+
+def _marked(text: str) -> list[Statement]:
+    return [*(_boxed(text) if "\\" in text else ()), *(_tagged(text) if "<" in text else ())]
 
 
 def _without_recap(text: str, found: list[Statement]) -> list[Statement]:
@@ -128,26 +154,34 @@ def final_answer(text: str | None) -> str | None:
 
 
 def _read_final_answer(text: str) -> str | None:
-    text = after_thinking(text)
+    text = own_words(text)
     if statement := _last(stated_answers(text)):
         return statement.text or None
     text = text.strip()
-    return text if 0 < len(text) <= _SHORT else None
+    return text if 0 < len(text) <= _SHORT and not _is_unfinished(text) else None
+
+
+def breaks_off(reply: str | None) -> bool:
+    """Return whether a reply states no answer and does not come to an end: it stops mid-sentence, or loops."""
+    if not reply or final_answer(reply) is not None:
+        return False
+    thinking = with_think_tags(reply).rpartition(THINK_CLOSE)[2]
+    if THINK_OPEN in thinking:  # a model may also forget to close its thinking, and answer there
+        return not any(each.kind != "closing" for each in stated_answers(thinking[-_SHORT * 10 :]))
+    return _is_unfinished(own_words(reply).strip())
+
+
+def _is_unfinished(text: str) -> bool:
+    return stops_short(text) or trails_off(text) or loops(text)
 
 
 def read_free_text(reply: str) -> str | None:
-    """Read a reply that called no tool: its text after any thinking or, if that has a box, its last statement."""
-    text = after_thinking(reply)
-    statements = stated_answers(text) if has_box_command(text) else []
-    if any(each.kind == "box" for each in statements) and (statement := _last(statements)):
+    """Read a reply that called no tool: its own words or, if they have a box or an empty tag, their last statement."""
+    text = own_words(reply)
+    statements = stated_answers(text) if has_box_command(text) or _EMPTY_TAG.search(text) else []
+    if any(each.kind == "box" or not each.text for each in statements) and (statement := _last(statements)):
         return statement.text or None
     return text.strip() or None
-
-
-def without_run_on(text: str, statements: Sequence[Statement]) -> str:
-    """Cut off a next question that the model made up after it had answered."""
-    invented = _NEXT_QUESTION.search(text, statements[0].end) if statements else None
-    return text[: invented.start()] if invented else text
 
 
 def _last(statements: Sequence[Statement]) -> Statement | None:

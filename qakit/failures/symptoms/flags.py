@@ -2,8 +2,9 @@
 
 import polars as pl
 
-from qakit.failures.symptoms import answers, loops, tools, wording
+from qakit.failures.symptoms import answers, tools, wording
 from qakit.replies import FINAL_ANSWER, with_current_finals
+from qakit.replies.loops import looping
 from qakit.schema import TYPES
 
 SYMPTOMS = (
@@ -35,7 +36,7 @@ def symptom_flags(frame: pl.DataFrame) -> pl.DataFrame:
     """
     rows = _readable(with_current_finals(frame))
     rows = rows.hstack(tools.tool_symptoms(rows))
-    rows = rows.with_columns(loop=loops.loops(rows["text"]))
+    rows = rows.with_columns(loop=looping(rows["text"]))
     rows = rows.with_columns(
         cut_off=wording.cut_off().fill_null(False),
         no_working=wording.no_working(rows),

@@ -2,22 +2,12 @@
 
 import polars as pl
 
-from qakit.replies import THINK_CLOSE, THINK_OPEN
+from qakit.replies import THINK_CLOSE, breaks_off, read_each
 from qakit.replies.boxes import BOX_COMMAND
+from qakit.replies.unfinished import stops_short
 from qakit.text import CHINESE_JAPANESE, KOREAN
 
 _TEXT, _FINAL, _QUESTION = pl.col("text"), pl.col("final"), pl.col("question")
-
-# An ending that no finished text has: "... and the", "x =", "\frac{".
-_DANGLING = r"""(?x)
-    (?: [,=(\[{^，] | [^\\]\\ | \s[-+*/$]
-      | [a-z,]\s(?:the|an|of|to|is|are|and|or|that|with|by|for|we|which|as|in|be) ) $
-"""
-_FINISHED = r"""[.!?。！？।؟…)\]}>*$`"'”’」）|\p{Extended_Pictographic}\x{fe0f}]$"""
-# A last line that is running prose, unlike a heading, a list item or an address.
-_PROSE_LINE = r"(?:^|\n)[\p{L}][^\n]*\s(?:[^\s]+[ ]){8}\p{Ll}+$"
-_STATES_ANSWER = rf"(?i)answer(?: is|:)[\s*]*\S|{BOX_COMMAND}|<answer>|答案"
-_SHORTEST_CUT = 100  # bytes
 
 # What surrounds an answer without being working.
 _FRAME = r"""(?xi)
@@ -60,15 +50,9 @@ _FEWEST_WORDS = 4  # different common words that show a language
 
 
 def cut_off() -> pl.Expr:
-    """Logs seldom record why a reply ended, so its last words are read too."""
-    tail = _TEXT.str.tail(200)
-    still_thinking = _TEXT.str.starts_with(THINK_OPEN) & ~_TEXT.str.contains(THINK_CLOSE, literal=True)
-    states_none = ~tail.str.contains(_STATES_ANSWER)
-    unfinished = ~_TEXT.str.tail(1).str.contains(_FINISHED)
-    in_prose = pl.when(unfinished & _FINAL.is_null()).then(tail).str.contains(_PROSE_LINE)
-    mid_sentence = unfinished & (pl.col("loop") | (states_none & in_prose))
-    breaks_off = _TEXT.str.tail(8).str.contains(_DANGLING) | mid_sentence
-    seen = (still_thinking & states_none) | (breaks_off & (_TEXT.str.len_bytes() >= _SHORTEST_CUT))
+    """A reply may also stop short after it has stated its answer."""
+    after_answer = read_each(pl.when(~_TEXT.str.ends_with(".")).then(_TEXT), stops_short, pl.Boolean())
+    seen = after_answer | read_each(pl.when(_FINAL.is_null()).then(_TEXT), breaks_off, pl.Boolean())
     return pl.col("stop").eq_missing("max_tokens") | (seen & ~pl.col("ends_in_call"))
 
 

@@ -21,7 +21,7 @@ _WORDS = re.compile(rf"(?<![\\\w]) [^\W\d_]+ [,.!?]?[ ] [^\W\d_]{{2}} | [{UNSPAC
 _TABLE_CELL = re.compile(r" \| | & |\t|</td>")
 
 
-def loops(texts: pl.Series) -> pl.Series:
+def looping(texts: pl.Series) -> pl.Series:
     """Mark the texts in which a passage comes again and again."""
     return once_each(texts.to_frame("text"), _loops_among).to_series()
 
@@ -33,11 +33,12 @@ def _loops_among(texts: pl.DataFrame) -> pl.DataFrame:
     # Splitting at a probe counts it, and a probe from before the text's start is empty.
     recurs = [text.str.split(probe.replace("", "\0")).list.len() >= _REPEATS for probe in probes]
     rows = rows.filter(pl.any_horizontal(text.str.len_bytes() > _COMPRESSIBLE, *recurs))
-    found = rows["index"].filter(pl.Series([_loops(each) for each in rows["text"]], dtype=pl.Boolean))
+    found = rows["index"].filter(pl.Series([loops(each) for each in rows["text"]], dtype=pl.Boolean))
     return pl.repeat(False, texts.height, eager=True).scatter(found, True).to_frame()
 
 
-def _loops(text: str) -> bool:
+def loops(text: str) -> bool:
+    """Return whether a passage comes again and again in one text."""
     size = len(text)
     starts = [size - back for back in _FROM_THE_END if back < size]
     if size > _COMPRESSIBLE:

@@ -1,0 +1,42 @@
+"""Whether a text stops before its end. Logs seldom record why a reply ended, so its last words are read."""
+
+import re
+
+from qakit.replies.loops import loops
+
+_SHORTEST = 60  # characters; a shorter text may be a title or a formula, which can end in anything
+_TAIL = 300  # characters
+_FULL_STOPS = tuple(".!?。！？।؟…")
+# An ending that no finished text has: "... and the", "x =", "\frac{", "$\Delta".
+_DANGLING = re.compile(
+    r"""
+    (?: [,:=(\[{^_，、] (?<!__) | [^\\]\\ | \s[-+*/×$] | \\(?:frac|times|cdot|approx|left|sqrt|text)
+      | \s (?: the | an | of | and | or | because | if | than | we | its | their | whose | which | is | are
+             | (?<=[a-z,]\s) (?: a | to | that | with | by | for | as | in | at | from | be | has | have | but | where ) )
+    ) \Z
+    """,
+    re.VERBOSE,
+)
+_DECIMAL_POINT = re.compile(r"[({]\d+\.\Z")  # "(0.", which is no full stop
+_OPEN_MATHS = re.compile(r"(?<![\w})\]|.$])\$(?:\\[a-zA-Z]|[a-zA-Z])[^$]*+\Z")  # "$\Delta T", but not "$5"
+_CALCULATION = re.compile(r"(?:=|≈|\\approx) ?[-$\\(]{0,2}(?:\d|frac)")
+# Sentences, of which the last has no full stop. A heading, a list item or an address needs none.
+_LAST_SENTENCE = re.compile(r"\S\S[.?!]\s+[A-Z](?:[^.?!\n]|\.\d)*[ ][a-z]+\Z")
+_CLOSERS = tuple(")]}>*$`\"'”’」）|")
+
+
+def stops_short(text: str) -> bool:
+    """Return whether a text plainly stops inside a sentence, a bracket, a formula or a loop."""
+    tail = text[-_TAIL:].rstrip()
+    if len(tail) < _SHORTEST or (tail.endswith(_FULL_STOPS) and not _DECIMAL_POINT.search(tail[-8:])):
+        return False
+    line = tail.rpartition("\n")[2]
+    is_open = sum(map(line.count, "({[")) > sum(map(line.count, ")}]")) and not line.endswith(":(")
+    return bool(is_open or _DANGLING.search(tail[-16:]) or _OPEN_MATHS.search(line)) or loops(text)
+
+
+def trails_off(text: str) -> bool:
+    """Return whether prose or a calculation lacks its last full stop, which tells only if it also states no answer."""
+    if len(text) < 2 * _SHORTEST or text.endswith(_FULL_STOPS + _CLOSERS):
+        return False
+    return bool(_LAST_SENTENCE.search(text[-2 * _TAIL :])) or len(_CALCULATION.findall(text)) > 1
