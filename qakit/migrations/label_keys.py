@@ -13,7 +13,7 @@ from typing import Any
 import polars as pl
 
 from qakit.agent.arguments import parse
-from qakit.replies import after_thinking, as_label, last_box, own_words, read_free_text, read_label
+from qakit.replies import after_thinking, as_label, last_box, own_words, read_free_text, read_label, stated_answers
 from qakit.replies.foreign import PLACEHOLDER
 from qakit.replies.labels import read_plain_label
 from qakit.schema import TYPES
@@ -21,6 +21,7 @@ from qakit.text import plain
 
 Key = tuple[str, str]
 _FRAMED = re.compile(r"\\f(?:rame)?box")
+_RUN_ON = re.compile(r"\n(?:Q|Question|Problem|Human|User|问题)[:：]")
 _READ = ("env", "answer", "response", "messages")
 
 
@@ -58,15 +59,20 @@ def stored_keys(
 
 
 def _second_answer(row: Mapping[str, Any], labels: tuple[str, ...]) -> str | None:
-    """Return a row's answer as the second release read it, if that differs: it took all the text for the model's own."""
+    """Return a row's answer as the second release read it, which knew of no other voice than an invented question."""
     reply = row.get("response") or ""
     now = read_label(reply, labels) if labels else read_free_text(reply)
     if row.get("answer") not in (None, now):  # it came from a tool, a column or the user's reader
         return None
     text = after_thinking(reply)
-    released = _released_reading(text, labels)
-    differs = own_words(reply) != text or now is None or PLACEHOLDER.match(released or "")
-    return released if differs else None
+    statements = stated_answers(text)
+    run_on = _RUN_ON.search(text, statements[0].end) if statements else None
+    kept = text[: run_on.start()] if run_on else text
+    if not labels and "\\boxed" not in kept:
+        return text.strip()
+    released = _released_reading(kept, labels)
+    differs = own_words(reply).strip() != kept.strip() or now is None or PLACEHOLDER.match(released or "")
+    return released if differs else now
 
 
 def _first_answer(row: Mapping[str, Any], labels: tuple[str, ...]) -> str | None:

@@ -19,9 +19,12 @@ _CONCLUSION = re.compile(
 )
 _SIGN_OFF = re.compile(r"(?:I hope|Hope th|Let me know|Please let|Feel free|If you (?:have|need))[^\n]{0,160}\Z")
 _SENTENCE_END = re.compile(r"\. |[^:\s]\s*\n")
-# "= 17", "is $48.08", "= 1 bit"
 _RESULT = re.compile(
-    r"(?:[=≈:]|\b(?:approx|is|are|be|of|get|gives|has|have|about|approximately))\s*[-−$\\]*\d[^\s]*(?: \S+){0,3}\Z"
+    r"""
+    (?: [=≈:] | \b(?:approx|approximately|about|is|are|be|of|get|gives|has|have) ) \s*
+    [-−$\\]* \d \S* (?:[ ]\S+){0,3} \Z    # "= 17", "is $48.08", "= 1 bit"
+    """,
+    re.VERBOSE,
 )
 _DIGIT = re.compile(r"\d")
 # "B. Nitrogen" above a blank line, but not the first of the options that a reply goes through

@@ -1,4 +1,4 @@
-"""What a reply holds that is not the model's answer: a tool's result, an invented next example, an echo of the format."""
+"""Text in a reply that is no answer: a tool's result, an invented next example, an echo of the format."""
 
 import re
 
@@ -6,7 +6,8 @@ import re
 _TOOL_STEP = re.compile(
     r"""
       # <search>ghana</search>, or any block after a call: </python><result>5</result>
-      (?: <search> [^<]{0,2000}+ </search> | (?<=</) (?:tool_call|python|code|query|sql) > (?= \s*+ <(?!answer|think)\w++> ) )
+      (?: <search> [^<]{0,2000}+ </search>
+        | (?<=</) (?:tool_call|python|code|query|sql) > (?= \s*+ <(?!answer|think)\w++> ) )
       (?: \s*+ <(?P<after_call> (?!answer|think|search>) \w++ )> .*? (?: </(?P=after_call)> | \Z ) )?
     | (?: ^ | (?<=>) ) [ ]?
       <(?P<result> information | observation | (?:tool|function|search)_(?:response|output|results?) )>

@@ -102,7 +102,8 @@ _WORD = re.compile(r"(?<!\S)[^\W\d_]{2,}")
 
 _LABELLED_LINE = re.compile(
     r"""
-    [#* ]*+ (?: solution | result | decision | verdict | (?:최종[ ])?답변? | (?:最终|最終)?[回解]?答 | đáp[ ]án | cevap )
+    [#* ]*+ (?: solution | result | decision | verdict
+              | (?:최종[ ])?답변? | (?:最终|最終)?[回解]?答 | đáp[ ]án | cevap )
     [* ]*+ [:：] (.+)
     """,
     re.VERBOSE | re.IGNORECASE,

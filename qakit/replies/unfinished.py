@@ -12,7 +12,7 @@ _DANGLING = re.compile(
     r"""
     (?: [,:=(\[{^_，、] (?<!__) | [^\\]\\ | \s[-+*/×$] | \\(?:frac|times|cdot|approx|left|sqrt|text)
       | \s (?: the | an | of | and | or | because | if | than | we | its | their | whose | which | is | are
-             | (?<=[a-z,]\s) (?: a | to | that | with | by | for | as | in | at | from | be | has | have | but | where ) )
+             | (?<=[a-z,]\s) (?:a|to|that|with|by|for|as|in|at|from|be|has|have|but|where) )
     ) \Z
     """,
     re.VERBOSE,
@@ -21,7 +21,7 @@ _DECIMAL_POINT = re.compile(r"[({]\d+\.\Z")  # "(0.", which is no full stop
 _OPEN_MATHS = re.compile(r"(?<![\w})\]|.$])\$(?:\\[a-zA-Z]|[a-zA-Z])[^$]*+\Z")  # "$\Delta T", but not "$5"
 _CALCULATION = re.compile(r"(?:=|≈|\\approx) ?[-$\\(]{0,2}(?:\d|frac)")
 # Sentences, of which the last has no full stop. A heading, a list item or an address needs none.
-_LAST_SENTENCE = re.compile(r"\S\S[.?!]\s+[A-Z](?:[^.?!\n]|\.\d)*[ ][a-z]+\Z")
+_LAST_SENTENCE = re.compile(r".\S[.?!]\s+[A-Z](?:[^.?!\n]|\.\d)*[ ][a-z]+\Z")
 _CLOSERS = tuple(")]}>*$`\"'”’」）|")
 
 

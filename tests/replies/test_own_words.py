@@ -9,9 +9,7 @@ from qakit.replies import breaks_off, final_answer, read_free_text, read_label
 
 METALS = "Which metal is liquid at room temperature?\nA. Iron\nB. Mercury\nC. Tin\nD. Zinc"
 WORKING = "Iron melts at 1538 C, so A is out. Tin and zinc also melt far above room temperature, which removes C and D."
-SUMS = (
-    "Each box holds 3 * 4 = 12 pens, and there are five boxes. Therefore there are 5 * 12 = 60 pens in the store room."
-)
+SUMS = "Each box holds 3 * 4 = 12 pens, and there are five boxes. Therefore there are 5 * 12 = 60 pens in the shop."
 NEXT = "\n\nPassage: In 1998 the club scored 12 goals.\nQuestion: How many did it score?\nAnswer: 12"
 
 
@@ -135,7 +133,7 @@ def test_labels_that_a_release_saved_on_the_whole_text_still_attach(tmp_path, re
     replies = [*whole, "4\n\nPassage: Add them.\n\\boxed{9}", "\\boxed{5}, in the form \\boxed{answer}."]
     runs = qa.load_runs([{"question": "What?", "reference": "3", "response": reply} for reply in replies])
     assert runs["answer"].to_list() == ["3", None, None, "4", "5"]
-    line = {"qakit_labels": 1, "task_id": runs["task_id"][0], "label": True, **reading}
+    line = {"qakit_labels": 1, "task_id": runs["task_id"][0], "label": True, "note": "", **reading}
     store = tmp_path / "labels.jsonl"
     store.write_text("".join(json.dumps(line | {"answer": each}) + "\n" for each in [*whole, "9", "answer"]))
     assert qa.with_labels(runs, store)["label"].to_list() == [True] * 5

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from qakit.replies import THINK_CLOSE, breaks_off, read_each
+from qakit.replies import THINK_CLOSE, THINK_OPEN, breaks_off, read_each
 from qakit.replies.boxes import BOX_COMMAND
 from qakit.replies.unfinished import stops_short
 from qakit.text import CHINESE_JAPANESE, KOREAN
@@ -51,8 +51,8 @@ _FEWEST_WORDS = 4  # different common words that show a language
 
 def cut_off() -> pl.Expr:
     """A reply may also stop short after it has stated its answer."""
-    after_answer = read_each(pl.when(~_TEXT.str.ends_with(".")).then(_TEXT), stops_short, pl.Boolean())
-    seen = after_answer | read_each(pl.when(_FINAL.is_null()).then(_TEXT), breaks_off, pl.Boolean())
+    unpunctuated = pl.when(~_TEXT.str.contains(r"[^\d]\.$") | _TEXT.str.starts_with(THINK_OPEN)).then(_TEXT)
+    seen = read_each(unpunctuated, lambda text: stops_short(text) or breaks_off(text), pl.Boolean())
     return pl.col("stop").eq_missing("max_tokens") | (seen & ~pl.col("ends_in_call"))
 
 
