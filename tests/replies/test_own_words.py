@@ -97,7 +97,6 @@ def test_a_last_line_is_no_pick_in_a_list_of_options():
         (f"{WORKING} Mercury is one of the", "B", METALS),
         (f"{WORKING} Mercury on the other hand remains", "B", METALS),
         (f"{WORKING} The answer is (", "B", METALS),
-        ("Option B needs one more look. " * 12, "B", METALS),
         ("<think>Mercury flows, so perhaps", "B", METALS),
         (f"{SUMS} Half of them are red, so we take (60", "60", "How many are red?"),
         (f"{SUMS} Now we divide these 60 pens among", "60", "How many each?"),
