@@ -154,8 +154,8 @@ class _Episode(ors.Environment):
             self._fail(score.failure)
         # No rationale, which would give the reference away.
         return ors.ToolOutput(
-            blocks=[ors.TextBlock(text=f"Verdict: {score.verdict}.")],
-            metadata={"verdict": score.verdict, "components": score.components},
+            blocks=[ors.TextBlock(text=f"Verdict: {score.verdict or 'undecided'}.")],
+            metadata={"verdict": score.verdict, "components": score.components, "undecided": score.undecided},
             reward=score.reward,
             finished=True,
         )

@@ -85,6 +85,8 @@ class Rewards(vf.Rubric):
     def __init__(self, scorer: Scorer, strict: bool, parser: Any) -> None:
         readers = [_component_reader(name) for name in scorer.weights]
         super().__init__(readers, list(scorer.weights.values()), parser)
+        if scorer.may_be_undecided:
+            self.add_metric(_component_reader("undecided"))
         self._scorer = scorer
         self._strict = strict
 
@@ -117,7 +119,7 @@ class Rewards(vf.Rubric):
                 self.logger.error(f"No reward for this rollout: {score.failure}")
                 state["error"] = NoReward(score.failure)
             else:
-                state[_COMPONENTS] = score.components
+                state[_COMPONENTS] = {"undecided": float(score.undecided), **score.components}
         unrewarded = [state["error"] for state in states if state[_COMPONENTS] is None]
         if unrewarded and self._strict:
             why = str(unrewarded[0].__cause__ or unrewarded[0]).rstrip(".")

@@ -108,6 +108,8 @@ class QakitTask(vf.Task[QakitData, QakitState, QakitTaskConfig]):
         for name, weight in scorer.weights.items():
             if (value := score.components[name]) is not None:
                 trace.record_reward(name, value, weight)
+        if scorer.may_be_undecided:
+            trace.record_metric("undecided", float(score.undecided))
         return {}
 
 

@@ -13,7 +13,7 @@ from qakit.engine.calls import Calls, Execution, Json, RowUsage
 from qakit.engine.engine import Engine
 from qakit.engine.loop import together
 from qakit.envs import Environment
-from qakit.pipeline.grade import columns_read, grade_rows, grade_without_graders, graders_for
+from qakit.pipeline.grade import NOT_DECIDED, columns_read, grade_rows, grade_without_graders, graders_for
 from qakit.pipeline.reward_breakdown import Component, Scoring
 from qakit.replies import FINAL_ANSWER, THINKING
 from qakit.schema import GRADE, READING, RUN, TASK
@@ -22,6 +22,8 @@ from qakit.text import clean
 __all__: list[str] = []
 
 _DECLARED = {**TASK, **RUN, **READING}
+# What the rubric sees of a row that no grader decided. A reward of 0 would be full pay on a scale from -1 to 0.
+_AS_WRONG = {"verdict": "incorrect", "correct": False, "grade_error": None}
 
 
 class Score(NamedTuple):
@@ -29,6 +31,7 @@ class Score(NamedTuple):
     components: dict[str, float | None]  # unweighted
     verdict: str | None
     failure: str | None  # why there is no reward
+    undecided: bool = False  # no grader decided, so it has no verdict and is paid as a wrong answer
 
 
 class Scorer:
@@ -58,6 +61,11 @@ class Scorer:
     @property
     def weights(self) -> dict[str, float]:
         return self._scoring.weights
+
+    @property
+    def may_be_undecided(self) -> bool:
+        """Whether the share of undecided episodes is worth logging. A judge or a match of labels always decides."""
+        return bool(self._graders) and not any(grader.backends for grader in self._graders)
 
     def with_key(self, key: str | None) -> "Scorer":
         """Return a scorer whose judges spend this key. It shares the engine, and so the throttling."""
@@ -110,24 +118,24 @@ class Scorer:
     def _columns_read(self, names: Sequence[str]) -> set[str]:
         if self._rubric_reads is None:
             return set(names)
-        read = columns_read(self._graders, names) | self._rubric_reads
-        if "thinking" in read:
-            read.add("response")
+        read = columns_read(self._graders, names) | self._rubric_reads | {"response"}
         if "final_answer" in read:
             read.add("answer")
         return read
 
     def _rewards(self, frame: pl.DataFrame, grades: list[Json]) -> list[Score]:
         read = [name for name in GRADE if self._rubric_reads is None or name in self._rubric_reads]
-        graded = [pl.Series(name, [grade[name] for grade in grades], GRADE[name]) for name in read]
+        undecided = [grade["grade_error"] == NOT_DECIDED for grade in grades]
+        paid = [grade | _AS_WRONG if is_open else grade for grade, is_open in zip(grades, undecided, strict=True)]
+        graded = [pl.Series(name, [grade[name] for grade in paid], GRADE[name]) for name in read]
         scored = self._scoring.apply(frame.hstack(graded))
         scores = []
-        for row, grade in zip(scored.iter_rows(named=True), grades, strict=True):
+        for row, grade, is_open in zip(scored.iter_rows(named=True), paid, undecided, strict=True):
             components = {name: row[f"r_{name}"] for name in self.weights}
             failure = None
             if row["reward"] is None:
                 failure = grade["grade_error"] or "A component with a weight has no value."
-            scores.append(Score(row["reward"], components, grade["verdict"], failure))
+            scores.append(Score(row["reward"], components, None if is_open else grade["verdict"], failure, is_open))
         return scores
 
 

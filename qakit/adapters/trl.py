@@ -76,7 +76,8 @@ def reward_function(
     `name` is an `Environment` or its name. Completions are text or lists of messages. It reads the columns of
     `prompt_dataset`; of your own dataset it needs `reference` (or `answer`). `rubric`, `components` and `weights` are
     as in `reward_breakdown`. `judge` is any grader, a model's name, "offline", or a dict of settings. A completion that
-    cannot be graded raises `QakitError`; with `strict=False` its reward is None. With TRL's
+    no grader decides is paid as a wrong one, and their share is logged as `<name>/undecided`. One whose grader fails
+    raises `QakitError`; with `strict=False` its reward is None. With TRL's
     `log_completions=True`, the task, verdict and components are logged with each completion, for `load_runs`.
 
     >>> GRPOTrainer(model, reward_funcs=reward_function("pubmedqa"), train_dataset=prompt_dataset(tasks))
@@ -134,6 +135,8 @@ class _Reward:
             values = [value for score in scores if (value := score.components[name]) is not None]
             # Every process must log the same names, so a mean of nothing is logged too.
             log_metric(f"{self.__name__}/{name}", statistics.fmean(values) if values else math.nan)
+        if self._scorer.may_be_undecided:
+            log_metric(f"{self.__name__}/undecided", statistics.fmean(score.undecided for score in scores))
 
 
 def _dataset_rows(env: Environment, given: Json, count: int) -> list[Json]:

@@ -36,7 +36,7 @@ from qakit.models.backend import unpriced
 from qakit.models.credentials import is_default_service
 from qakit.models.model import Model
 from qakit.pipeline.estimate_cost import estimate_cost
-from qakit.pipeline.grade import grade, graders_for
+from qakit.pipeline.grade import NOT_DECIDED, grade, graders_for
 from qakit.pipeline.reward_breakdown import choose_rubrics, reward_breakdown
 from qakit.pipeline.run_agent import run_agent
 from qakit.text import digest, printable
@@ -157,7 +157,9 @@ def _run_and_grade(
 
 
 def _require_a_grade(graded: pl.DataFrame) -> None:
-    if graded["reference"].is_not_null().any() and graded["correct"].is_null().all():
+    """Fail if every row met a failure. One that the graders left undecided has met none."""
+    failed = graded["correct"].is_null() & graded["grade_error"].ne_missing(NOT_DECIDED)
+    if graded["reference"].is_not_null().any() and failed.all():
         reason = graded.select(pl.coalesce("error", "grade_error").drop_nulls().first()).item()
         raise QakitError(f"No row could be graded. The first: {reason}")
 

@@ -144,7 +144,8 @@ class Calls:
         refreshing = self.execution.cache == "refresh"
         if not refreshing or key in self._refreshed:
             cached = _look_up(self._cache, key, request)
-            if cached is not None and (request.final(cached) or not self._may_send(request)):
+            is_usable = cached is not None and request.final(cached) and request.keep(cached)
+            if cached is not None and (is_usable or not self._may_send(request)):
                 usage.hits += 1
                 return cached
 

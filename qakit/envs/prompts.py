@@ -27,7 +27,10 @@ The answer is incorrect when it:
 - offers several alternatives, even if one is right;
 - states no result: it is blank or punctuation, only starts to reason, repeats the question, or just says it is right.
 
-Say unsure only if the reference is too unclear to compare with."""
+Say unsure, and not incorrect, when the answer declines: it says that it does not know or cannot answer, and makes no \
+guess. An answer that hedges and still gives a result is graded on that result. If the reference itself says that the \
+question is unanswerable, or its answer unknown, then declining is correct. Otherwise say unsure only if the reference \
+is too unclear to compare with."""
 _MARKER = "7340918265"  # digits, which survive a change of case
 
 

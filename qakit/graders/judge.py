@@ -35,7 +35,7 @@ def default_model() -> str:
 
 
 class Judge:
-    """A grader that asks a model whether the answer is correct, incorrect or unsure.
+    """A grader that asks a model whether the answer is correct, incorrect or unsure (it declines).
 
     `model` is a name, a `Model` or a function (default: QAKIT_JUDGE, or gpt-6.1-terra). `prompt` says what counts as
     correct (default: the environment's). In it `{question}`, `{reference}`, `{answer}` and any other column are filled

@@ -2,14 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from typing import Any, cast, get_args
 
 from qakit.engine.calls import Calls, RowUsage
 from qakit.engine.failures import RowFailed
 from qakit.errors import QakitError
-from qakit.graders.decision import Decision, KeylessGrader, Row
+from qakit.graders.decision import DECLINED, Decision, KeylessGrader, Row, Verdict, has_declined
 from qakit.graders.judge import Judge, ask_verdict, check_placeholders, placeholders, prompt_warnings
 from qakit.models.backend import Backend, as_backend, name_of
+from qakit.replies.declining import UNANSWERABLE
 from qakit.text import digest, explain, shorten
 
 OneGrader = Judge | KeylessGrader | Callable[[Row], Any]
@@ -91,6 +92,8 @@ class _CodeGrader(Grader):
         return [] if self.keyless else list(columns)
 
     async def decide(self, row: Row, calls: Calls | None, usage: RowUsage) -> Decision | None:
+        if self.keyless and has_declined(row):
+            return Decision("unsure", DECLINED)
         try:
             returned = self.function(row) if calls is None else await calls.python(self.function, row)
         except QakitError:  # stops the run, where any other error fails only the row
@@ -99,9 +102,16 @@ class _CodeGrader(Grader):
             raise RowFailed(f"{self.name} raised {explain(error)}") from None
         if returned is None or isinstance(returned, Decision):
             return returned
+        if isinstance(returned, str) and returned in get_args(Verdict):
+            rightly_declined = returned == "unsure" and str(row["reference"]).lower() == UNANSWERABLE
+            return Decision(
+                cast(Verdict, "correct" if rightly_declined else returned), f"{self.name} returned {returned}."
+            )
         # The length is asked for first, since an array cannot be compared with True.
         if hasattr(returned, "__len__") or returned not in (True, False):
-            raise RowFailed(f"{self.name} returned {shorten(repr(returned), 80)}. Return True, False or None.")
+            raise RowFailed(
+                f'{self.name} returned {shorten(repr(returned), 80)}. Return True, False or None, or "unsure".'
+            )
         return Decision("correct" if returned else "incorrect", f"{self.name} returned {bool(returned)}.")
 
 

@@ -18,7 +18,16 @@ T = TypeVar("T")
 _WITHOUT_INVISIBLE = dict.fromkeys(map(ord, INVISIBLE))
 _OBJECT_START = re.compile(r'\{\s*"')
 _MOST_STARTS = 50  # each costs a pass over the reply
-_BACKSLASH = re.compile(r'\\(?P<escape>["\\/nu])?')
+# A backslash, with the JSON escape that it starts unless it starts a LaTeX command: \nThe and \u00b5, but not \nu or \upmu
+_BACKSLASH = re.compile(
+    r"""
+    \\ (?! (?: n(?:u|eq|e(?=[ ][^=])|eg|abla|ot|otin|mid|[lg]eq) | t(?:imes|heta|au|anh?|o|op|frac|ilde|herefore) )
+           (?![a-z]) | text | triangle | [bfr][a-z] )
+       (?P<escape> ["\\/bfnrt] | u[0-9a-fA-F]{4} )
+    | \\
+    """,
+    re.VERBOSE,
+)
 _WHY_UNREADABLE = {"max_tokens": "ran out of tokens", "refused": "was a refusal"}
 
 
@@ -78,17 +87,15 @@ def read_object(reply: str) -> Json | None:
 
 def _closing_object(text: str) -> Json | None:
     """Find the JSON object that ends the text. One with more prose after it may be quoted from the answer."""
-    text = text.rstrip("` \n")
+    text = _with_latex_escaped(text.rstrip("` \n"))
     if not text.endswith("}"):
         return None
     for start in islice(_OBJECT_START.finditer(text), _MOST_STARTS):
-        candidate = text[start.start() :]
-        for attempt in (candidate, _with_latex_escaped(candidate)):
-            try:
-                found = json.loads(attempt, strict=False)
-            except (ValueError, RecursionError):
-                continue
-            return {key.lower(): value for key, value in found.items()}
+        try:
+            found = json.loads(text[start.start() :], strict=False)
+        except (ValueError, RecursionError):
+            continue
+        return {key.lower(): value for key, value in found.items()}
     return None
 
 

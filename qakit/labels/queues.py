@@ -8,6 +8,7 @@ import polars as pl
 
 from qakit.errors import QakitError
 from qakit.migrations.variants import queue_ids
+from qakit.replies.declining import declining
 from qakit.schema import FAILED_STOPS, FAILURE_MODES, TYPES
 from qakit.text import shorten
 
@@ -91,10 +92,11 @@ def _answered(frame: pl.DataFrame) -> pl.Series:
 
 
 def _own_doubt(frame: pl.DataFrame) -> pl.Series:
-    """Return 1 for `unsure`, and for split votes twice the share that lost."""
+    """Return 1 for `unsure` on an answer that does not decline, and for split votes twice the share that lost."""
     doubts = [pl.repeat(0.0, pl.len())]
     if frame.schema.get("verdict") == pl.String:
-        doubts.append((pl.col("verdict") == "unsure").cast(pl.Float64))
+        is_unsure = pl.col("verdict") == "unsure"
+        doubts.append((is_unsure & ~declining(pl.when(is_unsure).then("answer"))).cast(pl.Float64))
     if frame.schema.get("rationale") == pl.String:
         votes = pl.col("rationale").str.extract(_TALLY).str.extract_all(r"\d+").cast(pl.List(pl.Float64), strict=False)
         doubts.append((2 * (1 - votes.list.max() / votes.list.sum())).fill_nan(0))

@@ -16,20 +16,23 @@ from qakit.engine.progress import Progress
 from qakit.engine.saved_runs import POSITION
 from qakit.envs import Environment, environment
 from qakit.errors import warn
+from qakit.graders.decision import DECLINED
 from qakit.graders.judge import Judge
 from qakit.graders.protocol import Grader, GraderArgument, as_graders, needs_judge_prompt
 from qakit.models.backend import unpriced
+from qakit.replies.declining import UNANSWERABLE, declining
 from qakit.schema import FAILED_STOPS, GRADE, JUDGE_TOKENS, ROW_KEY, Columns, drop_from, require
 
 _NEEDED = ("env", "question", "reference", "answer", "stop")
 _ADDED: Columns = {**GRADE, **JUDGE_TOKENS}
 _READ_IF_THERE = ("aliases", "answer_type", "options")
+_NOT_BY_CHOICE = ("max_tokens", "max_turns", "refused")  # stops at which a limit or the server ended the reply
 
 _NO_RESULT = "The run has no result (stop: {})."
 _NO_REFERENCE = "The task has no reference."
 _NO_ANSWER = "No answer was given."
 _COMPARED = "Answered {}; the reference is {}."
-_UNDECIDED = "No grader decided. End the list with one that always does, such as Judge() or Overlap()."
+NOT_DECIDED = "No grader decided. End the list with Judge(), which always does."
 
 
 def grade(
@@ -49,10 +52,12 @@ def grade(
     Reads `question`, `options`, `reference`, `aliases`, `answer` and `stop`. Adds `grader`, `verdict`, `correct`,
     `rationale`, `grade_cost_usd`, `grade_error`, `grade_input_tokens`, `grade_output_tokens` and `graders`.
 
-    `grader` is `Judge()`, `Rules()`, `Overlap()` or a function from a row to True, False or None; or a list, tried in
-    order until one decides; or a dict of those by environment or its name. The default is the environment's own
-    `grader`; without one, an exact match where it has `labels`, as pubmedqa does, and `Judge()` elsewhere. The other
-    arguments are as in `run_agent`.
+    `grader` is `Judge()`, `Rules()`, `Overlap()` or a function from a row to True, False, "unsure" or None; or a list,
+    tried in order until one decides; or a dict of those by environment or its name. The default is the environment's
+    own `grader`; without one, an exact match where it has `labels`, as pubmedqa does, and `Judge()` elsewhere. The
+    other arguments are as in `run_agent`.
+
+    A reply that declines is `unsure`, which is not right; but it is right where the reference is "unanswerable".
 
     >>> qa.grade(runs, [qa.Rules(), qa.Judge()])
     """
@@ -135,7 +140,7 @@ async def grade_rows(graders: Sequence[Grader], frame: pl.DataFrame, calls: Call
 
 async def _first_decision(graders: Sequence[Grader], row: Json, calls: Calls | None, usage: RowUsage) -> Json:
     """The grading chain: ask each grader in turn, until one decides or fails."""
-    result: Json = {"grade_error": _UNDECIDED}
+    result: Json = {"grade_error": NOT_DECIDED}
     for grader in graders:
         try:
             decision = await grader.decide(row, calls, usage)
@@ -178,7 +183,8 @@ class _Grading:
 def grade_without_graders(runs: pl.DataFrame, *, exact: pl.Expr) -> pl.DataFrame:
     """Grade the rows that failed, lack a reference or an answer, or where `exact` have a fixed label, by POSITION.
 
-    This stays in polars, so that a million fixed labels never become Python objects.
+    So are those that decline an unanswerable task, whatever the grader. This stays in polars,
+    so that a million fixed labels never become Python objects.
     """
     stop = pl.col("stop")
     reference = pl.col("reference").cast(pl.String)
@@ -194,27 +200,34 @@ def grade_without_graders(runs: pl.DataFrame, *, exact: pl.Expr) -> pl.DataFrame
     if runs.schema.get("aliases") == pl.List(pl.String):
         aliases = pl.col("aliases").list.eval(pl.element().str.to_lowercase())
         matches |= aliases.list.contains(answer.str.to_lowercase()).fill_null(False)
+    # A reply that declines holds no label, and is seldom in the format that an environment's reader wants.
+    response = pl.col("response") if runs.schema.get("response") == pl.String else pl.lit(None, pl.String)
+    unread = pl.when(unanswered & ~stop.is_in(_NOT_BY_CHOICE).fill_null(False)).then(response)
+    unanswerable = reference.str.to_lowercase().eq_missing(UNANSWERABLE)
+    declined = declining(pl.when(unanswered).then(unread).when(unanswerable).then(answer))
+    declined |= declining(pl.when(exact & ~matches).then(answer), impersonal=False)  # "unknown" may be a label
+    runs = runs.with_row_index(POSITION).with_columns(_declined=declined)
+    declined = pl.col("_declined")
     verdict = (
-        pl.when(unanswered)
+        pl.when(declined)
+        .then(pl.when(unanswerable).then(pl.lit("correct")).otherwise(pl.lit("unsure")))
+        .when(unanswered)
         .then(pl.lit("no_answer"))
         .when(matches)
         .then(pl.lit("correct"))
         .otherwise(pl.lit("incorrect"))
     )
-    grader = pl.when(unanswered).then(pl.lit("no_answer")).otherwise(pl.lit("exact"))
+    grader = pl.when(exact & ~unanswered).then(pl.lit("exact")).otherwise(pl.lit("no_answer"))
     rationale = pl.when(unanswered).then(pl.lit(_NO_ANSWER)).otherwise(pl.format(_COMPARED, answer, reference))
+    rationale = pl.when(declined).then(pl.lit(DECLINED)).otherwise(rationale)
     if_graded = pl.when(error.is_null())
-    return (
-        runs.with_row_index(POSITION)
-        .filter(error.is_not_null() | unanswered | exact)
-        .select(
-            POSITION,
-            grader=if_graded.then(grader),
-            verdict=if_graded.then(verdict),
-            correct=if_graded.then(verdict == "correct"),
-            rationale=if_graded.then(rationale),
-            grade_cost_usd=pl.lit(0.0),
-            grade_error=error,
-            **{name: pl.lit(0, kind) for name, kind in JUDGE_TOKENS.items()},
-        )
+    return runs.filter(error.is_not_null() | unanswered | declined | exact).select(
+        POSITION,
+        grader=if_graded.then(grader),
+        verdict=if_graded.then(verdict),
+        correct=if_graded.then(verdict == "correct"),
+        rationale=if_graded.then(rationale),
+        grade_cost_usd=pl.lit(0.0),
+        grade_error=error,
+        **{name: pl.lit(0, kind) for name, kind in JUDGE_TOKENS.items()},
     )

@@ -3,6 +3,7 @@
 import polars as pl
 
 from qakit.replies import with_current_finals
+from qakit.replies.declining import declining
 from qakit.scores.answers import canonical_answers, final_texts
 from qakit.scores.summary import comparable, require_graded, score_columns
 from qakit.scores.undecided import UNDECIDED, mostly_decided, undecided
@@ -11,12 +12,6 @@ _CORRECT = pl.col("correct")
 _LONG, _ESSAY = 40, 300  # bytes
 _BARE_LETTER = r"^\s*\(?([A-Z])\)?\.?\s*$"  # "B", "(B)" or "B."
 _LETTERS = r"^[A-Z](, [A-Z])*$"  # a choice as `canonical_answers` writes it: "B" or "A, C"
-# "I cannot see the figure", "I don't know", "we need more information", "N/A"
-_DECLINES = r"""(?xi)
-    \b (?: can\s?not | can['’]t | unable | (?:not\s|im)possible\s(?:to|for) | sorry | unfortunately
-         | (?:don['’]t|do\snot)\s(?:know|have) | not\ssure | no\s(?:idea|answer) | information | please ) \b
-    | ^\W* (?:n/a|unknown) \W*$
-"""
 
 
 def summarize_tasks(graded: pl.DataFrame) -> pl.DataFrame:
@@ -70,7 +65,7 @@ def reference_votes(graded: pl.DataFrame) -> pl.DataFrame:
     rows = rows.with_columns(vote=_wrong_answers(rows, graded))
     # The reference's own words, marked wrong, speak against the grader and not against the reference.
     differs = comparable("vote").ne_missing(comparable("reference"))
-    declines = pl.col("answer").str.contains(_DECLINES) & ~pl.col("vote").str.contains(_LETTERS)
+    declines = declining(pl.when(~_CORRECT).then("answer")) & ~pl.col("vote").str.contains(_LETTERS)
     declines |= pl.col("verdict").eq_missing("unsure") | pl.col("stop").eq_missing("refused")
     votes = _weighted_votes(rows.with_columns(vote=pl.when(differs & ~declines).then("vote")))
     support = pl.col("weight").filter(_CORRECT.fill_null(True)).sum()

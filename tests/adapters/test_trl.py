@@ -92,3 +92,13 @@ def test_prompts_hold_the_system_message_and_the_task_only():
 def test_a_wrong_call_says_what_is_wrong(given, said):
     with pytest.raises(qa.QakitError, match=said):
         reward_function("general_reasoner", judge="offline")(**given)
+
+
+def test_an_undecided_completion_is_paid_as_a_wrong_one_and_counted():
+    logged = {}
+    given = {"completions": ["Oslo", "The city by the fjord", "I don't know", "Oslo"], "reference": ["Oslo"] * 4}
+    given |= {"prompts": ["Capital of Norway?"] * 4, "log_metric": logged.__setitem__}
+    assert reward_function("general_reasoner", judge=qa.Rules())(**given) == [1, 0, 0, 1]
+    assert logged["general_reasoner/undecided"] == 0.25
+    penalty = {"accuracy": pl.col("correct").cast(pl.Float64) - 1}
+    assert reward_function("general_reasoner", judge=qa.Rules(), components=penalty)(**given) == [0, -1, -1, 0]

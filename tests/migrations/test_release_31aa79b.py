@@ -16,7 +16,7 @@ EXPECTED = json.loads((FIXTURES / "expected.json").read_text("utf-8"))
 
 
 @pytest.fixture(autouse=True)
-def stored(isolated):
+def stored(isolated, with_released_prompt):
     shutil.copytree(FIXTURES, ".", dirs_exist_ok=True)
 
 

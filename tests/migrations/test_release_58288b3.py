@@ -11,6 +11,8 @@ from golden import program_58288b3 as program
 from polars.testing import assert_frame_equal
 
 import qakit as qa
+from qakit.envs import environment
+from qakit.envs.prompts import JUDGE_PROMPT
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "release-58288b3"
 EXPECTED = json.loads((FIXTURES / "expected.json").read_text("utf-8"))
@@ -23,7 +25,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*labels match no row")  # the p
 
 
 @pytest.fixture(autouse=True)
-def stored(isolated):
+def stored(isolated, with_released_prompt):
     shutil.copytree(FIXTURES, ".", dirs_exist_ok=True)
     yield
     ipywidgets.Widget.close_all()
@@ -98,10 +100,23 @@ def test_labels_notes_queues_and_folds_attach_to_a_saved_run(path):
         assert_frame_equal(labelled[columns], expected[columns], check_row_order=False, check_dtypes=False)
 
 
-def test_the_tuners_draft_versions_and_verdicts_come_back_without_the_cache():
+@pytest.mark.filterwarnings("ignore:.*has no result")
+def test_the_changelogs_prompt_finds_the_cached_verdicts(released_prompt, monkeypatch):
+    monkeypatch.setattr(environment("general_reasoner"), "judge_prompt", JUDGE_PROMPT)
+    runs, model = qa.load_runs(program.CAPITALS, name="elsewhere"), program.model(ADDRESS, "judge")
+    assert qa.grade(runs, qa.Judge(model), **NO_CALL)["verdict"].is_null().all()
+    graded = qa.grade(runs, qa.Judge(model, prompt=released_prompt), **NO_CALL)
+    assert_holds(graded, EXPECTED["results"]["loaded_capitals"])
+
+
+@pytest.mark.parametrize("default", ["released", "today's"])
+def test_the_tuners_draft_versions_and_verdicts_come_back_without_the_cache(default, monkeypatch):
     shutil.rmtree("cache")
     graded = program.loaded_capitals(ADDRESS, out="folders/loaded_capitals", **NO_CALL)
+    if default == "today's":
+        monkeypatch.setattr(environment("general_reasoner"), "judge_prompt", JUDGE_PROMPT)
     tuner = qa.tune(graded, program.judge(ADDRESS), probes=1)
     versions = EXPECTED["tuner"]["versions"]
-    assert tuner.versions.select(*versions[0]).to_dicts() == versions
+    first = int(default == "today's")  # version 0 is the default prompt itself
+    assert tuner.versions.select(*versions[0]).to_dicts()[first:] == versions[first:]
     assert tuner.judge.prompt == EXPECTED["tuner"]["draft"]

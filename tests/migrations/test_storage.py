@@ -179,7 +179,7 @@ def test_a_newer_format_is_refused():
         qa.load_runs("runs.parquet")
 
 
-def test_what_format_1_stored_still_opens():
+def test_what_format_1_stored_still_opens(released_prompt):
     """The fixtures are never regenerated: they stand for users' files."""
     shutil.copytree(FIXTURES / "format-1", "old")
     saved = qa.load_runs("old/parts")
@@ -189,5 +189,5 @@ def test_what_format_1_stored_still_opens():
     for api in ("chat", "responses"):
         model = qa.Model("m", base_url="http://127.0.0.1:18471/v1", api=api)
         runs = qa.run_agent(sums(2), model, cache="only", cache_dir="old/cache")
-        graded = qa.grade(runs, qa.Judge(model), cache="only", cache_dir="old/cache")
+        graded = qa.grade(runs, qa.Judge(model, prompt=released_prompt), cache="only", cache_dir="old/cache")
         assert graded["correct"].to_list() == [True, False]

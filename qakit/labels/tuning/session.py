@@ -10,6 +10,7 @@ import polars as pl
 from qakit.engine.failures import Kind, kind_of
 from qakit.engine.progress import Tally
 from qakit.envs import default_environment, environment
+from qakit.envs.prompts import JUDGE_PROMPT
 from qakit.errors import QakitError
 from qakit.graders.judge import Judge, placeholders, prompt_warnings
 from qakit.graders.protocol import Grader
@@ -18,6 +19,7 @@ from qakit.labels.probe_grader import probe_grader
 from qakit.labels.queues import INFORMATIVE
 from qakit.labels.tuning.prompt_store import PromptStore, prompts_folder
 from qakit.labels.tuning.versions import FIRST_LABEL, PLACE, Version
+from qakit.migrations.judge_prompts import released_prompt
 from qakit.migrations.variants import released_ids, released_keys
 from qakit.models.backend import as_backend
 from qakit.pipeline.grade import columns_read, grade, graders_for
@@ -68,9 +70,8 @@ class Tuning:
         self.versions: list[Version] = []
 
         # A draft must not take the place of another starting prompt, or of the prompt for other tasks.
-        scope = digest(
-            [self.given_prompt, released_ids(frame["task_id"]).cast(pl.String).unique().sort().to_list()], 12
-        )
+        start = released_prompt(JUDGE_PROMPT) if self.given_prompt == JUDGE_PROMPT else self.given_prompt
+        scope = digest([start, released_ids(frame["task_id"]).cast(pl.String).unique().sort().to_list()], 12)
         self._draft_name = f"draft-{scope}"
         self.suggestion_name = f"suggestion-{scope}"
         self.browser_key = f"qakit-draft-{digest([str(self.store.folder), scope], 12)}"
