@@ -10,7 +10,6 @@ import polars as pl
 from qakit.engine.failures import Kind, kind_of
 from qakit.engine.progress import Tally
 from qakit.envs import default_environment, environment
-from qakit.envs.prompts import JUDGE_PROMPT
 from qakit.errors import QakitError
 from qakit.graders.judge import Judge, placeholders, prompt_warnings
 from qakit.graders.protocol import Grader
@@ -70,7 +69,8 @@ class Tuning:
         self.versions: list[Version] = []
 
         # A draft must not take the place of another starting prompt, or of the prompt for other tasks.
-        start = released_prompt(JUDGE_PROMPT) if self.given_prompt == JUDGE_PROMPT else self.given_prompt
+        is_default = self.given_prompt == default_environment().judge_prompt
+        start = released_prompt(self.given_prompt) if is_default else self.given_prompt
         scope = digest([start, released_ids(frame["task_id"]).cast(pl.String).unique().sort().to_list()], 12)
         self._draft_name = f"draft-{scope}"
         self.suggestion_name = f"suggestion-{scope}"
