@@ -104,14 +104,12 @@ class _CodeGrader(Grader):
             return returned
         if isinstance(returned, str) and returned in get_args(Verdict):
             rightly_declined = returned == "unsure" and str(row["reference"]).lower() == UNANSWERABLE
-            return Decision(
-                cast(Verdict, "correct" if rightly_declined else returned), f"{self.name} returned {returned}."
-            )
+            verdict = cast(Verdict, "correct" if rightly_declined else returned)
+            return Decision(verdict, f"{self.name} returned {returned}.")
         # The length is asked for first, since an array cannot be compared with True.
         if hasattr(returned, "__len__") or returned not in (True, False):
-            raise RowFailed(
-                f'{self.name} returned {shorten(repr(returned), 80)}. Return True, False or None, or "unsure".'
-            )
+            shown = shorten(repr(returned), 80)
+            raise RowFailed(f'{self.name} returned {shown}. Return True, False or None, or "unsure".')
         return Decision("correct" if returned else "incorrect", f"{self.name} returned {bool(returned)}.")
 
 

@@ -18,7 +18,7 @@ T = TypeVar("T")
 _WITHOUT_INVISIBLE = dict.fromkeys(map(ord, INVISIBLE))
 _OBJECT_START = re.compile(r'\{\s*"')
 _MOST_STARTS = 50  # each costs a pass over the reply
-# A backslash, with the JSON escape that it starts unless it starts a LaTeX command: \nThe and \u00b5, but not \nu or \upmu
+# A backslash, with its JSON escape unless it starts a LaTeX command: \nThe and \u00b5, but not \nu or \upmu
 _BACKSLASH = re.compile(
     r"""
     \\ (?! (?: n(?:u|eq|e(?=[ ][^=])|eg|abla|ot|otin|mid|[lg]eq) | t(?:imes|heta|au|anh?|o|op|frac|ilde|herefore) )

@@ -1,6 +1,6 @@
 """Whether a reply declines to answer: the one reading, for graders, symptoms and votes alike.
 
-A reply declines if it says so and says nothing else, or concludes so. Any clause that is not understood may be an answer.
+A reply declines if it says so and says nothing else, or concludes so. Any other clause may be an answer.
 """
 
 import re
@@ -29,7 +29,7 @@ _WILL_NOT_SAY = rf"""
       [ ] (?:\w+ly[ ])?
       (?: answer | assist | provide | give | comply | fulfill? | determine | solve | calculate | tell | say | recall
         | remember | access | do[ ]th\w+ | help(?=$|[ ]you|[ ]with)
-        | (?:find|see|identify)[ ] (?: the | it | that | out | (?:\w+[ ]){{0,3}}(?:{_SOURCE}|answer) )  # not "any error"
+        | (?:find|see|identify)[ ] (?: the | it | that | out | (?:\w+[ ]){{0,3}}(?:{_SOURCE}|answer) )  # no "any error"
       ) \b
     | (?:i[ ])? (?:\w+ly[ ])? (?:don't|do[ ]not)[ ](?:\w+ly[ ])?(?:know|recall|remember)\b (?![ ](?:of|any|a)\b)
     | i[ ](?:don't|do[ ]not|have[ ]no)[ ](?:\w+[ ]){{0,4}} (?:{_SOURCE}|access|answer|idea|clue|way) \b
