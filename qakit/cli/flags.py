@@ -39,7 +39,11 @@ def add_task_file_flags(parser: argparse.ArgumentParser) -> None:
     """Add the flags that say how to read a file of tasks."""
     add_file_flags(parser)
     add = parser.add_argument
-    add("--reference-is", metavar="KIND", help="in multiple choice: letter, text, index_from_0 or index_from_1")
+    add(
+        "--reference-is",
+        metavar="KIND",
+        help="of a list: aliases, parts, sequence or text; beside options: letter, text, index_from_0 or index_from_1",
+    )
     add("--whole-solutions", action="store_true", default=None, help="keep a worked solution whole as the reference")
 
 

@@ -26,6 +26,7 @@ from qakit.loading.task_files.passages import with_passage
 from qakit.loading.task_files.tasks import AS_THEY_ARE, TEXTS, Reading, as_tasks
 from qakit.migrations.variants import released_ids, upgrade_ids
 from qakit.schema import TASK, drop_from, set_aside
+from qakit.tables.advice import with_tried_advice
 from qakit.tables.headers import match_columns
 from qakit.tables.table import Table, read_table
 from qakit.text import shorten
@@ -34,6 +35,7 @@ _SPLIT_COLUMNS = ("set", "subset", "partition", "data_split", "dataset_split", "
 _SPLIT_NAMES = ["train", "training", "dev", "val", "valid", "validation", "test"]
 
 
+@with_tried_advice
 def load_tasks(
     source: Any,
     *,
@@ -58,8 +60,9 @@ def load_tasks(
 
     Multiple-choice tasks also get `options`, lettered in the prompt. `reference_is` says how a file names the right
     one where that cannot be told: "letter", "text", "index_from_0" or "index_from_1". Without options, it says
-    whether a list is one answer ("text") or several ("aliases"). Of a worked solution the final answer is taken, unless
-    `worked_solutions=False`. What the file had is then kept in `source_reference`.
+    what a list is: alternatives ("aliases"), "parts" that are all needed, an ordered "sequence", or one "text". Of a
+    worked solution the final answer is taken, unless `worked_solutions=False`. What the file had is then kept
+    in `source_reference`.
 
     >>> qa.load_tasks("pubmedqa", split="test", n=100)
     >>> qa.load_tasks("quiz.csv", columns={"question": "Frage", "reference": "Lösung"})
@@ -201,7 +204,7 @@ def _with_splits(tasks: pl.DataFrame, split: str | None) -> pl.DataFrame:
 def _of_split(tasks: pl.DataFrame, split: str, name: str) -> pl.DataFrame:
     if not tasks["split"].count():
         raise QakitError(
-            f'{name} has no column of splits. Name it with columns={{"split": ...}}, or leave split= out. To call '
+            f"{name} has no column of splits. Name it as the split in columns=, or leave split= out. To call "
             f"all its tasks {split!r}, add .with_columns(split=pl.lit({split!r}))."
         )
     if split not in tasks["split"]:

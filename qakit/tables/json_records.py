@@ -9,6 +9,7 @@ from typing import Any
 
 from qakit.errors import QakitError, warn
 from qakit.tables import files
+from qakit.tables.advice import FixableError
 from qakit.tables.typed_values import Number
 from qakit.text import clean, shorten
 
@@ -157,5 +158,9 @@ def _wrapped_records(top: dict[str, Any], name: str) -> list[Any] | None:
     are_chats = any("role" in records[0] for records in tables.values())
     if tables and not are_chats:
         found = shorten(", ".join(tables), 100)
-        raise QakitError(f"{name} holds several lists of records ({found}). Say which with rows=.")
+        raise FixableError(
+            f"{name} holds several lists of records ({found}). Say which with rows=.",
+            {f"for `{key}`": {"rows": key} for key in tables},
+            are_guesses=True,
+        )
     return None

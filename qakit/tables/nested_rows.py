@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from qakit.errors import QakitError
+from qakit.tables.advice import FixableError
 from qakit.tables.headers import match_columns, name_key
 from qakit.tables.json_records import with_id
 from qakit.tables.literals import unpacked
@@ -74,8 +74,12 @@ def unnest(records: Records, path: str, named: Sequence[str]) -> Records:
             own.update(fields)
             rows.append((where, _inheriting(fields, above)))
     if not rows:
-        found = shorten(", ".join(path for path, _ in lists_in(records.rows[0][1]))) if records.rows else ""
-        raise QakitError(f"{records.name} has no list at rows={path!r}. Its lists of records: {found or 'none'}.")
+        lists = [found for _, record in records.rows[:1] for found, _ in lists_in(record)]
+        raise FixableError(
+            f"{records.name} has no list at {path!r}. Its lists of records: {shorten(', '.join(lists)) or 'none'}.",
+            {f"for `{found}`": {"rows": found} for found in lists},
+            are_guesses=True,
+        )
     return Records(rows, records.name, frozenset(key for _, row in rows for key in row) - own)
 
 

@@ -1,7 +1,6 @@
 """The one reader of users' tables: files, frames, datasets and lists of records."""
 
 import io
-import json
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,6 +12,7 @@ import polars as pl
 
 from qakit.errors import QakitError
 from qakit.tables import archives, files, parquet
+from qakit.tables.advice import FixableError, naming
 from qakit.tables.delimited import read_delimited
 from qakit.tables.headers import columns_of, match_columns
 from qakit.tables.json_records import check_limits, json_rows, parse_json, without_stray_texts
@@ -86,9 +86,10 @@ class Table:
             found = [name for name in self.named([ours, *usual]) if name not in taken]
             found = [name for name in found if name not in self.inherited] or found
             if len(found) > 1:
-                raise QakitError(
+                raise FixableError(
                     f"{self.name} has {len(found)} columns that could be the {ours}: {', '.join(found)}. "
-                    f"Say which, as in columns={json.dumps({ours: found[0]}, ensure_ascii=False)}."
+                    "Say which in columns=.",
+                    {f"if it is `{name}`": naming(**{ours: name}) for name in found},
                 )
             if found:
                 picked[ours] = found[0]
@@ -97,7 +98,7 @@ class Table:
     def _chosen(self, wanted: Mapping[str, Sequence[str]], columns: Mapping[str, str | None] | None) -> dict[str, str]:
         """Check the user's `columns`, and replace its values by the table's exact column names."""
         if not isinstance(columns, Mapping | None):
-            raise QakitError('columns= maps qakit\'s names to yours, as in columns={"reference": "gold"}.')
+            raise QakitError("columns= maps qakit's names to yours, so it must be a dict.")
         chosen = {}
         for ours, theirs in (columns or {}).items():
             if ours not in wanted:
@@ -162,7 +163,7 @@ def read_table(
     """
     files.check_encoding(encoding)
     if not isinstance(rows, str | None):
-        raise QakitError(f'rows= is the dotted path of a nested list, such as "data.questions", not {rows!r}.')
+        raise QakitError(f"rows= is the dotted path of a nested list, not {rows!r}.")
     columns = columns if isinstance(columns, Mapping) else {}  # `pick` refuses anything else
     named = [name for value in columns.values() for name in as_texts(native(value))]
     found = _read(source, encoding, [*named, rows] if rows else named)

@@ -441,7 +441,7 @@ def test_answers_to_options_in_an_unknown_order_are_refused():
     [
         ({"question": [GAS]}, {}, '{"question": "question.0"}'),
         ({"notes": {"title": "Gas", "lines": ["Neon glows."]}}, {"context": "notes"}, '{"context": "notes.lines"}'),
-        ({"answer": spread(ABCD, GASES)}, {}, '{"options": "answer"'),
+        ({"answer": spread(ABCD, GASES), "right": "D"}, {}, '{"options": "answer"'),
     ],
 )
 def test_a_nested_cell_gets_the_likeliest_field(cells, columns, advice):

@@ -67,7 +67,7 @@ def test_a_task_with_steps_of_its_own_stays_one_task():
 
 
 def test_errors_name_the_lists_and_the_nested_place():
-    with pytest.raises(qa.QakitError, match=r"no list at rows='item'. Its lists of records: items"):
+    with pytest.raises(qa.QakitError, match=r"no list at 'item'. Its lists of records: items"):
         qa.load_tasks(UNITS, rows="item")
     with pytest.raises(qa.QakitError, match="item 1, items 3 has no question"):
         qa.load_tasks([{"items": [*FERNS, {"answer": "no"}]}], rows="items")

@@ -1,11 +1,8 @@
 """Questions, references and passages in cells that hold a list or an object, or the text of one."""
 
-import json
-import re
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from qakit.errors import QakitError
+from qakit.tables.advice import Arguments, FixableError, naming
 from qakit.tables.headers import match_columns
 from qakit.tables.literals import unpacked
 from qakit.tables.nested_fields import field_names, get_field, reach
@@ -16,17 +13,7 @@ from qakit.text import shorten
 # SQuAD's, TriviaQA's, verl's and Search-R1's names for the answer inside an object.
 _ANSWER_KEYS = ("text", "value", "ground_truth", "target")
 _ROLES = {"system": "system", "user": "user", "human": "user", "assistant": "assistant", "gpt": "assistant"}
-_FLAT_FILE = re.compile(r"\.(csv|tsv|xlsx)\b", re.I)
-# Names that say that a list holds several answers, each of them right.
-_PLURALS = ("answers", "references", "targets", "gold_answers", "golden_answers", "possible_answers", "correct_answers")
 ERRORS = ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!", "#ERROR!"]
-
-
-class Answers(NamedTuple):
-    """What a column of references holds, row by row."""
-
-    texts: list[list[str]]  # the reference, then its aliases
-    nested: bool  # objects, which hold more than the answers
 
 
 def _turns(value: Any) -> tuple[list[Any], Any] | None:
@@ -53,87 +40,36 @@ def read_questions(table: Table, column: str) -> list[str | None]:
         if turns := _turns(value):
             asked, _ = turns
             if len(asked) != 1 or not isinstance(asked[0], str):
-                raise _nested_error(table, row, column, "question", value)
+                raise nested_error(table, row, column, "question", value)
             cell = asked[0]
         elif isinstance(text := get_field(value, "text", "stem"), str):
             cell = text
         elif isinstance(cell, list | dict):
-            raise _nested_error(table, row, column, "question", cell)
+            raise nested_error(table, row, column, "question", cell)
         questions.append((as_text(cell) or "").strip() or None)
     return questions
 
 
-def read_answers(table: Table, column: str, are_options: bool, reference_is: str | None) -> Answers:
-    """Read references. A list gives aliases or, where the tasks have options, all the right ones."""
-    cells = table.values(column)
-    if reference_is == "text" and not are_options:
-        wholes = (cell if isinstance(cell, list) and len(cell) < 2 else as_text(cell) for cell in cells)
-        return Answers([as_texts(whole) for whole in wholes], nested=False)
-    values = [_unpacked_answer(cell) for cell in cells]
-    if not are_options and reference_is != "aliases":
-        values = _without_whole_lists(table, column, cells, values)
-    texts = []
-    for row, value in enumerate(values):
-        if (found := _answer_texts(value)) is None:
-            raise _nested_error(table, row, column, "reference", value)
-        texts.append(found)
-    return Answers(texts, any(isinstance(value, dict) for value in values))
+def is_drop_answer(value: Any) -> bool:
+    """DROP's answers are {"number": ..., "date": {...}, "spans": [...]}, of which one is filled in."""
+    return isinstance(value, dict) and "number" in value and "spans" in value
 
 
-def _without_whole_lists(table: Table, column: str, cells: Sequence[Any], values: list[Any]) -> list[Any]:
-    """Turn each list that is one answer back into text, and refuse a column whose lists could be one or several."""
-    filled = [row for row, cell in enumerate(cells) if cell is not None]
-    as_text_rows = [row for row in filled if values[row] is not cells[row]]
-    is_all_text = len(as_text_rows) == len(filled)
-    numbers = [row for row in filled if _is_number_list(values[row])]
-    if _FLAT_FILE.search(table.name):  # which can hold a list or an object only as text
-        if filled and all(isinstance(values[row], str) and isinstance(unpacked(cells[row]), dict) for row in filled):
-            fix = _choose_a_field(column, "reference", unpacked(cells[filled[0]]) or {"...": None})
-            raise QakitError(f'{table.name}: {column} is nested. {fix} If it is all one, pass reference_is="text".')
-        # Among plain answers, "[]" and "[5]" are what was meant.
-        whole = numbers + [row for row in as_text_rows if not is_all_text and _is_short_literal(values[row])]
-    else:
-        whole = [] if is_all_text and not numbers else as_text_rows
-        if any(not isinstance(cells[row], list | dict) for row in filled):
-            whole += numbers
-        in_doubt = [row for row in {*as_text_rows, *numbers} - {*whole} if isinstance(values[row], list)]
-        if in_doubt and not match_columns([column], *_PLURALS):
-            row = min(in_doubt)
-            raise QakitError(
-                f"{table.where(row)}: the reference {shorten(as_text(cells[row]) or '', 60)} could be one answer or "
-                'several. Pass reference_is="text" if the whole list is needed, or "aliases" if any item is right.'
-            )
-    for row in whole:
-        values[row] = as_text(cells[row])
-    return values
-
-
-def _unpacked_answer(cell: Any) -> Any:
-    value = unpacked(cell)
-    is_matrix = isinstance(value, list) and any(isinstance(item, list) for item in value)
-    return cell if is_matrix or _answer_texts(value) is None else value
-
-
-def _is_short_literal(value: Any) -> bool:
-    return isinstance(value, list) and len(value) < 2 and not any(isinstance(item, str) for item in value)
-
-
-def _is_number_list(value: Any) -> bool:
-    return isinstance(value, list) and len(value) > 1 and all(isinstance(item, int | float) for item in value)
-
-
-def _answer_texts(value: Any) -> list[str] | None:
+def answer_texts(value: Any) -> list[str] | None:
     """Return the answers in a value, or None if it holds an object with no field that is known to be one."""
     if turns := _turns(value):
-        return _answer_texts(turns[1])
+        return answer_texts(turns[1])
+    if is_drop_answer(value):
+        date = [get_field(value.get("date"), unit) for unit in ("day", "month", "year")]
+        return as_texts(value["number"]) or as_texts(value["spans"]) or as_texts(" ".join(as_texts(date)))
     if isinstance(value, dict):
         if not match_columns(value, *_ANSWER_KEYS):
             return None
-        found = _answer_texts(get_field(value, *_ANSWER_KEYS))
+        found = answer_texts(get_field(value, *_ANSWER_KEYS))
         aliases = as_texts(get_field(value, "aliases"))
         return found if found is None else found + [alias for alias in aliases if alias not in found]
-    if isinstance(value, list) and any(isinstance(item, dict) for item in value):
-        parts = [_answer_texts(item) for item in value]
+    if isinstance(value, list) and any(isinstance(item, dict | list) for item in value):
+        parts = [answer_texts(item) for item in value]
         return None if None in parts else [text for part in parts for text in part or ()]
     return as_texts(value)
 
@@ -148,7 +84,7 @@ def read_passages(table: Table, column: str) -> list[str | None]:
 
     def flat(row: int, value: Any) -> str:
         if isinstance(value, dict):
-            raise _nested_error(table, row, column, "context", value)
+            raise nested_error(table, row, column, "context", value)
         if isinstance(value, list):
             return "\n".join(filter(None, (flat(row, item) for item in value)))
         return (as_text(value) or "").strip()
@@ -156,21 +92,41 @@ def read_passages(table: Table, column: str) -> list[str | None]:
     return [flat(row, unpacked(cell)) or None for row, cell in enumerate(table.values(column))]
 
 
-def _nested_error(table: Table, row: int, column: str, name: str, value: Any) -> QakitError:
-    fix = _choose_a_field(column, name, value) if value else f"Put the {name} in a column of plain text."
+def nested_error(table: Table, row: int, column: str, name: str, value: Any) -> FixableError:
+    fields = shorten(", ".join(_fields(value))) or "none"
+    fixes = field_fixes(column, name, value)
     if name == "reference" and get_field(value, "A") and get_field(value, "B"):
-        fix = f'If it holds the options, pass columns={{"options": "{column}", "reference": ...}}.'
+        free = [
+            other for other in table.frame.columns if other != column and table.text(other).str.len_chars().max() == 1
+        ]
+        fixes = {
+            f"if it holds the options and `{key}` the right one": naming(options=column, reference=key) for key in free
+        }
     if name == "context":
-        fix += ' To ask without it, pass columns={"context": None}.'
-    return QakitError(f"{table.where(row)}: {column} is nested. {fix}")
+        fixes["to ask without it"] = naming(context=None)
+    if name == "question" and isinstance(value, list) and not _turns(value):
+        fixes = {"for a row for each item": {"rows": column}} | (fixes if len(value) == 1 else {})
+    return FixableError(
+        f"{table.where(row)}: {column} is nested. Name the {name} among its fields ({fields}) with dots in columns=, "
+        "or put it in a column of plain text.",
+        fixes,
+        are_guesses=True,
+    )
 
 
-def _choose_a_field(column: str, name: str, value: dict[str, Any] | list[Any]) -> str:
-    if isinstance(value, list):
-        keys = [key for at, item in enumerate(value) for key in field_names(str(at), item)]
+def field_fixes(column: str, name: str, value: Any) -> dict[str, Arguments]:
+    """Propose the likeliest field. One item of several is never proposed, since the others would be lost."""
+    if isinstance(value, list) and len(value) > 1:
+        keys = [] if name == "question" else _fields(value[0])
     else:
-        keys = list(map(str, value))
-    # A question or a passage is longer than the titles and roles beside it.
-    likeliest = keys[0] if name == "reference" else max(keys, key=lambda key: len(str(reach(value, key.split(".")))))
-    example = json.dumps({name: f"{column}.{likeliest}"}, ensure_ascii=False)
-    return f"Say which of its fields ({shorten(', '.join(keys))}) is the {name}, as in columns={example}."
+        keys = _fields(value)
+    keys = [key for key in keys if as_texts(reach(value, key.split(".")))]
+    if name != "reference":  # a question or a passage is longer than the titles and roles beside it
+        keys.sort(key=lambda key: -len(str(reach(value, key.split(".")))))
+    return {f"if it is `{key}`": naming(**{name: f"{column}.{key}"}) for key in keys[:1]}
+
+
+def _fields(value: Any) -> list[str]:
+    if isinstance(value, list):
+        return [key for at, item in enumerate(value) for key in field_names(str(at), item)]
+    return list(value) if isinstance(value, dict) else []

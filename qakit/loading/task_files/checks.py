@@ -1,23 +1,24 @@
 """Checks of a user's own tasks, before anything is paid for."""
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
 import polars as pl
 
-from qakit.errors import QakitError, warn
+from qakit.errors import warn
 from qakit.loading.task_files.ids import NORMALISED_PROMPT
 from qakit.loading.task_files.option_layouts import OPTION_NAMES
 from qakit.options import LETTERS
+from qakit.replies.declining import UNANSWERABLE
 from qakit.schema import TASK
+from qakit.tables.advice import FixableError, naming
 from qakit.tables.headers import SAMPLED_ROWS, match_columns
 from qakit.tables.literals import unpacked
 from qakit.tables.table import Table
 from qakit.tables.typed_values import as_texts
 
 _IMAGE_NAMES = ("image", "images", "image_1", "image_url", "image_path")
-_AS_IT_IS = 'To ask the questions as they are, pass columns={"options": None}.'
+_AS_IT_IS = {"to ask the questions as they are": naming(options=None)}
 
 
 def check_rows(tasks: pl.DataFrame, table: Table) -> None:
@@ -25,17 +26,19 @@ def check_rows(tasks: pl.DataFrame, table: Table) -> None:
     ids = tasks["source_id"]
     if len(again := (ids.is_not_null() & ~ids.is_first_distinct()).arg_true()):
         first = table.where(ids.index_of(ids[again[0]]) or 0)
-        raise QakitError(
-            f"{table.where(again[0])} repeats the id {ids[again[0]]!r} of {first}. Give each its own, or pass "
-            'columns={"source_id": None}.'
+        raise FixableError(
+            f"{table.where(again[0])} repeats the id {ids[again[0]]!r} of {first}. Give each its own.",
+            {"to do without these ids": naming(source_id=None)},
         )
     if len(again := (~tasks["task_id"].is_first_distinct()).arg_true()):
         warn(f"{len(again)} tasks repeat an earlier one (first: {table.where(again[0])}). All are kept.")
     if len(blank := tasks["reference"].is_null().arg_true()):
-        elsewhere = ' If another column has them, pass columns={"reference": ...}.' if len(blank) == len(ids) else ""
+        fix = f"Where a question has no answer, so that declining is right, write `{UNANSWERABLE}`."
+        if len(blank) == len(ids):
+            fix = "If another column has the answers, name it as the reference in columns=."
         warn(
             f"{len(blank)} tasks have no answer (first: {table.where(blank[0])}): it is blank, a spreadsheet's error "
-            f"or none of the options. They will run, and stay ungraded.{elsewhere}"
+            f"or none of the options. They will run, and stay ungraded. {fix}"
         )
 
 
@@ -44,9 +47,10 @@ def refuse_images(table: Table, columns: Mapping[str, str | None]) -> None:
         return
     for name in match_columns(table.frame.columns, *_IMAGE_NAMES):
         if count := sum(map(bool, table.values(name))):
-            raise QakitError(
+            raise FixableError(
                 f"{count} tasks in {table.name} have a picture in `{name}`, which qakit cannot show a model. "
-                'Remove those rows, or pass columns={"image": None} to ask without the pictures.'
+                "Remove those rows.",
+                {"to ask without the pictures": naming(image=None)},
             )
 
 
@@ -54,19 +58,19 @@ def refuse_unshown_options(tasks: pl.DataFrame, table: Table, has_labels: bool) 
     """Refuse tasks whose options were not found. With fixed labels, a letter is an answer in itself."""
     own = [name for name in tasks.columns if name not in TASK and name in table.frame]
     if unread := [name for name in match_columns(own, *OPTION_NAMES) if any(map(unpacked, table.values(name)))]:
-        raise QakitError(f"{table.name}'s `{unread[0]}` holds no options that fit. Make each cell a list. {_AS_IT_IS}")
+        raise FixableError(f"{table.name}'s `{unread[0]}` holds no options that fit. Make each cell a list.", _AS_IT_IS)
     sample = tasks.drop_nulls("reference").head(SAMPLED_ROWS)
     if has_labels or sample["reference"].n_unique() < 2:
         return
     for name in own:
         places = list(map(_place_among, sample["reference"], sample[name].to_list()))
         if None not in places and any(places):  # a list that always starts with the reference holds its aliases
-            show = json.dumps({"options": name}, ensure_ascii=False)
-            raise QakitError(f"{table.name}'s `{name}` may be options. If so, pass columns={show}. {_AS_IT_IS}")
+            raise FixableError(f"{table.name}'s `{name}` may be options.", {"if so": naming(options=name)} | _AS_IT_IS)
     if _are_keys_to_nothing(sample, own):
-        raise QakitError(
+        raise FixableError(
             f"The references in {table.name} seem to name options, but its questions list none. If one column holds "
-            f'them, pass columns={{"options": ...}}. If each has a column, rename those to A, B, C... {_AS_IT_IS}'
+            "them, name it as the options in columns=. If each has a column, rename those to A, B, C...",
+            _AS_IT_IS,
         )
 
 

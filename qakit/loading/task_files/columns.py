@@ -1,14 +1,14 @@
 """Which of a task file's columns is which."""
 
-import json
 from collections.abc import Mapping
 
 from qakit.envs import Environment
-from qakit.errors import QakitError
 from qakit.loading.task_files.cells import has_reply
 from qakit.loading.task_files.option_layouts import find_layout
+from qakit.tables.advice import Arguments, FixableError, naming
 from qakit.tables.headers import match_columns
 from qakit.tables.literals import unpacked
+from qakit.tables.nested_rows import lists_in
 from qakit.tables.table import Table
 from qakit.text import shorten
 
@@ -115,8 +115,22 @@ def require_columns(table: Table, picked: Mapping[str, str], needed: list[str]) 
     if not missing:
         return
     free = [name for name in table.frame.columns if name not in picked.values()]
-    guesses = free if len(free) == len(missing) else ["..."] * len(missing)
-    example = json.dumps(dict(zip(missing, guesses, strict=True)), ensure_ascii=False)
+    first = {name: table.values(name)[0] for name in free} if table.frame.height else {}
+    lists = [path for path, _ in lists_in(first)]
+    fixes: dict[str, Arguments] = {}
+    if "question" in missing and not table.inherited:
+        fixes = {f"for a row for each item of `{path}`": {"rows": path} for path in lists}
+    free = [name for name in free if name not in table.inherited]
+    if len(free) == len(missing) and not fixes:
+        if len(free) == 2:  # a question is longer than its answer
+            free.sort(key=lambda name: -table.text(name).str.len_chars().sum())
+        pairs = dict(zip(missing, free, strict=True))
+        fixes = {"if " + " and ".join(f"`{pairs[ours]}` is the {ours}" for ours in pairs): naming(**pairs)}
     lacking = "answer" if "reference" in missing else "question"
-    found = shorten(", ".join(table.frame.columns))
-    raise QakitError(f"{table.name} has no {lacking} column (found: {found}). Pass columns={example}.")
+    nested = f" rows= makes a row of each item of a list ({shorten(', '.join(lists))})." if lists else ""
+    raise FixableError(
+        f"{table.name} has no {lacking} column (found: {shorten(', '.join(table.frame.columns))}). "
+        f"Name the {' and the '.join(missing)} in columns=.{nested}",
+        fixes,
+        are_guesses=True,
+    )

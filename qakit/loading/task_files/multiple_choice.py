@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from qakit.errors import QakitError
 from qakit.loading.task_files.answer_keys import is_withheld, read_keys
 from qakit.loading.task_files.option_layouts import Layout, RowOptions
 from qakit.options import LETTERS, marks_in
+from qakit.tables.advice import FixableError, naming
 from qakit.tables.table import Table
 from qakit.text import digest, fold, shorten
 
@@ -36,10 +36,10 @@ def read_choices(
             for question, wrong, refs in rows
         ]
         if answered and rows and marks_in(questions[0] or "", shuffled[0].options or ()) is None:
-            raise QakitError(
-                f"{table.name} does not say in which order the model saw the options. If the answers are texts, pass "
-                'columns={"options": None}. If they are letters, also name the column with the right letter as '
-                '"reference", or pass the tasks= that were asked.'
+            raise FixableError(
+                f"{table.name} does not say in which order the model saw the options. If the answers are letters, pass "
+                "the tasks= that were asked, or name the column with the right letter as the reference.",
+                {"if they are texts": naming(options=None)},
             )
         return shuffled
     if any(options.right for options in layout.rows) and not any(references):
@@ -59,10 +59,10 @@ def read_choices(
     if not layout.is_named and len(unmatched) >= matched:
         return None
     if len(unmatched) > matched:
-        raise QakitError(
+        raise FixableError(
             f"{len(unmatched)} references name none of their task's options (first: {table.where(unmatched[0])}, "
-            f"{shorten(', '.join(references[unmatched[0]]), 60)!r}). Correct them, or pass "
-            'columns={"options": None} if these tasks are not multiple choice.'
+            f"{shorten(', '.join(references[unmatched[0]]), 60)!r}). Correct them.",
+            {"if these tasks are not multiple choice": naming(options=None)},
         )
     return choices
 

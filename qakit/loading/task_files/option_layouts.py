@@ -5,8 +5,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from qakit.errors import QakitError
 from qakit.options import LETTERS, options_in_cell, strip_markers
+from qakit.tables.advice import FixableError, naming
 from qakit.tables.headers import match_columns, name_key
 from qakit.tables.literals import unpacked
 from qakit.tables.nested_fields import get_field
@@ -72,9 +72,9 @@ def _in_one_column(table: Table, column: str) -> Layout | None:
         try:
             rows.append(_options_of(cell))
         except ValueError:
-            raise QakitError(
-                f"{table.where(row)}: the options in {column} are nested. Make them a list of texts, or pass "
-                'columns={"options": None} to leave them out.'
+            raise FixableError(
+                f"{table.where(row)}: the options in {column} are nested. Make them a list of texts.",
+                {"to leave them out": naming(options=None)},
             ) from None
     if not any(any(options.texts) for options in rows):
         return None

@@ -1,14 +1,13 @@
 """The parts of a question that a file keeps in other columns: an instruction, a passage, a story."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import replace
 
 import polars as pl
 
-from qakit.errors import QakitError
 from qakit.loading.task_files.cells import read_passages, read_questions
 from qakit.schema import set_aside
+from qakit.tables.advice import FixableError, naming
 from qakit.tables.headers import match_columns
 from qakit.tables.table import Table
 
@@ -60,9 +59,8 @@ def _states_answer(passages: list[str | None], references: pl.Series) -> bool:
     return (rows.select(states.mean()).item() or 0) >= 0.5
 
 
-def _may_give_away(table: Table, column: str) -> QakitError:
-    show = json.dumps({"context": column}, ensure_ascii=False)
-    return QakitError(
-        f"{table.name}'s `{column}` may be part of the question, or may give the answer away. "
-        f'To show it before the question, pass columns={show}; to ask without it, columns={{"context": None}}.'
+def _may_give_away(table: Table, column: str) -> FixableError:
+    return FixableError(
+        f"{table.name}'s `{column}` may be part of the question, or may give the answer away.",
+        {"to show it before the question": naming(context=column), "to ask without it": naming(context=None)},
     )

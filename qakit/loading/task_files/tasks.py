@@ -16,14 +16,17 @@ from qakit.loading.task_files.columns import require_columns
 from qakit.loading.task_files.ids import stems
 from qakit.loading.task_files.multiple_choice import Choice, answers_for, read_choices
 from qakit.loading.task_files.option_layouts import find_layout
+from qakit.loading.task_files.references import SHAPES, Answers, read_answers, unanswerable_rows
 from qakit.loading.task_files.solutions import final_reference
 from qakit.migrations.task_ids import as_released
+from qakit.references import parts_of
+from qakit.replies.declining import UNANSWERABLE
 from qakit.schema import RESERVED, TASK, set_aside
 from qakit.tables.table import Table
 from qakit.task_ids import with_variants
 
 TEXTS = pl.List(pl.String)
-_REFERENCE_KINDS = (*FINDERS, "aliases")
+_REFERENCE_KINDS = tuple({**FINDERS, **SHAPES})
 
 
 @dataclass(frozen=True)
@@ -52,8 +55,8 @@ class _Columns(NamedTuple):
 
     questions: list[str | None]
     passages: list[str | None] | None
-    answers: cells.Answers  # as the file has them
-    references: list[list[str]]  # the same, with final answers in place of worked solutions
+    answers: Answers  # as the file has them
+    references: list[list[str]]  # in their shapes, with final answers in place of worked solutions
     aliases: list[list[str]]
     choices: list[Choice] | None
 
@@ -79,10 +82,14 @@ def as_tasks(
 
     # The reference comes last, since it is a letter only if the prompt letters the options.
     references = _chosen(tasks, read.choices, env, answered) if read.choices else read.references
+    aliases = read.aliases
+    if not env.labels and (marked := unanswerable_rows(table, picked.get("reference"), read.answers)):
+        references = [[UNANSWERABLE] if row in marked else texts for row, texts in enumerate(references)]
+        aliases = [[] if row in marked else texts for row, texts in enumerate(aliases)]
     if references != read.answers.texts:
         originals = (", ".join(texts) or None for texts in read.answers.texts)
         tasks = _with_own(tasks, pl.Series("source_reference", originals, pl.String))
-        tasks = _with_answers(tasks, references, read.aliases)
+        tasks = _with_answers(tasks, references, aliases)
     if reading.reference_is != "text":
         tasks = tasks.with_columns(reference=pl.when(~pl.col("reference").is_in(cells.ERRORS)).then("reference"))
 
@@ -118,14 +125,16 @@ def _read_columns(
         elif question is None:
             raise QakitError(f"{table.where(row)} has no question. Fill it in, or remove the row.")
     empty: list[list[str]] = [[] for _ in questions]
-    answers = cells.Answers(empty, nested=False)
+    answers = Answers(empty, empty, nested=False)
     if "reference" in picked:
         are_options = bool(layout and not layout.are_distractors)
-        answers = cells.read_answers(table, picked["reference"], are_options, reading.reference_is)
+        answers = read_answers(table, picked["reference"], are_options, reading.reference_is)
     aliases = cells.read_lists(table, picked["aliases"]) if "aliases" in picked else empty
-    references = answers.texts
+    references = answers.references
     if reading.worked_solutions:
-        references = [[final_reference(text) or text for text in texts] for texts in references]
+        references = [
+            [text if parts_of(text) else final_reference(text) or text for text in texts] for texts in references
+        ]
     kind = reading.reference_is if reading.reference_is in FINDERS else None
     choices = layout and read_choices(table, layout, questions, references, kind, answered)
     return _Columns(questions, passages, answers, references, aliases, choices)
