@@ -4,12 +4,13 @@ import contextlib
 import importlib
 import os
 import sys
+import traceback
 import warnings
 from collections.abc import Iterator
 from contextvars import ContextVar
 from types import ModuleType
 
-from qakit.text import printable
+from qakit.text import printable, redact
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
 _quiet = ContextVar("quiet", default=False)
@@ -46,6 +47,12 @@ def quietly() -> Iterator[None]:
         yield
     finally:
         _quiet.reset(token)
+
+
+def safe_cause(error: Exception) -> Exception | None:
+    """Return what to raise `from`: the error, whose traceback helps the user, unless it would show a key."""
+    shown = "".join(traceback.format_exception(error))
+    return error if redact(shown) == shown else None
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

@@ -8,7 +8,7 @@ from pathlib import PurePath
 from types import ModuleType
 
 from qakit.envs import BUILT_IN, Environment, environment
-from qakit.errors import QakitError
+from qakit.errors import QakitError, safe_cause
 from qakit.text import explain
 
 ENVIRONMENT_HELP = f"{', '.join(BUILT_IN)}, or your own as module:attribute"
@@ -61,7 +61,9 @@ def _import(name: str) -> ModuleType:
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
             raise QakitError(f"There is no module {name!r} in {folder}, on PYTHONPATH or installed.") from None
-        raise QakitError(f"Importing {name} failed: {explain(error)} (QAKIT_DEBUG=1 shows the traceback)") from error
+        raise QakitError(
+            f"Importing {name} failed: {explain(error)} (QAKIT_DEBUG=1 shows the traceback)"
+        ) from safe_cause(error)
     finally:
         # From now on the folder comes last, so that a file such as datasets.py cannot hide a library from qakit.
         sys.path.remove(folder)

@@ -5,6 +5,7 @@ import filecmp
 import hashlib
 import os
 import shutil
+import sqlite3
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,7 +22,7 @@ def writing(path: Path, argument: str = "path") -> Iterator[None]:
     """Explain a failure to write. `argument` is how the user names another place."""
     try:
         yield
-    except (OSError, pl.exceptions.ComputeError) as error:
+    except (OSError, sqlite3.Error, pl.exceptions.ComputeError) as error:
         raise QakitError(f"{path}: cannot write it ({error}). Free space, or choose another {argument}.") from None
 
 

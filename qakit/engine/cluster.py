@@ -18,7 +18,8 @@ from qakit.engine.folders import cache_folder
 from qakit.engine.progress import Tally
 from qakit.engine.saved_runs import POSITION
 from qakit.engine.workers import FAILURE, Deliver, Job, run_here
-from qakit.errors import QakitError, import_extra
+from qakit.errors import QakitError, import_extra, safe_cause
+from qakit.text import explain
 
 _LARGEST_CHUNK = 2_000
 _CHUNKS_PER_LANE = 4
@@ -181,7 +182,7 @@ def _outcome_of(future: Any) -> _Outcome:
         outcome: _Outcome = future.result()
     except Exception as error:
         raise QakitError(
-            f"A chunk failed on the Dask cluster ({type(error).__name__}: {error}). Check that the workers run and "
+            f"A chunk failed on the Dask cluster ({explain(error)}). Check that the workers run and "
             "have this version of qakit, then repeat the call: it resumes."
-        ) from error
+        ) from safe_cause(error)
     return outcome

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from qakit.errors import QakitError
+from qakit.errors import QakitError, safe_cause
 from qakit.text import explain, shorten
 
 RowValue = pl.Expr | Callable[[dict[str, Any]], Any]
@@ -78,7 +78,9 @@ def user_errors(what: str, value: RowValue, frame: pl.DataFrame, wanted: str) ->
     except Exception as error:
         if isinstance(error, pl.exceptions.ColumnNotFoundError):
             _check_columns(what, value, frame)
-        raise QakitError(f"{what} failed ({explain(error)}). It must give {wanted} for each row.") from error
+        raise QakitError(f"{what} failed ({explain(error)}). It must give {wanted} for each row.") from safe_cause(
+            error
+        )
 
 
 def evaluate(value: pl.Expr, frame: pl.DataFrame) -> pl.Series:

@@ -52,7 +52,8 @@ def find_effects(
             least, most = values.min() - without - noise, values.max() - without + noise
             found = replace(found, effect=gap, low=max(gap - margin, least), high=min(gap + margin, most))
         if gap * found.effect > 0 and found.low * found.high > 0:
-            effects[phrase] = replace(found, mean_with=with_it, mean_without=without)
+            low, high = np.clip([found.low, found.high], -np.ptp(values), np.ptp(values))
+            effects[phrase] = replace(found, low=low, high=high, mean_with=with_it, mean_without=without)
     ranked = sorted(effects, key=lambda phrase: (effects[phrase].p_value, -effects[phrase].z))
     return {phrase: effects[phrase] for phrase in list(merge_overlapping(phrases, ranked))[:top]}
 

@@ -20,7 +20,6 @@ _COLUMNS = {
     **dict.fromkeys(["input_tokens", "output_tokens", "tokens", "tokens_low", "tokens_high"], pl.Int64()),
 }
 _FEWEST_TASKS = 20  # a smaller pilot too often meets no costly task, so it gives no interval
-_UNLIKE = 3  # standard errors between the lengths of the pilot's prompts and of the others
 
 
 class _Plan(NamedTuple):
@@ -96,9 +95,9 @@ def _stages(run: str, pilot: pl.DataFrame, plan: _Plan) -> list[dict[str, Any]]:
     lines = []
     for stage in (*_SOURCES, "total"):
         usd, inputs, outputs = (pl.col(f"{stage} {name}") for name in _MEASURES)
-        more = _Stretch(stretch.ratio) if stage == "judge" else stretch  # a judge is not shown the prompt
-        cost = _total(rows, usd, plan, more.usd, more.ratio)
-        tokens = _total(rows, inputs + outputs, plan, more.tokens, more.ratio)
+        more = _Stretch() if stage == "judge" else stretch  # a judge is not shown the prompt
+        cost = _total(rows, usd, plan, more.usd)
+        tokens = _total(rows, inputs + outputs, plan, more.tokens)
         counts = {
             "input_tokens": _total(rows, inputs, plan, more.tokens).value,
             "output_tokens": _total(rows, outputs, plan).value,
@@ -152,7 +151,6 @@ def _warn_of_unknown_costs(run: str, stage: str, usd: pl.Series) -> None:
 class _Stretch(NamedTuple):
     """How the rows still to run differ from the pilot's, by the length of their prompts."""
 
-    ratio: float = 1.0  # of the lengths; 1 unless they differ by more than chance
     tokens: float = 0.0  # more input in each row
     usd: float = 0.0  # and what that costs
 
@@ -171,21 +169,20 @@ def _stretch(run: str, rows: pl.DataFrame, plan: _Plan) -> _Stretch:
     length_left = (float(lengths.sum()) * plan.samples - float(repeated["length"].cast(pl.Float64).sum())) / rows_left
     length_then = float(then.sum()) / then.len()
     gap = length_left - length_then
-    ratio = 1.0
-    chance = _UNLIKE * forecasts.standard_error(lengths.to_numpy(), rows["task_id"].n_unique())
-    if abs(gap) > max(chance, 0.1 * length_then):
-        ratio = length_left / length_then
-        warn(
-            f"The other prompts are {ratio:.2f} times as long as those of the pilot {run!r}. The estimate allows for "
-            "their input, but cannot know their replies. Draw the pilot at random: tasks.sample(50, seed=0)."
+    drawn = rows.unique("task_id")["length"].to_numpy()
+    if abs(gap) > 0.1 * length_then and not forecasts.could_be_drawn_from(drawn, lengths.to_numpy()):
+        raise QakitError(
+            f"The other prompts are {length_left / length_then:.2f} times as long as those of the pilot {run!r}, "
+            "so their replies may differ too. Draw the pilot at random: tasks.sample(50, seed=0). "
+            "To scale this one up as it is, pass the number of tasks."
         )
     counted = rows.select("length", "agent input_tokens", "agent output_tokens", "agent usd").cast(pl.Float64)
     length, inputs, outputs, usd = (column.to_numpy() for column in counted)
     tokens = gap * forecasts.tokens_per_byte(length, inputs)
-    return _Stretch(ratio, tokens, tokens * forecasts.input_price(inputs, outputs, usd))
+    return _Stretch(tokens, tokens * forecasts.input_price(inputs, outputs, usd))
 
 
-def _total(rows: pl.DataFrame, value: pl.Expr, plan: _Plan, extra: float = 0.0, ratio: float = 1.0) -> _Estimate:
+def _total(rows: pl.DataFrame, value: pl.Expr, plan: _Plan, extra: float = 0.0) -> _Estimate:
     """Add what the pilot's own rows cost to a forecast of the others, each of which costs `extra` more."""
     from qakit.pipeline import forecasts
 
@@ -204,7 +201,5 @@ def _total(rows: pl.DataFrame, value: pl.Expr, plan: _Plan, extra: float = 0.0, 
         return _Estimate(known + rows_left * mean)
     tasks_left = plan.tasks - repeated.group_by("task_id").len().filter(pl.col("len") == plan.samples).height
     low, high = forecasts.mean_of_next(by_task, tasks_left)
-    # Unlike prompts may change the replies too, so the interval takes in a cost in proportion to their length.
-    low = max(0.0, min(low + extra, low * ratio) if ratio != 1 else low + extra)
-    high = max(high + extra, high * ratio) if ratio != 1 else high + extra
+    low, high = max(0.0, low + extra), high + extra
     return _Estimate(known + rows_left * mean, known + rows_left * min(low, mean), known + rows_left * max(high, mean))

@@ -1,9 +1,11 @@
 """The statistics of `estimate_cost`, as functions of arrays with one element for each task or row."""
 
 import numpy as np
-from scipy.stats import pearson3
+from scipy.stats import mannwhitneyu, pearson3
 
 from qakit.scores.formulas import TAIL, Array
+
+_FALSE_REFUSALS = 0.001  # the share of random draws that may be taken for biased ones
 
 
 def mean_of_next(costs: Array, count: int) -> tuple[float, float]:
@@ -42,9 +44,9 @@ def _quantile_of_mean(values: Array, count: int, level: float) -> float:
     return float(mean + spread * pearson3.ppf(level, third / spread**3))
 
 
-def standard_error(population: Array, size: int) -> float:
-    """Return the standard error of the mean of a random sample."""
-    return float(population.std() / np.sqrt(size))
+def could_be_drawn_from(sample: Array, population: Array) -> bool:
+    """Return whether a sample could be a random draw. The test is on ranks, so one outlier does not decide it."""
+    return bool(mannwhitneyu(sample, population).pvalue >= _FALSE_REFUSALS)
 
 
 def tokens_per_byte(lengths: Array, tokens: Array) -> float:

@@ -9,9 +9,9 @@ import polars as pl
 from qakit.errors import QakitError, quietly
 from qakit.plots import canvas
 from qakit.schema import ROW_KEY, require, require_frame, step_key
-from qakit.scores.intervals import By
+from qakit.scores.intervals import By, key_columns
 from qakit.scores.paid import has_paid_reward
-from qakit.scores.summary import summarize
+from qakit.scores.summary import summarize_over_steps
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -40,8 +40,8 @@ def paid_reward(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = None) -
     table = frame
     if not canvas.is_table(frame, "paid_low", "paid_compared"):
         require(frame, ROW_KEY, caller)
-        with quietly():  # the figure says what is undecided or pooled
-            table = summarize(frame, _usual_keys(frame) if by is None else by)
+        with quietly():  # the figure says what is undecided
+            table = summarize_over_steps(frame, _usual_keys(frame) if by is None else key_columns(frame, by, caller))
     keys = canvas.keys_of(table, "n", caller, *_SERIES["accuracy"], *_SERIES["paid reward"], "paid_above", "paid_most")
     keys = canvas.varying_keys(canvas.require_unique(table, keys, caller), keys)
     title = canvas.make_title("Paid against true", [key for key in keys if key != "run"], table)

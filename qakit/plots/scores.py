@@ -15,7 +15,7 @@ from qakit.scores.comparison import compare
 from qakit.scores.intervals import By, Value, key_columns
 from qakit.scores.leaderboard import leaderboard as leaderboard_table
 from qakit.scores.samples import pass_at_k as pass_at_k_table
-from qakit.scores.summary import require_graded, summarize
+from qakit.scores.summary import require_graded, summarize_over_steps
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -201,7 +201,7 @@ def _pass_grid(ax: Axes, names: list[str], curves: list[pl.DataFrame], ks: list[
 def _summary(frame: pl.DataFrame, by: By, caller: str) -> tuple[pl.DataFrame, Sequence[str]]:
     if not is_table(frame, "accuracy", "low", "high"):
         require_graded(frame, caller)
-        frame = summarize(frame, key_columns(frame, by, caller))
+        frame = summarize_over_steps(frame, key_columns(frame, by, caller))
     keys = canvas.keys_of(frame, "n", caller)
     return canvas.require_unique(frame, keys, caller), keys
 

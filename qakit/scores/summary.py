@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from qakit.envs import find_environment
-from qakit.errors import QakitError, warn
+from qakit.errors import QakitError
 from qakit.schema import FAILED_STOPS, ROW_KEY, TYPES, require, require_frame, require_unique_rows
 from qakit.scores.against_rest import against_rest
 from qakit.scores.intervals import GROUP, VALUE, By, Value, grouped, key_columns, means, rates, read_value, table
@@ -40,8 +40,8 @@ def summarize(frame: pl.DataFrame, by: By = None, *, value: Value | None = None)
     `missing` (rows without a value), and the frame then need not be graded.
 
     A frame with `paid_reward` need not be graded either. It adds that column's mean, `wrong_paid`, `right_unpaid` and
-    their rates; by `step`, also `paid_gain`, `accuracy_gain` and `share_from_accuracy` since the first step. Unless
-    `by` names `step`, training steps are pooled: a warning says so, and `steps_pooled` counts them.
+    their rates; by `step`, also `paid_gain`, `accuracy_gain` and `share_from_accuracy` since the first step.
+    Each training `step` gets rows of its own; to pool them, drop that column.
 
     >>> qa.summarize(graded, by="domain")
     >>> qa.summarize(runs, value=pl.col("response").str.len_chars())
@@ -52,7 +52,9 @@ def summarize(frame: pl.DataFrame, by: By = None, *, value: Value | None = None)
     else:
         require_unique_rows(frame, "summarize")
     taken = (*_SUMMARY, *_LATER, *(() if value is None else _MEANS))
-    keys = list(dict.fromkeys(["run", *key_columns(frame, by, "summarize", taken)]))
+    asked = list(dict.fromkeys(["run", *key_columns(frame, by, "summarize", taken)]))
+    steps = ["step"] if pooled_steps(frame, asked) else []
+    keys = ["run", *steps, *asked[1:]]
     # Within one value of paid_reward there is nothing to set against correctness.
     was_paid = was_paid and "paid_reward" not in keys
     if was_paid:
@@ -80,19 +82,23 @@ def summarize(frame: pl.DataFrame, by: By = None, *, value: Value | None = None)
         parts.append(bounded(rates, rows, attempted, "coverage", None, Scale()))
     parts += [rewards.drop("reward"), rows.group_by(GROUP).agg(unscored=reward.null_count())]
     if by:
-        parts.append(against_rest(groups, rows, keys))
+        parts.append(against_rest(groups, rows, [*steps, *asked]))
     if value is not None:
         rows = rows.with_columns(read_value(frame, value, "summarize"))
         parts.append(bounded(means, rows, pl.col(VALUE), "mean", None, Scale.of(rows[VALUE])))
         parts.append(rows.group_by(GROUP).agg(missing=pl.col(VALUE).null_count()))
     if was_paid:
         parts += paid_figures(rows.with_columns(payments(frame)))
-    if steps := pooled_steps(frame, keys):
-        warn(f'summarize pools {steps:,} training steps, between which the model changed. Pass by="step".')
-        parts.append(rows.with_columns(frame["step"]).group_by(GROUP).agg(steps_pooled=pl.col("step").n_unique()))
     summary = table(groups, *parts)
     warn_of_ranges(summary, "accuracy", [frame])
     return with_gains(summary, keys) if was_paid and "step" in keys else summary
+
+
+def summarize_over_steps(frame: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
+    """Return the table for a figure, which pools the steps unless `by` names them. Its title shows `steps_pooled`."""
+    if steps := pooled_steps(frame, by):
+        return summarize(frame.drop("step"), by).with_columns(steps_pooled=steps)
+    return summarize(frame, by)
 
 
 def require_graded(frame: pl.DataFrame, caller: str, *more: str) -> None:

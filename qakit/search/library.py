@@ -5,7 +5,6 @@ import os
 import sqlite3
 import threading
 import time
-import uuid
 import weakref
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -13,6 +12,7 @@ from typing import Any
 
 from qakit.documents.reading import KINDS, Document, of_review, read_documents
 from qakit.documents.reviews.sources import list_files, read_reviews, some
+from qakit.engine.atomic import replacing
 from qakit.engine.folders import cache_folder
 from qakit.errors import QakitError, check_count, warn
 from qakit.search import index
@@ -122,28 +122,20 @@ class Library:
         return opened
 
     def _build(self) -> None:
-        folder = self._path.parent
-        origin = self._path.name.partition("-")[0]
-        # Built under a name of its own and then renamed, so that no kernel ever opens half an index.
-        draft = folder / f"{origin}-{uuid.uuid4().hex}.tmp"
         notes: list[str] = []
         try:
-            folder.mkdir(parents=True, exist_ok=True)
-            index.build(draft, self._documents(notes), notes)
-            draft.replace(self._path)
-        except (OSError, sqlite3.Error) as error:
+            with replacing(self._path, "folder as QAKIT_CACHE") as draft:
+                index.build(draft, self._documents(notes), notes)
+        except QakitError:
             # Windows does not replace a file that another kernel has just built and opened.
-            if not (isinstance(error, PermissionError) and self._path.exists()):
-                fix = "Free some space there, or set QAKIT_CACHE to another folder."
-                raise QakitError(f"The library's index cannot be written in {folder} ({error}). {fix}") from None
-        finally:
-            with contextlib.suppress(OSError):
-                draft.unlink()
-        self._remove_stale(origin)
+            if not (os.name == "nt" and self._path.exists()):
+                raise
+        self._remove_stale()
 
-    def _remove_stale(self, origin: str) -> None:
+    def _remove_stale(self) -> None:
         """Remove this source's older indexes, and drafts so old that no kernel can still be writing them."""
-        for old in self._path.parent.glob(f"{origin}-*"):
+        folder, origin = self._path.parent, self._path.name.partition("-")[0]
+        for old in [*folder.glob(f"{origin}-*"), *folder.glob(".*.tmp")]:
             with contextlib.suppress(OSError):
                 is_stale = old.suffix == ".sqlite" or old.stat().st_mtime < time.time() - _DAY
                 if is_stale and old != self._path:

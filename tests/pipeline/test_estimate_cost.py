@@ -82,11 +82,13 @@ def test_failed_rows_are_left_out_and_runs_kept_apart():
         qa.estimate_cost(failing.head(10), 1000)
 
 
-def test_longer_prompts_than_the_pilots_are_allowed_for():
+def test_other_lengths_of_prompts_are_allowed_for_unless_the_pilot_is_no_random_draw():
     tasks = sums(500).with_columns(prompt=pl.Series(["x" * (200 + 8 * i) for i in range(500)]))
     full = priced(tasks, np.random.default_rng(0).integers(10, 50, 500))
-    with pytest.warns(UserWarning, match="times as long"):
-        agent = stage(qa.estimate_cost(full.head(50), tasks), "agent")
+    with pytest.raises(qa.QakitError, match="times as long"):
+        qa.estimate_cost(full.head(50), tasks)
+    assert stage(qa.estimate_cost(full.head(50), 500), "agent")["input_tokens"] == 10 * full["input_tokens"][:50].sum()
+    agent = stage(qa.estimate_cost(full.sample(50, seed=0), tasks), "agent")
     assert agent["input_tokens"] == pytest.approx(full["input_tokens"].sum(), rel=0.001)
     assert agent["usd"] == pytest.approx(full["cost_usd"].sum(), rel=0.03)
     assert agent["low"] < full["cost_usd"].sum() < agent["high"]

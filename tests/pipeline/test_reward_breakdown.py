@@ -1,5 +1,7 @@
 """`reward_breakdown` pays only what it knows."""
 
+import traceback
+
 import polars as pl
 import pytest
 
@@ -44,3 +46,13 @@ def test_scoring_again_keeps_the_frames_rubric(graded):
     assert qa.reward_breakdown(plain, "shaped").equals(shaped)
     with pytest.raises(qa.QakitError, match="rubric="):
         qa.reward_breakdown(pl.concat([plain, shaped], how="diagonal"))
+
+
+def test_a_components_traceback_is_kept_unless_it_shows_a_key(monkeypatch):
+    monkeypatch.setenv("WEATHER_TOKEN", "zz91plantedzz91")
+    graded = qa.grade(qa.load_runs([{"question": "Q", "reference": "1", "prediction": "1"}]), qa.Rules())
+    for text, is_kept in [("zz91plantedzz91", False), ("many", True)]:
+        with pytest.raises(qa.QakitError) as raised:
+            qa.reward_breakdown(graded, components={"weather": lambda row, text=text: float(text)})
+        assert "zz91" not in "".join(traceback.format_exception(raised.value))
+        assert isinstance(raised.value.__cause__, ValueError) == is_kept

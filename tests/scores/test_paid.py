@@ -84,9 +84,12 @@ def test_ungraded_rows_have_a_signal_but_no_claim_about_its_source():
     assert list(qa.plots.paid_reward(runs).lines[0].get_ydata()) == [0.5, 1] * 7
 
 
-def test_a_table_that_pools_steps_says_so():
-    with pytest.warns(UserWarning, match="2 training steps"):
-        assert qa.summarize(graded({0: [WRONG], 1: [RIGHT]}))["steps_pooled"].item() == 2
+def test_summarize_keeps_training_steps_apart():
+    frame = graded({0: [WRONG], 1: [RIGHT]})
+    assert qa.summarize(frame)["step", "accuracy"].rows() == [(0, 0), (1, 1)]
+    assert qa.summarize(frame.drop("step"))["accuracy"].item() == 0.5
+    both = pl.concat([frame, frame.with_columns(run=pl.lit("wrong"), correct=False)])
+    assert qa.summarize(both, by="run")["versus_rest"].to_list() == [0, 1, 0, -1]
 
 
 def test_training_runs_are_set_against_each_other_at_their_last_shared_step():
@@ -107,8 +110,7 @@ def test_training_runs_are_set_against_each_other_at_their_last_shared_step():
 
 def test_a_figure_that_pools_steps_says_so():
     frame = graded({0: [WRONG], 1: [RIGHT]})
-    with pytest.warns(UserWarning):
-        figures = [qa.plots.accuracy(frame), qa.plots.failure_modes(frame)]
+    figures = [qa.plots.accuracy(frame), qa.plots.failure_modes(frame)]
     assert all("2 steps pooled" in " ".join(ax.get_title("left").split()) for ax in figures)
 
 

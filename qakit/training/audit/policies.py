@@ -9,7 +9,7 @@ import polars as pl
 from qakit.agent.ending import read_ending
 from qakit.envs import Environment
 from qakit.envs.reply_formats import ReplyFormat
-from qakit.errors import QakitError
+from qakit.errors import QakitError, safe_cause
 from qakit.messages import message
 from qakit.options import marks_for
 from qakit.replies import FINAL_ANSWER, THINKING
@@ -112,7 +112,7 @@ def own_replies(tasks: pl.DataFrame, env: Environment, name: str, policy: OwnPol
             raise QakitError(
                 f"The policy {name!r} failed on the task {task_id} ({explain(error)}). "
                 "It is given a list of messages, each with a role and a content, and must return text."
-            ) from error
+            ) from safe_cause(error)
         if not isinstance(text, str):
             raise QakitError(f"The policy {name!r} must return text, but gave a {type(text).__name__} for {task_id}.")
         texts.append(clean(text))

@@ -9,7 +9,7 @@ from qakit.plots.trends import level
 from qakit.schema import drop_from
 from qakit.scores.paid import IS_PAID, has_paid_reward, payments
 from qakit.scores.steps import pooled_steps
-from qakit.scores.summary import summarize
+from qakit.scores.summary import summarize, summarize_over_steps
 from qakit.training.advantages import advantages
 from qakit.training.trend import trends
 from qakit.views.reporting.blocks import SAMPLES, TOP, Blocks, figure, finding, heading, listed, note, transcript
@@ -64,8 +64,9 @@ def paid(rows: pl.DataFrame) -> Blocks:
         graders = listed(rows["grader"].drop_nulls().unique(maintain_order=True).to_list())
         yield note(f"Graded by: {graders}. A trainer's own verdicts cannot show its mistakes; --judge grades again.")
     if rows["domain"].n_unique() > 1:
-        with quietly():  # the figure's title says that steps are pooled
-            by_domain = summarize(rows, ["domain", "step"] if pooled_steps(rows) <= FEW_STEPS else "domain")
+        keys = ["domain", "step"] if pooled_steps(rows) <= FEW_STEPS else ["domain"]
+        with quietly():  # the figure says what is undecided
+            by_domain = summarize_over_steps(rows, keys)
         yield figure(plots.paid_reward, by_domain)
         yield table(by_domain.select(_PAID), "Table: paid reward and accuracy by domain")
     yield from _examples("Wrong answers that were paid", overpaid)
