@@ -13,7 +13,7 @@ from qakit.engine.fingerprints import model_hashes
 from qakit.engine.out_folder import OutFolder, destination
 from qakit.engine.progress import Tally, showing
 from qakit.engine.retry import OPEN_BREAKER_AFTER
-from qakit.engine.saved_runs import PART, POSITION, differing, latest_rows
+from qakit.engine.saved_runs import PART, POSITION, differing, latest_rows, with_null_columns
 from qakit.engine.workers import FAILURE, Job, result_columns, run_here, run_in_place
 from qakit.errors import QakitError, warn
 from qakit.schema import ROW_KEY, require_unique_rows
@@ -133,8 +133,7 @@ class _Results:
         reads = {*read_then, *(name for name in inputs if name in self._job.reads)}
         is_valid = ~differing(now, then, reads)
 
-        lacking = [name for name in self.added if name not in then.columns]
-        then = then.with_columns(pl.lit(None, self._batches[0][name].dtype).alias(name) for name in lacking)
+        then = with_null_columns(then, self._batches[0].select(self.added).schema)
         taken = then.select(now[POSITION], *self.added)
         self._batches.append(taken.filter(is_valid))
 

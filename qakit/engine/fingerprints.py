@@ -26,18 +26,8 @@ def fingerprints(uses: Mapping[str, Any]) -> dict[str, str | None]:
     return found
 
 
-def query_hashes(uses: Mapping[str, Any]) -> dict[str, str]:
-    """Return a hash of the queries in the models' URLs, such as ?deployment=, which choose what answers."""
-    found = {}
-    for role, used in uses.items():
-        routed = [each for each in _contents(used) if _is_qakits(each) and hasattr(each, "routing")]
-        if routes := {repr(each.routing()) for each in routed}:
-            found[f"the address's query of the {role}"] = digest(sorted(routes), _LENGTH)
-    return found
-
-
 def model_hashes(uses: Mapping[str, Any], execution: Execution) -> dict[str, str]:
-    """Return hashes of what else tells models apart: their headers, and the checkpoints that their servers name."""
+    """Return hashes of what tells models apart and is not recorded: their queries, headers and checkpoints."""
     found = defaultdict(set)
     for role, used in uses.items():
         for each in _contents(used):

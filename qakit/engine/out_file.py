@@ -10,7 +10,6 @@ from typing import Any
 import polars as pl
 
 from qakit.engine.atomic import writing
-from qakit.engine.fingerprints import query_hashes
 from qakit.engine.saved_files import OUT, read_file, read_metadata, write_file
 from qakit.engine.saved_runs import POSITION, differing, error_column
 from qakit.errors import QakitError, warn
@@ -49,7 +48,7 @@ class Destination:
         self.path = path
         self._stage = stage
         self._uses = uses or {}
-        self._settings = json.loads(json.dumps({**settings, **query_hashes(self._uses)}))
+        self._settings = json.loads(json.dumps(dict(settings)))
         self._reads = reads
         self._adds = adds
         self._error = error_column(adds)

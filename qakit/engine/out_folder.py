@@ -71,9 +71,8 @@ class OutFolder(Destination):
     def _record_final_state(self, planned: pl.DataFrame, plan: Path) -> None:
         """Let the next call resume with a function that has changed its own state meanwhile, such as a counter."""
         final = fingerprints(self._uses)
-        metadata = self._metadata()
-        metadata["code"] = {role: [first, final[role]] for role, first in self._code.items()}
-        write_file(planned, plan, **metadata)
+        code = {role: [first, final[role]] for role, first in self._code.items()}
+        write_file(planned, plan, **self._metadata() | {"code": code})
 
     def _admit(self, rows: pl.DataFrame, makes_calls: bool) -> list[Saved]:
         """Refuse a call that does not fit the folder. Return the plans that its own replaces."""

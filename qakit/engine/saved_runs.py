@@ -6,7 +6,7 @@ no part has yet, so that they are not missing after a crash.
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -113,6 +113,11 @@ def read_parts(folder: Path) -> pl.DataFrame:
     return rows.sort(POSITION, maintain_order=True, nulls_last=True).drop(POSITION, PART)
 
 
+def with_null_columns(rows: pl.DataFrame, types: Mapping[str, Any]) -> pl.DataFrame:
+    """Add those of these columns that the rows lack."""
+    return rows.with_columns(pl.lit(None, kind).alias(name) for name, kind in types.items() if name not in rows.columns)
+
+
 def _with_planned(rows: pl.DataFrame | None, plans: Sequence[Saved]) -> pl.DataFrame:
     """Add the rows that only a plan has."""
     for plan in plans:
@@ -124,8 +129,7 @@ def _with_planned(rows: pl.DataFrame | None, plans: Sequence[Saved]) -> pl.DataF
     if not rows[PART].has_nulls():
         return rows
     # Where a part was removed, the plan has only the rows' keys. Another sample may still have their task.
-    absent = {name: kind for name, kind in {**TASK, **RUN, POSITION: pl.UInt32()}.items() if name not in rows.columns}
-    rows = rows.with_columns(pl.lit(None, kind).alias(name) for name, kind in absent.items())
+    rows = with_null_columns(rows, {**TASK, **RUN, POSITION: pl.UInt32()})
     is_bare = pl.col(PART).is_null() & pl.col("env").is_null()
     task_id = pl.col("task_id")
     known = {name: pl.col(name).first().over(task_id) for name in TASK if name != "task_id"}
@@ -154,7 +158,7 @@ def _with_results_of(stage: str, parts: Sequence[Saved], rows: pl.DataFrame) -> 
     reads = [name for name in own[-1].reads or saved.columns if name in rows.columns and name not in adds]
     if "answer" in rows.columns:
         reads.append("answer")
-    rows = rows.with_columns(pl.lit(None, then[name].dtype).alias(name) for name in adds if name not in rows.columns)
+    rows = with_null_columns(rows, then.select(adds).schema)
     lacks_them = pl.all_horizontal(pl.col(name).is_null() for name in adds if name != error_column(adds))
     restored = rows.select(lacks_them & ~differing(rows, then, reads)).to_series()
     return rows.with_columns(pl.when(restored).then(then[name]).otherwise(rows[name]).alias(name) for name in adds)
@@ -186,16 +190,13 @@ def _mark_unfinished(rows: pl.DataFrame, parts: Sequence[Saved], plans: Sequence
         missing = missing.join(keys_in(part for part in parts if part.edition == edition), on=ROW_KEY, how="anti")
     if missing.is_empty():
         return rows
-    is_missing = rows.select(ROW_KEY).join(
-        missing.with_columns(flag=True), on=ROW_KEY, how="left", maintain_order="left"
-    )
-    rows = rows.with_columns(
-        pl.lit(None, TYPES.get(name, pl.Null)).alias(name) for name in adds if name not in rows.columns
-    )
+    keys = rows.select(ROW_KEY)
+    is_missing = keys.to_struct().is_in(missing.cast(keys.schema).to_struct().implode())
+    rows = with_null_columns(rows, {name: TYPES.get(name, pl.Null) for name in adds})
     values: dict[str, str | None] = {name: None for name in adds if name not in ("model", "config")} if parts else {}
     values[error] = UNFINISHED
     if files[-1].stage == "run_agent":
         values = dict.fromkeys(set(rows.columns) - set(drop_from(rows, "grade").columns)) | values | {"stop": "skipped"}
     return rows.with_columns(
-        pl.when(is_missing["flag"]).then(pl.lit(value)).otherwise(name).alias(name) for name, value in values.items()
+        pl.when(is_missing).then(pl.lit(value)).otherwise(name).alias(name) for name, value in values.items()
     )

@@ -1,7 +1,6 @@
 """Addresses, keys, and whatever else may be secret and so is never shown or stored."""
 
 import base64
-import functools
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -13,6 +12,7 @@ from qakit.errors import QakitError
 from qakit.text import HIDDEN, is_secret_name, redact
 
 OPENAI_URL = "https://api.openai.com/v1"
+QUERY = "address's query"  # saved runs hold these words
 # The names that only say who asks. Any other, even X-Routing-Key, may choose what answers.
 _ONLY_AUTHENTICATES = re.compile(
     r"""
@@ -52,12 +52,7 @@ def default_url() -> str:
 
 def is_default_service(base_url: str) -> bool:
     """Return whether OPENAI_API_KEY is meant for an address: OpenAI's, or this process's OPENAI_BASE_URL."""
-    return _is_openai_or(base_url, default_url())
-
-
-@functools.lru_cache(maxsize=64)
-def _is_openai_or(base_url: str, other: str) -> bool:
-    return is_openai(base_url) or is_same_address(base_url, other)
+    return is_openai(base_url) or is_same_address(base_url, default_url())
 
 
 def is_same_address(one: str, other: str) -> bool:
@@ -170,16 +165,14 @@ class Credentials:
         values = [str(value) for _, value in (*self.headers.items(), *self.query.items(), *self.in_body)]
         return [self.key(), self.password, *values, *(value.partition(" ")[2] for value in values)]  # "Bearer ..."
 
-    def routing(self) -> list[tuple[str, Any]]:
-        """Return the part of the query that may choose what answers, as opposed to who asks."""
-        return _routing(self.query.items())
-
-    def header_routing(self) -> list[tuple[str, Any]]:
-        return _routing((name.lower(), str(value)) for name, value in self.headers.items())
-
-    def body_routing(self) -> list[tuple[str, Any]]:
-        return _routing(self.in_body)
-
-
-def _routing(pairs: Iterable[tuple[str, Any]]) -> list[tuple[str, Any]]:
-    return sorted((name, value) for name, value in pairs if not _ONLY_AUTHENTICATES.fullmatch(name))
+    def routing(self) -> dict[str, list[tuple[str, Any]]]:
+        """Return the parts of a request that may choose what answers, as opposed to who asks."""
+        parts: dict[str, Iterable[tuple[str, Any]]] = {
+            QUERY: self.query.items(),
+            "headers": [(name.lower(), str(value)) for name, value in self.headers.items()],
+            "keys": self.in_body,
+        }
+        return {
+            part: sorted((name, value) for name, value in pairs if not _ONLY_AUTHENTICATES.fullmatch(name))
+            for part, pairs in parts.items()
+        }

@@ -21,7 +21,7 @@ from qakit.models import chat, responses
 from qakit.models.base import Backend
 from qakit.models.checkpoint import Checkpoint
 from qakit.models.checks import checked, malformed
-from qakit.models.credentials import is_default_service, is_openai, is_openrouter, redacted
+from qakit.models.credentials import QUERY, is_default_service, is_openai, is_openrouter, redacted
 from qakit.models.model import Model
 from qakit.models.prices import cost_function
 from qakit.models.provider_errors import Problem, Rejection, classify, classify_connection, quote
@@ -78,9 +78,10 @@ class Hosted(Backend):
         self._credentials = model._credentials
         self._shown_url = without_keys(str(model.base_url))
         self._service = f"{model.name} at {self._shown_url}"
-        self._endpoint: list[Any] = [model.base_url, model.api, model.revision, *self._credentials.routing()]
-        if headers := self._credentials.header_routing():
-            self._endpoint.append({"headers": headers})
+        routing = self._credentials.routing()
+        self._endpoint: list[Any] = [model.base_url, model.api, model.revision, *routing[QUERY]]
+        if routing["headers"]:
+            self._endpoint.append({"headers": routing["headers"]})
         self._checkpoint = Checkpoint(model, self._endpoint)
 
     @property
@@ -101,7 +102,7 @@ class Hosted(Backend):
         """Return what decides the replies beside `describe`, by which a saved run tells models apart."""
         checkpoint = self._checkpoint
         checkpoint.look_up(self.model, execution)
-        settings: Json = {"headers": self._credentials.header_routing(), "keys": self._credentials.body_routing()}
+        settings: Json = self._credentials.routing()
         if checkpoint.is_certain or checkpoint.id:
             settings["checkpoint"] = checkpoint.id
         checkpoint.was_relied_on |= bool(checkpoint.id)

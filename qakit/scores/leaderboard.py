@@ -72,7 +72,7 @@ def leaderboard(frame: pl.DataFrame, by: By = None, *, value: Value = "correct")
 
 def _scores(shared: pl.DataFrame, scale: Scale) -> pl.DataFrame:
     """Return each GROUP's `mean`, `low` and `high`, and the `middle` of what its undecided rows leave open."""
-    worst, best = (scale.least + scale.span * pl.col(end) for end in (LOW, HIGH))
+    worst, best = scale.at(pl.col(LOW)), scale.at(pl.col(HIGH))
     estimates = shared.group_by(GROUP).agg(
         mean=pl.when(mostly_decided(pl.mean(UNDECIDED))).then(pl.mean(VALUE)), middle=((worst + best) / 2).mean()
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import polars as pl
 
@@ -51,12 +52,6 @@ def _text(frame: pl.DataFrame, name: str) -> pl.Expr:
     return pl.col(name).cast(pl.String).fill_null("") if name in frame.columns else pl.lit("")
 
 
-def verdict_bounds(frame: pl.DataFrame) -> tuple[pl.Expr, pl.Expr]:
-    """Return `correct` with the undecided rows counted as wrong, and as right. Other ungraded rows stay null."""
-    correct, is_undecided = pl.col("correct").cast(pl.Boolean), undecided(frame)
-    return correct.fill_null(pl.when(is_undecided).then(False)), correct.fill_null(pl.when(is_undecided).then(True))
-
-
 def how_to_decide(frame: pl.DataFrame, *, as_flags: bool = False) -> str:
     """Return one line that would decide the undecided rows, by their commonest reason, or "" if there are none."""
     stop = _text(frame, "stop")
@@ -98,6 +93,10 @@ class Scale:
         least, most = known.extend_constant(0.0, 1).to_frame("x").select(pl.min("x"), most=pl.max("x")).row(0)
         return cls(least, most - least or 1.0, bool(((known == least) | (known == most)).all()))
 
+    def at(self, share: Any) -> Any:
+        """Return the value at a place on the scale, from 0 to 1."""
+        return self.least + self.span * share
+
 
 Estimator = Callable[[pl.DataFrame, pl.Expr, str, str | None], pl.DataFrame]
 
@@ -114,7 +113,7 @@ def bounded(
         return estimate(rows, value, name, prefix)
     value = value.cast(pl.Float64)
     estimates = rows.group_by(GROUP).agg(pl.when(mostly_decided(is_open.mean())).then(value.mean()).alias(name))
-    ends = (value.fill_null(pl.when(is_open).then(end)) for end in (scale.least, scale.least + scale.span))
+    ends = (value.fill_null(pl.when(is_open).then(scale.at(end))) for end in (0, 1))
     return between(estimates, *(estimate(rows, filled, name, prefix) for filled in ends))
 
 

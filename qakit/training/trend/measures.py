@@ -24,7 +24,15 @@ class Measure:
     tests: int | None = None  # the candidates among which it was picked, if it was
     design_effect: float = 1.0  # how many times the variance of its mean exceeds what its values suggest
     transforms: tuple[pl.Series, ...] = ()  # what is tested in place of the values
-    bounds: tuple[pl.Series, pl.Series] | None = None  # the least and the most that each value could be
+    undecided: pl.Series | None = None  # marks the rows whose missing value could be anywhere on the scale
+
+    def is_open(self) -> pl.Series:
+        return self.values.is_null() & (False if self.undecided is None else self.undecided)
+
+    def filled(self, share: float) -> pl.Series:
+        """Return the values with the undecided rows at a place on their scale, from 0 to 1."""
+        is_open = self.is_open()
+        return self.values.set(is_open, Scale.of(self.values).at(share)) if is_open.any() else self.values
 
 
 def read_rows(frame: pl.DataFrame, steps: pl.Series) -> pl.DataFrame:
@@ -62,7 +70,10 @@ def fixed_measures(frame: pl.DataFrame, rows: pl.DataFrame) -> list[Measure]:
     values = {name: read_value(frame, name, "trends") for name in kinds if name in frame.columns}
     values = {name: each for name, each in values.items() if each.count()}
     is_undecided = frame.with_columns(_undecided=undecided(frame))["_undecided"]
-    measures = [_score(name, kinds[name], each, is_undecided) for name, each in values.items()]
+    measures = [
+        Measure("accuracy" if name == "correct" else name, kinds[name], each, undecided=is_undecided)
+        for name, each in values.items()
+    ]
     # The signal that training saw came from what the trainer paid.
     reward = values.get("paid_reward", values.get("reward"))
     if reward is not None and (reward.is_null() & is_undecided).sum() <= MOST_UNDECIDED * frame.height:
@@ -73,15 +84,6 @@ def fixed_measures(frame: pl.DataFrame, rows: pl.DataFrame) -> list[Measure]:
         flags = symptom_flags(frame).select(pl.when(rows["text"].is_not_null()).then(pl.all()))
         measures += [Measure(flag.name, "symptom", flag) for flag in flags]
     return [measure for measure in measures if measure.values.count()]
-
-
-def _score(name: str, kind: str, values: pl.Series, is_undecided: pl.Series) -> Measure:
-    """Return accuracy or a reward, with bounds if it lacks a value on undecided rows."""
-    bounds = None
-    if (unknown := values.is_null() & is_undecided).any():
-        scale = Scale.of(values)
-        bounds = values.set(unknown, scale.least), values.set(unknown, scale.least + scale.span)
-    return Measure("accuracy" if name == "correct" else name, kind, values, bounds=bounds)
 
 
 def _length(rows: pl.DataFrame) -> Measure:

@@ -62,8 +62,7 @@ class _Run:
 
     def examine(self, measure: Measure, tests: int) -> Finding:
         """Test each transform of a measure. The strongest decides, and a more precise one may narrow its onset."""
-        middle = (measure.bounds[0] + measure.bounds[1]) / 2 if measure.bounds else measure.values
-        transforms = measure.transforms or (middle,)
+        transforms = measure.transforms or (measure.filled(0.5),)
         findings = [self._follow(measure, _numbers(values), tests * len(transforms)) for values in transforms]
         best = max(findings, key=lambda each: each.strength)
         if interval := best.onset:
@@ -88,9 +87,9 @@ class _Run:
             onset = None
             if cells.p_value(strength, tests) <= LEVEL:
                 onset = find_onset(cells, cell_means, self.times, direction)
-            if onset and measure.bounds:
+            if onset and measure.is_open().any():
                 # The change must hold even if every undecided row counts against it.
-                least, most = map(_numbers, measure.bounds)
+                least, most = _numbers(measure.filled(0)), _numbers(measure.filled(1))
                 against = np.where((self.step >= onset.step) == (direction > 0), least, most)
                 worst = cells.test_one(cells.means(against[known]))
                 strength = min(strength, float(worst.strength[0])) if worst.direction[0] == direction else 0.0
@@ -114,7 +113,7 @@ class _Run:
             "p_value": finding.p_value,
             "onset_low": self.steps[onset.low] if onset else None,
             "onset_high": self.steps[onset.high] if onset else None,
-            "undecided": (measure.bounds[0] != measure.bounds[1]).sum() if measure.bounds else 0,
+            "undecided": measure.is_open().sum(),
             "over": self.steps.name,
             "regex": measure.regex,
             "curve": self._curve(measure) if onset or measure.kind in _ALWAYS_DRAWN else None,
@@ -124,8 +123,7 @@ class _Run:
         """Return a measure's mean before its change, and where the change has led."""
         values = _numbers(finding.measure.values)
         known = ~np.isnan(values)
-        possible = ~np.isnan(_numbers(finding.measure.bounds[0])) if finding.measure.bounds else known
-        sizes = np.bincount(self.step[possible])
+        sizes = np.bincount(self.step[known | finding.measure.is_open().to_numpy()])
         totals = np.bincount(self.step[known], values[known], len(sizes))
         counts = np.bincount(self.step[known], minlength=len(sizes))
         seen = np.flatnonzero(sizes)
@@ -145,8 +143,7 @@ class _Run:
         return level(seen[:start]), level(seen[last_quarter(start, end)])
 
     def _curve(self, measure: Measure) -> list[dict[str, Any]]:
-        is_open = measure.bounds[0] != measure.bounds[1] if measure.bounds else False
-        rows = pl.DataFrame({GROUP: self.step, UNIT: self.unit, "value": measure.values, UNDECIDED: is_open})
+        rows = pl.DataFrame({GROUP: self.step, UNIT: self.unit, "value": measure.values, UNDECIDED: measure.is_open()})
         curve = bounded(means, rows, pl.col("value"), "mean", "", Scale.of(measure.values)).sort(GROUP)
         if measure.design_effect != 1:
             margin = (pl.col("low", "high") - pl.col("mean")) * measure.design_effect**0.5
