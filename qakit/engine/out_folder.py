@@ -123,7 +123,8 @@ class OutFolder(Destination):
         """Refuse new tasks in place of saved ones. An edited task has a new id, so the folder would hold it twice."""
         task = ["run", "task_id"]
         saved = latest_rows(files, [*ROW_KEY, *_TASK_COLUMNS]).join(rows.select("run"), on="run", how="semi")
-        left_out = saved.join(rows, on=task, how="anti")
+        described = saved.drop_nulls("env") if "env" in saved.columns else saved  # a plan may have only the keys
+        left_out = described.join(rows, on=task, how="anti")
         new = rows.join(saved, on=task, how="anti")
         if new.height and left_out.height and (new.height < rows.height or _are_alike(left_out, new)):
             raise QakitError(

@@ -52,7 +52,7 @@ class Saved:
         rows = read_file(self.path, columns)
         if not set(ROW_KEY) <= set(rows.columns):
             raise QakitError(f"{self.path} is damaged: it lacks its rows' names. Restore it, or move it away.")
-        rows = upgrade_folder_ids(rows, self.path.parent, self.format)
+        rows = upgrade_folder_ids(rows, self.path, self.format)
         return upgrade_rows(rows, self.format) if columns is None else rows
 
 

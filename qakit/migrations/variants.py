@@ -22,6 +22,7 @@ from qakit.task_ids import numbered, with_variants, without_variant
 from qakit.text import digest
 
 _NUMBER = re.compile(r"(?<=[0-9a-f]{12})-(\d{1,5})$")  # the -2 of a twin or a copy
+_HAS_VARIANT = pl.col("task_id").cast(pl.String).str.contains(r"\.[0-9a-f]{12}")
 _READ = {**TASK, "options": pl.List(pl.String), "context": pl.String, "source_reference": pl.String}
 _OLD_KEY = [f"old_{name}" for name in ROW_KEY]
 
@@ -72,7 +73,7 @@ def upgrade_ids(rows: pl.DataFrame) -> pl.DataFrame:
     if not {"options", "context"} & set(read) or not set(TASK) <= set(read):
         return rows
     has_passages = "context" in read and rows.select(pl.col("prompt").str.starts_with(pl.col("context")).any()).item()
-    if not (has_passages or "options" in read) or rows["task_id"].str.contains(r"\.[0-9a-f]{12}").all():
+    if not (has_passages or "options" in read) or rows.select(_HAS_VARIANT.all()).item():
         return rows
     old = rows.select(read).with_columns(old_id="task_id")
     passages = list(map(_shown_passage, old.iter_rows(named=True))) if has_passages else None
@@ -111,17 +112,35 @@ def _stem(row: Mapping[str, Any], *content: str | None) -> str:
     return ":".join(filter(None, (row.get("env"), row.get("source_id"), digest(texts, 12))))
 
 
-def upgrade_folder_ids(rows: pl.DataFrame, folder: Path, version: int) -> pl.DataFrame:
+def upgrade_folder_ids(rows: pl.DataFrame, file: Path, version: int) -> pl.DataFrame:
     """Return the rows of an old part or plan under today's ids. A plan has only keys, so the parts are asked."""
     if version > 2:
         return rows
-    parts = tuple((path, path.stat().st_mtime_ns) for path in sorted(folder.absolute().glob("part-*.parquet")))
-    changes = _changed_keys(parts)
-    if changes is None:
-        return rows
-    found = rows.select(ROW_KEY).join(changes, left_on=ROW_KEY, right_on=_OLD_KEY, how="left", maintain_order="left")
-    names = [name for name in ("task_id", "sample", "cluster") if name in rows.columns]
-    return rows.with_columns(found[f"new_{name}"].fill_null(rows[name]).alias(name) for name in names)
+    parts = tuple((path, path.stat().st_mtime_ns) for path in sorted(file.parent.absolute().glob("part-*.parquet")))
+    if (changes := _changed_keys(parts)) is not None:
+        found = rows.select(ROW_KEY).join(
+            changes, left_on=ROW_KEY, right_on=_OLD_KEY, how="left", maintain_order="left"
+        )
+        names = [name for name in ("task_id", "sample", "cluster") if name in rows.columns]
+        # A sample that was never saved goes with the others of its task.
+        tasks = changes.unique(["old_task_id", "new_task_id"]).filter(pl.col("old_task_id").is_unique())
+        rows = rows.with_columns(pl.col("task_id").replace(tasks["old_task_id"], tasks["new_task_id"]))
+        rows = rows.with_columns(found[f"new_{name}"].fill_null(rows[name]).alias(name) for name in names)
+    return _not_planned_again(rows, file.parent) if file.suffix == ".keys" else rows
+
+
+def _not_planned_again(planned: pl.DataFrame, folder: Path) -> pl.DataFrame:
+    """Leave out the rows that kept a released id, as no part had their options, and that a later plan has."""
+    keys = pl.concat(
+        (pl.scan_parquet(plan, glob=False).select(ROW_KEY).collect() for plan in folder.glob("plan-*.keys")),
+        how="vertical_relaxed",
+    )
+    later = keys.filter(_HAS_VARIANT)
+    if later.is_empty():
+        return planned
+    stems = (pl.Series(map(stem_of, frame["task_id"]), dtype=pl.String) for frame in (planned, later))
+    then, now = (pl.struct("run", "sample", stem=stem) for stem in stems)
+    return planned.filter(_HAS_VARIANT | ~then.is_in(later.select(now).to_series().implode()))
 
 
 @functools.lru_cache(maxsize=1)

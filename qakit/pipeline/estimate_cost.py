@@ -46,7 +46,7 @@ def estimate_cost(pilot: pl.DataFrame, tasks: pl.DataFrame | int, *, samples: in
     `input_tokens`, `output_tokens`, and their sum `tokens` with `tokens_low` and `tokens_high`. Calls that are cached
     already are counted too.
 
-    >>> qa.estimate_cost(qa.grade(qa.run_agent(tasks.sample(50, seed=0), "gpt-6-luna")), tasks, samples=4)
+    >>> qa.estimate_cost(qa.grade(qa.run_agent(qa.load_tasks(tasks, n=50), "gpt-6-luna")), tasks, samples=4)
     """
     require(pilot, ["stop", "reference", *_SOURCES["agent"], "verdict", "grade_cost_usd"], "estimate_cost")
     require_unique_rows(pilot, "estimate_cost")
@@ -173,7 +173,7 @@ def _stretch(run: str, rows: pl.DataFrame, plan: _Plan) -> _Stretch:
     if abs(gap) > 0.1 * length_then and not forecasts.could_be_drawn_from(drawn, lengths.to_numpy()):
         raise QakitError(
             f"The other prompts are {length_left / length_then:.2f} times as long as those of the pilot {run!r}, "
-            "so their replies may differ too. Draw the pilot at random: tasks.sample(50, seed=0). "
+            "so their replies may differ too. Draw the pilot at random: qa.load_tasks(tasks, n=50). "
             "To scale this one up as it is, pass the number of tasks."
         )
     counted = rows.select("length", "agent input_tokens", "agent output_tokens", "agent usd").cast(pl.Float64)

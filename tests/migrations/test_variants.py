@@ -11,6 +11,7 @@ import pytest
 from golden import program_58288b3 as program
 
 import qakit as qa
+from qakit.engine.saved_files import write_file
 from qakit.labels.queues import queue_places
 from qakit.text import digest
 
@@ -152,3 +153,23 @@ def test_the_tuners_verdicts_and_draft_come_back():
     assert new.versions["state"].to_list() == old.versions["state"].to_list()
     assert new.versions["state"][-1] == "graded"
     assert new.judge.prompt == "A draft: {answer} {reference}"
+
+
+def test_an_interrupted_folder_of_multiple_choice_tasks_resumes_without_extra_rows():
+    def run(out):
+        return qa.run_agent(program.quiz(), lambda messages: "B", samples=2, name="m", out=out, progress=False)
+
+    whole = run("new")
+    old = whole.with_columns(task_id=pl.col("task_id").replace(program.quiz()["task_id"], RELEASED))
+    old = old.with_columns(cluster="task_id").with_row_index("_qakit_position")
+    metadata = json.loads(pl.read_parquet_metadata(next(Path("new").glob("part-*")))["qakit"]) | {"format": 2}
+    Path("old").mkdir()
+    write_file(old.head(3), Path("old/part-000001-ab.parquet"), **metadata)
+    write_file(old["_qakit_position", "run", "task_id", "sample"], Path("old/plan-ab.keys"), **metadata)
+
+    before = qa.load_runs("old")
+    assert before["stop"].to_list() == ["answered"] * 3 + ["skipped"] * 7
+    assert before["task_id"].head(4).equals(whole["task_id"].head(4))
+    with pytest.warns(UserWarning, match="may have changed"):
+        run("old")
+    assert qa.load_runs("old")["task_id", "sample", "stop"].equals(whole["task_id", "sample", "stop"])

@@ -88,7 +88,8 @@ def test_other_lengths_of_prompts_are_allowed_for_unless_the_pilot_is_no_random_
     with pytest.raises(qa.QakitError, match="times as long"):
         qa.estimate_cost(full.head(50), tasks)
     assert stage(qa.estimate_cost(full.head(50), 500), "agent")["input_tokens"] == 10 * full["input_tokens"][:50].sum()
-    agent = stage(qa.estimate_cost(full.sample(50, seed=0), tasks), "agent")
+    drawn = full.join(qa.load_tasks(tasks, n=50), on="task_id", how="semi")
+    agent = stage(qa.estimate_cost(drawn, tasks), "agent")
     assert agent["input_tokens"] == pytest.approx(full["input_tokens"].sum(), rel=0.001)
     assert agent["usd"] == pytest.approx(full["cost_usd"].sum(), rel=0.03)
     assert agent["low"] < full["cost_usd"].sum() < agent["high"]
