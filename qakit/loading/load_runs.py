@@ -1,5 +1,6 @@
 """`load_runs`."""
 
+import functools
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -17,6 +18,7 @@ from qakit.loading.runs.log import from_logs
 from qakit.loading.runs.saved import from_saved, is_saved_run
 from qakit.loading.runs.table import from_table
 from qakit.loading.task_files.tasks import Reading
+from qakit.tables.advice import with_tried_advice
 from qakit.tables.files import stem_of
 from qakit.tables.table import read_table
 
@@ -24,12 +26,14 @@ from qakit.tables.table import read_table
 _SUITS_A_LOG: tuple[Mapping[str, str] | None, ...] = (None, {}, {"task_id": "custom_id"})
 
 
+@with_tried_advice
 def load_runs(
     source: Any,
     *,
     tasks: pl.DataFrame | None = None,
     env: str | Environment | None = None,
     columns: Mapping[str, str | None] | None = None,
+    rows: str | None = None,
     name: str | None = None,
     encoding: str | None = None,
     steps: int | Iterable[int] | None = None,
@@ -40,11 +44,14 @@ def load_runs(
 
     Returns the columns of `load_tasks` and `run_agent`, and those of later stages where the source has them.
 
-    `source` is a file or folder saved by qakit, any table, OpenAI Batch output, or what vf-eval, Inspect, lm-eval or
-    promptfoo wrote. With `tasks`, a table's rows are joined on `task_id` (or the source's id) and need only `response`
-    or `answer`. Without, they bring `question`, `reference` and `answer`, and `env` says whose way of reading replies
-    to use. Here `answer` is always the model's. `columns` maps qakit's names to yours, and `encoding` names a text
-    file's. The references that a source brings are read as in `load_tasks`, with `reference_is` and `worked_solutions`.
+    `source` is a file or folder saved by qakit, any table, OpenAI Batch output, or what vf-eval, Inspect, lm-eval,
+    HELM or promptfoo wrote. With `tasks`, a table's rows are joined on `task_id` (or the source's id) and need only
+    `response` or `answer`. Without, they bring `question`, `reference` and `answer`, and `env` says whose way of
+    reading replies to use. Here `answer` is always the model's. A list of replies is several samples, and the source's
+    own verdicts are kept in `source_correct`.
+
+    `columns` maps qakit's names to yours, `rows="a.b"` makes a row of each item of a nested list, and `encoding` names
+    a text file's. References are read as in `load_tasks`, with `reference_is` and `worked_solutions`.
 
     A folder in which verl, TRL or prime-rl dumps its rollouts also has `step`, `paid_reward` and the reward's
     components. `steps` picks some of its steps, as in `range(0, 500, 10)`, and the other files are not read.
@@ -56,25 +63,26 @@ def load_runs(
         raise QakitError("tasks= brings the references. Pass reference_is= or worked_solutions= to load_tasks.")
     path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
     has_parts = path is not None and holds_parts(path)
-    if path and not columns and not has_parts and (dump := read_dump(path, steps, encoding)):
-        return from_logs([dump], path.name, reading, tasks=tasks, env=_named_environment(env, tasks), name=name)
+    as_logs = functools.partial(from_logs, reading=reading, tasks=tasks, name=name)
+    is_plain = not columns and not rows
+    may_be_log = columns in _SUITS_A_LOG and not rows
+    if path and is_plain and not has_parts and (dump := read_dump(path, steps, encoding)):
+        return as_logs([dump], path.name, env=_named_environment(env, tasks))
     if steps is not None:
         raise QakitError("steps= is for a trainer's folder, read without columns=. Leave it out, and filter the frame.")
-    saved = read_saved(path) if path and (has_parts or not columns) else None
+    saved = read_saved(path) if path and (has_parts or is_plain) else None
     if saved is not None and (has_parts or is_saved_run(saved)):
         return from_saved(saved, name, str(path), tasks=tasks, env=env)
     if path and path.is_dir():
         logs = read_folder(path, encoding)
-        if columns in _SUITS_A_LOG:
-            return from_logs(
-                list(logs.values()), path.name, reading, tasks=tasks, env=_named_environment(env, tasks), name=name
-            )
+        if may_be_log:
+            return as_logs(list(logs.values()), path.name, env=_named_environment(env, tasks))
         if len(logs) > 1:
-            raise QakitError(f"columns= is for a table, and {path} holds several logs. Leave it out.")
+            raise QakitError(f"columns= and rows= are for a table, and {path} holds several logs. Leave them out.")
         path = next(iter(logs))
-    if path and columns in _SUITS_A_LOG and (log := read_log(path, encoding)):
-        return from_logs([log], path.name, reading, tasks=tasks, env=_named_environment(env, tasks), name=name)
-    table = read_table(path or source, encoding, columns)
+    if path and may_be_log and (log := read_log(path, encoding)):
+        return as_logs([log], path.name, env=_named_environment(env, tasks))
+    table = read_table(path or source, encoding, columns, rows)
     if is_saved_run(table.frame) and not columns:
         if path and path.suffix == ".parquet":
             read_metadata(path)  # refuses a file of a later format

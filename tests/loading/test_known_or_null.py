@@ -170,7 +170,7 @@ def test_a_number_that_no_float_holds_names_the_file(tmp_path, field):
 
 
 def test_several_texts_in_an_answer_are_asked_about():
-    with pytest.raises(qa.QakitError, match="give each a row"):
+    with pytest.raises(qa.QakitError, match="For a sample of each"):
         qa.load_runs([TASK | {"prediction": ["Lima", "Quito"]}])
     samples = pl.DataFrame([TASK | {"prediction": ["Lima", "Quito"]}]).explode("prediction")
     assert qa.load_runs(samples)["sample"].to_list() == [0, 1]

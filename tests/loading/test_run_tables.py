@@ -69,12 +69,12 @@ def test_a_transcript_is_kept_and_its_answer_tool_read():
     ("value", "name"),
     [
         ({"score": 1, "text": "Lima"}, "output.text"),
-        (["Lima", "Quito"], "output.0"),
-        ({"choices": [{"text": "Lima", "finish_reason": "stop"}, {"text": "Quito"}]}, "output.choices.0.text"),
+        ([{"text": "Lima"}, {"text": "Quito"}], "output.text"),
+        ({"choices": [{"text": "Lima"}, {"text": "Quito"}]}, "output.choices.text"),
     ],
 )
 def test_another_object_is_refused_with_the_name_that_reads_it(value, name):
-    with pytest.raises(qa.QakitError, match=f'columns={{"response": "{name}"}}'):
+    with pytest.raises(qa.QakitError, match=f'columns={{"response": "{name}"'):
         one_row(output=value)
     assert qa.load_runs([TASK | {"output": value}], columns={"response": name})["answer"][0] == "Lima"
 

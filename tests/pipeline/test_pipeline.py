@@ -123,7 +123,8 @@ def test_loaded_rows_become_samples_and_keep_their_columns():
         {"id": i, "question": "Q", "references": ["007", "Bond"], "candidate": a, "label": True}
         for i, a in enumerate(["007", ""])
     ]
-    runs = qa.load_runs(rows, name="mine")
+    assert qa.load_runs(rows)["source_id", "sample"].rows() == [("0", 0), ("1", 0)]  # two tasks, as in load_tasks
+    runs = qa.load_runs(rows, name="mine", columns={"source_id": None})
     assert runs["task_id"].n_unique() == 1
     assert runs.select("run", "sample", "answer", "stop", "reference", "aliases", "label", "id").rows() == [
         ("mine", 0, "007", "answered", "007", ["Bond"], True, 0),

@@ -20,8 +20,7 @@ RUNS = tuple(_FOLDERS)
 
 
 def load(runs: Sequence[str]) -> pl.DataFrame:
-    episodes = pl.concat([_episodes(run) for run in runs])
-    return episodes.with_columns(source_correct="correct")  # `grade` replaces `correct`
+    return pl.concat([_episodes(run) for run in runs])
 
 
 def _episodes(run: str) -> pl.DataFrame:

@@ -5,7 +5,7 @@ from pathlib import Path
 from polars.exceptions import PolarsError
 
 from qakit.errors import QakitError, warn
-from qakit.loading.logs import inspect_ai, lm_eval, openai_batch, prime_rl, promptfoo, trl, verl, vf_eval
+from qakit.loading.logs import helm, inspect_ai, lm_eval, openai_batch, prime_rl, promptfoo, trl, verl, vf_eval
 from qakit.loading.logs.collect import collect, finish
 from qakit.loading.logs.log import Log, Reader
 
@@ -19,6 +19,7 @@ READERS = [
     vf_eval.TRACES,
     vf_eval.RESULTS,
     lm_eval.SAMPLES,
+    helm.STATES,
     promptfoo.RESULTS,
     openai_batch.OUTPUT,
 ]
@@ -28,9 +29,9 @@ UNKNOWN_LAYOUT = (AttributeError, LookupError, OverflowError, RecursionError, Ty
 
 
 def read_folder(folder: Path, encoding: str | None = None) -> dict[Path, Log]:
-    """Read the one log below a folder, or all of lm-eval's, which writes a file for each task."""
+    """Read the one log below a folder, or all those of a tool that writes a file for each task."""
     paths = _find_logs(folder)
-    if len(paths) > 1 and any(_reader_for(path) is not lm_eval.SAMPLES for path in paths):
+    if len(paths) > 1 and not all(reader and reader.has_file_per_task for reader in map(_reader_for, paths)):
         raise QakitError(f"{folder} holds {len(paths)} runs. Pass one of them, such as {paths[-1]}.")
     logs: dict[Path, Log] = {}
     for path in paths:

@@ -101,7 +101,8 @@ def _rollout(sample: Json, model: str, names: ScoreNames, headline: str | None) 
     usages = [_own_usage(sample, model)]
     options = [as_text(option) or "" for option in sample.get("choices") or ()]
     choices = (sample.get("output") or {}).get("choices") or [{}]
-    prompt, replies = split_at_reply(_messages(sample))
+    messages = _messages(sample)
+    prompt, replies = split_at_reply(messages, _given(sample, messages))
     question = Question(prompt, as_texts(sample.get("target")), sample.get("metadata") or {}, as_text(sample["id"]))
     question.options = options if 0 < len(options) <= len(LETTERS) else None
     error = error_text(sample.get("error"))
@@ -175,6 +176,15 @@ def _messages(sample: Json) -> list[Json]:
         key = message["content"].removeprefix("attachment://")
         message["content"] = attachments.get(key, message["content"])
     return messages
+
+
+def _given(sample: Json, messages: list[Json]) -> list[Json]:
+    """Return the messages that the model was given. A solver may have added worked examples to the sample's input."""
+    sources = [message.get("source") for message in sample.get("messages") or ()]
+    if "generate" in sources:
+        return messages[: sources.index("generate")]
+    given = read_messages(sample.get("input"))
+    return messages[: messages.index(given[0])] if len(given) == 1 and given[0] in messages else given
 
 
 def _chosen_option(sample: Json) -> str | None:

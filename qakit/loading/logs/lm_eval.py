@@ -9,7 +9,7 @@ from typing import Any
 from qakit.errors import QakitError
 from qakit.loading.logs.log import DOMAIN_KEYS, Log, Question, Reader, Rollout
 from qakit.loading.logs.opening import mentions, records_with
-from qakit.loading.logs.values import as_number, conversation, last_question, question_in
+from qakit.loading.logs.values import as_number, conversation, question_in
 from qakit.messages import Json
 from qakit.options import LETTERS
 from qakit.tables import files
@@ -115,7 +115,6 @@ def _headline(rollouts: list[Rollout]) -> str | None:
 def _describe(question: Question, line: Json, task: str) -> None:
     document = line["doc"]
     question.source_id = f"{task}/{line['doc_id']}"
-    question.shots = last_question(question.messages)
     question.info = {
         "question": question_in(document),
         "domain": next((document[key] for key in DOMAIN_KEYS if document.get(key)), task),
@@ -251,4 +250,4 @@ def _completion(line: Json) -> Rollout:
     return Rollout(Question(conversation(requests[0][0]), as_texts(targets), info), [], answer=next(iter(given), None))
 
 
-SAMPLES = Reader("lm-eval", ["*samples_*.jsonl", "*samples_*.jsonl.gz"], _is_samples, _read)
+SAMPLES = Reader("lm-eval", ["*samples_*.jsonl", "*samples_*.jsonl.gz"], _is_samples, _read, has_file_per_task=True)

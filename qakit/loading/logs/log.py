@@ -22,15 +22,20 @@ class Question:
     source_id: str | None = None
     number: str | None = None  # its place in the data set, which only tells equal wording apart
     options: list[str] | None = None  # with these, `references` and the rollout's `answer` are letters
-    shots: int = 0  # how many of the first messages come before the question, as worked examples
     environment: str | None = None  # the tool's name for it, where a log may mix several
     opens_thinking: bool = False  # the chat template wrote the reply's opening tag
     place: str | None = None  # where it first stands, for error messages; by default, the rollout's number
 
     @property
     def prompt(self) -> str | None:
-        asked = self.messages[self.shots :]
-        return next((message["content"] for message in asked if message["role"] == "user"), None)
+        """The last user message."""
+        return next((message["content"] for message in reversed(self.messages) if message["role"] == "user"), None)
+
+    @property
+    def earlier(self) -> list[Json]:
+        """The turns before `prompt`, such as worked examples. The system message is none."""
+        turns = [message for message in self.messages if message["role"] != "system"]
+        return turns[: max((at for at, message in enumerate(turns) if message["role"] == "user"), default=0)]
 
 
 @dataclass(slots=True)
@@ -81,6 +86,7 @@ class Reader:
     locate: Callable[[Path], StepFile | None] | None = None
     finish: Callable[["Log"], None] | None = None  # settles what needs all of `Log.rows`
     is_stream: bool = False  # its files are chunks, in which each rollout has its own step
+    has_file_per_task: bool = False  # so the several logs in a folder are read together
     replies_only: bool = False  # the format has neither questions nor scores
     has_rubric: bool = True  # without one, only a score's name shows that it is a verdict
 

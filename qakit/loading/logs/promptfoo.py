@@ -8,7 +8,7 @@ from typing import Any
 
 from qakit.loading.logs.log import Log, Question, Reader, Rollout
 from qakit.loading.logs.opening import mentions, records_with
-from qakit.loading.logs.values import as_number, conversation, error_text, last_question, question_in, total_tokens
+from qakit.loading.logs.values import as_number, conversation, error_text, question_in, total_tokens
 from qakit.messages import Json, read_messages
 from qakit.tables.typed_values import as_text, as_texts
 
@@ -78,13 +78,11 @@ def _rollout(result: Json, run: str) -> Rollout:
     usages = [response.get("tokenUsage")]
     milliseconds = as_number(result.get("latencyMs"))
     scores = _scores(result)
-    messages = conversation(result["prompt"]["raw"])
     question = Question(
-        messages,
+        conversation(result["prompt"]["raw"]),
         _references(test.get("assert") or [], variables),
         info={**(test.get("metadata") or {}), **variables, "question": _question(variables)},
         source_id=as_text(variables.get("id")),
-        shots=last_question(messages),
     )
     return Rollout(
         question,

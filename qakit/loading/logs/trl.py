@@ -14,7 +14,7 @@ from qakit.loading.logs.chat_templates import read_prompt
 from qakit.loading.logs.collect import EXTRA, QUESTION, extras_of
 from qakit.loading.logs.log import DOMAIN_KEYS, Log, Question, Reader, Rollout, StepFile
 from qakit.loading.logs.trl_weights import reward_weights
-from qakit.loading.logs.values import NO_SCORE, last_question, references_in
+from qakit.loading.logs.values import NO_SCORE, references_in
 from qakit.messages import Json, read_messages
 from qakit.tables.json_records import check_limits
 from qakit.tables.parquet import read_parquet
@@ -88,8 +88,7 @@ def _question(prompt: Any, task: Json, place: str) -> Question:
     options = info.pop("options", None)
     if "answer_type" in info:
         info["columns"] = {"answer_type": info.pop("answer_type")}
-    shots = last_question(messages)
-    return Question(messages, references, info, options=options, shots=shots, environment=info.get("env"), place=place)
+    return Question(messages, references, info, options=options, environment=info.get("env"), place=place)
 
 
 def _finish(log: Log) -> None:

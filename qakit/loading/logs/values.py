@@ -70,16 +70,13 @@ def _as_chat(prompt: Any) -> list[Json] | None:
     return chat if chat and all(isinstance(each, dict) and "role" in each for each in chat) else None
 
 
-def last_question(messages: list[Json]) -> int:
-    """Return the place of the last user message. In a few-shot chat, those before it are worked examples."""
-    return max((place for place, message in enumerate(messages) if message["role"] == "user"), default=0)
-
-
-def split_at_reply(messages: list[Json]) -> tuple[list[Json], list[Json]]:
-    """Split a transcript into its prompt and all that follows from the model's first reply to the user."""
+def split_at_reply(messages: list[Json], given: list[Json]) -> tuple[list[Json], list[Json]]:
+    """Split a transcript at the model's first reply to the user. The replies in the `given` prompt are not its own."""
     roles = [message["role"] for message in messages]
     asked = roles.index("user") if "user" in roles else 0
-    replied = roles.index("assistant", asked) if "assistant" in roles[asked:] else len(roles)
+    replies = [at for at, role in enumerate(roles) if role == "assistant"]
+    examples = sum(message["role"] == "assistant" for message in given)
+    replied = next((at for at in replies[examples:] if at >= asked), len(roles))
     return messages[:replied], messages[replied:]
 
 

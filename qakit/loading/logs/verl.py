@@ -10,7 +10,7 @@ from qakit.loading.logs.chat_templates import read_prompt
 from qakit.loading.logs.log import DOMAIN_KEYS, Log, Question, Reader, Rollout, StepFile
 from qakit.loading.logs.opening import mentions
 from qakit.loading.logs.prime_rl import is_chunk
-from qakit.loading.logs.values import NO_SCORE, as_number, last_question, references_in
+from qakit.loading.logs.values import NO_SCORE, as_number, references_in
 from qakit.messages import Json, read_messages
 from qakit.replies import THINK_CLOSE, THINK_OPEN, after_thinking
 from qakit.tables.json_records import read_json
@@ -85,7 +85,6 @@ def _question(record: Json, place: str) -> Question:
         messages,
         references_in(record.get("gts")),
         info={"domain": next((record[name] for name in _DOMAIN_KEYS if record.get(name)), None)},
-        shots=last_question(messages),
         opens_thinking=THINK_OPEN in begun and THINK_CLOSE not in begun,
         place=place,
     )

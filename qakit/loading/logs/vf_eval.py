@@ -49,7 +49,8 @@ def _read_results(path: Path, encoding: str | None, log: Log) -> Iterator[Rollou
 def _result(row: Json) -> Rollout:
     info = json.loads(row["info"]) if isinstance(row.get("info"), str) else row.get("info")
     usages = [row.get("token_usage")]
-    prompt, replies = split_at_reply(read_messages(row["prompt"]) + read_messages(row["completion"], "assistant"))
+    given = read_messages(row["prompt"])
+    prompt, replies = split_at_reply(given + read_messages(row["completion"], "assistant"), given)
     # The `id` of 0.1.3 is left out, since it numbers the rollouts and not their questions.
     return Rollout(
         Question(prompt, as_texts(row.get("answer")), info or {}, number=as_text(row.get("example_id"))),
@@ -117,7 +118,8 @@ def _trace(trace: Json, episode: Json, is_scored: bool) -> Rollout:
     rewards = {name: part for name, part in (trace.get("rewards") or {}).items() if part}
     scores = {**trace.get("metrics", {}), **{name: part["score"] for name, part in rewards.items()}}
     is_paid = rewards and all(trace["rewards"].values())
-    prompt, replies = split_at_reply(read_messages(_last_branch(trace.get("nodes") or []) or task.get("prompt")))
+    given = read_messages(task.get("prompt"))
+    prompt, replies = split_at_reply(read_messages(_last_branch(trace.get("nodes") or [])) or given, given)
     return Rollout(
         _question(episode, trace, prompt),
         replies,

@@ -12,9 +12,10 @@ from qakit.loading.logs.collect import IS_EVALUATION, QUESTION, TRANSCRIPT, extr
 from qakit.loading.logs.log import Log, Question
 from qakit.loading.runs.log_scores import with_scores
 from qakit.loading.runs.log_tasks import matched_tasks, offers_labels, recorded_tasks, with_distinct_ids
+from qakit.loading.runs.numbered_options import with_option_numbers
 from qakit.loading.runs.rows import complete_runs, read_transcript, warn_of_unanswered
 from qakit.loading.task_files.tasks import Reading
-from qakit.messages import message, read_messages
+from qakit.messages import message, read_messages, turns_as_text
 from qakit.options import LETTERS
 from qakit.schema import RESERVED, RUN, set_aside
 from qakit.tables.files import stem_of
@@ -22,7 +23,7 @@ from qakit.tables.files import stem_of
 _POSITION = "_position"
 _ENVIRONMENT = "_environment"
 _OUTCOME = pl.Schema({name: RUN[name] for name in ("response", "answer", "stop", "turns", "tool_calls")})
-_TAKEN = {*RESERVED, "step", "paid_reward", "advantage", "final_answer", "options"}
+_TAKEN = {*RESERVED, "step", "paid_reward", "advantage", "final_answer", "options", "source_correct"}
 
 
 def from_logs(
@@ -40,9 +41,10 @@ def from_logs(
         raise QakitError(f"{source} holds several runs, which one name= would merge. Leave it out.")
     runs = pl.concat([_from_log(log, reading, tasks, env, name) for log in logs], how="diagonal_relaxed")
     runs = runs.with_columns(sample=pl.int_range(pl.len()).over("run", "task_id"))
-    if tasks is not None and not logs[0].is_training:  # a trainer draws only some of its tasks
-        warn_of_unanswered(tasks, runs, source)
-    return runs
+    if tasks is None or logs[0].is_training:  # a trainer draws only some of its tasks
+        return runs
+    warn_of_unanswered(tasks, runs, source)
+    return with_option_numbers(runs)
 
 
 def _from_log(
@@ -101,6 +103,9 @@ def _with_prompts(tasks: pl.DataFrame, questions: list[Question]) -> pl.DataFram
         question.messages if question.prompt is not None else question.messages + read_messages(prompt)
         for question, prompt in zip(questions, tasks["prompt"], strict=True)
     )
+    earlier = pl.Series("earlier_turns", [turns_as_text(each.earlier) or None for each in questions], pl.String)
+    if earlier.count():
+        tasks = set_aside(tasks, [earlier.name]).with_columns(earlier)
     prompts = pl.Series([question.prompt for question in questions], dtype=pl.String)
     return tasks.with_columns(nested("messages", openings, RUN["messages"]), prompt=prompts.fill_null(tasks["prompt"]))
 

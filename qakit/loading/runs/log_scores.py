@@ -7,13 +7,13 @@ import polars as pl
 
 from qakit.envs import Environment, environment
 from qakit.loading.logs.log import Log
-from qakit.schema import FAILED_STOPS, GRADE
+from qakit.schema import FAILED_STOPS, GRADE, set_aside
 
 Scores = dict[str, pl.Series]
 Weights = dict[str, float]
 
 # The whole name must say so: `correct_language` and `format_accuracy` are side scores.
-_NAMES_A_VERDICT = re.compile(
+NAMES_A_VERDICT = re.compile(
     r"""
     ( (is | answer | final_answer) _ )?
     ( acc | accuracy | correct | correctness | right | em | exact | exact_match | judge )  # is_correct
@@ -45,6 +45,8 @@ def with_scores(runs: pl.DataFrame, rows: pl.DataFrame, log: Log, logged_env: st
         lacking = pl.when(pl.col("reference").is_null()).then(pl.lit("The task has no reference.")).otherwise(lacking)
         runs = runs.with_columns(paid_reward=reward)
     runs = _with_verdicts(runs, f"{tool} {', '.join(deciding)}", pl.lit(correct), lacking)
+    if deciding:  # `grade` replaces `correct`
+        runs = set_aside(runs, ["source_correct"]).with_columns(source_correct="correct")
     return runs.with_columns(
         **{f"r_{name}": values for name, values in scores.items()},
         reward=reward,
@@ -60,7 +62,7 @@ def _verdict_scores(scores: Scores, weights: Weights, log: Log) -> list[str]:
         return headline
     if "acc" in usable:  # what verl itself reports as accuracy
         return ["acc"]
-    named = [name for name in usable if _NAMES_A_VERDICT.fullmatch(name)]
+    named = [name for name in usable if NAMES_A_VERDICT.fullmatch(name)]
     if not log.reader.has_rubric:
         return named
     paid = [name for name, weight in weights.items() if weight > 0]

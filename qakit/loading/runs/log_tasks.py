@@ -56,8 +56,11 @@ def recorded_tasks(log: Log, questions: list[Question], env: Environment | None,
     if any(options):  # added last, since the log has the references as letters already
         tasks = tasks.with_columns(nested("options", options, pl.List(pl.String)))
     if not log.is_training:
-        numbers = pl.Series([each.number for each in questions], dtype=pl.String)
-        return with_equal_wording_apart(with_variants(tasks), numbers)
+        # Two chats may both end with "Why?". A question that the log names is one task however it was prompted.
+        numbers = [
+            each.number or (None if each.info.get("question") else _checksum_of_earlier(each)) for each in questions
+        ]
+        return with_equal_wording_apart(with_variants(tasks), pl.Series(numbers, dtype=pl.String))
     ids = pl.Series(map(_training_id, questions, tasks["task_id"]), dtype=pl.String)
     cluster = pl.when(pl.col("cluster") == pl.col("task_id")).then(ids).otherwise("cluster")
     return with_variants(tasks.with_columns(task_id=ids, cluster=cluster))
@@ -99,8 +102,13 @@ def _environment(log: Log, question: Question) -> Environment:
 
 def _training_id(question: Question, task_id: str) -> str:
     """Prefer a logged id. Earlier turns tell tasks apart; the system message does not, as it may hold today's date."""
-    earlier = [each["content"] for each in question.messages[: question.shots] if each["role"] != "system"]
-    return as_text(question.info.get("task_id")) or (f"{task_id}-{digest(earlier, 6)}" if earlier else task_id)
+    earlier = _checksum_of_earlier(question)
+    return as_text(question.info.get("task_id")) or (f"{task_id}-{earlier}" if earlier else task_id)
+
+
+def _checksum_of_earlier(question: Question) -> str | None:
+    earlier = [message["content"] for message in question.earlier]
+    return digest(earlier, 6) if earlier else None
 
 
 def _task_frame(questions: list[Question], env: Environment) -> pl.DataFrame:

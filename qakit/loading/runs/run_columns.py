@@ -1,19 +1,20 @@
 """Reading `run_agent`'s columns from a user's table."""
 
-import json
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import polars as pl
 
 from qakit.envs import Environment
-from qakit.errors import QakitError, warn
+from qakit.errors import warn
 from qakit.frames import nested
-from qakit.loading.runs.reply_objects import Reply, read_reply
+from qakit.loading.logs.reply_objects import Reply, read_reply
 from qakit.loading.runs.rows import read_transcript
 from qakit.messages import Json
 from qakit.models.turn import finish_of
 from qakit.schema import RUN, STOPS
+from qakit.tables.advice import FixableError, naming
 from qakit.tables.nested_fields import field_names
 from qakit.tables.table import Table
 from qakit.tables.typed_values import as_text
@@ -21,12 +22,16 @@ from qakit.text import shorten
 
 _BLANKS = ["none", "null", "nan", "n/a", "#n/a", "na", "<na>", "nil", "-", "--", "–", "—"]
 _NO_ERROR = [*_BLANKS, "false", "0", "0.0", "no", "{}", "[]", "ok", "success", "no error"]
+_VERDICTS = {
+    **dict.fromkeys(["true", "yes", "correct", "right", "pass"], "1"),
+    **dict.fromkeys(["false", "no", "incorrect", "wrong", "fail"], "0"),
+}
 _STOP_NAMES = ("finish_reason", "stop_reason", "done_reason")
 _STOPS = {**{stop: stop for stop in STOPS}, "fault": "error", "refusal": "refused", "safety": "refused"}
 _FAILURE = r"time.?d?.?out|error|fail|abort|cancel|exception|rate.?limit|overload"  # timed_out, api_error
 _DECIMAL_COMMA = r"^(?:(0),(\d+)|(\d+),(\d\d?|\d{4,}))$"  # 0,125 and 1,25, but not 1,250
 _TEXTS = ("answer", "response", "stop", "error")
-_COUNTS = ("turns", "tool_calls")
+_COUNTS = ("turns", "tool_calls", "input_tokens", "output_tokens")
 
 
 def run_columns(table: Table, picked: Mapping[str, str], env: Environment) -> tuple[dict[str, pl.Series], set[str]]:
@@ -59,6 +64,15 @@ def run_columns(table: Table, picked: Mapping[str, str], env: Environment) -> tu
     if "answer" not in picked:
         texts = texts.with_columns(pl.col("response").fill_null(""))  # the model said nothing
     return {**_with_stops(texts, table).to_dict(), **given}, replaced
+
+
+def verdicts_in(table: Table, column: str) -> pl.Series | None:
+    """Return a column of verdicts as true and false, with null for partial credit. None if it holds anything else."""
+    words = table.text(column).str.to_lowercase().replace(_BLANKS, None)
+    scores = words.replace(_VERDICTS).cast(pl.Float64, strict=False)
+    if scores.count() < words.count() or not scores.is_between(0, 1).all():
+        return None
+    return (scores == 1).set(scores.is_between(0, 1, closed="none").fill_null(False), None)
 
 
 def _text(table: Table, ours: str, theirs: str | None) -> pl.Series:
@@ -137,7 +151,7 @@ def _with_failures_around(texts: pl.DataFrame, table: Table, theirs: str) -> pl.
     if theirs not in table.roots:
         return texts
     pairs = zip(table.values(theirs), table.values(table.roots[theirs]), strict=True)
-    replies = (_reply_in(around) if value is None else None for value, around in pairs)
+    replies = (read_reply(around) if value is None else None for value, around in pairs)
     errors = pl.Series([reply.error if reply else None for reply in replies], dtype=pl.String)
     return texts.with_columns(pl.col("error").fill_null(errors))
 
@@ -151,7 +165,7 @@ def _with_objects_read(texts: pl.DataFrame, table: Table, ours: str, theirs: str
     rows = texts.to_dicts()
     for at in bracketed:
         value = values[at]
-        if reply := _reply_in(value):
+        if reply := read_reply(value):
             rows[at] = _filled({**rows[at], ours: None}, reply, env)
         elif isinstance(value, str):
             continue
@@ -166,7 +180,7 @@ def _with_transcripts(texts: pl.DataFrame, cells: Sequence[Any], env: Environmen
     """Read a column of chats. One that neither calls a tool nor ends with the row's reply is only its prompt."""
     rows = texts.to_dicts()
     for at, cell in enumerate(cells):
-        if (reply := _reply_in(cell)) and reply.messages:
+        if (reply := read_reply(cell)) and reply.messages:
             last, response = reply.messages[-1], (rows[at]["response"] or "").strip()
             is_played = last["role"] == "assistant" and response in last["content"]
             if is_played or any(message["tool_calls"] for message in reply.messages):
@@ -179,17 +193,11 @@ def _frame(rows: list[Json]) -> pl.DataFrame:
     return pl.DataFrame([*plain, nested("messages", (row.get("messages") for row in rows), RUN["messages"])])
 
 
-def _reply_in(value: Any) -> Reply | None:
-    try:
-        return read_reply(value)
-    except (AttributeError, TypeError, ValueError, RecursionError):  # a familiar key with something else under it
-        return None
-
-
 def _filled(row: Json, reply: Reply, env: Environment) -> Json:
     """Fill in what a row lacks from a reply or a transcript."""
     spoken = [message for message in reply.messages if message["role"] == "assistant"]
     found: Json = {"stop": reply.finish_reason, "error": reply.error}
+    found |= {"input_tokens": reply.input_tokens, "output_tokens": reply.output_tokens}
     if any(message["tool_calls"] for message in spoken):
         is_cut_off = _stop_of((row["stop"] or reply.finish_reason or "").lower()) == "max_tokens"
         found |= read_transcript(env, reply.messages, is_cut_off)
@@ -217,13 +225,13 @@ def _only_text(value: Any, where: str, ours: str, theirs: str) -> str | None:
         return None
     if not isinstance(inner, list | dict):
         return as_text(inner)
-    names = field_names(theirs, value)
-    likely = [name for name in names if name.endswith(("answer", "text", "content"))]
-    example = json.dumps({ours: (likely or names)[0]}, ensure_ascii=False)
-    found = f"(found: {shorten(', '.join(names))}). Name the part that is the {ours}, as in columns={example}."
+    # Without its indexes, a name reaches into every item of a list, so no sample is lost.
+    names = [name.replace(".0", "") for name in field_names(theirs, value)]
+    likely = [name for name in names if re.search("answer|text|content|response|output", name.rpartition(".")[2])]
     if isinstance(inner, dict):
-        raise QakitError(f"{where}: `{theirs}` holds an object, not a text {found}")
-    raise QakitError(
-        f"{where}: `{theirs}` holds several values, not a text {found} "
-        "If they are samples, give each a row. If they are one answer, join them."
-    )
+        fault = f"holds an object, not a text (found: {shorten(', '.join(names))}). Name its {ours} in columns=."
+        fixes = {f"to read `{name}`": naming(**{ours: name}) for name in likely or names[:3]}
+    else:
+        fault = "holds several values, not a text. If they are one answer, join them."
+        fixes = {f"for a sample of each `{name}`": naming(response=name, answer=None) for name in likely or names[:3]}
+    raise FixableError(f"{where}: `{theirs}` {fault}", fixes, are_guesses=True)

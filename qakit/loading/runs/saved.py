@@ -41,8 +41,8 @@ def from_saved(
 def _require_environment(runs: pl.DataFrame, names: list[str], where: str, argument: str) -> None:
     if others := sorted(set(runs["env"].drop_nulls()) - set(names)):
         raise QakitError(
-            f"{where} was run in the environment {others[0]!r}, which {argument} cannot change. Leave it out, or read "
-            'the replies anew: load_runs(runs.select("question", "reference", "response"), env=...).'
+            f"{where} was run in the environment {others[0]!r}, which {argument} cannot change. Leave it out. To "
+            "read the replies anew, load only their question, reference and response."
         )
 
 

@@ -1,14 +1,15 @@
 """A user's table of answers as runs."""
 
 import dataclasses
-import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import polars as pl
 
 from qakit.envs import Environment, environment
 from qakit.errors import QakitError
+from qakit.loading.runs.log_scores import NAMES_A_VERDICT
+from qakit.loading.runs.numbered_options import with_option_numbers
 from qakit.loading.runs.rows import (
     complete_runs,
     tasks_of_rows,
@@ -16,11 +17,13 @@ from qakit.loading.runs.rows import (
     with_answers,
     with_equal_wording_apart,
 )
-from qakit.loading.runs.run_columns import run_columns
+from qakit.loading.runs.run_columns import run_columns, verdicts_in
+from qakit.loading.runs.samples import with_a_row_per_sample
 from qakit.loading.task_files.columns import USUAL_NAMES
 from qakit.loading.task_files.option_layouts import find_layout
 from qakit.loading.task_files.tasks import Reading, as_tasks
-from qakit.schema import RESERVED, ROW_KEY, RUN, TASK, require, set_aside
+from qakit.schema import FAILED_STOPS, RESERVED, ROW_KEY, RUN, TASK, require, set_aside
+from qakit.tables.advice import FixableError, naming
 from qakit.tables.headers import name_key
 from qakit.tables.nested_fields import steps_of
 from qakit.tables.table import Table
@@ -44,6 +47,12 @@ _REPLY_LIKE = re.compile(
     """,
     re.VERBOSE,
 )
+# Parts of the names of columns that an error may propose, once it has tried them.
+_MAY_HOLD = {
+    "response": "resp|output|completion|generat|reply|pred|rationale|(llm|model).?answer",
+    "reference": "expected|gold|truth|ref|target|solution|label|ideal|(correct|right|true|standard).?answer",
+    "task_id": "id|key|index|name|number",
+}
 _SUSPICIOUSLY_MANY = 20  # rows that are all exactly right
 
 
@@ -64,14 +73,23 @@ def from_table(
     # In most files, a column called `answer` is the reference.
     answer_is_unclear = "answer" not in (columns or {}) and picked.get("answer", "").strip().lower() == "answer"
     if answer_is_unclear and _may_stand_for_reference(picked, joins=tasks is not None):
-        raise _whose_answer(table, f"has `answer` beside `{picked['response']}`")
+        raise _whose_answer(table, picked, f"has `answer` beside `{picked['response']}`")
     if answer_is_unclear and "response" not in picked and (replies := _reply_like(table, picked)):
-        raise _whose_answer(table, f"has `answer` beside `{replies[0]}`")
+        raise _whose_answer(table, picked, f"has `answer` beside `{replies[0]}`")
+    table, picked = with_a_row_per_sample(table, picked)
+    answer_is_unclear &= "answer" in picked
     if tasks is not None:
         require(tasks, TASK, "load_runs")
         env = environment(tasks["env"][0]) if tasks.height else env
     given, replaced = run_columns(table, picked, env)
-    about_tasks = {ours: theirs for ours, theirs in picked.items() if ours not in (*RUN, "source_id")}
+    about_tasks = {ours: theirs for ours, theirs in picked.items() if ours not in (*RUN, "source_id", "source_correct")}
+    verdicts = verdicts_in(table, picked["source_correct"]) if "source_correct" in picked else None
+    if verdicts is not None:
+        replaced |= {picked["source_correct"]} & {"correct", "source_correct"}
+    elif (columns or {}).get("source_correct"):
+        raise QakitError(
+            f"{table.name}: `{picked['source_correct']}` holds no verdicts, such as true and false, or 1 and 0."
+        )
     rest = dataclasses.replace(table, frame=table.frame.drop(replaced))
     if tasks is None:
         rows = _own_tasks(rest, about_tasks, env, reading, given["answer"])
@@ -86,22 +104,30 @@ def from_table(
     if len(repeats):
         raise QakitError(f"{table.where(repeats[0])} repeats an earlier row's run, task and sample. Renumber `sample`.")
     if answer_is_unclear and _answers_are_references(runs):
-        raise _whose_answer(table, "has an `answer` that equals the reference in every row")
+        raise _whose_answer(table, picked, "has an `answer` that equals the reference in every row")
     if answer_is_unclear and _letters_are_not_the_replies(given["answer"], given["response"]):
-        raise _whose_answer(table, "has an `answer` that is often another letter than the reply gives")
-    if tasks is not None:
-        warn_of_unanswered(tasks, runs, table.name)
-    return runs
+        raise _whose_answer(table, picked, "has an `answer` that is often another letter than the reply gives")
+    if verdicts is not None:
+        failed = runs["stop"].is_in(FAILED_STOPS)
+        runs = set_aside(runs, ["source_correct"]).with_columns(source_correct=verdicts.set(failed, None))
+    if tasks is None:
+        return runs
+    warn_of_unanswered(tasks, runs, table.name)
+    return with_option_numbers(runs)
 
 
 def _pick(table: Table, columns: Mapping[str, str | None] | None, joins: bool) -> dict[str, str]:
     answers, predictions = table.named(["answer"]), table.named(_RUN_NAMES["answer"])
     if answers and predictions and not columns:
         has_reference = joins or table.named(["reference", *_TASK_NAMES["reference"]])
-        fix = {"answer": predictions[0]} | ({} if has_reference else {"reference": answers[0]})
-        raise QakitError(
+        reference = {} if has_reference else {"reference": answers[0]}
+        fixes = {f"to grade `{predictions[0]}`": naming(answer=predictions[0], **reference)}
+        for reply in _candidates(table, "response", [*answers, *predictions])[:2]:
+            fixes[f"to read the answer from `{reply}`"] = naming(response=reply, answer=None, **reference)
+        raise FixableError(
             f"{table.name} has `{answers[0]}` beside `{predictions[0]}`, and either could be the answer. In qakit "
-            f"`answer` is the model's. Say which, as in columns={json.dumps(fix, ensure_ascii=False)}."
+            "`answer` is the model's.",
+            fixes,
         )
     if joins and "task_id" in table.frame.columns and isinstance(columns, Mapping | None):
         columns = columns or {}
@@ -111,14 +137,15 @@ def _pick(table: Table, columns: Mapping[str, str | None] | None, joins: bool) -
     if not joins:  # of several ids, the first in qakit's order is the task's
         ids = [name for name in ("source_id", "task_id", "question_id", "qid", "id", "uid") if table.named([name])]
         names = {**_TASK_NAMES, "source_id": tuple(ids[:1])}
-    picked = table.pick({**_RUN_NAMES, **names}, columns)
+    picked = table.pick({**_RUN_NAMES, **names, "source_correct": ()}, columns)
+    free = [name for name in table.frame.columns if name not in picked.values()]
+    verdicts = [name for name in free if name == "correct"] or list(filter(NAMES_A_VERDICT.fullmatch, free))
+    if len(verdicts) == 1 and "source_correct" not in {*picked, *(columns or ())}:
+        picked["source_correct"] = verdicts[0]
     if "answer" not in picked and "response" not in picked and "messages" in picked:
         picked["response"] = picked.pop("messages")
     if "answer" not in picked and "response" not in picked:
-        raise QakitError(
-            f"{table.name} has no column with the model's answers (found: {shorten(', '.join(table.frame.columns))}). "
-            'Pass columns={"answer": ...}, or {"response": ...} for whole replies.'
-        )
+        raise _lacking(table, picked, "response", "no column with the model's answers")
     return picked
 
 
@@ -136,7 +163,7 @@ def _own_tasks(
     table: Table, picked: Mapping[str, str], env: Environment, reading: Reading, answers: pl.Series
 ) -> pl.DataFrame:
     if "reference" not in picked:
-        raise QakitError(f'{table.name} has no reference column. Pass tasks=, or columns={{"reference": ...}}.')
+        raise _lacking(table, picked, "reference", "no reference column, and no tasks= were given")
     if reading.options and _are_indexes(answers, table, picked):
         reading = dataclasses.replace(reading, options=False)
     return as_tasks(table, env, picked, answered=True, reading=reading)
@@ -155,7 +182,7 @@ def _are_indexes(answers: pl.Series, table: Table, picked: Mapping[str, str]) ->
 def _joined_tasks(table: Table, rest: pl.DataFrame, picked: Mapping[str, str], tasks: pl.DataFrame) -> pl.DataFrame:
     """Return each row's task, followed by `rest`, the table's columns that are not about the run."""
     if "task_id" not in picked:
-        raise QakitError(f'{table.name} has no id to join the tasks on. Pass columns={{"task_id": ...}}.')
+        raise _lacking(table, picked, "task_id", "no id to join the tasks on")
     rows = tasks_of_rows(tasks, table.text(picked["task_id"]).to_list(), table.where)
     own = rest.drop(picked["task_id"], strict=False)
     return rows.with_columns(set_aside(own, {*RESERVED, *rows.columns}))
@@ -198,9 +225,27 @@ def _answers_are_references(runs: pl.DataFrame) -> bool:
     return bool(runs.select((not_in_reply & (answer != replied)).any()).item())
 
 
-def _whose_answer(table: Table, finding: str) -> QakitError:
-    return QakitError(
-        f"{table.name} {finding}. In qakit `answer` is the model's. If it is here too, pass "
-        'columns={"answer": "answer"}. If it is the reference, pass columns={"reference": "answer"}, or '
-        'name the model\'s column, as in columns={"response": ...}.'
+def _candidates(table: Table, ours: str, taken: Collection[str]) -> list[str]:
+    return [name for name in table.frame.columns if name not in taken and re.search(_MAY_HOLD[ours], name.lower())]
+
+
+def _lacking(table: Table, picked: Mapping[str, str], ours: str, lack: str) -> FixableError:
+    names = _candidates(table, ours, picked.values())
+    if ours == "response":  # `expected_output` is none
+        names = [name for name in names if name not in _candidates(table, "reference", ())]
+    return FixableError(
+        f"{table.name} has {lack} (found: {shorten(', '.join(table.frame.columns))}). Name its {ours} in columns=.",
+        {f"for `{name}` as the {ours}": naming(**{ours: name}) for name in names},
+        are_guesses=True,
+    )
+
+
+def _whose_answer(table: Table, picked: Mapping[str, str], finding: str) -> FixableError:
+    column = picked["answer"]
+    has_reference = "reference" in picked or "task_id" in picked
+    as_reference = naming(answer=None) if has_reference else naming(reference=column)
+    return FixableError(
+        f"{table.name} {finding}. In qakit `answer` is the model's.",
+        {"if it is the reference": as_reference, "if it is the model's here too": naming(answer=column)},
+        are_guesses=True,
     )
