@@ -115,7 +115,9 @@ def fill_columns(prompt: str, row: Row) -> str:
             return "\nAlso right: ".join(references(row))
         text = _cell_text(row[name])
         if name == "question" and "{options}" not in prompt:
-            return question_with_options(text, row.get("options"))
+            text = question_with_options(text, row.get("options"))
+        if name == "question" and row.get("earlier_turns") and "{earlier_turns}" not in prompt:
+            return f"Earlier turns:\n{fence(_cell_text(row['earlier_turns']))}\n\nLast turn:\n{text}"
         return fence(text) if name in _UNTRUSTED else text
 
     return _PLACEHOLDER.sub(value, prompt)

@@ -25,7 +25,7 @@ from qakit.schema import FAILED_STOPS, GRADE, JUDGE_TOKENS, ROW_KEY, Columns, dr
 
 _NEEDED = ("env", "question", "reference", "answer", "stop")
 _ADDED: Columns = {**GRADE, **JUDGE_TOKENS}
-_READ_IF_THERE = ("aliases", "answer_type", "options")
+_READ_IF_THERE = ("aliases", "answer_type", "options", "earlier_turns")
 _NOT_BY_CHOICE = ("max_tokens", "max_turns", "refused")  # stops at which a limit or the server ended the reply
 
 _NO_RESULT = "The run has no result (stop: {})."

@@ -196,6 +196,17 @@ def test_the_question_follows_the_worked_examples(log):
     assert runs["turns", "answer", "earlier_turns"].row(0) == (1, "4", "[user]\nWhat is 1 + 1?\n\n[assistant]\n2")
 
 
+def test_a_judge_sees_the_turns_before_the_question():
+    prompts = []
+
+    def judge(messages):
+        prompts.append(messages[-1]["content"])
+        return '{"reasoning": "It is.", "verdict": "correct"}'
+
+    qa.grade(qa.load_runs(vf_eval_log()).head(1), qa.Judge(judge), progress=False)
+    assert prompts[0].index("What is 1 + 1?") < prompts[0].index("What is 2 + 2?")
+
+
 def test_chats_that_end_alike_are_different_tasks():
     chats = [[asked(f"Think of {name}."), said("Done."), asked("Its capital?")] for name in ("Peru", "Chile", "Peru")]
     rows = [{"prompt": chat, "completion": [said("Lima"), asked("Sure?"), said("Yes")], "reward": 1} for chat in chats]
