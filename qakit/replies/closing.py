@@ -19,16 +19,10 @@ _CONCLUSION = re.compile(
 )
 _SIGN_OFF = re.compile(r"(?:I hope|Hope th|Let me know|Please let|Feel free|If you (?:have|need))[^\n]{0,160}\Z")
 _SENTENCE_END = re.compile(r"\. |[^:\s]\s*\n")
-_RESULT = re.compile(
-    r"""
-    (?: [=≈:] | \b(?:approx|approximately|about|is|are|be|of|get|gives|has|have) ) \s*
-    [-−$\\]* \d \S* (?:[ ]\S+){0,3} \Z    # "= 17", "is $48.08", "= 1 bit"
-    """,
-    re.VERBOSE,
-)
 _DIGIT = re.compile(r"\d")
 # "B. Nitrogen" above a blank line, but not the first of the options that a reply goes through
 _PICK = re.compile(r"\(?[A-Z][).] [^\n]{1,120}")
+_NAMED_PICK = re.compile(r"closest (?:option|choice|answer)[^.\n]{0,40} is (\([A-Z]\))")  # "... to this value is (C)"
 _OPTION_LINE = re.compile(r"\n[-* ]{0,4}+\(?[A-Z][).]\**+ ")
 # A last line that labels a letter, in any language ("Jibu: B"), or a number as GSM8K does ("A: 32").
 _LABELLED_VALUE = re.compile(
@@ -51,13 +45,13 @@ def closing_sentence(text: str) -> Found | None:
     earlier, _, line = tail.rpartition("\n")
     opening = _opening_value(text)
     if stops_short(text[:end]):  # its last "therefore" was a step on the way
-        return opening
+        return opening or _pick_before_break(line, end)
     if earlier.strip() and (value := _value_alone(line, earlier) or _last_pick(line, text[: end - len(line)])):
         return value, end - len(line), end
     conclusions = list(_CONCLUSION.finditer(tail))
     is_concluding = conclusions and not _SENTENCE_END.search(tail, conclusions[-1].end())
-    if not (is_concluding or _RESULT.search(tail[-_LONGEST_BARE_LINE:])) and trails_off(text[:end]):
-        return opening
+    if not is_concluding and trails_off(text[:end]):
+        return opening or _pick_before_break(line, end)
     value = _concluded(tail, conclusions[-1]) if conclusions else None
     if value and (opening is None or _kind_of(opening[0]).search(value)):
         return value, offset + conclusions[-1].end(), end
@@ -82,6 +76,11 @@ def _last_pick(line: str, earlier: str) -> str | None:
         return None
     is_announced = earlier.rstrip().endswith((" is:", " be:"))
     return value if is_announced or (earlier.endswith("\n\n") and not _OPTION_LINE.search(f"\n{earlier}")) else None
+
+
+def _pick_before_break(line: str, end: int) -> Found | None:
+    pick = _NAMED_PICK.search(line)
+    return (pick[1], end - len(line) + pick.start(), end) if pick else None
 
 
 def _opening_value(text: str) -> Found | None:

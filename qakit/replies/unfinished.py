@@ -17,12 +17,21 @@ _DANGLING = re.compile(
     """,
     re.VERBOSE,
 )
-_DECIMAL_POINT = re.compile(r"[({]\d+\.\Z")  # "(0.", which is no full stop
+_DECIMAL_POINT = re.compile(r"(?:[({]\d+|[-+*/] 0)\.\Z")  # "(0.", which is no full stop
 _OPEN_MATHS = re.compile(r"(?<![\w})\]|.$])\$(?:\\[a-zA-Z]|[a-zA-Z])[^$]*+\Z")  # "$\Delta T", but not "$5"
 _CALCULATION = re.compile(r"(?:=|≈|\\approx) ?[-$\\(]{0,2}(?:\d|frac)")
 # Sentences, of which the last has no full stop. A heading, a list item or an address needs none.
 _LAST_SENTENCE = re.compile(r".\S[.?!]\s+[A-Z](?:[^.?!\n]|\.\d)*[ ][a-z]+\Z")
-_CLOSERS = tuple(")]}>*$`\"'”’」）|")
+_RESULT = re.compile(
+    r"""
+    (?: (?: [=≈:] | \b(?:approx|approximately|about|is|are|be|of|get|gives|has|have) ) \s*
+        [-−$\\]* \d \S* (?:[ ]\S+){0,3}                                    # "= 17", "is $48.08", "= 1 bit"
+      | \b (?:is|be|[Oo]ption|[Cc]hoice|[Aa]nswer) [ ] [A-J] | [ ]is[ ]correct    # "which is option D"
+    ) \Z
+    """,
+    re.VERBOSE,
+)
+_BRACKET = re.compile(r"[()\[\]{}]")
 
 
 def stops_short(text: str) -> bool:
@@ -31,12 +40,18 @@ def stops_short(text: str) -> bool:
     if len(tail) < _SHORTEST or (tail.endswith(_FULL_STOPS) and not _DECIMAL_POINT.search(tail[-8:])):
         return False
     line = tail.rpartition("\n")[2]
-    is_open = sum(map(line.count, "({[")) > sum(map(line.count, ")}]")) and not line.endswith(":(")
-    return bool(is_open or _DANGLING.search(tail[-16:]) or _OPEN_MATHS.search(line)) or loops(text)
+    return bool(_has_open_bracket(line) or _DANGLING.search(tail[-16:]) or _OPEN_MATHS.search(line)) or loops(text)
+
+
+def _has_open_bracket(line: str) -> bool:
+    depth = 0
+    for bracket in _BRACKET.findall(line):
+        depth = depth + 1 if bracket in "({[" else max(depth - 1, 0)
+    return depth > 0
 
 
 def trails_off(text: str) -> bool:
     """Return whether prose or a calculation lacks its last full stop, which tells only if it also states no answer."""
-    if len(text) < 2 * _SHORTEST or text.endswith(_FULL_STOPS + _CLOSERS):
+    if len(text) < 2 * _SHORTEST or not text[-1].isalnum() or _RESULT.search(text[-_SHORTEST:]):
         return False
     return bool(_LAST_SENTENCE.search(text[-2 * _TAIL :])) or len(_CALCULATION.findall(text)) > 1

@@ -119,6 +119,9 @@ def test_a_reply_that_breaks_off_is_truncated(reply, reference, question):
         f"{WORKING} {WORKING}\n- iron\n- tin and zinc",
         f"{SUMS} Half are red.\n60 / 2 = 30",
         f"{SUMS} The number of red pens is 30",
+        f"{SUMS} Half of them are red, and 30 matches option D",
+        f"{SUMS} Half of the 60 pens are red ✅",
+        f"{SUMS} The closest option to this value is (C) 61, which is the",
         f"<think>{SUMS}<answer>60</answer>",
     ],
 )
