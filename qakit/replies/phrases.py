@@ -74,6 +74,7 @@ REMARK = re.compile(
 )
 # A statement that broke off before its value: "The answer is (", "Final answer: The answer is ...".
 _UNFINISHED = re.compile(r"[ (\[.…]*+|[Tt]he(?: answer(?: is)?)?[ (.…]*+")
+_BRACKETED_LETTER = re.compile(r" (\([A-Z]\))(?=\.?(?:\n|\Z))")
 _LEAD = re.compile(r"(?:[\s:]|\*++(?=[\s:])|\.\.\.|as follows|the following(?=:))*+")
 DISPLAY = re.compile(r"\$\$(.+?)\$\$|\\\[(.+?)\\\]|```\w*+\n(.+?)```", re.DOTALL)
 _BULLET = r"(?:[-*•]|\d{1,2}[.)]|\(?[a-z]\))[ ]"  # "- ", "1. " or "(a) "
@@ -146,7 +147,7 @@ def _in_last_line(text: str) -> Iterator[Found]:
         value = without_markup(labelled[1])
         if value and not _is_prose(value):
             yield value, start, end
-    elif (chosen := _CHOSEN.search(line[-60:])) and not _OTHER_OPTION.search(line):
+    elif ")" not in line[-2:] and (chosen := _CHOSEN.search(line[-60:])) and not _OTHER_OPTION.search(line):
         yield chosen[1] or chosen[2], end - len(chosen[0]), end
 
 
@@ -184,6 +185,8 @@ def _linked(lowered: str, word: str, pattern: re.Pattern[str]) -> list[tuple[re.
 
 def _value_at(text: str, at: int) -> tuple[str, int] | None:
     """Read the answer that starts here, perhaps on the next line, and return where it ends."""
+    if letter := _BRACKETED_LETTER.match(text, at):  # the usual case, and quick to read
+        return letter[1], letter.end()
     lead = _LEAD.match(text, at, at + WINDOW)
     start = lead.end() if lead else at
     window = text[start : start + WINDOW]

@@ -97,8 +97,7 @@ def _has_answered(text: str) -> bool:
 
 def stated_answers(text: str) -> list[Statement]:
     """Return every statement of an answer, in order. A closing sentence counts only where no other stands."""
-    found = [*_marked(text), *_after_hashes(text)]
-    found += [Statement(*each, "phrase") for each in phrases(text)]
+    found = [*_marked(text), *_after_hashes(text), *[Statement(*each, "phrase") for each in phrases(text)]]
     if len(found) > 1:
         found = _without_recap(text, _innermost(found))
         found[1:] = [each for each in found[1:] if not _is_counterfactual(text, each)]

@@ -40,6 +40,8 @@ _CHANNEL_TOKENS = re.compile(r"<\|start\|>assistant|<\|channel\|>(?:analysis|com
 
 def with_think_tags(reply: str) -> str:
     """Rewrite another format's thinking: `[THINK]a[/THINK]b` becomes `<think>a</think>b`."""
+    if not ("<" in reply or "[" in reply or "◁" in reply or "analysis" in reply[:80] or _BARE_FINAL_CHANNEL in reply):
+        return reply  # most replies, and quick to tell
     if opening := _OPENING.match(reply):
         return _retagged(reply, opening)
     if _FINAL_CHANNEL in reply:

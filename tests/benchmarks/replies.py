@@ -13,6 +13,7 @@ OPENINGS = ["The answer is ", "\\boxed{1}", "<tool_call>"]
 FILLERS = [
     *("*", " ", "\n", "{", "$", "1", "#", "a. So ", "answer ", "answer is ", "answer: yes ", "答案是", "#### 1 "),
     *("\\boxed{", "\\boxed{2}, ", "\\boxed{2} or \\boxed{3} ", "<answer>", "<answer>1</answer>", "<tool_call>"),
+    *("<search>", "<search>a</search>", "\n<information>", "</code><a>", "\nQ: ", "\nAction ", "\n```", "$a", "x = 1 "),
 ]
 SHORT, LONG = 5_000, 20_000
 
