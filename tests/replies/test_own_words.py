@@ -139,3 +139,9 @@ def test_labels_that_a_release_saved_on_the_whole_text_still_attach(tmp_path, re
     store = tmp_path / "labels.jsonl"
     store.write_text("".join(json.dumps(line | {"answer": each}) + "\n" for each in [*whole, "9", "answer"]))
     assert qa.with_labels(runs, store)["label"].to_list() == [True] * 5
+
+
+def test_a_worked_reference_may_end_in_a_labelled_number():
+    row = graded("Two thirds of 48 remain.\nA: 32", "She gives away 48/3 = 16 pens.\nSo 32 are left.\nA: 32")
+    assert (row["reference"], row["correct"]) == ("32", True)
+    assert graded("32", "The shares are\nB: 16\nA: 32")["reference"] != "32"

@@ -12,13 +12,14 @@ _CLOSING_SENTENCE = re.compile(
     """,
     re.VERBOSE,
 )
+_LAST_LINE = re.compile(r"\nA: (?P<answer>[-−$]?\d[\d.,/]*+%?)\Z")  # "...so 32 are left.\nA: 32"
 # What stands between the boxes in "$x = \boxed{1}$ or $x = \boxed{2}$".
 _JOINER = re.compile(r"[\s$,]{0,6}(?:and|or)?[\s$,]{0,6}(?:\w ?= ?)?")
 _MOST_BOXES = 10
 
 
 def final_reference(solution: str) -> str | None:
-    """Return what follows a closing `####`, or else the last box, or else a closing "The answer is"; or None."""
+    """Return what follows a closing `####`, or else the last box, or else a closing "The answer is" or "A:"."""
     if hashes := _HASHES.search(solution):
         return last_box(hashes["answer"]) or hashes["answer"]
     text = with_box_braces(solution)
@@ -30,4 +31,6 @@ def final_reference(solution: str) -> str | None:
     answers = [text[box.content].strip() for box in joined]
     if not answers and (closing := _CLOSING_SENTENCE.search(solution)):
         return closing["answer"]
+    if not answers and "\nB:" not in solution and (line := _LAST_LINE.search(solution)):
+        return line["answer"]
     return ", ".join(dict.fromkeys(answers)) or None
