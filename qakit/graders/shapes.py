@@ -21,13 +21,13 @@ _BULLET = re.compile(r"^\s*(?:\d\d?[.)]|[-*•])\s+", re.MULTILINE)
 _SEPARATOR = re.compile(r"[;\n>→]|,(?!\d{3}\b)")
 _TOKEN = re.compile(
     r"""
-    (?<!\w) -? \d+ (?: ,\d{3}\b | \.\d+ )* (?!\w)    # -1.5, 1,000
+    (?<!\w) -? \d+ (?: \.\d+ )? (?!\w)    # -1.5
     | \w+ (?: [-+\#]+ (?!\w) )?                      # ulna, C++, AB-
     | [;/\\^=+<%]
     """,
     re.VERBOSE,
 )
-_TRAILING_ZEROS = re.compile(r"(?<=\d)\.0+\b")
+_NUMBER_FORMAT = re.compile(r"(?<=\d)(?:\.0+\b|,(?=\d{3}\b))")  # the .0 of 2.0, the comma of 1,000
 _JOINERS = {";", "and"}
 _FORMULA = re.compile(r"[\\/^=]")
 _LONGEST_ITEM = 3  # words
@@ -92,7 +92,7 @@ def _wrong(reason: str, reference: str) -> Decision:
 
 
 def _tokens(text: str) -> list[str]:
-    return _TOKEN.findall(_TRAILING_ZEROS.sub("", fold(bare(_SEPARATOR.sub(";", text)))))
+    return _TOKEN.findall(_NUMBER_FORMAT.sub("", fold(bare(_SEPARATOR.sub(";", text)))))
 
 
 def _with_parts_numbered(parts: Parts, tokens: list[str]) -> tuple[list[int], list[int | str]]:

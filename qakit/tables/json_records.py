@@ -159,7 +159,7 @@ def _wrapped_records(top: dict[str, Any], name: str) -> list[Any] | None:
     if tables and not are_chats:
         found = shorten(", ".join(tables), 100)
         raise FixableError(
-            f"{name} holds several lists of records ({found}). Say which with rows=.",
+            f"{name} holds several lists of records ({found}). Pass one of them.",
             {f"for `{key}`": {"rows": key} for key in tables},
             are_guesses=True,
         )

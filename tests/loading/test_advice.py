@@ -69,3 +69,10 @@ def test_all_advised_code_loads_the_input(name):
 def test_a_fix_that_meets_another_fault_names_it():
     with pytest.raises(qa.QakitError, match=r"could be the reference.*item 2 has no question"):
         qa.load_tasks([ASKED | {"gold": "Ne"}, {"answer": "Tin"}])
+
+
+def test_load_runs_tries_its_advice_too():
+    rows = [{"question": "Gas?", "target": "Neon", "gold": "Ne", "response": "Ne"}]
+    with pytest.raises(qa.QakitError) as refusal:
+        qa.load_runs(rows)
+    assert [qa.load_runs(rows, **fix)["reference"][0] for fix in advice_in(str(refusal.value))] == ["Neon", "Ne"]

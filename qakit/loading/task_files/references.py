@@ -72,7 +72,8 @@ def _stated_shapes(table: Table, column: str) -> list[str | None]:
     shapes: list[str | None] = [None] * table.frame.height
     for name in table.named(["type"])[:1]:
         shapes = [_SHAPE_OF_TYPE.get(kind) for kind in table.text(name)]
-    wholes = map(unpacked, table.values(table.roots.get(column, column)))
+    root = table.roots.get(column, column)
+    wholes = map(unpacked, table.values(root if root in table.frame else column))
     return ["parts" if is_drop_answer(whole) else shape for whole, shape in zip(wholes, shapes, strict=True)]
 
 
@@ -127,7 +128,7 @@ def _without_whole_lists(table: Table, column: str, cells: Sequence[Any], values
 def _unpacked_answer(cell: Any) -> Any:
     value = unpacked(cell)
     inner = [item for item in value if isinstance(item, list)] if isinstance(value, list) else []
-    is_matrix = any(not isinstance(entry, str) for item in inner for entry in item)
+    is_matrix = any(not item or not all(isinstance(entry, str) for entry in item) for item in inner)
     return cell if is_matrix or answer_texts(value) is None else value
 
 
@@ -136,9 +137,9 @@ def _is_short_literal(value: Any) -> bool:
 
 
 def _is_number_list(value: Any) -> bool:
-    """Return whether a value is a list of several numbers, or a matrix of one row."""
-    if isinstance(value, list) and len(value) == 1:
-        return _is_number_list(value[0])
+    """Return whether a value is a list of several numbers, or a matrix."""
+    if isinstance(value, list) and value and all(isinstance(row, list) for row in value):
+        value = [item for row in value for item in row]
     return isinstance(value, list) and len(value) > 1 and all(isinstance(item, int | float) for item in value)
 
 
