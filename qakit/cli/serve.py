@@ -50,8 +50,8 @@ def serve(args: argparse.Namespace) -> None:
         require_named_search(env, args)
     elif not env.splits:
         raise QakitError(f"{env.name} has no tasks of its own. Add --tasks FILE.")
-    elif args.column or args.encoding:
-        raise QakitError("--column and --encoding describe a file of tasks. Add --tasks FILE, or leave them out.")
+    elif args.column or args.rows or args.encoding:
+        raise QakitError("--rows, --column and --encoding describe a file. Add --tasks FILE, or leave them out.")
     grader = chosen_grader(env, args.judge, service_tier=args.service_tier, **judge_address(args))
     scorer = Scorer(env, grader, args.rubric, concurrency=args.concurrency)
     app = openreward.application(scorer, tasks=tasks, splits=args.split, search=read_search(args.search), token=token)
