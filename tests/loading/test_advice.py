@@ -24,6 +24,7 @@ CASES = {
     "nested reference": ([ASKED | {"answer": {"note": "", "word": "Neon"}}], {}, 1),
     "reference in a text": ("question,answer\nGas?,\"{'word': 'Neon'}\"\n", {}, 2),
     "nested question": ([ASKED | {"question": {"no": 1, "body": "Which is a gas?"}}], {}, 1),
+    "lists side by side": ([{"question": ["Gas?", "Metal?"], "answer": ["Neon", "Tin"]}], {}, 0),
     "two turns": ([ASKED | {"question": CHAT}], {}, 0),
     "nested passage": ([ASKED | {"notes": {"lines": ["Neon glows."]}}], {"columns": {"context": "notes"}}, 2),
     "options as the answer": ([ASKED | {"answer": {"A": "Tin", "B": "Neon"}, "right": "B"}], {}, 1),

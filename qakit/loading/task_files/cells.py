@@ -104,8 +104,6 @@ def nested_error(table: Table, row: int, column: str, name: str, value: Any) -> 
         }
     if name == "context":
         fixes["to ask without it"] = naming(context=None)
-    if name == "question" and isinstance(value, list) and not _turns(value):
-        fixes = {"for a row for each item": {"rows": column}} | (fixes if len(value) == 1 else {})
     return FixableError(
         f"{table.where(row)}: {column} is nested. Name the {name} among its fields ({fields}) with dots in columns=, "
         "or put it in a column of plain text.",
@@ -117,7 +115,7 @@ def nested_error(table: Table, row: int, column: str, name: str, value: Any) -> 
 def field_fixes(column: str, name: str, value: Any) -> dict[str, Arguments]:
     """Propose the likeliest field. One item of several is never proposed, since the others would be lost."""
     if isinstance(value, list) and len(value) > 1:
-        keys = [] if name == "question" else _fields(value[0])
+        keys = _fields(value[0]) if name == "context" else []
     else:
         keys = _fields(value)
     keys = [key for key in keys if as_texts(reach(value, key.split(".")))]
