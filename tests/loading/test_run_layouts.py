@@ -45,6 +45,11 @@ def test_option_numbers_count_as_the_replies_show_or_else_as_the_file_does():
     assert verdicts(replies_to(tasks, "1", "3", "1", "3")) == [False, True, True, False]
 
 
+def test_numbered_replies_to_a_file_of_letters():
+    tasks = quiz((["Oak", "Elm", "Yew"], "C"), (["Tin", "Zinc", "Lead"], "A"))
+    assert verdicts(replies_to(tasks, "3", "2")) == [True, False]
+
+
 def test_a_number_among_lettered_replies_is_no_options_number():
     tasks = quiz(*[(["50", "60", "70"], 2)] * 3, reference_is="index_from_0")
     runs = replies_to(tasks, "C", "70", "2")

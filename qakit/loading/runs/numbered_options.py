@@ -22,8 +22,9 @@ def with_option_numbers(runs: pl.DataFrame) -> pl.DataFrame:
     is_numbered = telling.then((number <= count).fill_null(False)).mean().over("run") > 0.5
 
     index = pl.col("reference").replace_strict(list(LETTERS), range(len(LETTERS)), default=None, return_dtype=pl.Int64)
-    key = runs.get_column("source_reference", default=pl.Series([None] * runs.height)).cast(pl.Int64, strict=False)
-    offset = pl.when(~texts.list.contains(pl.lit(key))).then(pl.lit(key) - index)
+    has_key = runs.schema.get("source_reference") == pl.String
+    key = (pl.col("source_reference") if has_key else pl.repeat(None, pl.len())).cast(pl.Int64, strict=False)
+    offset = pl.when(~texts.list.contains(key)).then(key - index)
     files_base = pl.when(offset.min() == offset.max(), offset.min().is_in([0, 1])).then(offset.min())
     lead = telling.then((number == count).cast(pl.Int64) - (number == 0).cast(pl.Int64)).sum().over("run")
     base = pl.when(lead > 0).then(1).when(lead < 0).then(0).otherwise(files_base)

@@ -41,10 +41,9 @@ def with_a_row_per_sample(table: Table, picked: Mapping[str, str]) -> tuple[Tabl
     beside = {theirs: ours for ours, theirs in picked.items() if ours in (*RUN, "source_correct") and theirs != column}
     for theirs, ours in (dict.fromkeys(table.named(["finish_reason"]), "stop") | beside).items():
         values = table.values(theirs)
-        is_listed = [
-            isinstance(cell, list) and len(cell) == len(each) for cell, each in zip(values, replies, strict=True)
-        ]
-        if any(is_listed) and (ours != "messages" or all(isinstance(cell[0], list) for cell in values if cell)):
+        sizes = (len(cell) if isinstance(cell, list) else None for cell in values)
+        is_listed = [size == len(each) for size, each in zip(sizes, replies, strict=True)]
+        if any(is_listed) and ours != "messages":  # a chat is a list too
             dealt[theirs] = [values[row][at] if is_listed[row] else None if at else values[row] for row, at in places]
         elif ours in _TOTALS:
             dealt[theirs] = [None if at else values[row] for row, at in places]
@@ -56,7 +55,7 @@ def with_a_row_per_sample(table: Table, picked: Mapping[str, str]) -> tuple[Tabl
 
 def _is_list_of_texts(text: str) -> bool:
     items = unpacked(text)
-    return isinstance(items, list) and bool(items) and all(isinstance(item, str) for item in items)
+    return isinstance(items, list) and all(isinstance(item, str) for item in items)
 
 
 def _replies_in(cell: Any) -> list[Any]:
