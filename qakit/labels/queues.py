@@ -138,17 +138,13 @@ def _keyless_readings(frame: pl.DataFrame, where: pl.Series) -> pl.DataFrame:
 def _read(row: dict[str, Any]) -> tuple[bool | None, bool | None]:
     # Imported here, since their patterns take a while to compile.
     from qakit.graders import overlap, rules
-    from qakit.graders.maths.checker import CheckerDiedError
 
     if not row.get("reference") or not row.get("answer"):
         return None, None
-    try:
-        if certain := rules.decide(row):
-            return certain.verdict == "correct", False
-        likely = overlap.decide(row)
-        return (likely.verdict == "correct" if likely else None), _is_near_miss(row)
-    except CheckerDiedError:  # the row only goes without this opinion
-        return None, None
+    if certain := rules.decide(row):
+        return certain.verdict == "correct", False
+    likely = overlap.decide(row)
+    return (likely.verdict == "correct" if likely else None), _is_near_miss(row)
 
 
 def _is_near_miss(row: dict[str, Any]) -> bool:

@@ -6,7 +6,6 @@ import polars as pl
 import pytest
 
 import qakit as qa
-from qakit.graders.maths import checker
 
 GASES = ["Oxygen", "Carbon dioxide", "Helium", "Neon"]
 
@@ -110,23 +109,6 @@ def test_a_reference_is_suspect_when_runs_agree_in_other_words():
 )
 def test_failure_modes_read_the_final_answer(reference, answer, options, mode):
     assert qa.failure_modes(graded(runs_of(reference, [answer], options=options)))["failure_mode"].item() == mode
-
-
-@pytest.mark.slow
-def test_a_dead_maths_process_leaves_the_row_ungraded(monkeypatch):
-    start = checker._child.start
-
-    def start_and_die():
-        process = start()
-        process.kill()
-        return process
-
-    runs = runs_of("y^2-49", ["(y-7)(y+7)"])
-    checker._child.stop()
-    with monkeypatch.context() as patch, pytest.warns(UserWarning, match="died"):
-        patch.setattr(checker._child, "start", start_and_die)
-        assert graded(runs)["correct"].item() is None
-    assert graded(runs)["correct"].item() is True
 
 
 def test_verdicts_on_real_reasoning_agree_with_the_authors(data):

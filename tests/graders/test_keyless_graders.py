@@ -1,9 +1,5 @@
 import json
-import os
 import pickle
-import subprocess
-import sys
-import time
 from pathlib import Path
 
 import polars as pl
@@ -21,11 +17,6 @@ CASES = [
 ]
 OZONE = "Which gas harms ozone?\n(a) Chlorofluorocarbons\n(b) Nitrogen\n(c) Argon"
 TOWER = "9^{9^{9^{9}}}"
-
-
-@pytest.fixture(autouse=True)
-def impatient(monkeypatch):
-    monkeypatch.setattr(checker, "SECONDS", 3.0)
 
 
 def verdicts(grader, pairs, question="What is it?"):
@@ -283,50 +274,13 @@ def test_no_text_is_run_as_code(tmp_path):
     assert (
         verdicts(qa.Rules(), [(reference, answer) for reference in ("x+1", "1 m") for answer in answers]) == [None] * 12
     )
-    # The child holds even for text that the parent would never send.
+    # The parser holds even for text that it would never be given.
     assert all(checker.compare_maths("x+1", answer, 0) < Match.LIKELY for answer in answers)
     assert not (tmp_path / "ran").exists()
 
 
 def test_grading_goes_on_after_an_answer_that_never_finishes():
     assert verdicts(qa.Rules(), [("2", TOWER), ("3\\sqrt{2}", "\\sqrt{18}")]) == [None, "correct"]
-
-
-SCRIPT = """
-import multiprocessing, os, sys, threading
-from qakit.graders import rules
-from qakit.graders.maths import checker
-
-def verdict(answer):
-    return rules.decide({"reference": "2x", "answer": answer}).verdict
-
-print(verdict("x+x"), checker._child.process.pid, flush=True)
-worker = multiprocessing.get_context("fork").Process(target=lambda: print(verdict("3x"), flush=True), daemon=True)
-worker.start()
-worker.join()
-checker.SECONDS = 2
-threading.Timer(0.5, os._exit, [0]).start()
-verdict(sys.argv[1])
-"""
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(not os.path.isdir("/proc/self"), reason="reads the state of a process from /proc")
-def test_the_child_serves_unguarded_scripts_and_daemons_and_ends_with_its_parent():
-    done = subprocess.run([sys.executable, "-c", SCRIPT, TOWER], capture_output=True, text=True, timeout=120)
-    first, child, second = done.stdout.split()
-    assert (first, second) == ("correct", "incorrect")
-
-    def alive():
-        try:
-            return Path(f"/proc/{child}/stat").read_text().split()[2] != "Z"
-        except OSError:
-            return False
-
-    for _ in range(300):
-        if alive():
-            time.sleep(0.1)
-    assert not alive()
 
 
 def test_formulas_as_programs_print_them():

@@ -1,1 +1,1 @@
-"""Comparing pure maths, in a process of its own."""
+"""Reading pure maths, and comparing it by value."""

@@ -1,25 +1,14 @@
-"""Recognising pure maths, and comparing it in a subprocess."""
+"""Recognising pure maths, and comparing it."""
 
-import atexit
-import contextlib
 import functools
-import json
-import os
 import re
-import subprocess
-import sys
-import threading
-import time
 import unicodedata
-from pathlib import Path
 
-from qakit.errors import QakitError
 from qakit.graders.quantities import Match, with_carets
 from qakit.graders.rewriting import rewriter
 
-SECONDS = 5.0
 _FUNCTIONS = "arcsin arccos arctan sinh cosh tanh sin cos tan cot sec csc exp log ln min max"
-_GREEK = (
+GREEK = (
     "alpha beta gamma delta epsilon varepsilon zeta eta theta kappa lambda mu nu xi pi rho sigma tau phi varphi chi "
     "psi omega Delta Theta Lambda Sigma Phi Psi Omega"
 )
@@ -27,11 +16,11 @@ _OTHERS = (
     "frac sqrt binom cdot times div pm mp infty le ge ne in cup cap setminus emptyset mathbb circ lfloor rfloor lceil "
     "rceil langle rangle hbar bar hat"
 )
-_COMMANDS = {*_FUNCTIONS.split(), *_GREEK.split(), *_OTHERS.split()}
+_COMMANDS = {*_FUNCTIONS.split(), *GREEK.split(), *_OTHERS.split()}
 _SIGNS = {"≤": "le", "⩽": "le", "≥": "ge", "⩾": "ge", "≠": "ne", "∞": "infty", "∪": "cup", "∩": "cap", "∈": "in"}
 _SIGNS |= {"×": "times", "·": "cdot", "⋅": "cdot", "÷": "div", "±": "pm", "∅": "emptyset", "π": "pi", "θ": "theta"}
 _SIGNS |= {"√": "sqrt", "Δ": "Delta", "Φ": "Phi", "ϕ": "phi", "λ": "lambda"}
-_SMALL_GREEK = [name for name in _GREEK.split() if name.islower() and not name.startswith(("var", "lambda"))]
+_SMALL_GREEK = [name for name in GREEK.split() if name.islower() and not name.startswith(("var", "lambda"))]
 _SIGNS |= {unicodedata.lookup(f"GREEK SMALL LETTER {name}"): name for name in _SMALL_GREEK}
 # "xi" may be x times i, and "psi" a unit.
 _BARE_NAMES = [
@@ -101,6 +90,7 @@ _OPERATOR = re.compile(r"[+^=&]")
 _LONGEST = 1000  # characters
 
 
+@functools.lru_cache(maxsize=4096)  # samples share their reference
 def as_maths(text: str) -> str | None:
     """Return a text as normalised LaTeX, or None if it is not pure maths."""
     if len(text) > _LONGEST:
@@ -126,81 +116,9 @@ def _is_pure_maths(latex: str) -> bool:
     return not _NOT_MATHS.search(skeleton)
 
 
-class CheckerDiedError(RuntimeError):
-    """The process ended before its time was up, so nothing is known about the answer."""
-
-    def __init__(self) -> None:
-        super().__init__("the process that compares maths died. Grade again to finish this row.")
-
-
-class _Child:
-    """The process that runs `worker`. It ends itself when a comparison takes too long or its input closes."""
-
-    def __init__(self) -> None:
-        self.forget()
-
-    def forget(self) -> None:
-        self.lock = threading.Lock()
-        self.process: subprocess.Popen[str] | None = None
-
-    def stop(self) -> None:
-        process = self.process
-        self.process = None
-        if process:
-            with contextlib.suppress(OSError), process:
-                process.kill()
-
-    def start(self) -> "subprocess.Popen[str]":
-        self.stop()
-        # Not multiprocessing, which runs an unguarded script again and is refused in a daemon worker.
-        path = os.pathsep.join([*filter(None, sys.path), str(Path(__file__).parents[3])])
-        process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "qakit.graders.maths.worker"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            text=True,
-            env={**os.environ, "PYTHONPATH": path},
-            start_new_session=True,  # an interrupt is for the parent to handle
-        )
-        self.process = process
-        assert process.stdout
-        greeting = process.stdout.readline().strip()
-        if not greeting and process.wait() < 0:  # ended by a signal
-            raise CheckerDiedError
-        if greeting != "ready":
-            raise QakitError(f"The maths checker did not start ({greeting or 'no reply'}). Reinstall math-verify.")
-        return process
-
-    def ask(self, reference: str, answer: str, tolerance: float) -> str:
-        """Return the reply, or nothing if the time ran out."""
-        with self.lock:
-            reply = ""
-            try:
-                process = self.process
-                if process is None or process.poll() is not None:
-                    process = self.start()
-                assert process.stdin and process.stdout
-                deadline = time.monotonic() + SECONDS
-                with contextlib.suppress(OSError):
-                    print(json.dumps([reference, answer, tolerance, SECONDS]), file=process.stdin, flush=True)
-                    reply = process.stdout.readline()
-                if not reply and time.monotonic() < deadline:
-                    raise CheckerDiedError
-            finally:
-                if not reply:
-                    self.stop()
-            return reply
-
-
-_child = _Child()
-atexit.register(_child.stop)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_child.forget)
-
-
 @functools.lru_cache(maxsize=4096)  # `Overlap` asks again about what `Rules` passed on
 def compare_maths(reference: str, answer: str, tolerance: float) -> Match:
-    """Compare two results of `as_maths`. One that takes more than `SECONDS` is unknown."""
-    reply = _child.ask(reference, answer, tolerance)
-    return Match(int(reply)) if reply else Match.UNKNOWN
+    """Compare two results of `as_maths`. What cannot be read, or is too large to work out, is unknown."""
+    from qakit.graders.maths.comparing import compare  # imports mpmath
+
+    return compare(reference, answer, tolerance)
