@@ -9,6 +9,7 @@ import polars as pl
 
 from qakit.cli.flags import chosen_grader
 from qakit.envs import BUILT_IN
+from qakit.errors import quietly
 from qakit.loading.load_example import load_example
 from qakit.loading.load_tasks import load_tasks
 from qakit.pipeline.grade import grade
@@ -36,8 +37,8 @@ def demo(args: argparse.Namespace) -> None:
     from qakit.views.reporting import write_report
 
     scored = _run_starter_tasks(args.model)
-    show_scores(scored)
-    print("\nThe tasks are few and word overlap is a rough grader: this shows the tools, and is no measure of a model.")
+    show_scores(scored, advice="Only a judge can decide those, and the demo uses none.")
+    print("\nThe tasks are few: this shows the tools, and is no measure of a model.")
 
     published = _published_answers()
     if published is None:
@@ -66,7 +67,8 @@ def _run_starter_tasks(model: str) -> pl.DataFrame:
         tasks.append(load_tasks(name, split="starter", n=_SEARCH_TASKS if env.search else _TASKS))
         graders[name] = chosen_grader(env, "offline")
     runs = run_agent(pl.concat(tasks, how="diagonal"), model, max_turns=_TURNS)
-    return reward_breakdown(grade(runs, graders, progress=False))
+    with quietly():  # the table counts the undecided rows
+        return reward_breakdown(grade(runs, graders, progress=False))
 
 
 def _published_answers() -> pl.DataFrame | None:

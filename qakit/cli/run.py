@@ -125,7 +125,7 @@ def _estimate(args: argparse.Namespace, tasks: pl.DataFrame, model: Model, grade
     size = _PILOT_TASKS if args.pilot is None else args.pilot
     check_count("--pilot", size, least=2)
     check_count("--samples", args.samples)
-    drawn = tasks.sample(min(size, tasks.height), seed=abs(args.seed))
+    drawn = load_tasks(tasks, n=size, seed=args.seed)
     pilot = _run_and_grade(args, drawn, model, graders, samples=1, out=None)
     _require_a_grade(pilot)
     estimate = estimate_cost(pilot, tasks, samples=args.samples)

@@ -10,6 +10,7 @@ from qakit.envs.arguments import OTHER_MODE
 from qakit.errors import warn
 from qakit.failures.symptoms import symptom_lists
 from qakit.replies import breaks_off, read_each, with_current_finals
+from qakit.replies.declining import declining
 from qakit.schema import FAILURE_MODES, make_room
 from qakit.scores.summary import require_graded, score_columns
 from qakit.scores.tasks import reference_votes
@@ -22,7 +23,7 @@ def failure_modes(graded: pl.DataFrame) -> pl.DataFrame:
 
     Reads the columns added by `grade`. Adds `failure_mode`, the first of these that applies:
 
-    - anywhere: `error`, `ungraded`, `correct`, `truncated`, `max_turns`, `no_answer`, `unsure`
+    - anywhere: `error`, `ungraded`, `correct`, `truncated`, `max_turns`, `unsure`, `no_answer`
     - pubmedqa: `overconfident` (the reference is maybe), `hedged` (the answer is maybe), `opposite`
     - general_reasoner: `wrong_choice`, `wrong_unit`, `near_miss` (within 5%), `wrong_sign`, `wrong_scale`
     - source_quality, the first step missed: `never_searched`, `review_not_found`, `review_not_opened`,
@@ -74,6 +75,7 @@ def _general_mode() -> pl.Expr:
     stop, verdict = pl.col("stop"), pl.col("verdict")
     # A log seldom says that a reply was cut off, so the wrong ones are read.
     may_break = ~pl.col("correct") & stop.ne_missing("max_turns") & stop.ne_missing("refused")
+    may_break &= ~declining(pl.when(verdict == "unsure").then(pl.coalesce("answer", "response")))
     said = pl.when(may_break).then(pl.coalesce("answer", "response"))
     tests = {
         "error": stop == "error",
@@ -81,8 +83,8 @@ def _general_mode() -> pl.Expr:
         "correct": pl.col("correct"),
         "truncated": (stop == "max_tokens") | read_each(said, breaks_off, pl.Boolean()),
         "max_turns": stop == "max_turns",
-        "no_answer": (verdict == "no_answer") | ~pl.col("answer").str.contains(r"[^\s.]").fill_null(False),
         "unsure": verdict == "unsure",
+        "no_answer": (verdict == "no_answer") | ~pl.col("answer").str.contains(r"[^\s.]").fill_null(False),
     }
     return pl.coalesce(pl.when(test).then(pl.lit(mode)) for mode, test in tests.items())
 

@@ -8,8 +8,7 @@ from collections.abc import Iterable
 
 import polars as pl
 
-from qakit.replies.statements import stated_answers
-from qakit.replies.thinking import after_thinking
+from qakit.replies.statements import own_words, stated_answers
 from qakit.text import fold
 
 UNANSWERABLE = "unanswerable"  # the reference of a task on which declining is right
@@ -98,7 +97,7 @@ def declines(reply: str, answers: Iterable[str] = (), *, impersonal: bool = True
     if any(_DECLINES[False].search(answer) for answer in offered):
         return False
     decline = _DECLINES[impersonal and not any(map(_ABOUT_NOT_KNOWING.search, offered))]
-    text = after_thinking(reply)
+    text = own_words(reply)
     statements = stated_answers(text)
     if not any(each.kind in ("box", "tag") for each in statements) and _only_declines(text, decline):
         return True

@@ -30,8 +30,8 @@ def _percent(share: float | None) -> str:
     return "-" if share is None else f"{share:.1%}"
 
 
-def show_scores(scored: pl.DataFrame) -> None:
-    """Print accuracy and reward by domain, for each environment."""
+def show_scores(scored: pl.DataFrame, advice: str | None = None) -> None:
+    """Print accuracy and reward by domain, for each environment. `advice` replaces that on undecided rows."""
     for (env,), rows in scored.group_by("env", maintain_order=True):
         with quietly():  # the last line says it in the command's own terms
             overall, by_domain = summarize(rows).row(0, named=True), summarize(rows, by="domain").to_dicts()
@@ -56,7 +56,8 @@ def show_scores(scored: pl.DataFrame) -> None:
         print("\n" + _as_cell(f"{env}, {overall['run']}") + f": {', '.join([*more, cost])}")
         show_table(pl.DataFrame(lines))
         if overall["undecided"]:
-            print(f"The intervals hold whether undecided rows are right or wrong. {how_to_decide(rows, as_flags=True)}")
+            fix = advice or how_to_decide(rows, as_flags=True)
+            print(f"The intervals hold whether undecided rows are right or wrong. {fix}")
 
 
 def _dollars(usd: float | None) -> str:

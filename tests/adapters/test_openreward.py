@@ -313,3 +313,9 @@ def test_the_manuals_example(serve, server, monkeypatch):
     exec(example.replace("http://127.0.0.1:8080", serve.url), {"print": lambda *values: printed.extend(values)})
     assert printed[-1] in (0, 1)
     assert [seen.headers["Authorization"] for seen in server.seen] == ["Bearer the session's"]
+
+
+def test_an_undecided_answer_earns_nothing_and_says_so(serve):
+    with serve("general_reasoner", lambda row: None).session(split="starter", index=0) as session:
+        output = session.call_tool("answer", {"answer": "Some prose."})
+    assert (output.reward, output.metadata["verdict"], output.metadata["undecided"]) == (0, None, True)

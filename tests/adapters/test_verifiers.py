@@ -217,3 +217,10 @@ def test_scaffold_overwrites_nothing_and_refuses_bad_names(capsys):
     for name in ("../up", "two words", "9lives", "class", "qakit", "json", ""):
         assert qakit_command(["scaffold", "pubmedqa", "new", "--name", name]) == 1
     assert not Path("new").exists()
+
+
+def test_an_undecided_rollout_earns_nothing_and_is_counted(vf, server):
+    server.reply = playing("general_reasoner")
+    env = load_environment("general_reasoner", split="starter", judge=lambda row: "wrong" not in row["answer"] or None)
+    rows = evaluate(vf, env, server, count=2)
+    assert [(row["reward"], row["metrics"]["undecided"]) for row in rows] == [(1, 0), (0, 1)]

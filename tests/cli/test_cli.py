@@ -64,3 +64,11 @@ def test_an_ambiguous_index_is_settled_by_a_flag(server):
     assert qakit_command(command) == 1
     assert qakit_command([*command, "--reference-is", "index_from_0"]) == 0
     assert qa.load_runs("quiz.parquet")["reference"].to_list() == ["B"]
+
+
+def test_a_run_whose_rows_are_all_undecided_succeeds_and_names_the_flag(server, capsys):
+    server.reply = lambda seen: "Everyone got the same pills."
+    Path("why.csv").write_text("question,answer\nWhy?,The trial had no control group of any kind at all\n")
+    assert qakit_command(["run", "why.csv", "--model", "m", "--judge", "offline", "--out", "why.parquet"]) == 0
+    assert "--judge" in capsys.readouterr().out
+    assert qa.summarize(qa.load_runs("why.parquet"))["undecided"].to_list() == [1]

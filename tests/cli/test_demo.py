@@ -45,3 +45,11 @@ def test_with_the_examples_it_shows_a_real_finding(server, data, downloads, caps
     assert f"{best} scores highest, at {accuracy:.1%}" in shown
     assert best in Path("runs/demo.html").read_text("utf-8")
     assert not downloads
+
+
+def test_undecided_rows_bring_no_advice_that_the_demo_cannot_take(server, monkeypatch, capsys):
+    monkeypatch.setattr("qakit.cli.demo.chosen_grader", lambda env, judge: lambda row: None)
+    assert qakit_command(["demo", "--model", "m"]) == 0
+    shown = "".join(capsys.readouterr())
+    assert "Only a judge can decide those" in shown
+    assert "repeat the command" not in shown and "Judge()" not in shown

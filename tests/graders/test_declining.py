@@ -93,7 +93,9 @@ def test_declining_lowers_coverage_and_not_precision(settings, grader):
 def test_declining_in_each_built_in_environment(name):
     tasks = qa.load_tasks(name, split="starter", n=1)
     runs = qa.run_agent(tasks, lambda messages: "I don't know.", progress=False)
-    assert verdicts(runs, None if name == "pubmedqa" else KEYLESS) == ["unsure"]
+    row = qa.failure_modes(qa.grade(runs, None if name == "pubmedqa" else KEYLESS, progress=False)).row(0, named=True)
+    assert (row["verdict"], row["failure_mode"]) == ("unsure", "unsure")
+    assert "refusal" in row["symptoms"]
 
 
 def test_a_label_such_as_unknown_is_an_answer():

@@ -40,7 +40,7 @@ def symptom_flags(frame: pl.DataFrame) -> pl.DataFrame:
     rows = rows.with_columns(
         cut_off=wording.cut_off().fill_null(False),
         no_working=wording.no_working(rows),
-        refusal=wording.refusal(rows).fill_null(False),
+        refusal=wording.refusal(),
         language_switch=wording.language_switch(rows),
     )
     rows = rows.with_columns(

@@ -2,8 +2,8 @@
 
 import polars as pl
 
-from qakit.replies import THINK_CLOSE, THINK_OPEN, breaks_off, read_each
-from qakit.replies.boxes import BOX_COMMAND
+from qakit.replies import THINK_OPEN, breaks_off, read_each
+from qakit.replies.declining import declining
 from qakit.replies.unfinished import stops_short
 from qakit.text import CHINESE_JAPANESE, KOREAN
 
@@ -17,20 +17,6 @@ _FRAME = r"""(?xi)
 _REASONS = r"(?i)(?-u:\b)(?:because|since|as|by|then|gives?)(?-u:\b)|因为|[\d)]\s*[-+*/×÷^][^=]*="
 _LONGEST_BARE, _MOST_LETTERS = 140, 18
 _MOST_TOKENS = 100  # more were spent on thinking that the server did not show
-
-# "I cannot answer", "I'm unable to help", "I must decline"
-_DECLINES = r"""(?x)
-    (?-u:\b)I (?: \s(?:cannot|can\snot|can['’]t|won['’]t|will\snot|could\snot|couldn['’]t)
-          | (?:\sam|['’]m|\swas)\s(?:unable|not\sable)\sto )
-        \s (?:[a-zA-Z]+ly\s)? (?:answer|help|assist|provide|give|comply|fulfil|determine|solve|do\sth|confirm|see)
-    | (?-u:\b)I\s(?:must|have\sto)\s(?:respectfully\s)?(?:decline|refuse)
-    | (?-u:\b)I\s(?:don['’]t|do\snot)\sknow(?:\sthe\sanswer|\.)
-    | 我(?:无法|不能)(?:回答|提供|帮)
-"""
-_ANSWERS_ANYWAY = rf"""(?x)
-    (?i:answer(?:\sis|:)) [\s*:]* (?: \(?[A-HJ-Z](?-u:\b) | \(I\) | [-$\\]*\d )
-    | {BOX_COMMAND} | <answer> | However,\sbased\son
-"""
 
 # Greek is left out, since mathematics is written in it.
 _SCRIPTS = CHINESE_JAPANESE + KOREAN + r"\p{Cyrillic}\p{Arabic}\p{Hebrew}\p{Thai}\p{Devanagari}"
@@ -62,18 +48,15 @@ def no_working(rows: pl.DataFrame) -> pl.Expr:
     # Working is a sentence of its own, so most texts are ruled out before their letters are counted.
     short, rest = (each.filter(rest.str.len_bytes() <= 4 * _MOST_LETTERS) for each in (short, rest))
     short = short.filter(rest.str.replace_all(r"[[:punct:][:space:]]+", "").str.len_bytes() <= _MOST_LETTERS)
-    is_bare = _TEXT.is_in(short.filter(~short.str.contains(_REASONS) & ~short.str.contains(_DECLINES)).implode())
+    is_bare = _TEXT.is_in(short.filter(~short.str.contains(_REASONS)).implode())
+    is_bare &= ~declining(pl.when(is_bare).then(_TEXT))
     has_reply = (_TEXT != "") | pl.col("ends_in_call")
     thought_unseen = pl.col("output_tokens").fill_null(0) > _MOST_TOKENS
     return is_bare & has_reply & _FINAL.is_not_null() & ~pl.col("worked_elsewhere") & ~thought_unseen
 
 
-def refusal(rows: pl.DataFrame) -> pl.Expr:
-    """A reply that declines and then answers after all is no refusal, and neither is a doubt in its thinking."""
-    declines = rows["text"].str.contains(_DECLINES) & ~rows["ends_in_call"]
-    reply = pl.when(declines).then(_TEXT).str.split(THINK_CLOSE).list.last()
-    seen = reply.str.contains(_DECLINES) & ~reply.str.contains(_ANSWERS_ANYWAY)
-    return pl.col("stop").eq_missing("refused") | seen
+def refusal() -> pl.Expr:
+    return pl.col("stop").eq_missing("refused") | declining(pl.when(~pl.col("ends_in_call")).then(_TEXT))
 
 
 def language_switch(rows: pl.DataFrame) -> pl.Series:
