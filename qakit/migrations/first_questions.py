@@ -16,7 +16,7 @@ Line = dict[str, Any]  # of the label store
 
 _READ = ("task_id", "env", "source_id", "reference", "run", "sample", "earlier_turns")
 # What else was hashed: by an environment with the default prompt, by pubmedqa, and by the other built-in ones.
-_CONTENTS = (["{}"], [""], [])
+_CONTENTS = (("{}",), ("",), ())
 
 
 def follow_questions(lines: Sequence[Line], frame: pl.DataFrame) -> list[Line]:
@@ -27,14 +27,14 @@ def follow_questions(lines: Sequence[Line], frame: pl.DataFrame) -> list[Line]:
     rows = frame.drop_nulls("earlier_turns").select(*_READ, pl.col("^source_reference$"), first=first.struct["content"])
     gone = {line["task_id"] for line in lines} - set(frame["task_id"])
     tasks: dict[str, dict[str, None]] = defaultdict(dict)
-    transcripts = {}
+    transcripts: dict[tuple[str, ...], dict[str, Any]] = {}
     counts: Counter[tuple[str, str]] = Counter()
     for row in rows.iter_rows(named=True) if gone else ():
         for old in _released_ids(row) & gone:
             tasks[old][row["task_id"]] = None
             transcripts[old, row["run"], str(counts[old, row["run"]])] = row
             counts[old, row["run"]] += 1
-    followed = []
+    followed: list[Line] = []
     for line in lines:
         old = line["task_id"]
         moved = [line | {"task_id": task, "released_id": old} for task in tasks.get(old, ())]

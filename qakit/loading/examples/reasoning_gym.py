@@ -12,7 +12,7 @@ RUNS = ("algorithmic", "games")  # named after the tasks that they were trained 
 _CATEGORIES = ("algebra", "geometry")
 _LAST_STEP = 500
 _SAMPLES = 3
-_COLUMNS = {
+_COLUMNS: dict[str, pl.Expr | str] = {
     "source_id": pl.format("{}-{}", "name", pl.int_range(pl.len()).over("name") // _SAMPLES),
     "question": "question",
     "reference": "expected_answer",
