@@ -3,7 +3,7 @@
 import functools
 import re
 
-from qakit.graders.quantities import read_quantity
+from qakit.graders.quantities import read_quantity, with_digits
 from qakit.graders.wording import bare
 from qakit.replies import final_answer, stated_answers
 
@@ -37,10 +37,10 @@ def without_closing_remark(answer: str, final: str) -> str:
     return answer if is_remark and not read_quantity(bare(final)) else final
 
 
-def breaks_off(answer: str) -> bool:
-    """Return whether a long calculation states no answer and stops in the middle of a sentence."""
-    is_unfinished = final_answer(answer) is None and not answer.rstrip("*$\\]) \n").endswith((".", "!", "。"))
-    return is_unfinished and len(_CALCULATION.findall(answer)) > 1
+def headline(text: str) -> str:
+    """Return where a long reply puts its number: in bold, or in the first or the last sentence that has one."""
+    sentences = [sentence for sentence in _SENTENCE_BREAK.split(text) if _DIGIT.search(with_digits(sentence))]
+    return "; ".join(map(bare, [*_BOLD.findall(text), *sentences[:1], *sentences[-1:]]))
 
 
 def last_sentence(text: str) -> str:

@@ -1,121 +1,84 @@
-"""Whether an answer holds enough of the reference's words."""
+"""Whether an answer in words states the reference."""
 
 import re
 from collections.abc import Sequence
-from itertools import product
+from itertools import pairwise, product
 from typing import NamedTuple
 
-from qakit.graders.maths.checker import as_maths
-from qakit.graders.words import MONTHS, STOP_WORDS, alike, content, is_number, shared, tokens
+from qakit.graders.quantities import Match
+from qakit.graders.scripts import HAS_UNSPACED
+from qakit.graders.stance import by_polarity, is_listed
+from qakit.graders.words import SIGNS, content, kind_of, shared, tokens, without
 
-_TOO_FEW = "Too few of the reference's words"
-_LOOKS_LIKE_MATHS = re.compile(r"\\[a-z]|[=<>^]")
-_LATER_CAPITAL = re.compile(r" [A-Z]")
-_YEAR = re.compile(r"\d{4}")
-_PHRASE_SLACK = 3  # an answer with more words than this beyond the reference's is prose
-
-
-class Coverage(NamedTuple):
-    found: list[str]  # the reference's words that the answer holds
-    objection: str | None = None  # why they are not enough
+_OR = re.compile(r"\bor\b|或")
+_GLOSS = re.compile(r"\(.*\)|.*[·・]")  # what 北京(Beijing) and 艾萨克·牛顿 can do without
 
 
-def coverage(reference: str, answer: str, question: str) -> Coverage:
-    """Find the reference's words in an answer, and tell whether they are enough."""
-    reference_words = content(reference)
-    answer_words = content(answer)
-    question_words = content(question)
-    if not reference_words:  # "The Who"
-        reference_words = list(tokens(reference))
-        answer_words = list(tokens(answer))
-    if all(len(word) <= 2 or is_number(word) for word in reference_words):
-        # In 2:1, 9:15 or H2O every part counts, and so does the order.
-        in_order = reference_words and f" {' '.join(reference_words)} " in f" {' '.join(answer_words)} "
-        return Coverage(reference_words, None if in_order else _TOO_FEW)
+class Reading(NamedTuple):
+    level: Match  # UNKNOWN where it takes a reader to tell
+    objection: str = ""
 
-    # A word of the question is no evidence, since any answer may repeat it.
-    wanted = _without(reference_words, question_words) or reference_words
-    added = _without(answer_words, question_words)
-    found = shared(wanted, answer_words)
-    share = len(found) / len(wanted)
+
+_TOO_FEW = Reading(Match.DIFFERENT, "Too few of the reference's words")
+
+
+def compare_words(reference: str, answer: str, question: str, known: Sequence[str]) -> Reading:
+    """Look for half of the reference's words in an answer. The `known` words are no rival guesses."""
+    if HAS_UNSPACED.search(reference):
+        reference = _GLOSS.sub("", reference) or reference
+    split = content if content(reference) else tokens  # "The Who" has only stop words
+    words, said, asked = split(reference), split(answer), content(question)
+    wanted = without(words, asked) or words  # any answer may repeat the question
+    found = shared(wanted, said)
     missing = [word for word in wanted if word not in found]
-    foreign = [word for word in added if word not in reference_words]
+    foreign = without(said, [*asked, *words])
 
-    if _swaps_number_or_month(missing, foreign):
-        return Coverage(found, "Another number or date than the reference's")
-    if missing and _is_no_evidence(found, answer):
-        return Coverage(found, _TOO_FEW)
-    is_phrase = len(tokens(answer)) <= len(reference_words) + _PHRASE_SLACK
-    if not is_phrase and _is_given_name_alone(found, reference, reference_words, question):
-        return Coverage(found, _TOO_FEW)
+    if all(len(word) <= 2 or kind_of(word) == "number" for word in words):
+        # In 2:1, H2O or a script without spaces, every part counts and so does the order.
+        is_short_form = HAS_UNSPACED.search(answer) and len(said) >= max(2, len(words) / 2)  # 北京 for 北京市
+        if not (found and (_holds(said, words) or (is_short_form and _holds(words, said)))):
+            return _TOO_FEW
+    elif swapped := ({*map(kind_of, missing)} & {*map(kind_of, foreign)}) - {"word"}:
+        return Reading(Match.DIFFERENT, f"Another {min(swapped)} than the reference's")
+    elif {word.rstrip(SIGNS) for word in missing} & {word.rstrip(SIGNS) for word in said}:
+        return Reading(Match.DIFFERENT, "Another sign than the reference's")
+    elif all(len(word) == 1 and word.isalpha() for word in found):
+        return _TOO_FEW
+    elif len(found) < len(missing):
+        # A third will do if nothing else is said, or if it is the surname or the year.
+        is_main_part = not foreign or (reference.istitle() and words[-1] in found)
+        if 3 * len(found) < len(wanted) or not is_main_part:
+            return _TOO_FEW
 
-    # In a phrase, the next word that says something stands in a missing one's place. In prose only a neighbour does.
-    is_name = bool(_LATER_CAPITAL.search(reference))
-    if is_phrase:
-        replaced = share <= 2 / 3 and _has_rival(reference_words, answer_words, [], is_name)
-    else:
-        is_doubtful = share <= 0.5 and len(reference_words) <= 3
-        replaced = is_doubtful and _has_rival(reference_words, tokens(answer), question_words, is_name)
-    if replaced:
-        return Coverage(found, "Another word in the place of the reference's")
-    if share >= 0.5 or (share > 0.3 and _third_is_enough(found, added, reference, reference_words)):
-        return Coverage(found)
-    return Coverage(found, _TOO_FEW)
-
-
-def _without(words: Sequence[str], others: Sequence[str]) -> list[str]:
-    common = set(shared(words, others))
-    return [word for word in words if word not in common]
-
-
-def _swaps_number_or_month(missing: Sequence[str], foreign: Sequence[str]) -> bool:
-    swaps_number = any(map(is_number, missing)) and any(map(is_number, foreign))
-    swaps_month = bool(MONTHS.intersection(missing) and MONTHS.intersection(foreign))
-    return swaps_number or swaps_month
-
-
-def _is_no_evidence(found: Sequence[str], answer: str) -> bool:
-    """Return whether a part of the reference proves nothing: it is only initials, or it stands in a formula."""
-    if all(len(word) == 1 and word.isalpha() for word in found):
-        return True
-    return bool(_LOOKS_LIKE_MATHS.search(answer) and as_maths(answer))
+    # What speaks against the words is plain in a phrase. In prose it may bear on something else.
+    is_phrase = len(said) <= 2 * len(words) + 2
+    doubt = Match.DIFFERENT if is_phrase else Match.UNKNOWN
+    pairs = zip(by_polarity(reference), by_polarity(answer), strict=True)
+    stated = {word for ours, theirs in pairs for word in shared(found, theirs) if word in ours}
+    if 2 * len(stated) < len(wanted) and stated != set(found):
+        return Reading(doubt, "Denies what the reference says")
+    if missing and len(words) <= (3 if is_phrase else 2) and _has_rival(words, tokens(answer), missing, foreign):
+        return Reading(doubt, "Another word in the place of the reference's")
+    items = [content(item) for item in reference.split(", ")]
+    if len(items) > 2 and foreign and any(item and set(item) <= set(missing) for item in items):
+        return Reading(doubt, "An item of the reference is missing")
+    # The question's words are no guesses, unless it offers a choice that includes the reference.
+    if is_listed(answer, found, [*known, *words] if shared(found, asked) else [*known, *words, *asked]):
+        return Reading(doubt if _OR.search(answer) else Match.UNKNOWN, "Several guesses at once")
+    return Reading(Match.LIKELY)
 
 
-def _is_given_name_alone(found: list[str], reference: str, reference_words: list[str], question: str) -> bool:
-    is_person = reference.istitle() and "who" in tokens(question)
-    return is_person and len(reference_words) > 1 and found == reference_words[:1]
+def _holds(words: Sequence[str], part: Sequence[str]) -> bool:
+    return f" {' '.join(part)} " in f" {' '.join(words)} "
 
 
-def _third_is_enough(found: list[str], added: list[str], reference: str, reference_words: list[str]) -> bool:
-    adds_nothing = not _without(added, reference_words)
-    is_surname = reference.istitle() and len(reference_words) == 3 and reference_words[-1] in found
-    is_year_of_date = bool(MONTHS.intersection(reference_words)) and any(map(_YEAR.fullmatch, found))
-    return adds_nothing or is_surname or is_year_of_date
-
-
-def _has_rival(wanted: Sequence[str], given: Sequence[str], harmless: Sequence[str], is_name: bool) -> bool:
-    """Return whether another word always stands where a missing one should: Mount McKinley for Mount Whitney."""
-    missing = _without(wanted, given)
-
-    def is_rival(word: str, side: int) -> bool:
-        if word in STOP_WORDS or word in harmless or word in wanted:
-            return False
-        stands_before = side < 0
-        return not (stands_before and any(_is_other_form(word, each, is_name) for each in missing))
-
-    rivals = []
-    for wanted_place, given_place, side in product(range(len(wanted)), range(len(given)), (-1, 1)):
-        if _word_at(wanted, wanted_place + side) in missing and alike(wanted[wanted_place], given[given_place]):
-            neighbour = _word_at(given, given_place + side)
-            rivals.append(neighbour is not None and is_rival(neighbour, side))
-    return bool(rivals) and all(rivals)
-
-
-def _word_at(words: Sequence[str], place: int) -> str | None:
-    return words[place] if 0 <= place < len(words) else None
-
-
-def _is_other_form(word: str, missing: str, is_name: bool) -> bool:
-    """Before a surname may come initials, a short form, or another transcription."""
-    start = word[:1] if len(word) < 3 else word[:3]
-    return missing.startswith(start) or (is_name and missing[-5:] == word[-5:])
+def _has_rival(wanted: Sequence[str], given: Sequence[str], missing: list[str], foreign: list[str]) -> bool:
+    """Return whether a foreign word stands where a missing one should: Mount McKinley for Mount Whitney."""
+    for (first, second), (before, after) in product(pairwise(wanted), pairwise(given)):
+        # Before a surname may come initials or a short form.
+        is_other_form = len(before) == 1 or first.startswith(before[:3])
+        if first == before and second in missing and after in foreign:
+            return True
+        if second == after and first in missing and before in foreign and not is_other_form:
+            return True
+    return False

@@ -50,7 +50,11 @@ def normalise_leniently(reference: str, answer: str, question: str) -> tuple[str
     wanted, given = bare(_normalise(reference)), bare(_normalise(answer))
     if _LIST_OF_NUMBERS.fullmatch(wanted):
         given = _UNIT_IN_LIST.sub("", given)
-    scale = _SCALE.search(given)
-    if scale and scale[1].lower() in question.lower() and not _SCALE.search(wanted):  # "How many million ...?"
-        given = given.replace(scale[0], "")
+    if not _SCALE.search(wanted):
+        given = without_scale(given, question)
     return None if (wanted, given) == (reference, answer) else (wanted, given)
+
+
+def without_scale(text: str, question: str) -> str:
+    """Drop a word of scale that the question sets, as in "How many million ...?"."""
+    return _SCALE.sub(lambda scale: "" if scale[1].lower() in question.lower() else scale[0], text)

@@ -1,32 +1,35 @@
-"""The grader that decides from shared words."""
+"""The grader that decides what is likely, with no model."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from qakit.graders.choices import Options, options_of
 from qakit.graders.conclusions import (
-    breaks_off,
+    headline,
     last_sentence,
     stated_result,
     stated_value,
     without_closing_remark,
     without_working,
 )
-from qakit.graders.coverage import coverage
+from qakit.graders.coverage import Reading, compare_words
 from qakit.graders.decision import Decision, KeylessGrader, Row, references
-from qakit.graders.lenient import normalise_leniently
+from qakit.graders.lenient import normalise_leniently, without_scale
 from qakit.graders.maths.checker import as_maths
 from qakit.graders.quantities import Match, Quantity, read_quantity, with_digits
 from qakit.graders.rules import TOLERANCE, answer_to_compare, match
-from qakit.graders.scripts import HAS_UNSPACED, spaced
-from qakit.graders.stance import among_others, denies, guesses, negates, reverses
+from qakit.graders.scripts import spaced, with_han_numerals_in_digits
+from qakit.graders.shapes import decide_parts, needed_parts
+from qakit.graders.stance import by_polarity, negates
 from qakit.graders.units import compare_quantities
-from qakit.graders.unspaced import unspaced_objection
 from qakit.graders.wording import LABELS, bare
-from qakit.graders.words import NEGATIONS, STOP_WORDS, content, shared, tokens
-from qakit.text import fold, plain, shorten
+from qakit.graders.words import NEGATIONS, STOP_WORDS, content, tokens
+from qakit.replies import breaks_off
+from qakit.replies.thinking import THINK_OPEN
+from qakit.text import fold, shorten
 
+_LONGEST_REFERENCE = 5  # words; a longer one can be said in too many other ways
+_LONGEST_ANSWER = 600  # characters; a longer one may say it in other words anywhere
 _ENDS = 4000  # characters read at each end of a very long answer
 _LONGEST_NAME = 40  # characters; a shorter question may be its own answer
 _LONGEST_CHOICE = 300  # characters; in a longer answer, letters and options turn up in the working
@@ -45,12 +48,12 @@ _OPTION_IN_SENTENCE = re.compile(
     (?i: \b(?:option|choice|or)[ ] | \( | [ ](?=.$) ) ([a-j]) \b   # option b, (b), or a b that ends the text
     | (?<![\w'])
       ( [B-HJ] | [AI] (?! [ ] (?!or|is|and) [a-z] ) ) \b           # a capital; "A" and "I" before a word are English
+      (?! [+#♭] | -(?!\w) )                                        # B+ is a name
     """,
     re.VERBOSE,
 )
 _OPENS_WITH_LETTER = re.compile(r"\W{0,3}[A-Z][).:] ")
-_DENIED_OR_EITHER = re.compile(r"(?:不是|不选|并非|或|还是) [A-Z]|\b[A-Z]\)? or \(?[A-Z]\b")
-_OTHER_OPTION = "Not the reference's option, or not that alone"
+_EITHER = re.compile(r"(?:或|还是) [A-Z]|\b[A-Z]\)? or \(?[A-Z]\b")
 _NUMBER = re.compile(
     r"""
     (?<![\w.^/{]) [-$€£]{0,2}
@@ -60,10 +63,11 @@ _NUMBER = re.compile(
     re.VERBOSE,
 )
 _WORD = re.compile(r"\S+?(?=[.,;:!?)]*(?: |$))")  # without the punctuation after it
+_PROSE_WORD = re.compile(r"(?<!\S)[^\W\d_]+\b(?![(^_])")
 _UNIT_CHARACTERS = 40
 _UNIT_WORDS = 3
 _LATEX_COMMAND = re.compile(r"\\[a-z]")
-_OPERATOR = re.compile(r"[+^=<>]|\d.*[-*/,]|[-*/,].*\d")
+_OPERATOR = re.compile(r"\+ ?[^+]|[=^<>]|\d.*[-*/,]|[-*/,].*\d")
 _CODE = re.compile(r"\w\*\*\d|\*[A-Za-z]+\(")  # x**2, 3*Integral(
 _QUANTIFIER = re.compile(r"\bfor (?:all|any|each|every) [^,]*")  # "for all real x"
 _WORDS_AROUND_MATHS = re.compile(
@@ -80,11 +84,11 @@ _WORDS_AROUND_MATHS = re.compile(
 
 @dataclass(frozen=True)
 class Overlap(KeylessGrader):
-    """A grader that decides, with no model, from the words an answer shares with the reference.
+    """A grader that decides what is likely, with no model, and leaves undecided what takes reading.
 
-    Reads what `Rules` reads. Accepts about half of the reference's words, unless they are
-    negated, come with another number, or are one of several guesses; and near misses that `Rules` passes on. It knows
-    no synonyms and a policy could learn to please it: use it for exploring, never for training rewards.
+    Reads what `Rules` reads. Accepts near misses that `Rules` passes on, and half of the reference's words unless they
+    are denied or listed among guesses. Rejects a wrong number, formula or option, and a short answer that lacks a short
+    reference. It knows no synonyms and a policy could learn to please it: use it for exploring, not for training.
 
     >>> qa.grade(runs, [qa.Rules(), qa.Overlap()])
     """
@@ -94,21 +98,13 @@ class Overlap(KeylessGrader):
 
 
 def decide(row: Row) -> Decision | None:
-    """Decide a row as `Overlap` does."""
-    decision = _decide(row)
-    if decision.verdict == "correct":
-        return decision
-    shortest = min(references(row), key=len, default="")
-    is_value = read_quantity(bare(shortest)) or as_maths(bare(shortest)) or row.get("options")
-    needs_reading = len(shortest.split()) > 5 or len(row["answer"] or "") > 600
-    return None if needs_reading and not is_value else decision
-
-
-def _decide(row: Row) -> Decision:
+    """Decide a row as `Overlap` does, by the reference that the answer comes closest to."""
+    if parts := needed_parts(row):
+        return decide_parts(parts, row, answer_to_compare(row["answer"] or "", references(row)), only_certain=False)
     question = row.get("question") or ""
     accepted = [bare(text) for text in references(row)]
     if not accepted:
-        return Decision("incorrect", "There is no reference to compare with.")
+        return None
     offered = options_of(question, row.get("options"))
     whole = row["answer"] or ""
     if len(question) > _LONGEST_NAME:  # the question's own last sentence is no conclusion
@@ -118,44 +114,78 @@ def _decide(row: Row) -> Decision:
         written = without_closing_remark(whole, written)
     right = offered.pick(accepted[0], letters_first=True)
     is_choice = right is not None and right.certain and (bool(offered.written) or len(accepted[0]) <= 3)
-    if (is_choice or read_quantity(accepted[0])) and breaks_off(whole):
-        return Decision("incorrect", "The working breaks off before a result.")
+    is_broken_off = bare(whole) not in accepted and breaks_off(whole)
+    if is_broken_off:
+        # Working has no result until its end, but prose may have answered first.
+        if is_choice or fold(accepted[0]) in LABELS or read_quantity(accepted[0]) or _is_formula(accepted[0]):
+            return Decision("incorrect", "The reply breaks off before an answer.")
+        written = "" if THINK_OPEN in whole else whole[:_LONGEST_CHOICE]
+    readings = {}
     if right and is_choice:
-        objection = _choice_objection(accepted[0], right.letters, written, question, offered)
-        if objection is None:
-            return Decision("correct", f"Close to the reference: {shorten(accepted[0], 80)}")
-        if len(accepted) == 1 and len(accepted[0]) <= 3:
-            return Decision("incorrect", f"{objection}: {shorten(accepted[0], 80)}")
+        is_picked = _picks(accepted[0], right.letters, written, question, offered)
+        readings[accepted[0]] = _either(is_picked, "Not the reference's option, or not that alone")
     if bare(written) not in accepted:
         written = _without_question(written, question)
-    answer = bare(written)
-
-    if answer not in accepted:
-        for reference in accepted:
-            if negates(answer, reference):
-                return Decision("incorrect", f"Denies the reference: {shorten(reference, 80)}")
-    if among_others(answer, accepted):
-        return Decision("incorrect", "Several guesses at once.")
-
-    lines = [plain(line) for line in written.splitlines()]
-    answer_as_list = bare("; ".join(line for line in lines if line))
+        if any(negates(written, text) for text in accepted):
+            readings = readings or dict.fromkeys(accepted, Reading(Match.DIFFERENT, "Denies the reference"))
     known = [word for reference in accepted for word in content(reference)]
-    objections = []
     for reference in accepted:
-        level, kind = match(reference, answer, question, offered=offered)
-        if level < Match.LIKELY and _states_value(reference, answer, question):
-            level = Match.LIKELY
-        if Match.DIFFERENT < level < Match.LIKELY and not is_choice and _matches_leniently(reference, answer, question):
-            level = Match.LIKELY
-        if level == Match.UNKNOWN:
-            result = (stated_result(answer) or without_working(written)) if read_quantity(reference) else written
-            objection = _objection(reference, answer_as_list if result == written else bare(result), question, known)
-        else:
-            objection = None if level >= Match.LIKELY else f"Not the same {kind}"
-        if objection is None:
+        if reference not in readings:
+            readings[reference] = _read(reference, written, question, offered, known)
+        if readings[reference].level >= Match.LIKELY:
             return Decision("correct", f"Close to the reference: {shorten(reference, 80)}")
-        objections.append(f"{objection}: {shorten(reference, 80)}")
-    return Decision("incorrect", objections[0])
+    reference = max(readings, key=lambda text: readings[text].level)
+    level, objection = readings[reference]
+    if level == Match.UNKNOWN or is_broken_off:
+        return None
+    return Decision("incorrect", f"{objection}: {shorten(reference, 80)}")
+
+
+def _either(is_right: object, objection: str) -> Reading:
+    return Reading(Match.LIKELY) if is_right else Reading(Match.DIFFERENT, objection)
+
+
+def _read(reference: str, written: str, question: str, offered: Options, known: list[str]) -> Reading:
+    """Compare an answer with one reference: as a whole, and then as the kind of thing that the reference is."""
+    answer = bare(written)
+    level, kind = match(reference, answer, question, offered=offered)
+    if level >= Match.LIKELY or _states_value(reference, answer, question):
+        return Reading(Match.LIKELY)
+    normalised = level > Match.DIFFERENT and normalise_leniently(reference, answer, question)
+    if normalised and match(*normalised, question).level >= Match.LIKELY:
+        return Reading(Match.LIKELY)
+    if level != Match.UNKNOWN:
+        return Reading(Match.DIFFERENT, f"Not the same {kind}")
+    if label := LABELS.get(fold(reference)):
+        said = {LABELS[word] for word in _LABEL_WORD.findall(fold(answer))}
+        is_stated = said == {label} and not _DENIED_LABEL.search(fold(answer))
+        return _either(is_stated, "Not the reference's label, or not that alone")
+
+    quantity = read_quantity(reference)
+    is_long = len(written) > _LONGEST_ANSWER
+    text = "\n".join(map(bare, written.splitlines()))
+    if quantity:
+        result = stated_result(answer) or without_working(written)
+        text = text if result == written else bare(result)
+        if in_its_words := _with_quantity_as_in(reference, quantity, text, question):
+            if is_long and not _with_quantity_as_in(reference, quantity, headline(result), question):
+                return Reading(Match.UNKNOWN)  # among a long reply's many numbers it may be there by chance
+            return compare_words(reference, in_its_words, question, known)
+        if len(quantity.unit) < 4:  # a longer "unit" may be a word, as in "12 Angry Men"
+            return Reading(Match.DIFFERENT, "Not the reference's number")
+    is_formula = not quantity and _is_formula(reference)
+    if is_formula and not _quotes_formula(answer, reference):
+        reading = _either(_has_formula(reference, answer, question), "Not the reference's formula")
+    else:
+        reading = compare_words(reference, text, question, known)
+    is_prose = len(_PROSE_WORD.findall(reference)) > _LONGEST_REFERENCE and not as_maths(reference)
+    if reading.level == Match.DIFFERENT and (is_prose or (is_long and not quantity and not is_formula)):
+        return Reading(Match.UNKNOWN)
+    return reading
+
+
+def _is_formula(text: str) -> bool:
+    return bool(_LATEX_COMMAND.search(text) or _CODE.search(text) or (as_maths(text) and _OPERATOR.search(text)))
 
 
 def _states_value(reference: str, answer: str, question: str) -> bool:
@@ -168,11 +198,6 @@ def _states_value(reference: str, answer: str, question: str) -> bool:
     return level >= Match.LIKELY and bool(kind != "text" or is_value)
 
 
-def _matches_leniently(reference: str, answer: str, question: str) -> bool:
-    normalised = normalise_leniently(reference, answer, question)
-    return normalised is not None and match(*normalised, question).level >= Match.LIKELY
-
-
 def _without_question(answer: str, question: str) -> str:
     """Drop the question where an answer repeats it, and the middle of a very long answer."""
     if len(answer) > 2 * _ENDS:
@@ -183,41 +208,8 @@ def _without_question(answer: str, question: str) -> str:
     return answer
 
 
-def _objection(reference: str, answer: str, question: str, known: Sequence[str]) -> str | None:
-    """Return the reason why an answer in words is not the reference, or None if it is.
-
-    `known` holds the words of all the row's references, which are no rival guesses.
-    """
-    if label := LABELS.get(fold(reference)):
-        return None if _label_in(answer) == label else "Not the reference's label, or not that alone"
-    if HAS_UNSPACED.search(reference):
-        return unspaced_objection(reference, answer, question)
-    answer = spaced(answer)
-    quantity = read_quantity(reference)
-    if quantity and (in_its_words := _with_quantity_as_in(reference, quantity, answer)):
-        return _words_objection(reference, in_its_words, question, known)
-    if quantity and len(quantity.unit) < 4:  # a longer "unit" may be a word, as in "12 Angry Men"
-        return "Not the reference's number"
-    is_plain_formula = _CODE.search(reference) or (as_maths(reference) and _OPERATOR.search(reference))
-    is_formula = _LATEX_COMMAND.search(reference) or (not quantity and is_plain_formula)
-    if is_formula and not _quotes_formula(answer, reference):
-        return None if _has_formula(reference, answer, question) else "Not the reference's formula"
-    return _words_objection(reference, answer, question, known)
-
-
-def _label_in(answer: str) -> str | None:
-    """Read the one yes, no or maybe that an answer gives."""
-    text = fold(answer)
-    labels = {LABELS[word] for word in _LABEL_WORD.findall(text)}
-    if len(labels) != 1 or _DENIED_LABEL.search(text):
-        return None
-    return labels.pop()
-
-
-def _choice_objection(
-    reference: str, letters: frozenset[str], written: str, question: str, offered: Options
-) -> str | None:
-    """Return the reason why an answer does not pick these options, or None if it does."""
+def _picks(reference: str, letters: frozenset[str], written: str, question: str, offered: Options) -> bool:
+    """Return whether an answer picks these options and no other."""
     if len(written) > _LONGEST_CHOICE:
         first_line = written.strip().partition("\n")[0]
         opening = offered.pick(bare(first_line)) if len(first_line) <= _LONGEST_CHOICE else None
@@ -226,51 +218,41 @@ def _choice_objection(
     answer = bare(_without_question(written, question))
     level, kind = match(reference, answer, question, offered=offered)
     if level != Match.UNKNOWN and kind in ("choice", "text"):
-        return None if level >= Match.LIKELY else "Not the same choice"
+        return level >= Match.LIKELY
     answer = spaced(answer)
     named = {(small or capital).lower() for small, capital in _OPTION_IN_SENTENCE.findall(answer)}
     if offered.written:
         named &= offered.written.keys()
     if named:
-        is_denied = denies(answer, sorted(letters)) or _DENIED_OR_EITHER.search(answer)
-        return None if named == letters and not is_denied else _OTHER_OPTION
+        return named == letters and letters <= set(by_polarity(answer)[0]) and not _EITHER.search(answer)
     # An option that is described is the answer only if no other fits as well.
-    if not letters <= offered.written.keys():
-        return _OTHER_OPTION
     stem = question.partition(offered.written.get("a") or "\0")[0] if "\n" in question else question
-    if not all(_describes(answer, offered.texts[letter], stem) for letter in letters):
-        return _OTHER_OPTION
-    right_texts = [fold(offered.texts[letter]) for letter in letters]
-    is_quoted = all(text in fold(answer) for text in right_texts)
-    for text in offered.texts.values():
-        is_part_of_right = any(fold(text) in right for right in right_texts)
-        is_rival = fold(text) in fold(answer) if is_quoted else True
-        if is_rival and not is_part_of_right and _describes(answer, text, stem):
-            return _OTHER_OPTION
-    return None
+    described = {letter: fold(text) for letter, text in offered.texts.items() if _describes(answer, text, stem)}
+    quoted = {letter: text for letter, text in described.items() if text in fold(answer)} or described
+    right = [text for letter, text in quoted.items() if letter in letters]
+    return len(right) == len(letters) and all(any(text in each for each in right) for text in quoted.values())
 
 
 def _describes(answer: str, option: str, stem: str) -> bool:
-    if not option or (len(option) == 1 and not option.isdigit() and option.isascii()):
-        return False
-    is_quantity = read_quantity(option) is not None
-    if not is_quantity and (_LATEX_COMMAND.search(option) or _OPERATOR.search(option)):
-        return _quotes_formula(answer, option)  # comparing every option as maths would take a process each time
-    result = without_working(answer) if is_quantity else answer
-    return _objection(option, result, stem, content(option)) is None
+    if quantity := read_quantity(option):
+        answer = _with_quantity_as_in(option, quantity, without_working(answer), stem) or ""
+    elif len(option) <= 1 or _is_formula(option):
+        return len(option) > 1 and _quotes_formula(answer, option)  # comparing each option as maths is slow
+    return compare_words(option, answer, stem, content(option)).level >= Match.LIKELY
 
 
-def _with_quantity_as_in(reference: str, wanted: Quantity, answer: str) -> str | None:
+def _with_quantity_as_in(reference: str, wanted: Quantity, answer: str, question: str) -> str | None:
     """Return the answer with the wanted quantity written as the reference writes it, or None if it is not there."""
-    answer = with_digits(answer)
+    answer = spaced(with_digits(with_han_numerals_in_digits(answer)))
     for number in _NUMBER.finditer(answer):
         following = answer[number.end() : number.end() + _UNIT_CHARACTERS]
         word_ends = [number.end() + word.end() for word in _WORD.finditer(following)][:_UNIT_WORDS]
         # The longest reading counts, so that "5 km" is not taken for a bare 5.
         for end in reversed([number.end(), *word_ends]):
-            given = read_quantity(answer[number.start() : end])
+            text = answer[number.start() : end]
+            given, unscaled = read_quantity(text), read_quantity(without_scale(text, question))
             level = compare_quantities(wanted, given, TOLERANCE) if given else Match.UNKNOWN
-            if level >= Match.LIKELY:
+            if level >= Match.LIKELY or (unscaled and compare_quantities(wanted, unscaled, TOLERANCE) >= Match.LIKELY):
                 return f"{answer[: number.start()]} {reference} {answer[end:]}"
             if level != Match.UNKNOWN or (given and not wanted.unit):  # nor "5 million people"
                 break
@@ -289,19 +271,3 @@ def _has_formula(reference: str, answer: str, question: str) -> bool:
     maths = _WORDS_AROUND_MATHS.sub(",", _QUANTIFIER.sub("", answer))
     maths = re.sub(r"(?: ?,)+ ?", ", ", maths).strip(" ,.")
     return match(reference, maths, question).level >= Match.LIKELY
-
-
-def _words_objection(reference: str, answer: str, question: str, known: Sequence[str]) -> str | None:
-    found, objection = coverage(reference, answer, question)
-    if objection:
-        return objection
-    if denies(answer, found) != denies(reference, found) or reverses(answer, reference):
-        return "Denies what the reference says"
-    # The question's words are no guesses, unless it offers a choice that includes the reference.
-    question_words = content(question)
-    if not shared(found, question_words):
-        known = [*known, *question_words]
-    if len(reference) > 3 and reference in answer:  # its own commas and "or" are no list
-        answer = answer.replace(reference, " reference ")
-        found = ["reference"]
-    return "Several guesses at once" if guesses(answer, found, known) else None

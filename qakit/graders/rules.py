@@ -14,6 +14,7 @@ from qakit.graders.decision import Decision, KeylessGrader, Row, references
 from qakit.graders.false_equals import allowing_for_question
 from qakit.graders.maths.checker import as_maths, compare_maths
 from qakit.graders.quantities import Match, Quantity, read_quantity, with_decimal_point
+from qakit.graders.shapes import decide_parts, needed_parts
 from qakit.graders.units import compare_quantities
 from qakit.graders.wording import LABELS, bare, compare_wording
 from qakit.text import fold, shorten
@@ -88,6 +89,8 @@ class Comparison(NamedTuple):
 
 def decide(row: Row, tolerance: float = TOLERANCE) -> Decision | None:
     """Decide a row as `Rules` does, by the reference that the answer comes closest to."""
+    if parts := needed_parts(row):
+        return decide_parts(parts, row, answer_to_compare(row["answer"] or "", references(row)), only_certain=True)
     question = row.get("question") or ""
     offered = options_of(question, row.get("options"))
     accepted = references(row)

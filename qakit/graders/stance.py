@@ -1,64 +1,48 @@
-"""Detecting negation and hedging: whether an answer asserts some words, denies them, or lists them among guesses."""
+"""Whether an answer asserts some words, denies them, or lists them among guesses."""
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from itertools import groupby
+from string import ascii_lowercase
 
-from qakit.graders.words import NEGATIONS, STOP_WORDS, alike, content, shared, tokens
+from qakit.graders.words import NEGATIONS, STOP_WORDS, content, shared, tokens, without
+from qakit.text import UNSPACED
 
 _CLAUSE_BREAK = re.compile(
     r"""
-    [;()]
+    [;:()"\n]
     | , (?![ ]?\d)                  # but not in 1,500 or May 8, 1945
     | (?<=\w{3}) [.!?] (?=[ ]|$)    # but not after Dr. or an initial
     | \b (?:but|because|although|however|whereas|while|instead) \b
     """,
     re.I | re.VERBOSE,
 )
-_SENTENCE_BREAK = re.compile(r"(?<=\w{3})[.!?] ")
-# What follows the denied words in "Paris is not the answer".
-_DENIED_AFTERWARDS = re.compile(
-    r"""
-    (?:is|was|are|were) [ ]
-    (?: wrong | incorrect | false | not[ ] (?:the[ ]|a[ ])? (?:answer|correct|right|it|true) )
+_DENIED_AFTERWARDS = re.compile(r"\b(?:is|was|are|were) (?:wrong|incorrect|not (?:the )?(?:answer|correct|right|it))$")
+_ITEM_BREAK = re.compile(
+    rf"""
+    (?<!\S) \d\d? [.)] [ ]                            # the number of an item
+    | , (?! \d{{3}}\b | [ ]\d{{4}}\b (?!,[ ]\d) )     # but not in 1,500 or May 8, 1945
+    | (?<=\w{{3}}) [.?] [ ] | [;|\n、] | (?<!\d)/ | \band\b
+    | (?<=[{UNSPACED}]) [ ] (?=[{UNSPACED}])
+    | ( \bor\b | 或者?是?(?![称稱叫译譯]) | [还還]是 | または | หรือ | 또는 )   # kept; 或称 means "also called"
     """,
-    re.VERBOSE,
+    re.I | re.VERBOSE,
 )
-_NEGATION_REACH = 6  # words
-_OPPOSITES = [
-    (r">|≥|\b(?:more|greater|higher|longer|older) than", r"<|≤|\b(?:less|fewer|lower|shorter|younger) than"),
-    (r"\b(?:increas|rises?\b)", r"\b(?:decreas|falls?\b)"),
-]
-
-_HEDGE = re.compile(r"\b(?:either|maybe|perhaps|possibly|(?:could|might|may) be|one of these|any of)\b", re.I)
-_BULLET = re.compile(r"(?:^|(?<=; ))(?:\d{1,2}[.)]|[-*•]) ")  # "1. " or "- ", where "; " stands for a line break
-_ALTERNATIVE_BREAK = re.compile(r"\bor\b| / ", re.I)
-_ITEM_BREAK = re.compile(r", |[;|]| / |\bor\b", re.I)
-_LONGEST_GUESS = 4  # words
-_QUOTED = "\0"  # stands for a reference inside an answer
+_BETWEEN_WORDS = STOP_WORDS - {"a", "an", "the", "and"}  # which tell a sentence from a list
+_LONGEST_GUESS = 3  # words
 
 
-def denies(text: str, words: Sequence[str]) -> bool:
-    """Return whether a negation bears on these words, in every clause that holds most of them."""
-    clauses = []
+def by_polarity(text: str) -> tuple[list[str], list[str]]:
+    """Split the words of a text into those that it asserts and those that it denies, to the end of a clause."""
+    asserted: list[str] = []
+    denied: list[str] = []
     for clause in map(tokens, _CLAUSE_BREAK.split(text)):
-        meaningful = [word for word in clause if word not in STOP_WORDS or word in words]
-        if held := set(shared(words, meaningful)):
-            clauses.append((len(held), _clause_denies(clause, held, words)))
-    if not clauses:
-        return False
-    most = max(count for count, _ in clauses)
-    return all(denied for count, denied in clauses if count == most)
-
-
-def _clause_denies(clause: Sequence[str], held: set[str], words: Sequence[str]) -> bool:
-    places = [place for place, word in enumerate(clause) if any(alike(word, each) for each in held)]
-    places = places or [len(clause)]  # held as initials or split in two, so at no one place
-    before = clause[max(0, places[0] - _NEGATION_REACH) : places[-1]]
-    after = clause[places[-1] + 1 : places[-1] + _NEGATION_REACH]
-    if any(word in NEGATIONS and word not in words for word in before):
-        return True
-    return bool(_DENIED_AFTERWARDS.match(" ".join(after)))
+        start = next((place for place, word in enumerate(clause) if word in NEGATIONS), len(clause))
+        if _DENIED_AFTERWARDS.search(" ".join(clause)):
+            start = 0
+        asserted += clause[:start]
+        denied += clause[start:]
+    return asserted, denied
 
 
 def negates(answer: str, reference: str) -> bool:
@@ -69,71 +53,43 @@ def negates(answer: str, reference: str) -> bool:
     return bool(words_before) and all(word in NEGATIONS for word in words_before)
 
 
-def reverses(answer: str, reference: str) -> bool:
-    """Return whether an answer only goes the other way: more for less, a fall for a rise."""
-    for opposites in _OPPOSITES:
-        wanted = {way for way in opposites if re.search(way, reference, re.I)}
-        given = {way for way in opposites if re.search(way, answer, re.I)}
-        if len(wanted) == len(given) == 1 and wanted != given:
-            return True
-    return False
-
-
-def among_others(answer: str, references: Sequence[str]) -> bool:
-    """Return whether an answer quotes a reference, and only ever within a chain of "or"s that offers more besides."""
-    any_reference = "|".join(re.escape(text) for text in sorted(references, key=len, reverse=True) if text)
-    if not any_reference:
-        return False
-    marked = re.sub(rf"(?<!\w)(?:{any_reference})(?!\w)[ .,]*", f"{_QUOTED} ", answer)
-    stands_alone = re.search(f"(?<! or ){_QUOTED}(?! or )", marked)
-    quoting = [_QUOTED in part for part in marked.split(" or ")]
-    return len(quoting) > 2 and any(quoting) and not all(quoting) and not stands_alone
-
-
-class _Items(NamedTuple):
-    """The parts of a list, each as its words."""
-
-    every: list[list[str]]
-    right: list[list[str]]  # those that hold a wanted word
-    rival: list[list[str]]  # the others, unless they are mostly known words
-
-
-def guesses(answer: str, words: Sequence[str], known: Sequence[str]) -> bool:
+def is_listed(answer: str, words: Sequence[str], known: Sequence[str]) -> bool:
     """Return whether an answer only ever gives these words as one of several things that are not `known`."""
-    answer = _BULLET.sub("", answer)
-    alternatives = _items(_ALTERNATIVE_BREAK.split(answer), words, known)
-    are_bare = all(len(item) <= len(words) + 1 for item in alternatives.right)
-    if alternatives.right and alternatives.rival and are_bare:
-        return True
-    sentences = {text: _items(_ITEM_BREAK.split(text), words, known) for text in _SENTENCE_BREAK.split(answer)}
-    verdicts = [_is_list_of_guesses(text, items) for text, items in sentences.items() if items.right]
-    return bool(verdicts) and all(verdicts)
+    parts = ["or" if place % 2 else part for place, part in enumerate(_ITEM_BREAK.split(answer)) if part]
+    items = [part for part in parts if content(part) or part.strip() in ("A", "or")]
+    held = [content(item) or tokens(item) for item in items]
+    counts = [len(shared(words, each)) for each in held]
+    most = max(counts, default=0)
+    is_bare = not _BETWEEN_WORDS.intersection(tokens(answer))
+
+    def rivals(places: range, cases: set[str | None]) -> int:
+        """Count the guesses that follow each other in these places. One after an "or" counts double."""
+        count, weight = 0, 1
+        for place in places:
+            if items[place] == "or":
+                weight = 2
+            elif counts[place] == most or len(held[place]) > _LONGEST_GUESS * weight:
+                break
+            elif without(held[place], known) and (is_bare or weight > 1 or _case(items[place].split()[-1]) in cases):
+                count += weight
+        return count
+
+    def is_guess(place: int) -> bool:
+        # An item stands in a list if it is short, or on the side at which it has the words.
+        is_short = len(held[place]) <= len(words) + 1
+        cases = {_case(word) for word in items[place].split() if shared(words, tokens(word))}
+        before = rivals(range(place - 1, -1, -1), cases) if is_short or shared(held[place][:1], words) else 0
+        after = rivals(range(place + 1, len(items)), cases) if is_short or shared(held[place][-1:], words) else 0
+        is_pair = is_bare and is_short and (before or (after and "," not in answer))  # but "Paris, France"
+        runs = [" ".join(run) for case, run in groupby(items[place].split(), _case) if case]
+        heaps = [without(content(run), [*known, *ascii_lowercase]) for run in runs if shared(words, content(run))]
+        return bool(is_pair) or before + after >= 2 or min(map(len, heaps), default=0) >= (2 if is_bare else 3)
+
+    return most > 0 and all(is_guess(place) for place, count in enumerate(counts) if count == most)
 
 
-def _items(parts: Sequence[str], words: Sequence[str], known: Sequence[str]) -> _Items:
-    items = _Items([], [], [])
-    for part in parts:
-        item = content(part) or list(tokens(part))
-        if not item:
-            continue
-        items.every.append(item)
-        if shared(words, item):
-            items.right.append(item)
-        elif len(shared(item, known)) <= len(item) / 2:
-            items.rival.append(item)
-    return items
-
-
-def _is_list_of_guesses(sentence: str, items: _Items) -> bool:
-    if not items.rival:
-        return False
-    several_rivals = len(items.rival) >= 2
-    if several_rivals and len(re.findall(r"\bor\b|;", sentence)) >= 2:
-        return True
-    # In a long sentence "or" mostly joins two names for one thing, and commas part clauses.
-    listed = items.every[1:] if _HEDGE.search(sentence) else items.every  # a hedge lengthens the first
-    if any(len(item) > _LONGEST_GUESS for item in listed):
-        return False
-    if re.search(r"\bor\b", sentence, re.I):
-        return True
-    return several_rivals and not re.search(r"\band\b", sentence)
+def _case(word: str) -> str | None:
+    """Return how a word is written. Guesses joined by spaces are all written alike, with no stop word between."""
+    if word.lower() in STOP_WORDS:
+        return None
+    return "number" if word[0].isdigit() else "name" if word[0].isupper() else "word" if word.islower() else None

@@ -214,8 +214,6 @@ def test_overlap_rejects_denials_guesses_and_rivals():
         Paris :: It isn't Paris, it is Rome
         Paris :: Paris is not the answer
         Paris :: London or Paris
-        Paris :: London, Paris, Rome
-        Paris :: 1. London<br>2. Paris<br>3. Rome
         42 :: 42 is wrong
         42 :: It could be 41, 42, or 43
         5 m :: It is 5 km
@@ -226,7 +224,7 @@ def test_overlap_rejects_denials_guesses_and_rivals():
         hypertension :: hypotension
         2:1 :: 1:2
         S :: Let's begin.
-        Selim I :: I don't know
+        Selim I :: I forget
         social and economic equality :: We shall see
         x+1 :: so it must be x+1+y
         yes :: yes or no
@@ -240,6 +238,8 @@ def test_overlap_rejects_denials_guesses_and_rivals():
         Co :: CO
     """
     check(qa.Overlap(), "incorrect", table)
+    # The question may have asked for several.
+    check(qa.Overlap(), None, "Paris :: London, Paris, Rome\nParis :: 1. London<br>2. Paris<br>3. Rome")
 
 
 def test_overlap_gives_nothing_for_repeating_the_question():
