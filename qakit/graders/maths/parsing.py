@@ -88,6 +88,7 @@ _IS_SYMBOL = re.compile(_SYMBOL, re.VERBOSE).fullmatch
 _IS_NAME = re.compile(rf"{_SYMBOL} (?: \([a-z,]+\) )? | \( (?: {_SYMBOL} ,? )+ \)", re.VERBOSE).fullmatch  # f(x), (x,y)
 _DERIVATIVE = re.compile(r"\bd.*(?:\}\{|/) ?d ?[a-z\\]")  # dy/dx is not y/x
 _disambiguate = rewriter(
+    (r",[, ]*", ","),
     (r"(?<![\w.^])(\d+) ?(\\frac\{\d+\}\{\d+\})", r"(\1+\2)"),  # a mixed number
     (r"(\\(?:sin|cos|tan|cot|sec|csc)) ?(\d* ?\\pi ?/ ?\d+)", r"\1(\2)"),  # \sin \pi/2, unlike \sin x/2
     (r"- ?\\infty", r"\\minusinfty "),  # infinity takes no part in arithmetic
