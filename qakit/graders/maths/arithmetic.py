@@ -128,6 +128,10 @@ FUNCTIONS: dict[str, Callable[..., Number]] = {
 }
 
 
+def ceiling(value: Number) -> Number:
+    return -floor(-value)
+
+
 def floor(value: Number) -> Number:
     return Fraction(math.floor(value)) if type(value) is Fraction else _cleaned(_mp.floor(_argument(value)))
 

@@ -73,7 +73,7 @@ _SUFFIXES: dict[str, Callable[[Number], Number]] = {
 _FENCES: dict[str, tuple[str, Callable[[Number], Number]]] = {
     "|": ("|", abs),
     "\\lfloor": ("\\rfloor", arithmetic.floor),
-    "\\lceil": ("\\rceil", lambda x: -arithmetic.floor(-x)),
+    "\\lceil": ("\\rceil", arithmetic.ceiling),
 }
 _BRACKETS = {"(": (")", "]"), "[": (")", "]"), "{": ("}",), "\\{": ("\\}",), "\\langle": ("\\rangle",)}
 _ENDS_A_PRODUCT = {"", ",", "&", "\\\\", "\\end", ")", "]", "}", "\\}", "\\rangle", "\\rfloor", "\\rceil"}
