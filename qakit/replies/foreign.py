@@ -5,9 +5,9 @@ import re
 # A trainer logs a whole episode as one text, with the calls and their results in it.
 _TOOL_STEP = re.compile(
     r"""
-      # <search>ghana</search>, or any block after a call: </python><result>5</result>
+      # <search>ghana</search>, and any block after it; or a block after code: </python><result>5</result>
       (?: <search> [^<]{0,2000}+ </search>
-        | (?<=</) (?:tool_call|python|code|query|sql) > (?= \s*+ <(?!answer|think)\w++> ) )
+        | (?<=</) (?:tool_call|python|code|query|sql) > (?= \s*+ <(?:result|output|interpreter|execution|documents) ) )
       (?: \s*+ <(?P<after_call> (?!answer|think|search>) \w++ )> .*? (?: </(?P=after_call)> | \Z ) )?
     | (?: ^ | (?<=>) ) [ ]?
       <(?P<result> information | observation | (?:tool|function|search)_(?:response|output|results?) )>

@@ -53,6 +53,7 @@ def test_the_answer_is_the_models_own_words(reply, answer):
         "Question 1: The answer is 7.\nQuestion 2: The answer is 4.",
         "The <information> element is no HTML. The answer is 4.",
         "<code>2 + 2</code> <answer>4</answer>",
+        "<code>2 + 2</code> <em>is a sum.</em> The answer is 4.",
     ],
 )
 def test_a_reply_that_only_looks_like_another_voice_stays_whole(reply):
