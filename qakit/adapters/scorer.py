@@ -23,7 +23,7 @@ __all__: list[str] = []
 
 _DECLARED = {**TASK, **RUN, **READING}
 # What the rubric sees of a row that no grader decided. A reward of 0 would be full pay on a scale from -1 to 0.
-_AS_WRONG = {"verdict": "incorrect", "correct": False, "grade_error": None}
+_AS_WRONG: Json = {"verdict": "incorrect", "correct": False, "grade_error": None}
 
 
 class Score(NamedTuple):
