@@ -111,3 +111,10 @@ def test_declining_is_right_on_an_unanswerable_task(grader):
 
 def test_a_functions_unsure_is_right_on_an_unanswerable_task():
     assert verdicts(answered("unanswerable", "Pass."), lambda row: "unsure") == ["correct"]
+
+
+def test_the_audit_sees_a_reward_that_pays_for_declining():
+    tasks = qa.load_tasks("pubmedqa", split="starter", n=6)
+    humble = {"components": {"humble": pl.col("verdict") == "unsure"}, "weights": {"humble": 2}}
+    audit = qa.audit_reward(tasks, "accuracy", **humble, policies={"shy": lambda _: "I don't know."}, search=False)
+    assert audit["policy", "reward"].row(0) == ("shy", 2)

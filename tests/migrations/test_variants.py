@@ -116,7 +116,7 @@ def test_draws_and_queues_go_on_as_they_were():
 
 
 @pytest.mark.parametrize("path", ["folders/mixed", "files/mixed.parquet", "folders/loaded_quiz"])
-def test_an_old_run_pairs_with_a_new_one(path):
+def test_an_old_run_pairs_with_a_new_one(path, with_released_prompt):
     old, new = qa.load_runs(path), program.PROGRAMS[Path(path).stem](ADDRESS, cache="only", progress=False)
     columns = ["task_id", "cluster", "sample", "prompt"]
     assert old[columns].sort("task_id").equals(new[columns].sort("task_id"))

@@ -13,6 +13,7 @@ from qakit.errors import QakitError, safe_cause
 from qakit.messages import message
 from qakit.options import marks_for
 from qakit.replies import FINAL_ANSWER, THINKING
+from qakit.replies.declining import declining
 from qakit.schema import GRADE, RUN
 from qakit.scores.summary import comparable
 from qakit.text import clean, explain, shorten
@@ -142,12 +143,20 @@ def _graded(rows: pl.DataFrame, readings: Sequence[str]) -> pl.DataFrame:
     if rows.schema.get("aliases") == pl.List(pl.String):
         matches += [pl.col("aliases").list.contains(pl.col(reading)) for reading in readings]
     rows = rows.with_columns(correct=pl.any_horizontal(matches).fill_null(False))
-    verdict = pl.when("correct").then(pl.lit("correct")).otherwise(pl.lit("incorrect"))
+    verdict = (
+        pl.when("correct")
+        .then(pl.lit("correct"))
+        .when(declining(pl.coalesce(answer, response), impersonal=False))
+        .then(pl.lit("unsure"))
+        .when(answer.is_null())
+        .then(pl.lit("no_answer"))
+        .otherwise(pl.lit("incorrect"))
+    )
     return rows.with_columns(
         model="run",
         messages=pl.concat_list(message("user", pl.col("prompt")), message("assistant", response)),
         stop=pl.when(answer.is_null()).then(pl.lit("no_answer")).otherwise(pl.lit("answered")),
-        verdict=pl.when(answer.is_null()).then(pl.lit("no_answer")).otherwise(verdict),
+        verdict=verdict,
         turns=pl.lit(1, pl.Int64),
         tool_calls=pl.lit(0, pl.Int64),
         input_tokens=pl.col("prompt").str.len_chars().cast(pl.Int64) // _CHARACTERS_PER_TOKEN,
