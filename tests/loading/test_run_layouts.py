@@ -124,6 +124,10 @@ def test_helms_multiple_choice():
     runs = qa.load_runs(CASES / "36-scenario_state.json")
     assert runs["run", "question", "reference", "answer"].row(0) == ("org/small", "Which is a fish?", "B", "B")
     assert verdicts(runs) == [True, False]
+    reversed_keys = json.loads(
+        (CASES / "36-scenario_state.json").read_text(), object_pairs_hook=lambda kv: dict(kv[::-1])
+    )
+    assert qa.load_runs(written("state.json", [reversed_keys])).equals(runs)
 
 
 def write_helm(folder, model):

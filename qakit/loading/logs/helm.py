@@ -61,7 +61,7 @@ def _rollouts(state: Json, scores: dict[str, float | None], task: str) -> Iterat
     if not completions or result.get("success") is False:
         yield Rollout(question, [], error=error_text(result.get("error")) or "The request failed.")
         return
-    letters = dict(zip(state.get("output_mapping") or (), LETTERS, strict=False))
+    letters = dict(zip(_options(state), LETTERS, strict=False))
     is_limited = state["request"].get("max_tokens", 0) > _MOST_TOKENS_OF_A_LABEL
     for completion in completions:
         is_cut_off = is_limited and (completion.get("finish_reason") or {}).get("reason") == "length"
@@ -75,10 +75,15 @@ def _rollouts(state: Json, scores: dict[str, float | None], task: str) -> Iterat
         )
 
 
+def _options(state: Json) -> dict[str, str]:
+    """Return the options by their letters or numbers, in the order of those, whatever the file's."""
+    return dict(sorted((state.get("output_mapping") or {}).items(), key=lambda pair: (len(pair[0]), pair[0])))
+
+
 def _question(state: Json, task: str) -> Question:
     instance, request = state["instance"], state["request"]
     right = [each["output"]["text"] for each in instance.get("references") or () if "correct" in each["tags"]]
-    options = list((state.get("output_mapping") or {}).values())
+    options = list(_options(state).values())
     if options:
         right = [letter for letter, text in zip(LETTERS, options, strict=False) if text in right]
     info = {"question": instance["input"]["text"], "split": instance.get("split"), "domain": task}
