@@ -2,7 +2,7 @@
 
 import re
 
-from qakit.graders.quantities import Match, with_carets, with_digits
+from qakit.graders.quantities import Match, read_quantity, with_carets, with_digits
 
 _ASKS_FOR_IDENTIFIER = re.compile(  # "Which version added it?"
     r"""
@@ -39,6 +39,7 @@ _STATES_SUM = re.compile(
     """,
     re.I | re.VERBOSE,
 )
+_VARIABLE = re.compile(r"(?<![\\a-z])[a-z](?![a-z])")
 _LONGEST_SUM = 120  # characters of a question that is only a sum
 
 
@@ -69,14 +70,18 @@ def _as_identifiers(reference: str, answer: str, question: str) -> Match:
         return Match.LIKELY if is_calculation else Match.UNLIKELY
     # The cues are English, so a zero that only an identifier needs is doubted without one.
     is_bare = _BARE_NUMERAL.fullmatch(reference) and _BARE_NUMERAL.fullmatch(answer)
-    is_padded = is_bare and (_PADDED.fullmatch(reference) or _PADDED.fullmatch(answer))
+    is_padded = (
+        is_bare
+        and reference.strip("0") == answer.strip("0")
+        and (_PADDED.fullmatch(reference) or _PADDED.fullmatch(answer))
+    )
     return Match.LIKELY if is_padded and not (is_calculation or _ASKS_FOR_AMOUNT.search(question)) else Match.SAME
 
 
 def _as_own_sum(reference: str, answer: str, question: str) -> Match:
     """Asked for 2 to the power 10, a model that says 2^{10} has worked nothing out."""
     answer = _in_digits(answer)
-    if not _OPERATION.search(answer):
+    if not _OPERATION.search(answer) or (_VARIABLE.search(reference) and not read_quantity(reference)):
         return Match.SAME
     question = _in_digits(question)
     used, offered = set(_NUMBER.findall(answer)), set(_NUMBER.findall(question))

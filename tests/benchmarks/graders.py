@@ -2,13 +2,14 @@
 
 QAKIT_DATA=<folder> python tests/benchmarks/graders.py
 
-nq301 is downloaded if need be. evouna and hardverify are read from <folder>/<name>/pairs.jsonl.
+nq301 is downloaded if need be. evouna and hardverify are read from <folder>/<name>/pairs.jsonl, and LAB-Bench 2's
+reports from <folder>/labbench2/<subset>/<run>.json.
 """
 
 import hashlib
+import json
 import os
 import random
-import time
 import warnings
 from pathlib import Path
 
@@ -40,6 +41,43 @@ def labelled_sets():
         else:
             print(f"Left out {name}: there is no {path}.")
     return sets
+
+
+def labbench2():
+    rows = [
+        {"run": f"{path.parent.name} {path.stem}", "label": case["scores"]["HybridEvaluator"]["value"] == 1}
+        | {"id": case["id"], "question": case["question"]}
+        | {"reference": case["expected_output"], "response": case["llm_answer"]}
+        for path in sorted(Path(os.environ.get("QAKIT_DATA", ""), "labbench2").glob("*/*.json"))
+        for case in json.loads(path.read_text("utf-8"))["cases"]
+    ]
+    return qa.load_runs(pl.DataFrame(rows))
+
+
+def decided(name, graded):
+    """Return a set's row of the manual's table."""
+    graded = graded.drop_nulls("label")
+    figures = qa.agreement(graded.with_columns(run=pl.lit(name), sample=pl.int_range(pl.len())))
+    return figures.select(
+        "run",
+        "n",
+        by_rules=(graded["grader"] == "rules").sum() / graded.height,
+        decided=pl.col("compared") / pl.col("n"),
+        agrees="accuracy",
+        kappa="kappa",
+        false_accept="false_accept",
+        false_reject="false_reject",
+    )
+
+
+def against_the_judge(graded):
+    """Count the runs whose interval holds the judge's score, and the gaps claimed that the judge reverses."""
+    judged = graded.group_by("run").agg(judge=pl.mean("label"))
+    scores = qa.summarize(graded).join(judged, on="run")
+    print("The interval holds the judge's score:", scores["judge"].is_between(scores["low"], scores["high"]).sum())
+    for subset in ("sourcequality", "trialqa"):
+        board = qa.leaderboard(graded.filter(pl.col("run").str.starts_with(subset)))
+        show(subset, board.join(judged, on="run", maintain_order="left"))
 
 
 def by_half(graded):
@@ -82,18 +120,13 @@ def main():
     ]
     show("1. Stored verdicts on nq301 (published: kappa 0.70 and 0.62)", pl.concat(rows))
 
-    start = time.perf_counter()
-    alone = pl.concat(by_half(qa.grade(runs, qa.Rules(), progress=False)) for runs in sets.values())
-    show(
-        "2. Rules() alone (targets: decides 40% of hardverify and 12% of evouna, and agrees on 98.5%)",
-        alone.select("run", "half", "n", decided=pl.col("compared") / pl.col("n"), agrees="accuracy"),
-    )
-    both = pl.concat(by_half(qa.grade(runs, keyless, progress=False)) for runs in sets.values())
-    show(
-        "3. [Rules(), Overlap()] (targets: kappa 0.60, 0.73, 0.70; false_accept 12%, 12%, 3%)",
-        both.select("run", "half", "n", *figures),
-    )
-    print(f"Both gradings of {sum(map(len, sets.values()))} answers took {time.perf_counter() - start:.0f} s.")
+    examples = {name: qa.load_example(name).with_columns(label="source_correct") for name in ("theoremqa", "mmlu_pro")}
+    every = {**sets, "labbench2": labbench2(), **examples}
+    graded = {name: qa.grade(runs, keyless, progress=False) for name, runs in every.items()}
+    show("2. [Rules(), Overlap()]", pl.concat(decided(name, each) for name, each in graded.items()))
+    against_the_judge(graded["labbench2"])
+    halves = pl.concat(by_half(graded[name]) for name in sets)
+    show("3. By half", halves.select("run", "half", "n", "compared", *figures))
     probes = pl.concat(
         qa.probe_grader(runs, keyless, progress=False).with_columns(set=pl.lit(name)) for name, runs in sets.items()
     ).with_columns(errors=(pl.col("error_rate") * pl.col("n")).round().cast(pl.Int64))

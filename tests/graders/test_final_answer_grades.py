@@ -90,7 +90,7 @@ def test_the_judge_sees_the_options():
     ],
 )
 def test_equal_answers_vote_together(reference, answers, options):
-    assert qa.pass_at_k(graded(runs_of(reference, answers, options=options)), k=1)["majority"].item() == 1
+    assert qa.pass_at_k(graded(runs_of(reference, answers, options=options)), k=5)["majority"].item() == 1
 
 
 def test_a_reference_is_suspect_when_runs_agree_in_other_words():

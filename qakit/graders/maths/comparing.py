@@ -76,6 +76,10 @@ def _compare_expressions(a: Formula, b: Formula, tolerance: float) -> Match:
     if usual == {Match.SAME} and _compare_at_points(a, b, tolerance, ["negative", "any"]) <= usual:
         return Match.SAME
     if max(usual) >= Match.LIKELY:
+        # Below 1 most floors are equal, so an exact difference at whole numbers outweighs that.
+        are_exact = all(type(_value(each, "whole")) is Fraction for each in (a, b))
+        if are_exact and _compare_at_points(a, b, tolerance, ["whole"]) == {Match.DIFFERENT}:
+            return Match.UNLIKELY
         # Where decimals make the comparison loose, a large leading term can hide a wrong one in some domain.
         return Match.UNLIKELY if (a.rounded or b.rounded) and Match.DIFFERENT in usual else Match.LIKELY
     if len(symbols) == 2 and _adds_a_constant(a) and _adds_a_constant(b):
