@@ -146,3 +146,8 @@ def test_a_worked_reference_may_end_in_a_labelled_number():
     row = graded("Two thirds of 48 remain.\nA: 32", "She gives away 48/3 = 16 pens.\nSo 32 are left.\nA: 32")
     assert (row["reference"], row["correct"]) == ("32", True)
     assert graded("32", "The shares are\nB: 16\nA: 32")["reference"] != "32"
+
+
+def test_a_loop_without_an_answer_is_truncated():
+    row = graded("Option B needs one more look. " * 12, "B", METALS)
+    assert (row["correct"], row["failure_mode"], row["symptoms"]) == (False, "truncated", ["loop"])
