@@ -15,6 +15,7 @@ from typing import Any
 
 import polars as pl
 
+from qakit.engine.saved_runs import read_saved
 from qakit.envs import BUILT_IN, Environment, default_environment, environment, find_environment
 from qakit.errors import QakitError, check_count, warn
 from qakit.frames import nested
@@ -82,11 +83,19 @@ def load_tasks(
     else:
         _check_source(source, options)
         chosen = None if env is None else environment(env)
-        tasks = _own_tasks(read_table(source, encoding, columns, rows), columns, chosen, reading, split)
+        saved = None if columns or rows else _saved_run(source)
+        table = saved or read_table(source, encoding, columns, rows)
+        tasks = _own_tasks(table, columns, chosen, reading, split)
     if n is None or n >= tasks.height:
         return tasks
     draws = pl.Series([hashlib.sha256(f"{seed} {task}".encode()).digest() for task in released_ids(tasks["task_id"])])
     return tasks[draws.arg_sort().head(n).sort()]
+
+
+def _saved_run(source: Any) -> Table | None:
+    """Open a run that qakit saved. It may be a folder, and its replies may exceed the limits on other files."""
+    saved = read_saved(Path(source).expanduser()) if isinstance(source, str | os.PathLike) else None
+    return None if saved is None else Table(saved, Path(source).name)
 
 
 def _own_tasks(

@@ -259,3 +259,11 @@ def test_after_any_sequence_of_saves_and_faults_no_result_is_lost(seed, monkeypa
         elif is_done:
             assert {(name, task, "response", f"\\boxed{{{answer}}}") for task in rows["task_id"]} <= now
         assert not path.name.startswith("tasks") or not is_done
+
+
+@pytest.mark.parametrize("out", ["run.parquet", "run"])
+def test_the_tasks_of_a_saved_run_load_however_long_its_replies(out):
+    tasks = qa.load_tasks([{"question": "Two and two?", "answer": "4"}])
+    runs = qa.load_runs([{"task_id": tasks["task_id"][0], "answer": "4"}], tasks=tasks)
+    qa.grade(runs.with_columns(response=pl.lit("x" * 10_000_001)), qa.Rules(), out=out, progress=False)
+    assert qa.load_tasks(out).equals(tasks)
