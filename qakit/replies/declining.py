@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 import polars as pl
 
-from qakit.replies.statements import own_words, stated_answers
+from qakit.replies.statements import final_answer, own_words, stated_answers
 from qakit.text import fold
 
 UNANSWERABLE = "unanswerable"  # the reference of a task on which declining is right
@@ -19,6 +19,7 @@ _CUE = (
     r"|(?:do|does|could|will|am|m) not|no (?:idea|clue|answer|information)|have no|无法|不能|不知道"
     r"|not (?:able|sure|known|clear|enough|possible|stated|mentioned|specified)"
 )
+_ONE_LETTER = re.compile(r"\(?[A-Z]\)?")
 _END = 600  # characters
 _SOURCE = r"(?:information|data|details?|context|passage|text|question|figure|image|results|knowledge|tools|options)"
 # "I don't know", "I am unable to answer this one", "I have no information on that"
@@ -91,6 +92,8 @@ def declines(reply: str, answers: Iterable[str] = (), *, impersonal: bool = True
     `answers` are the task's references and options: where "unknown" or "I don't know" is among them, it is an answer.
     Without `impersonal`, "unknown" and the like are always answers.
     """
+    if _ONE_LETTER.fullmatch(final_answer(reply) or ""):  # already read, and far quicker than the search for a cue
+        return False
     if not re.search(_CUE, reply[-_END:].lower()):
         return False
     offered = [fold(answer) for answer in answers]
