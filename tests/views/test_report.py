@@ -115,7 +115,7 @@ def test_what_cannot_be_reported_is_refused(searches, tmp_path):
     for frame, path, fix in [
         (searches.drop("correct"), "a.html", "Call grade first"),
         (searches.clear(), "a.html", "at least one row"),
-        (searches.head(1), tmp_path, "Name another file"),
+        (searches.head(1), tmp_path, "not a file.*choose another file"),
     ]:
         with pytest.raises(qa.QakitError, match=fix):
             write_report(frame, path)
