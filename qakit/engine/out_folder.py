@@ -72,7 +72,8 @@ class OutFolder(Destination):
         """Let the next call resume with a function that has changed its own state meanwhile, such as a counter."""
         final = fingerprints(self._uses)
         code = {role: [first, final[role]] for role, first in self._code.items()}
-        write_file(planned, plan, **self._metadata() | {"code": code})
+        metadata: dict[str, Any] = self._metadata() | {"code": code}
+        write_file(planned, plan, **metadata)
 
     def _admit(self, rows: pl.DataFrame, makes_calls: bool) -> list[Saved]:
         """Refuse a call that does not fit the folder. Return the plans that its own replaces."""
