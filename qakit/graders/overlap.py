@@ -20,7 +20,7 @@ from qakit.graders.quantities import Match, Quantity, read_quantity, with_digits
 from qakit.graders.rules import TOLERANCE, answer_to_compare, match
 from qakit.graders.scripts import spaced, with_han_numerals_in_digits
 from qakit.graders.shapes import decide_parts, needed_parts
-from qakit.graders.stance import by_polarity, negates
+from qakit.graders.stance import among_others, by_polarity, negates
 from qakit.graders.units import compare_quantities
 from qakit.graders.wording import LABELS, bare
 from qakit.graders.words import NEGATIONS, STOP_WORDS, content, tokens
@@ -126,8 +126,10 @@ def decide(row: Row) -> Decision | None:
         readings[accepted[0]] = _either(is_picked, "Not the reference's option, or not that alone")
     if bare(written) not in accepted:
         written = _without_question(written, question)
-        if any(negates(written, text) for text in accepted):
-            readings = readings or dict.fromkeys(accepted, Reading(Match.DIFFERENT, "Denies the reference"))
+        if any(negates(bare(written), text) for text in accepted) and not readings:
+            return Decision("incorrect", f"Denies the reference: {shorten(accepted[0], 80)}")
+        if among_others(bare(written), accepted):
+            return Decision("incorrect", "Several guesses at once.")
     known = [word for reference in accepted for word in content(reference)]
     for reference in accepted:
         if reference not in readings:

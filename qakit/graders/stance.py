@@ -29,6 +29,7 @@ _ITEM_BREAK = re.compile(
     re.I | re.VERBOSE,
 )
 _BETWEEN_WORDS = STOP_WORDS - {"a", "an", "the", "and"}  # which tell a sentence from a list
+_QUOTED = "\0"  # stands for a reference inside an answer
 _LONGEST_GUESS = 3  # words
 
 
@@ -51,6 +52,17 @@ def negates(answer: str, reference: str) -> bool:
     reference_words = f" {' '.join(tokens(reference))} "
     words_before = [text.rpartition(" ")[2] for text in answer_words.split(reference_words)[:-1]]
     return bool(words_before) and all(word in NEGATIONS for word in words_before)
+
+
+def among_others(answer: str, references: Sequence[str]) -> bool:
+    """Return whether an answer quotes a reference, and only ever within a chain of "or"s that offers more besides."""
+    any_reference = "|".join(re.escape(text) for text in sorted(references, key=len, reverse=True) if text)
+    if not any_reference:
+        return False
+    marked = re.sub(rf"(?<!\w)(?:{any_reference})(?!\w)[ .,]*", f"{_QUOTED} ", answer)
+    stands_alone = re.search(f"(?<! or ){_QUOTED}(?! or )", marked)
+    quoting = [_QUOTED in part for part in marked.split(" or ")]
+    return len(quoting) > 2 and any(quoting) and not all(quoting) and not stands_alone
 
 
 def is_listed(answer: str, words: Sequence[str], known: Sequence[str]) -> bool:

@@ -59,7 +59,7 @@ def decided(name, graded):
     graded = graded.drop_nulls("label")
     figures = qa.agreement(graded.with_columns(run=pl.lit(name), sample=pl.int_range(pl.len())))
     return figures.select(
-        "run",
+        pl.lit(name).alias("set"),
         "n",
         by_rules=(graded["grader"] == "rules").sum() / graded.height,
         decided=pl.col("compared") / pl.col("n"),

@@ -88,6 +88,7 @@ def test_another_number_option_formula_or_sign_is_wrong(reference, answer):
         ("Jane Austen", "Mary Shelley Jane Austen George Eliot"),
         ("1889", "1887 1888 1889 1890"),
         ("1889", "1888, 1889, 1890"),
+        ("x + 1", "x + 1 or 2x or x^2"),
         ("北京", "上海 北京 广州"),
     ],
 )
