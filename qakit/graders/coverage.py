@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from itertools import pairwise, product
 from typing import NamedTuple
 
+from qakit.graders.maths.checker import as_maths
 from qakit.graders.quantities import Match
 from qakit.graders.scripts import HAS_UNSPACED
 from qakit.graders.stance import by_polarity, is_listed
 from qakit.graders.words import SIGNS, content, kind_of, shared, tokens, without
 
+_LOOKS_LIKE_MATHS = re.compile(r"\\[a-z]|[=<>^]")
 _OR = re.compile(r"\bor\b|或")
 _GLOSS = re.compile(r"\(.*\)|.*[·・]")  # what 北京(Beijing) and 艾萨克·牛顿 can do without
 
@@ -44,6 +46,8 @@ def compare_words(reference: str, answer: str, question: str, known: Sequence[st
         return Reading(Match.DIFFERENT, "Another sign than the reference's")
     elif all(len(word) == 1 and word.isalpha() for word in found):
         return _TOO_FEW
+    elif missing and _LOOKS_LIKE_MATHS.search(answer) and as_maths(answer):
+        return _TOO_FEW  # a number within a formula is no evidence
     elif len(found) < len(missing):
         # A third will do if nothing else is said, or if it is the surname or the year.
         is_main_part = not foreign or (reference.istitle() and words[-1] in found)

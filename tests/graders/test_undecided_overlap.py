@@ -56,6 +56,7 @@ def test_a_plain_match_is_accepted_in_any_reply(reference, answer):
         (r"$r s-\lfloor r / 5\rfloor$", r"\boxed{r s-\lfloor r / 7\rfloor}"),
         (r"\lceil \frac{n+2}{3} \rceil", r"\lceil \frac{n+2}{5} \rceil"),
         ("dill, mint, sage, thyme", "dill, mint, sage, fennel"),
+        ("factor of 3", r"\frac{3}{x}"),
         ("AB+", "AB-"),
         ("O-", "Her blood type is O+."),
         ("A", "A+"),
