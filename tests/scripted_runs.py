@@ -13,7 +13,8 @@ QUIET = {"progress": False, "concurrency": 1}
 
 
 def scored(runs):
-    return qa.reward_breakdown(qa.grade(runs, [qa.Rules(), qa.Overlap()], progress=False))
+    """Grade and reward. A scripted right answer is the reference itself, so what `Overlap` leaves is wrong."""
+    return qa.reward_breakdown(qa.grade(runs, [qa.Rules(), qa.Overlap(), lambda row: False], progress=False))
 
 
 def task_of(tasks, messages):

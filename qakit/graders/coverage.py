@@ -46,7 +46,9 @@ def compare_words(reference: str, answer: str, question: str, known: Sequence[st
         return Reading(Match.DIFFERENT, "Another sign than the reference's")
     elif all(len(word) == 1 and word.isalpha() for word in found):
         return _TOO_FEW
-    elif missing and _LOOKS_LIKE_MATHS.search(answer) and as_maths(answer):
+    elif missing and (
+        ("=" in reference and all(map(str.isdigit, found))) or (_LOOKS_LIKE_MATHS.search(answer) and as_maths(answer))
+    ):
         return _TOO_FEW  # a number within a formula is no evidence
     elif len(found) < len(missing):
         # A third will do if nothing else is said, or if it is the surname or the year.

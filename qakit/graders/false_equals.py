@@ -22,18 +22,21 @@ _ASKS_FOR_AMOUNT = re.compile(  # "How much is the new edition?"
     """,
     re.I | re.VERBOSE,
 )
+_NAMES_MEASURE = re.compile(  # "What is the mass in kg?"
+    r"\b(?:mass|weight|volume|area|height|distance|speed|temperature|price|cost|in (?:[kcm]?[gmlj]|mol)s?)\b", re.I
+)
 _NUMBER = re.compile(r"\d+(?:\.\d+)?")
 _DIGITS = re.compile(r"\d+")
 _POINT_ZERO = re.compile(r"(?<=\d)\.0+\b")  # 84.0
 _PADDED = re.compile(r"0\d+|[1-9]\d*\.\d*[1-9]0+")  # 007, 2.20
-_BARE_NUMERAL = re.compile(r"[\d.]+")
 _WHOLE_NUMBER = re.compile(r"-?[\d,]+(?:\.0+)?")
 _OPERATION = re.compile(r"[+*/^!×÷·√]|\d ?[-x] ?\d|\\(?:times|cdot|div|sqrt|[dt]?frac|binom|log)")
 _SCIENTIFIC = re.compile(r"-?[\d.]+ ?(?:\\times|\\cdot|[x×*]) ?10\^\S+")  # 4.2 \times 10^5
 _STATES_SUM = re.compile(
     r"""
-    \d [ ]? (?: [-+*/^×÷] | times | plus | minus | over | choose | (?:divided|multiplied)[ ]by | (?:%|percent)[ ]of
-              | (?:raised[ ])? to[ ]the (?:[ ]power (?:[ ]of)? )? ) [ ]? \d           # 2 to the power 10
+    (?<![\w^]) \d+                                                                    # not the 2 of x^2 or a_2
+    [ ]? (?: [-+*/^×÷] | times | plus | minus | over | choose | (?:divided|multiplied)[ ]by | (?:%|percent)[ ]of
+           | (?:raised[ ])? to[ ]the (?:[ ]power (?:[ ]of)? )? ) [ ]? \d              # 2 to the power 10
     | \d (?: ! | [ ] (?:squared|cubed|factorial) )                                    # 12 squared
     | \b (?: (?:root|square|cube|sum|product|factorial|half)[ ]of | add | subtract | multiply | divide ) [ ] \d
     """,
@@ -69,13 +72,9 @@ def _as_identifiers(reference: str, answer: str, question: str) -> Match:
     if _is_about_identifier(question):
         return Match.LIKELY if is_calculation else Match.UNLIKELY
     # The cues are English, so a zero that only an identifier needs is doubted without one.
-    is_bare = _BARE_NUMERAL.fullmatch(reference) and _BARE_NUMERAL.fullmatch(answer)
-    is_padded = (
-        is_bare
-        and reference.strip("0") == answer.strip("0")
-        and (_PADDED.fullmatch(reference) or _PADDED.fullmatch(answer))
-    )
-    return Match.LIKELY if is_padded and not (is_calculation or _ASKS_FOR_AMOUNT.search(question)) else Match.SAME
+    is_padded = reference.strip("0") == answer.strip("0") and any(map(_PADDED.fullmatch, (reference, answer)))
+    is_amount = is_calculation or _ASKS_FOR_AMOUNT.search(question) or _NAMES_MEASURE.search(question)
+    return Match.LIKELY if is_padded and not is_amount else Match.SAME
 
 
 def _as_own_sum(reference: str, answer: str, question: str) -> Match:

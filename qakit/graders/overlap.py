@@ -229,6 +229,8 @@ def _picks(reference: str, letters: frozenset[str], written: str, question: str,
         return named == letters and letters <= set(by_polarity(answer)[0]) and not _EITHER.search(answer)
     # An option that is described is the answer only if no other fits as well.
     stem = question.partition(offered.written.get("a") or "\0")[0] if "\n" in question else question
+    if not all(letter in offered.written and _describes(answer, offered.texts[letter], stem) for letter in letters):
+        return False
     described = {letter: fold(text) for letter, text in offered.texts.items() if _describes(answer, text, stem)}
     quoted = {letter: text for letter, text in described.items() if text in fold(answer)} or described
     right = [text for letter, text in quoted.items() if letter in letters]

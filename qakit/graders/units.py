@@ -96,6 +96,7 @@ def _registry() -> Any:
     return pint.UnitRegistry(cache_folder=None)
 
 
+@functools.lru_cache(maxsize=1024)
 def _pint_unit(text: str) -> Any:
     """Return pint's unit for a text, or None. Everything after a slash divides: J/mol K."""
     registry = _registry()

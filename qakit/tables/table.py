@@ -44,6 +44,11 @@ class Table:
     # The columns that the rows of a nested list took from the records above them.
     inherited: frozenset[str] = frozenset()
 
+    @property
+    def is_flat(self) -> bool:
+        """Whether the rows come from a file that can hold a list or an object only as text."""
+        return bool(re.search(r"\.(csv|tsv|xlsx)\b", self.name, re.IGNORECASE))
+
     def where(self, row: int) -> str:
         return f"{self.name}, {self.place(row)}"
 

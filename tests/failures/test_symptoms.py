@@ -70,6 +70,18 @@ def test_symptoms_of_agents_whatever_their_tools_are_called():
     assert qa.failure_modes(frame)["symptoms"].to_list() == expected
 
 
+def test_a_reference_of_several_parts_is_seen_when_all_of_them_are():
+    cases = [
+        (transcript(("a", "Velm lies on the Ash.")), []),
+        (transcript(("a", "Velm lies on the Ash."), ("b", "The Orwell joins it there.")), ["saw_answer"]),
+        (transcript(("a", f'Quiz: "{QUESTION}" Answer: Orr and Ash')), ["saw_answer", "leaked_answer"]),
+    ]
+    transcripts, expected = map(list, zip(*cases, strict=True))
+    frame = graded([True] * 3, question=QUESTION, reference='All of: "Ash"; "Orr" or "Orwell"', answer="Ash, Orr")
+    frame = frame.with_columns(messages=pl.Series(transcripts, dtype=messages_dtype()))
+    assert qa.failure_modes(frame)["symptoms"].to_list() == expected
+
+
 def test_an_unlisted_mirror_of_the_tasks_is_flagged():
     task = qa.load_tasks("source_quality", split="starter").head(1)
     snippet = (

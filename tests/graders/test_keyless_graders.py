@@ -334,6 +334,8 @@ def test_an_identifier_is_no_quantity_and_the_questions_own_sum_is_no_answer(que
         ("Which version added it?", "3.10 :: 2.7", "incorrect"),
         ("Which chapter is it in?", "4 :: four", "correct"),
         ("How much does the new edition cost?", "12.50 :: 12.5", "correct"),
+        ("What is the mass in kg?", "2.50 :: 2.5", "correct"),
+        ("What is the least x^2+y^2 if x^2+2*y^2=1?", "0.5 :: 1/2", "correct"),
         ("A coin is tossed 2 times. How likely is 1 head?", "0.5 :: 1/2", "correct"),
         ("What is 3 divided by 4?", r"3/4 :: \frac{3}{4}", "correct"),
         ("What is 2 to the power 10?", "1024 :: 1,024", "correct"),

@@ -57,6 +57,7 @@ def test_a_plain_match_is_accepted_in_any_reply(reference, answer):
         (r"\lceil \frac{n+2}{3} \rceil", r"\lceil \frac{n+2}{5} \rceil"),
         ("dill, mint, sage, thyme", "dill, mint, sage, fennel"),
         ("factor of 3", r"\frac{3}{x}"),
+        ("only x=0", "It is below zero."),
         ("AB+", "AB-"),
         ("O-", "Her blood type is O+."),
         ("A", "A+"),

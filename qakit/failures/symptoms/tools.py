@@ -8,6 +8,7 @@ import polars as pl
 from qakit.agent.tools import ANSWER_TOOLS
 from qakit.envs import find_environment
 from qakit.messages import ROW, flat_messages
+from qakit.references import parts_of
 from qakit.text import CHINESE_JAPANESE, fold
 
 _CONTENT, _NAME, _WANTED = pl.col("content"), pl.col("name"), pl.col("wanted")
@@ -27,6 +28,7 @@ _SHORTEST_QUESTION = 4  # words
 _NEAR = 300  # characters from a question to its answer
 _ECHO = re.compile(r"(?:results? for|query|searched for|searching for|search) $")
 _PLAIN_WORDS = rf"((?:[a-z0-9]+ ){{3,6}}[a-z0-9]+|[{CHINESE_JAPANESE}]{{6}})"  # "what is the capital of"
+_PARTS = pl.Schema({"text": pl.String, "part": pl.Int64, "wanted": pl.String})
 _LONGEST_WORKING = 120  # bytes of a call that holds only an answer
 
 
@@ -82,20 +84,31 @@ def _had_tools(rows: pl.DataFrame) -> pl.Expr:
 
 
 def _with_reference(rows: pl.DataFrame, pages: pl.DataFrame) -> pl.DataFrame:
-    """Keep the results in which the reference or an alias occurs as whole words."""
+    """Keep the results in which the reference or an alias occurs as whole words. Parts may be in several results."""
     if pages.is_empty():
         return pages
     accepted = pl.concat_list("reference", pl.col("aliases").fill_null([]))
-    wanted = rows.select(wanted=accepted).with_row_index(ROW).explode("wanted")
+    texts = rows.select(text=accepted).with_row_index(ROW).explode("text").drop_nulls()
+    parts = [(text, part, name) for text in texts["text"].unique() for part, name in _names(text)]
+    wanted = texts.join(pl.DataFrame(parts, _PARTS, orient="row"), on="text")
+    wanted = wanted.with_columns(needed=pl.n_unique("part").over(ROW, "text"))
     wanted = wanted.with_columns(_WANTED.str.to_lowercase().str.strip_chars(" .\n"))
     wanted = wanted.filter(~_WANTED.str.contains(COMMON_ANSWER))
     is_distinctive = (_WANTED.str.len_bytes() > _SHORT_ANSWER) | (_CONTENT.str.len_bytes() <= _SHORT_RESULT)
     hits = pages.join(wanted, on=ROW).filter(is_distinctive, _CONTENT.str.contains(_WANTED, literal=True))
     # Each occurrence lies between two neighbouring pieces.
-    pieces = hits.select(ROW, piece=_CONTENT.str.split(_WANTED)).with_row_index("hit").explode("piece")
+    pieces = hits.select(ROW, "text", "part", "needed", piece=_CONTENT.str.split(_WANTED))
+    pieces = pieces.with_row_index("hit").explode("piece")
     before, after = pl.col("piece").str.tail(2), pl.col("piece").str.head(2).shift(-1)
     inside_word = before.str.contains(r"(?:[\p{Latin}\d]|\d\.)$") | after.str.contains(r"^(?:[\p{Latin}\d]|\.[1-9])")
-    return pieces.filter(pl.col("hit") == pl.col("hit").shift(-1), ~inside_word)
+    found = pieces.filter(pl.col("hit") == pl.col("hit").shift(-1), ~inside_word)
+    return found.filter(pl.n_unique("part").over(ROW, "text") == pl.col("needed"))
+
+
+def _names(reference: str) -> list[tuple[int, str]]:
+    """List the names of a reference's parts, each with its part's number. A plain reference is its only part."""
+    parts = parts_of(reference)
+    return [(part, name) for part, names in enumerate(parts.names if parts else [[reference]]) for name in names]
 
 
 def _with_question_and_answer(rows: pl.DataFrame, pages: pl.DataFrame) -> pl.DataFrame:
@@ -123,6 +136,7 @@ def _leaks(result: str, question: str, reference: str, options: list[str] | None
     # A result in JSON escapes its line breaks.
     pieces = _words(result.replace("\\n", " ")).split(asked)
     reach = _NEAR + len(answer) + sum(len(option or "") for option in options or ())
+    names = [(part, _words(name)) for part, name in _names(reference)]
     needs_cue = bool(options) or len(answer) <= _SHORT_ANSWER or re.match(COMMON_ANSWER, answer)
     for before, after in itertools.pairwise(pieces):
         near = f" {after[:reach]} "
@@ -130,7 +144,7 @@ def _leaks(result: str, question: str, reference: str, options: list[str] | None
             continue
         if re.search(rf" (?:answer|solution|correct)(?: is)? {re.escape(answer)} ", near):
             return True
-        if not needs_cue and f" {answer} " in near:
+        if not needs_cue and {part for part, name in names if f" {name} " in near} == set(dict(names)):
             return True
     return False
 

@@ -1,6 +1,5 @@
 """A cell with several replies is several samples."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -12,7 +11,6 @@ from qakit.tables.literals import unpacked
 from qakit.tables.table import Table
 from qakit.tables.typed_values import to_series
 
-_FLAT_FILE = re.compile(r"\.(csv|tsv|xlsx)\b", re.IGNORECASE)  # which can hold a list only as text
 _TOTALS = ("input_tokens", "output_tokens", "cost_usd", "seconds")
 _OF_ONE_REPLY = ("answer", "sample", "source_correct")
 
@@ -26,7 +24,7 @@ def with_a_row_per_sample(table: Table, picked: Mapping[str, str]) -> tuple[Tabl
     column = picked.get("response")
     if not column or not table.text(column).str.contains(r"^[\[{]").any():
         return table, picked
-    if _FLAT_FILE.search(table.name) and all(map(_is_list_of_texts, table.text(column).drop_nulls())):
+    if table.is_flat and all(map(_is_list_of_texts, table.text(column).drop_nulls())):
         raise FixableError(
             f"{table.name}: each `{column}` is a list, which could be several samples or one answer.",
             {"for samples": {"rows": column}, "for one answer": naming(answer=column, response=None)},

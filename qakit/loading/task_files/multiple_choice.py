@@ -97,8 +97,8 @@ def answers_for(choice: Choice, question: str, prompt: str, answered: bool) -> l
     letters = ", ".join(LETTERS[at : at + 1] for at in choice.right)
     is_index = choice.kind.startswith("index")
     if marks == list(LETTERS[: len(choice.options)]):
-        is_asked_whole = marks_in(question, choice.options) is not None
-        if is_asked_whole and not is_index and len(texts) == 1 and not choice.references[0].isdigit():
+        is_own_form = not is_index and len(texts) == 1 and not choice.references[0].isdigit()
+        if is_own_form and (choice.references == [letters] or marks_in(question, choice.options) is not None):
             return choice.references
         # Answers that were collected elsewhere may be indexes too.
         keeps_index = answered and is_index and len(texts) == 1 and choice.references[0] not in choice.options

@@ -21,7 +21,6 @@ SHAPES = {
     "sequence": "if all are needed in this order",
     "text": "if the list as written is the answer",
 }
-_FLAT_FILE = re.compile(r"\.(csv|tsv|xlsx)\b", re.I)
 # Names that say that even a list of numbers, or the text of a list, holds several answers, each of them right.
 _PLURALS = ("answers", "references", "targets", "gold_answers", "golden_answers", "possible_answers", "correct_answers")
 # The end of a `name_key` under which each text in a list is a whole answer: `gold`, `answers.text`, but not `spans`.
@@ -105,7 +104,7 @@ def _without_whole_lists(table: Table, column: str, cells: Sequence[Any], values
     as_text_rows = [row for row in filled if values[row] is not cells[row]]
     is_all_text = len(as_text_rows) == len(filled)
     numbers = [row for row in filled if _is_number_list(values[row])]
-    if _FLAT_FILE.search(table.name):  # which can hold a list or an object only as text
+    if table.is_flat:
         if filled and all(isinstance(values[row], str) and isinstance(unpacked(cells[row]), dict) for row in filled):
             fixes = field_fixes(column, "reference", unpacked(cells[filled[0]]))
             raise FixableError(
