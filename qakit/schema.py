@@ -134,6 +134,7 @@ DIAGNOSIS = ColumnSet(
         "cause_description": _TEXT,
         "cause_detail": _TEXT,
         "cause_quote": _TEXT,
+        "cause_shortened": _FLAG,
         "cause_weight": _NUMBER,
         "cause_list": _TEXT,
         "cause_cost_usd": _NUMBER,
@@ -180,10 +181,18 @@ _COLUMN_SETS = [_RUN, TRAINING, _GRADE, _REWARD, FAILURE_MODES, DIAGNOSIS, FLIPS
 LABELS: Columns = {"label": _FLAG, "label_note": _TEXT, "label_queue": _TEXT}
 
 
-def tag_columns(name: str) -> ColumnSet:
+def tag_columns(name: str, dtype: pl.DataType = _TEXT, *, cite: bool = False) -> ColumnSet:
     """Return the columns that `tag(name=name)` adds."""
-    details = {f"{name}_rationale": _TEXT, f"{name}_cost_usd": _NUMBER, f"{name}_error": _TEXT}
-    return ColumnSet("tag", "run_agent", {name: _TEXT, **details}, tuple(details), needed=len(details))
+    citation = {f"{name}_quote": _TEXT, f"{name}_message": _COUNT} if cite else {}
+    details = {f"{name}_rationale": _TEXT, **citation, f"{name}_cost_usd": _NUMBER, f"{name}_error": _TEXT}
+    return ColumnSet("tag", "run_agent", {name: dtype, **details}, tuple(details), needed=len(details))
+
+
+def tags_of(frame: pl.DataFrame) -> dict[str, ColumnSet]:
+    """Return the columns of each tag that a frame holds, by the tag's name."""
+    names = [column.removesuffix("_rationale") for column in frame.columns if column.endswith("_rationale")]
+    forms = [(name, tag_columns(name, cite=cite)) for name in names for cite in (False, True)]
+    return {name: columns for name, columns in forms if columns.is_in(frame)}
 
 
 def require_frame(frame: object, caller: str) -> pl.DataFrame:
@@ -276,8 +285,7 @@ def drop_from(frame: pl.DataFrame, stage: str) -> pl.DataFrame:
     A user's own column under a name that these stages need is kept as `source_<name>`.
     """
     repeated = STAGES[STAGES.index(stage) :]
-    tags = [tag_columns(name.removesuffix("_rationale")) for name in frame.columns if name.endswith("_rationale")]
-    affected = [added for added in (*tags, *_COLUMN_SETS) if added.stage in repeated]
+    affected = [added for added in (*tags_of(frame).values(), *_COLUMN_SETS) if added.stage in repeated]
     stale: dict[str, pl.Expr] = {}
     for added in affected:
         stale |= _made_columns(frame, added)

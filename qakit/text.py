@@ -18,6 +18,8 @@ KOREAN = "\uac00-\ud7af"
 # Scripts with no spaces between words: Thai and Lao, Burmese, Khmer, the signs 々 and 〇, Chinese and Japanese.
 UNSPACED = f"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005\u3007{CHINESE_JAPANESE}"
 _PLAIN = dict.fromkeys(HYPHENS, "-") | dict.fromkeys(INVISIBLE, "") | dict(zip("‘’“”", "''\"\"", strict=True))
+_VARIANTS = {" ": r"\s+", "-": f"[{HYPHENS}]", "'": "['‘’]", '"': '["“”]'}
+_NOT_WITHIN_NUMBER = r"(?!(?<=\d)[.,]?\d|(?<=\d[.,])\d)"  # any place but those inside 125 or 3.5
 _CANONICAL_JSON = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 HIDDEN = "[hidden]"
 _KEY = re.compile(r"\b(sk|tvly)-[\w*-]{6,}")  # "sk-proj-abc123", also where a server has starred a part out
@@ -64,6 +66,16 @@ def plain(text: str) -> str:
 def fold(text: str) -> str:
     """Return the form in which two texts are compared: `plain`, and without case."""
     return plain(unicodedata.normalize("NFKC", text)).casefold()
+
+
+def literal_pattern(typed: str) -> str:
+    """Match text with any kind of hyphen, quote or space: pages are typeset, and searches are typed."""
+    return "".join(_VARIANTS.get(character) or re.escape(character) for character in plain(typed))
+
+
+def not_within_number(pattern: str) -> str:
+    """Keep a match from starting or ending inside a number: "is 12" is not in "is 125" or "is 12.5"."""
+    return f"{_NOT_WITHIN_NUMBER}{pattern}{_NOT_WITHIN_NUMBER}"
 
 
 def shorten(text: str, limit: int = 300) -> str:

@@ -99,7 +99,7 @@ class _Results:
 
     def unfinished(self) -> pl.DataFrame:
         """Return all the rows as they are without results."""
-        blank: Json = {name: [[] if kind == pl.List else None] for name, kind in self._job.adds.items()}
+        blank: Json = {name: [[] if name == "messages" else None] for name in self._job.adds}
         every_row = pl.zeros(self.frame.height, pl.UInt32, eager=True)
         return self._finish(self.frame.hstack(pl.DataFrame(blank, schema=dict(self._job.adds))[every_row]))
 

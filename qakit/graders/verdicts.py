@@ -1,13 +1,10 @@
 """Reading a judge's reply, strictly: what cannot be read for certain is not a verdict."""
 
-import json
 import re
-from collections.abc import Sequence
-from typing import NamedTuple
 
-from qakit.graders.structured import read_object, visible_text
+from qakit.engine.calls import Json
+from qakit.graders.structured import as_choice, by_schema, read_object, undecorated, visible_text
 from qakit.replies import after_opening_thinking
-from qakit.text import clean, fold
 
 _TAG = r"<(answer|verdict)>(?P<choice>[^<>]*)</\1>"  # "<verdict>correct</verdict>"
 _HEADING = r"(?:final )?(?:verdict|grade|judge?ment)[*_ ]*:"  # "Final verdict**:" in "**Final verdict**: correct"
@@ -15,26 +12,24 @@ _JSON_VERDICT = r'"verdict"\s*:\s*"?(?P<choice>[^"}\n]*?)\s*(?:"|,\s*"|\})'  # n
 _JSON_STRING = re.compile(r'(?<=":)\s*"(?:\\.|[^"\\])*+"', re.S)
 
 
-class Vote(NamedTuple):
-    choice: str
-    reasoning: str
+def read_verdict(reply: str, schema: Json) -> Json | None:
+    """Return the fields of a reply. A choice may also be made in prose, in a closing tag or on the last line.
 
-
-def read_verdict(reply: str, choices: Sequence[str]) -> Vote | None:
-    """Return the choice that a reply makes, in a JSON object, a closing tag or its last line; and its reasoning.
-
-    A reply that states two choices has made none, since either may be quoted from the answer.
+    A reply that states two verdicts has given none, since either may be quoted from the answer.
     """
+    choices = schema["properties"]["verdict"].get("enum")
     found = read_object(reply)
-    if found is not None:
-        choice = _as_choice(found.get("verdict"), choices)
-        reasoning = str(found.get("reasoning") or "")
-    else:
-        reasoning = visible_text(reply)
-        choice = _as_choice(_stated_in_prose(reasoning), choices)
-    if choice is None or {_as_choice(each, choices) for each in _all_stated(reply)} - {choice, None}:
+    if found is None and choices:
+        prose = visible_text(reply)
+        found = {"reasoning": prose, "verdict": _stated_in_prose(prose)}
+    fields: Json | None = by_schema(found, schema)
+    if fields is None:
         return None
-    return Vote(choice, clean(reasoning))
+    if choices:
+        stated = {fields["verdict"], *(as_choice(each, choices) for each in _all_stated(reply))} - {None}
+    else:
+        stated = set(map(undecorated, _all_stated(reply)))
+    return fields if len(stated) <= 1 else None
 
 
 def _stated_in_prose(text: str) -> str | None:
@@ -43,7 +38,7 @@ def _stated_in_prose(text: str) -> str | None:
     is_broken_json = text.startswith(("{", "```json"))
     if not text or is_broken_json:
         return None
-    return re.sub(f"^{_HEADING}", "", _undecorated(text.splitlines()[-1]))
+    return re.sub(f"^{_HEADING}", "", undecorated(text.splitlines()[-1]))
 
 
 def _all_stated(reply: str) -> list[str]:
@@ -53,21 +48,3 @@ def _all_stated(reply: str) -> list[str]:
     prose = _JSON_STRING.sub("", text)
     searches = [(_JSON_VERDICT, text), (_TAG, prose), (rf"^[#*_ ]*{_HEADING}(?P<choice>.*)", prose)]
     return [found["choice"] for pattern, where in searches for found in re.finditer(pattern, where, re.I | re.M)]
-
-
-def _as_choice(stated: object, choices: Sequence[str]) -> str | None:
-    """Return the one choice that a value is: as written, or else without markup. `4` and `false` need no quotes."""
-    if isinstance(stated, int | float):
-        stated = json.dumps(stated)
-    if not isinstance(stated, str):
-        return None
-    for normalise in (fold, _undecorated):
-        matching = [choice for choice in choices if normalise(choice) == normalise(stated)]
-        if len(matching) == 1:
-            return matching[0]
-    return None
-
-
-def _undecorated(text: str) -> str:
-    """Take off markup, a full stop and the ".0" of "4.0". The point of ".4" and the sign of "C#" stay."""
-    return re.sub(r"(?<=\d)\.0+$", "", fold(text).lstrip(" *_`\"'#").rstrip(" *_`\"'."))

@@ -1,7 +1,8 @@
-"""`tag`: a judge sorts transcripts into the user's own categories."""
+"""`tag`: a judge answers the user's own question about each transcript."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from types import GenericAlias
 from typing import Any
 
 import polars as pl
@@ -11,38 +12,52 @@ from qakit.engine.calls import Calls, Execution, Json, RowUsage
 from qakit.engine.failures import RowFailed
 from qakit.engine.saved_runs import POSITION
 from qakit.errors import QakitError
-from qakit.graders.judge import Judge, as_judge, choose, fence, fill_columns, placeholders
-from qakit.messages import as_text
+from qakit.graders.asking import NO_MAJORITY, ReplyType, ask_judge, transcript_section
+from qakit.graders.judge import Judge, as_judge, fill_columns, placeholders
 from qakit.models.backend import AnyModel, Backend, as_backend, unpriced
-from qakit.schema import FAILED_STOPS, RESERVED, ROW_KEY, make_room, require, tag_columns
+from qakit.schema import FAILED_STOPS, RESERVED, ROW_KEY, Columns, make_room, require, tag_columns, tags_of
 from qakit.text import fold, shorten
 
 _NEEDED = ("question", "messages", "response", "answer", "stop")
+_DTYPES: dict[type, pl.DataType] = {
+    bool: pl.Boolean(),
+    int: pl.Int64(),
+    float: pl.Float64(),
+    str: pl.String(),
+    list[str]: pl.List(pl.String),
+}
 
 
 def tag(
     runs: pl.DataFrame,
     question: str,
-    choices: Sequence[str] | Mapping[str, str],
+    choices: Sequence[str] | Mapping[str, str] | type,
     *,
+    cite: bool = False,
     judge: Judge | str | AnyModel | None = None,
     name: str = "tag",
     **execution: Any,
 ) -> pl.DataFrame:
-    """Have a judge read each transcript and pick one of `choices`. Calls are cached.
+    """Have a judge read each whole transcript and answer `question`. Calls are cached.
+
+    `choices` is a list, a dict from each choice to its description, or a type: bool, int, float, str or list[str].
+    The judge sees the reference only if `question` holds `{reference}`; any column can be filled in so.
 
     Reads `messages`. Adds `<name>` (null where that failed), `<name>_rationale`, `<name>_cost_usd` and `<name>_error`.
-    `choices` may map each choice to its description. The judge sees the reference only if `question` holds
-    `{reference}`; any column can be filled in so. Other arguments are as in `run_agent`.
+    `cite=True` adds `<name>_quote`, the judge's evidence, and `<name>_message`, its index in `messages`; both are null
+    unless the quote is really there. Other arguments are as in `run_agent`.
 
     >>> qa.tag(runs, "Does the reasoning support the answer?", ["sound", "flawed"], name="logic")
+    >>> qa.tag(runs, "Did the model make up a source?", bool, cite=True, name="made_up")
     """
     require(runs, [*_NEEDED, *ROW_KEY], "tag")
     if not isinstance(question, str):
         raise QakitError(
             f'question must be text, such as "Is the reasoning sound?", not {shorten(repr(question), 80)}.'
         )
-    listed = _checked_choices(choices)
+    if not isinstance(cite, bool):
+        raise QakitError(f"cite must be True or False, not {shorten(repr(cite), 80)}.")
+    reply_type, dtype = _reply_type(choices)
     _check_name(name)
     if isinstance(choices, Mapping):
         meanings = [f"- {choice}: {meaning}" for choice, meaning in choices.items()]
@@ -52,30 +67,38 @@ def tag(
     how = Execution(**execution)
     require_prices(unpriced(backend), how)
 
-    runs = make_room(runs, tag_columns(name))
-    reads = list(dict.fromkeys([*_NEEDED, *placeholders(question, runs.columns)]))
-    job = _Tagging(backend, judge.votes, question, listed, name, reads)
+    if earlier := tags_of(runs).get(name):  # with its quotes, even if none are asked for now
+        runs = make_room(runs, earlier)
+    added = tag_columns(name, dtype, cite=cite)
+    runs = make_room(runs, added)
+    filled = placeholders(question, runs.columns)
+    reads = [column for column in dict.fromkeys([*_NEEDED, *filled, "earlier_turns"]) if column in runs.columns]
+    job = _Tagging(backend, judge.votes, question, reply_type, cite, name, reads, added.columns)
+    asked = {"question": question, "choices": reply_type if isinstance(reply_type, list) else str(dtype)}
     return execute(
         job,
         runs,
         how,
-        settings={"question": question, "choices": listed, "judge": backend.describe(), "votes": judge.votes},
+        settings={**asked, "judge": backend.describe(), "votes": judge.votes, **({"cite": True} if cite else {})},
         uses={"judge": backend},
         same=["response", "answer"],
         ready=job.failed_runs(runs),
     )
 
 
-def _checked_choices(choices: object) -> list[str]:
+def _reply_type(choices: object) -> tuple[ReplyType, pl.DataType]:
+    """Return what the judge is asked for, and the type of the column."""
+    if isinstance(choices, type | GenericAlias) and choices in _DTYPES:
+        return choices, _DTYPES[choices]
     listed = list(choices) if isinstance(choices, Iterable) and not isinstance(choices, str) else []
     are_texts = all(isinstance(choice, str) and choice.strip() for choice in listed)
     if len(listed) < 2 or not are_texts or len(set(map(fold, listed))) < len(listed):
         raise QakitError(
             'choices must be two or more different texts, such as ["sound", "flawed"], '
-            f"not {shorten(repr(choices), 80)}."
+            f"or one of bool, int, float, str and list[str], not {shorten(repr(choices), 80)}."
         )
     # A set's order changes from process to process, and the cache key would change with it.
-    return sorted(listed) if isinstance(choices, set | frozenset) else listed
+    return sorted(listed) if isinstance(choices, set | frozenset) else listed, pl.String()
 
 
 def _check_name(name: object) -> None:
@@ -93,34 +116,42 @@ class _Tagging:
     backend: Backend
     votes: int
     question: str
-    choices: Sequence[str]
+    reply_type: ReplyType
+    cite: bool
     name: str
     reads: Sequence[str]
+    adds: Columns
 
     def __post_init__(self) -> None:
         self.stage = f"tag {self.name}"
-        self.adds = tag_columns(self.name).columns
         self.error_column = f"{self.name}_error"
 
     def failed(self) -> pl.Expr:
         return pl.col(self.name).is_null()
 
     async def __call__(self, row: Json, calls: Calls, usage: RowUsage) -> Json:
-        prompt = f"{fill_columns(self.question, row)}\n\nThe transcript:\n{fence(as_text(row))}"
+        filled = {name: row[name] for name in placeholders(self.question, row)}  # the transcript has the earlier turns
+        prompt = f"{fill_columns(self.question, filled)}\n\n{transcript_section(row)}"
+        cite = row if self.cite else None
         try:
-            choice, rationale = await choose(self.backend, prompt, self.choices, calls, usage, votes=self.votes)
+            found = await ask_judge(self.backend, prompt, self.reply_type, calls, usage, votes=self.votes, cite=cite)
         except RowFailed as failure:
-            return self._result(usd=usage.usd, error=str(failure))
-        error = None if choice else "The votes gave no majority."
-        return self._result(choice, rationale, usd=usage.usd, error=error)
+            return self._result(cost_usd=usage.usd, error=str(failure))
+        return self._result(
+            found.value,
+            rationale=found.reasoning,
+            quote=found.quote,
+            message=found.message,
+            cost_usd=usage.usd,
+            error=NO_MAJORITY if found.value is None else None,
+        )
 
     def failed_runs(self, runs: pl.DataFrame) -> pl.DataFrame:
         """Return the results of the rows that have no transcript to read."""
-        result = self._result(usd=0.0, error="The run has no result.")
+        result = self._result(cost_usd=0.0, error="The run has no result.")
         failed = runs.with_row_index(POSITION).filter(pl.col("stop").is_in(FAILED_STOPS)).select(POSITION)
         return failed.with_columns(pl.lit(result[column], dtype).alias(column) for column, dtype in self.adds.items())
 
-    def _result(
-        self, choice: str | None = None, rationale: str | None = None, *, usd: float | None, error: str | None
-    ) -> Json:
-        return dict(zip(self.adds, (choice, rationale, usd, error), strict=True))
+    def _result(self, value: object = None, **details: object) -> Json:
+        cells = {self.name: value, **{f"{self.name}_{suffix}": cell for suffix, cell in details.items()}}
+        return {column: cells.get(column) for column in self.adds}

@@ -14,7 +14,7 @@ import qakit as qa
 from qakit.errors import QakitWarning
 from qakit.failures.diagnosis.draw import draw, weights, wrong_rows
 from qakit.failures.diagnosis.shares import cause_shares
-from qakit.failures.diagnosis.transcripts import find_quote
+from qakit.graders.transcripts import find_quote
 
 pytestmark = pytest.mark.filterwarnings("error::qakit.errors.QakitWarning")
 KINDS = ["sign", "unit", "recall", "rounding", "misreading"]
@@ -205,7 +205,7 @@ def test_a_quote_is_the_transcripts_own_text_or_null(diagnose, server, quote, ke
 
 @given(st.text(), st.text())
 def test_no_quote_is_kept_that_is_not_there(response, quote):
-    found = find_quote(quote, {"messages": None, "response": response, "answer": None, "question": None})
+    found, _ = find_quote(quote, {"messages": None, "response": response, "answer": None, "question": None})
     assert found is None or (found.strip() and found in response)
 
 
@@ -231,7 +231,7 @@ def test_long_transcripts_keep_the_models_words_and_the_passage_with_the_referen
     searched = searched.with_columns(
         pl.Series("messages", [turns], searched.schema["messages"]), reference=pl.lit("Ouagadougou")
     )
-    diagnose(searched)
+    assert diagnose(searched)["cause_shortened"].to_list() == [True]
     prompt = server.seen[0].prompt
     assert len(prompt) < 30_000
     assert prompt.count("sign slip") == prompt.count("The capital is Ouagadougou") == 8
@@ -239,6 +239,7 @@ def test_long_transcripts_keep_the_models_words_and_the_passage_with_the_referen
     prompt = server.seen[2].prompt
     assert len(prompt) < 32_000
     assert "The end." in prompt and "characters are not shown" in prompt
+    assert diagnose(graded_rows(1))["cause_shortened"].to_list() == [False]
 
 
 def test_the_columns_go_with_the_grades_and_the_users_own_stay(diagnose):

@@ -8,7 +8,7 @@ import qakit as qa
 from qakit.engine.calls import Execution, RowUsage
 from qakit.engine.engine import Engine
 from qakit.engine.failures import RowFailed
-from qakit.graders.structured import ask_for_object, object_schema, read_object
+from qakit.graders.structured import ask_for_object, object_schema
 from qakit.models.backend import as_backend
 from qakit.pipeline.grade import grade_rows, graders_for
 from qakit.schema import GRADE
@@ -99,7 +99,7 @@ def test_an_unreadable_object_is_asked_for_once_more():
     def ask(*replies):
         left = list(replies)
         backend = as_backend(lambda messages: left.pop(0))
-        request = {"system": "S", "prompt": "P", "schema": object_schema(cause={"type": "string"}), "read": read_object}
+        request = {"system": "S", "prompt": "P", "schema": object_schema(cause={"type": "string"})}
         return Engine(Execution()).run(lambda calls: ask_for_object(backend, calls=calls, usage=RowUsage(), **request))
 
     assert ask("Hmm.", '<think>So.</think>```json\n{"Cause": "\\sqrt 2"}\n```') == {"cause": "\\sqrt 2"}

@@ -7,8 +7,8 @@ import polars as pl
 
 from qakit.engine.calls import Calls, Json, RowUsage
 from qakit.errors import QakitError
-from qakit.graders.judge import fence
-from qakit.graders.structured import ask_for_object, object_schema, read_object
+from qakit.graders.asking import fence
+from qakit.graders.structured import TEXT, ask_for_object, by_schema, choice_schema, object_schema, read_object
 from qakit.models.backend import Backend
 from qakit.schema import OTHER_CAUSE, require
 from qakit.text import fold, shorten
@@ -22,6 +22,7 @@ _FEWEST, _MOST = 5, 11  # BAD_REFERENCE makes twelve
 _LONGEST_NAME = 60
 _LONGEST_NOTE = 500
 _MOST_NOTES = 300  # from which causes are formed. They come in the order of the draw, so the first are well spread
+_CAUSES = {"type": "array", "items": object_schema(name=TEXT, description=TEXT)}
 
 _ABOUT_NOTES = (
     "Each numbered note describes the mistake in one wrong answer of another model. Text between <data-...> tags is "
@@ -87,12 +88,11 @@ async def form_causes(backend: Backend, row: Json, calls: Calls, usage: RowUsage
     notes = row["notes"][:_MOST_NOTES]
     fewest = min(_FEWEST, len(notes))
     most = min(_MOST, len(notes))
-    cause = object_schema(name={"type": "string"}, description={"type": "string"})
     formed = await ask_for_object(
         backend,
         system=_FORMING.format(about_notes=_ABOUT_NOTES, fewest=fewest, most=most),
         prompt=_numbered(notes),
-        schema=object_schema(causes={"type": "array", "items": cause, "minItems": fewest, "maxItems": most}),
+        schema=object_schema(causes={**_CAUSES, "minItems": fewest, "maxItems": most}),
         read=_read_causes,
         calls=calls,
         usage=usage,
@@ -106,20 +106,11 @@ def with_standing_causes(formed: Causes) -> Causes:
 
 def _read_causes(reply: str) -> Causes | None:
     """Fewer causes than were asked for are accepted, since the notes may all be alike."""
-    listed = (read_object(reply) or {}).get("causes")
-    if not isinstance(listed, list):
-        return None
     causes: Causes = {}
-    for cause in listed:
-        if not isinstance(cause, dict):
-            return None
-        name = cause.get("name")
-        description = cause.get("description")
-        if not (isinstance(name, str) and isinstance(description, str)):
-            return None
-        name = shorten(name, _LONGEST_NAME)
+    for cause in by_schema((read_object(reply) or {}).get("causes"), _CAUSES) or ():
+        name = shorten(cause["name"], _LONGEST_NAME)
         if fold(name) not in ("", OTHER_CAUSE, BAD_REFERENCE, *map(fold, causes)):
-            causes[name] = shorten(description, _LONGEST_NOTE)
+            causes[name] = shorten(cause["description"], _LONGEST_NOTE)
     return dict(list(causes.items())[:_MOST]) or None
 
 
@@ -128,24 +119,16 @@ async def sort_notes(causes: Causes, backend: Backend, row: Json, calls: Calls, 
     # Whether the reference is wrong was decided with the transcript in view, which this step does not have.
     choices = {name: meaning for name, meaning in causes.items() if name != BAD_REFERENCE}
     keys = [f"note_{number}" for number in range(1, len(row["notes"]) + 1)]
-    by_folded = {fold(name): name for name in choices}
-
-    def read(reply: str) -> list[str] | None:
-        chosen = read_object(reply) or {}
-        names = [fold(str(chosen.get(key, ""))) for key in keys]
-        return [by_folded[name] for name in names] if set(names) <= set(by_folded) else None
-
     listed = json.dumps(choices, ensure_ascii=False, indent=0)
     sorted_causes = await ask_for_object(
         backend,
         system=_SORTING,
         prompt=f"The causes, with their descriptions:\n{fence(listed)}\n\n{_numbered(row['notes'])}",
-        schema=object_schema(**{key: {"type": "string", "enum": list(choices)} for key in keys}),
-        read=read,
+        schema=object_schema(**dict.fromkeys(keys, choice_schema(list(choices)))),
         calls=calls,
         usage=usage,
     )
-    return {"causes": sorted_causes}
+    return {"causes": list(sorted_causes.values())}
 
 
 def _numbered(notes: Sequence[str]) -> str:

@@ -30,8 +30,13 @@ from qakit.models.backend import AnyModel, as_backend, unpriced
 from qakit.schema import DIAGNOSIS, OTHER_CAUSE, ROW_KEY, make_room, require, require_unique_rows
 
 _SHOWN = ("question", "reference", "messages", "response", "answer", "stop")
-_SHOWN_IF_THERE = ("aliases", "options", "final_answer")
-_NOTE = {"cause_detail": pl.String(), "cause_quote": pl.String(), "blames_reference": pl.Boolean()}
+_SHOWN_IF_THERE = ("aliases", "options", "final_answer", "earlier_turns")
+_NOTE = {
+    "cause_detail": pl.String(),
+    "cause_quote": pl.String(),
+    "cause_shortened": pl.Boolean(),
+    "blames_reference": pl.Boolean(),
+}
 _READING_BUDGET = 0.9  # the rest is kept for the later steps, without which no row would get a cause
 _NOTES_PER_CALL = 20
 _MUCH_OTHER = 0.2
@@ -50,8 +55,9 @@ def diagnose(
     """Have a judge read up to `n` wrong rows, name the causes of their mistakes, and give each row one.
 
     Reads `correct`, `question`, `reference` and `messages`. Adds `cause`, `cause_description`, `cause_detail` (this
-    row's mistake), `cause_quote` (null unless it is in the transcript), `cause_weight` (how many wrong rows this one
-    stands for), `cause_list`, `cause_cost_usd` and `cause_error`. All are null on rows that were not drawn.
+    row's mistake), `cause_quote` (null unless it is in the transcript), `cause_shortened` (the judge read only part of
+    a long transcript), `cause_weight` (how many wrong rows this one stands for), `cause_list`, `cause_cost_usd` and
+    `cause_error`. All are null on rows that were not drawn.
 
     `causes` fixes the causes: a list, a dict from name to description, or an earlier result. Calls are cached, and the
     other arguments are as in `run_agent`.

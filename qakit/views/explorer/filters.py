@@ -5,8 +5,8 @@ from typing import Any
 import polars as pl
 
 from qakit.schema import DIAGNOSIS, GRADERS, JUDGE_TOKENS, LABELS, MESSAGE, READING, TYPES, step_key
-from qakit.text import plain, shorten
-from qakit.views.rendering import heading, literal_pattern
+from qakit.text import literal_pattern, plain, shorten
+from qakit.views.rendering import heading
 
 _USUAL = ("run", "env", "domain", "verdict", "failure_mode", "symptoms", "cause")
 _FURTHER = ("final_answer", "stop", "split", "model", "grader", "sample", "turns", "tool_calls", "rubric")

@@ -1,7 +1,6 @@
 """HTML for the widgets and the report. What a task, a model or a web page wrote never becomes markup."""
 
 from qakit.views.rendering.markdown import rich
-from qakit.views.rendering.marks import literal_pattern
 from qakit.views.rendering.rows import row_html
 from qakit.views.rendering.tables import table_html
 from qakit.views.rendering.templating import render, static_file, stylesheet
@@ -11,7 +10,6 @@ __all__ = [
     "cell_text",
     "counted",
     "heading",
-    "literal_pattern",
     "number",
     "percent",
     "render",

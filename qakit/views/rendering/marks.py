@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from markupsafe import Markup, escape
 
-from qakit.text import HYPHENS, clean, plain
+from qakit.text import clean, literal_pattern
 
 LONGEST = 30_000  # characters of one text
 LINK = re.compile(
@@ -20,7 +20,6 @@ LINK = re.compile(
 # Control characters do not survive HTML, and direction overrides make an address read as another one.
 # The two private characters stand for formulas while Markdown is parsed.
 _HIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\u202a-\u202e\u2066-\u2069\ue000\ue001]")
-_VARIANTS = {" ": r"\s+", "-": f"[{HYPHENS}]", "'": "['‘’]", '"': '["“”]'}
 _WORD = re.compile(r"[^\W_]+")
 _MOST_HITS = 200  # of one kind in one text
 _FEWEST_WORDS = 3  # by which a quote is known without its punctuation
@@ -45,11 +44,6 @@ class Piece(NamedTuple):
 def visible(value: object) -> str:
     """Return any value as text in which every character shows as what it is."""
     return "" if value is None else _HIDDEN.sub("\ufffd", clean(str(value)))
-
-
-def literal_pattern(typed: str) -> str:
-    """Match text with any kind of hyphen, quote or space: pages are typeset, and searches are typed."""
-    return "".join(_VARIANTS.get(character) or re.escape(character) for character in plain(typed))
 
 
 def searched(typed: str) -> Wanted:
