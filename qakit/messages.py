@@ -163,7 +163,7 @@ def to_chat(messages: Sequence[Json]) -> list[Json]:
     """Return a transcript in the OpenAI chat form, for training. Arguments stay the text that the model wrote."""
     chat = []
     for each in messages:
-        calls = [_nested(call, call["arguments"]) for call in each["tool_calls"] or ()]
+        calls = [_nested(call, call["arguments"]) for call in each.get("tool_calls") or ()]
         fields = {**each, "content": each["content"] or "", "tool_calls": calls or None}
         chat.append({key: value for key, value in fields.items() if value is not None})
     return chat
@@ -184,7 +184,7 @@ def _valid_json(arguments: str) -> str:
 def to_plain_turn(message: Json) -> Json:
     """Write tool calls and results as plain turns, since small models' chat templates drop them."""
     if message["role"] == "tool":
-        return {"role": "user", "content": f"Result of {message['name']}:\n{message['content']}"}
+        return {"role": "user", "content": f"Result of {message.get('name') or 'the tool'}:\n{message['content']}"}
     calls = message.get("tool_calls") or ()
     written = [f'{{"tool": "{call["name"]}", "arguments": {call["arguments"]}}}' for call in calls]
     return {"role": message["role"], "content": message["content"] + "\n".join(written)}

@@ -14,12 +14,13 @@ from fastapi import HTTPException
 from qakit.adapters.scorer import Scorer
 from qakit.agent.ending import outcome, submitted
 from qakit.agent.tools import Tool, parameters
+from qakit.conversations import EARLIER, opening
 from qakit.engine.calls import Json, RowUsage
 from qakit.engine.failures import RowFailed
 from qakit.envs import Environment
 from qakit.errors import QakitError
 from qakit.loading.load_tasks import load_tasks
-from qakit.messages import read_messages
+from qakit.messages import read_messages, to_plain_turn, turns_as_text
 from qakit.pipeline.run_agent import agent_for, check_search
 from qakit.text import printable
 
@@ -87,9 +88,7 @@ class _Episode(ors.Environment):
             raise HTTPException(400, 'The judge needs a key. Pass secrets={"openai_api_key": ...}.') from None
         search = self._searches[self._task["split"]]
         self._agent = agent_for(self._scorer.env, search=search, search_key=keys.get("tavily_api_key"))
-        self._opening: list[Json] = [{"role": "user", "content": self._task["prompt"]}]
-        if self._agent.system:
-            self._opening.insert(0, {"role": "system", "content": self._agent.system})
+        self._opening = opening(self._agent.system, self._task)
         self._messages = list(self._opening)
         self._usage = RowUsage()
         self._closed = False
@@ -109,10 +108,13 @@ class _Episode(ors.Environment):
         return listed.with_row_index().to_dicts()
 
     def get_prompt(self) -> Any:
+        if any(each["role"] == "assistant" for each in self._opening):
+            return [ors.TextBlock(text=turns_as_text(read_messages(self._opening)))]
         return [ors.TextBlock(text="\n\n".join(each["content"] for each in self._opening))]
 
     def get_messages(self) -> Any:
-        return [ors.Message(role=each["role"], blocks=[ors.TextBlock(text=each["content"])]) for each in self._opening]
+        turns = map(to_plain_turn, self._opening)
+        return [ors.Message(role=each["role"], blocks=[ors.TextBlock(text=each["content"])]) for each in turns]
 
     @ors.terminal
     @ors.tool
@@ -145,7 +147,7 @@ class _Episode(ors.Environment):
         self._check_open()
         self._closed = True  # one submission, even if grading it fails
         messages = read_messages([*self._messages, message])
-        episode = self._task | outcome(self._scorer.env.answer_format, messages)
+        episode = self._task | outcome(self._scorer.env.answer_format, messages, earlier=self._task.get(EARLIER))
         try:
             (score,) = await self._scorer.score_async([episode])
         except QakitError as failure:

@@ -9,6 +9,7 @@ import polars as pl
 from qakit.adapters.scorer import Scorer
 from qakit.adapters.settings import read_judge, read_search
 from qakit.agent.loop import Agent
+from qakit.conversations import EARLIER, first_reply
 from qakit.engine.calls import Json
 from qakit.envs import Environment
 from qakit.errors import QakitError, check_count
@@ -53,11 +54,18 @@ class Source:
         return tasks.select(question="prompt", answer="reference", info=pl.struct(fields).struct.json_encode())
 
 
-def episode_of(info: Json, reference: str, played: Json) -> Json:
+def earlier_turns(info: Json) -> list[Json] | None:
+    """Return the earlier turns of one of `Source.rows`."""
+    turns: list[Json] | None = info.get("columns", {}).get(EARLIER)
+    return turns
+
+
+def episode_of(info: Json, reference: str | None, played: Json) -> Json:
     """Join one of `Source.rows` with the outcome of its rollout, for the scorer."""
     task = dict(info)
     source_columns = task.pop("columns", {})
-    prompt = next((each["content"] for each in played["messages"] if each["role"] == "user"), None)
+    given = played["messages"][: first_reply(played["messages"], earlier_turns(info))]
+    prompt = next((each["content"] for each in reversed(given) if each["role"] == "user"), None)
     return {**source_columns, **task, **played, "prompt": prompt, "reference": reference}
 
 

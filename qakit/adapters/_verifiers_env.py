@@ -5,7 +5,7 @@ from typing import Any
 
 import verifiers as vf
 
-from qakit.adapters._verifiers_arguments import episode_of
+from qakit.adapters._verifiers_arguments import earlier_turns, episode_of
 from qakit.adapters.scorer import Score, Scorer
 from qakit.agent.ending import OUT_OF_TURNS, AnswerFormat, outcome
 from qakit.agent.loop import Agent, reminder
@@ -37,7 +37,7 @@ def _outcome(answer_format: AnswerFormat, state: Any) -> Json:
         messages = [*state["prompt"], *(state.get("completion") or ())]
         cut_off = False
     plain = [each if isinstance(each, dict) else each.model_dump() for each in messages]
-    return outcome(answer_format, read_messages(plain), cut_off)
+    return outcome(answer_format, read_messages(plain), cut_off, earlier=earlier_turns(state["info"]))
 
 
 def _episode(answer_format: AnswerFormat, state: Any) -> Json:

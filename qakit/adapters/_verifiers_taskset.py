@@ -8,9 +8,10 @@ from typing import Any, ClassVar
 
 import verifiers.v1 as vf
 
-from qakit.adapters._verifiers_arguments import Rollouts, Source, episode_of
+from qakit.adapters._verifiers_arguments import Rollouts, Source, earlier_turns, episode_of
 from qakit.agent.ending import outcome
 from qakit.agent.loop import rollout
+from qakit.conversations import EARLIER, opening
 from qakit.engine.calls import Calls, Execution, Json, RowUsage
 from qakit.engine.engine import Engine
 from qakit.errors import QakitError
@@ -97,7 +98,9 @@ class QakitTask(vf.Task[QakitData, QakitState, QakitTaskConfig]):
         """Record a reward for each component. A failure is the trace's error, which verifiers leaves out of means."""
         scorer = self.rollouts(self.config).scorer
         messages = read_messages([message.model_dump() for message in trace.messages])
-        played = trace.state.played or outcome(scorer.env.answer_format, messages, trace.is_truncated)
+        played = trace.state.played or outcome(
+            scorer.env.answer_format, messages, trace.is_truncated, earlier=earlier_turns(self.data.info)
+        )
         tokens = {}
         if usage := trace.usage:
             tokens = {"input_tokens": usage.input_tokens, "output_tokens": usage.completion_tokens}
@@ -130,12 +133,15 @@ class QakitHarness(vf.Harness[QakitHarnessConfig]):
         rollouts: Rollouts = trace.state.rollouts
         model = Model(ctx.model, base_url=endpoint, api_key=secret, api="chat", timeout=_POLICY_SECONDS)
         agent = replace(rollouts.agent(data.info["split"]), model=_Policy(model), system=data.system_prompt or "")
-        played = await rollouts.scorer.engine.submit(lambda calls: rollout(agent, data.prompt, 0, calls, RowUsage()))
+        given = read_messages(
+            data.prompt if isinstance(data.prompt, str) else [each.model_dump() for each in data.prompt]
+        )
+        task = {EARLIER: given[:-1], "prompt": given[-1]["content"]}
+        played = await rollouts.scorer.engine.submit(lambda calls: rollout(agent, task, 0, calls, RowUsage()))
         if played["stop"] == "error":
             raise QakitError(played["error"])
-        opening = [{"role": "system", "content": agent.system}] if agent.system else []
-        messages = read_messages([*opening, {"role": "user", "content": data.prompt}, *played.pop("messages")])
-        trace.state.played = outcome(agent.answer_format, messages) | played
+        messages = read_messages([*opening(agent.system, task), *played.pop("messages")])
+        trace.state.played = outcome(agent.answer_format, messages, earlier=task[EARLIER]) | played
         return vf.ProgramResult(exit_code=0, stdout="", stderr="")
 
 
@@ -180,7 +186,9 @@ def taskset_class(source: Source, defaults: Rollouts) -> Any:
             rollouts = Task.rollouts(self.config.task)
             for prompt, answer, as_json in chosen.rows(split).iter_rows():
                 info = json.loads(as_json)
-                system = rollouts.agent(info["split"]).system or None
+                turns = opening(rollouts.agent(info["split"]).system, {EARLIER: earlier_turns(info), "prompt": prompt})
+                system = turns.pop(0)["content"] if turns[0]["role"] == "system" else None
+                prompt = turns if len(turns) > 1 else prompt
                 data = QakitData(
                     id=info["task_id"], prompt=prompt, system_prompt=system, answer=answer, info=info, held_out=held_out
                 )

@@ -11,10 +11,11 @@ import polars as pl
 from qakit.adapters.scorer import Score, Scorer
 from qakit.adapters.settings import read_judge
 from qakit.agent.ending import outcome
+from qakit.conversations import EARLIER, opening, split_prompts
 from qakit.engine.calls import Json
 from qakit.envs import Environment, environment
 from qakit.errors import QakitError
-from qakit.messages import read_messages
+from qakit.messages import read_messages, to_chat, turns_as_text
 from qakit.pipeline.reward_breakdown import Component
 from qakit.schema import RUN, TASK, drop_from, require
 
@@ -37,24 +38,31 @@ def prompt_dataset(tasks: pl.DataFrame, *, system: str | None = None, chat: bool
     import datasets
 
     require(tasks, TASK, "prompt_dataset")
-    if blank := tasks["reference"].null_count():
+    tasks = split_prompts(drop_from(tasks, "run_agent"))
+    envs = [environment(name) for name in tasks["env"].unique()]
+    if (
+        (blank := tasks["reference"].null_count())
+        and "criteria" not in tasks.columns
+        and all(env.labels for env in envs)
+    ):
         raise QakitError(f"{blank} tasks have no reference, so they cannot be rewarded. Use drop_nulls('reference').")
-    tasks = drop_from(tasks, "run_agent")
-    by_env = {name: _system_message(name, system) for name in tasks["env"].unique()}
-    opening = pl.col("env").replace_strict(by_env, return_dtype=pl.String)
-    if chat:
-        told = pl.when(opening.is_not_null()).then(pl.struct(role=pl.lit("system"), content=opening))
-        asked = pl.struct(role=pl.lit("user"), content="prompt")
-        prompt = pl.concat_list(told, asked).list.drop_nulls()
-    else:
-        prompt = pl.concat_str(opening, "prompt", separator="\n\n", ignore_nulls=True) + "\n\n"
-    return datasets.Dataset(tasks.with_columns(prompt=prompt).to_arrow(compat_level=pl.CompatLevel.oldest()))
+    systems = {env.name: _system_message(env, system) for env in envs}
+    asked = tasks.select("env", "prompt", f"^{EARLIER}$").iter_rows(named=True)
+    prompts = [(to_chat if chat else _as_plain_text)(opening(systems[task["env"]], task)) for task in asked]
+    dataset = datasets.Dataset(tasks.drop("prompt").to_arrow(compat_level=pl.CompatLevel.oldest()))
+    return dataset.add_column("prompt", prompts).select_columns(tasks.columns)
 
 
-def _system_message(name: str, given: str | None) -> str | None:
+def _as_plain_text(messages: list[Json]) -> str:
+    """Write a prompt for a model without a chat template. Only a conversation needs its speakers named."""
+    if any(each["role"] == "assistant" for each in messages):
+        return f"{turns_as_text(read_messages(messages))}\n\n[assistant]\n"
+    return "".join(f"{each['content']}\n\n" for each in messages)
+
+
+def _system_message(env: Environment, given: str | None) -> str | None:
     if given is not None:
         return given or None
-    env = environment(name)
     if env.answer_format.tool:
         return _WITHOUT_TOOLS
     return env.system or None
@@ -145,6 +153,8 @@ def _dataset_rows(env: Environment, given: Json, count: int) -> list[Json]:
     columns.pop("environments", None)  # TRL's live objects
     if "reference" not in columns and "answer" in columns:  # in a dataset, `answer` can only be the reference
         columns["reference"] = columns["answer"]
+    if "reference" not in columns and ("criteria" in columns or not env.may_read_reference):
+        columns["reference"] = [None] * count
     if "reference" not in columns:
         raise QakitError("The reward needs the dataset's `reference` column. Make the dataset with prompt_dataset.")
     for name, values in columns.items():
@@ -156,9 +166,11 @@ def _dataset_rows(env: Environment, given: Json, count: int) -> list[Json]:
 
 
 def _episode(env: Environment, row: Json, completion: Any) -> Json:
-    opening = read_messages(row.get("prompts") or row.get("prompt") or row.get("question") or "", "user")
+    given = read_messages(row.get("prompts") or row.get("prompt") or row.get("question") or "", "user")
     replies = read_messages(completion, "assistant")
-    prompt = next((each["content"] for each in reversed(opening) if each["role"] == "user"), "")
+    last = max((at for at, each in enumerate(given) if each["role"] == "user"), default=None)
+    prompt = "" if last is None else given[last]["content"]
+    earlier = [each for each in given[: last or 0] if each["role"] != "system"]
     needs_question = not env.labels and env.grader is None
     if needs_question and not prompt:
         raise QakitError("The grader needs the question. Pass `prompts`, or a `question` column.")
@@ -168,11 +180,12 @@ def _episode(env: Environment, row: Json, completion: Any) -> Json:
     return {
         "question": prompt,
         "aliases": aliases,
+        **({EARLIER: earlier} if earlier else {}),
         **task,
         **outcome(env.answer_format, replies),
         "prompt": prompt,
         "reference": reference,
-        "messages": opening + replies,
+        "messages": given + replies,
         "output_tokens": None if tokens is None else len(tokens),
     }
 

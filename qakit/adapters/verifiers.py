@@ -1,13 +1,16 @@
 """The environments in verifiers 0.3.1 and 0.4, for `vf-eval` and the trainers that read its environments."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
 import polars as pl
 
-from qakit.adapters._verifiers_arguments import Rollouts, Source
+from qakit.adapters._verifiers_arguments import Rollouts, Source, earlier_turns
+from qakit.conversations import EARLIER, opening
 from qakit.envs import Environment, environment
 from qakit.errors import QakitError, check_count, import_extra
+from qakit.messages import to_chat
 from qakit.pipeline.reward_breakdown import Component
 
 __all__ = ["load_environment"]
@@ -80,10 +83,11 @@ def _environment(source: Source, rollouts: Rollouts, strict: bool, train_count: 
     from qakit.adapters._verifiers_env import Episodes
 
     split, train_split = source.splits()
-    evaluated = _dataset(source.rows(split), eval_count)
+    system = rollouts.agent(None).system
+    evaluated = _dataset(source.rows(split), eval_count, system)
 
     def trained_on() -> Any:
-        return _dataset(source.rows(train_split), train_count)
+        return _dataset(source.rows(train_split), train_count, system)
 
     # The published training sets are large downloads, which an evaluation never needs.
     load_later = source.tasks is None and train_split == "train"
@@ -91,9 +95,13 @@ def _environment(source: Source, rollouts: Rollouts, strict: bool, train_count: 
     return Episodes(rollouts.agent, rollouts.scorer, strict, dataset=dataset, eval_dataset=evaluated)
 
 
-def _dataset(rows: pl.DataFrame, count: int) -> Any:
+def _dataset(rows: pl.DataFrame, count: int, system: str) -> Any:
     import datasets
 
     if count != _ALL:
         rows = rows.head(count)
-    return datasets.Dataset(rows.to_arrow(compat_level=pl.CompatLevel.oldest()))
+    dataset = datasets.Dataset(rows.to_arrow(compat_level=pl.CompatLevel.oldest()))
+    if not rows["info"].str.contains(EARLIER, literal=True).any():
+        return dataset  # verifiers makes the prompts from `question`
+    tasks = ({EARLIER: earlier_turns(json.loads(info)), "prompt": prompt} for prompt, _, info in rows.iter_rows())
+    return dataset.add_column("prompt", [to_chat(opening(system, task)) for task in tasks])

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from qakit.agent.text_calls import calls_in_text
 from qakit.agent.tools import Mistake, Tool, find_tool, parameters
+from qakit.conversations import first_reply
 from qakit.errors import QakitError
 from qakit.messages import Json
 from qakit.replies import after_thinking, own_words, same_answer, stated_answers
@@ -100,14 +101,19 @@ def _up_to_finished_answer(reply: str) -> str:
 
 
 def outcome(
-    answer_format: AnswerFormat, messages: Sequence[Json], cut_off: bool = False, also: Sequence[str] = ()
+    answer_format: AnswerFormat,
+    messages: Sequence[Json],
+    cut_off: bool = False,
+    also: Sequence[str] = (),
+    earlier: Sequence[Json] | None = None,
 ) -> Json:
     """Return `run_agent`'s columns for an episode that was played elsewhere.
 
     `stop` is "max_turns" if it ends on calls that await results. `also` names other tools whose `answer` ends it.
+    `earlier` are the task's earlier turns, whose replies are not the model's.
     """
     tools = _answer_tools(answer_format, also)
-    replies = [message for message in messages if message["role"] == "assistant"]
+    replies = [message for message in messages[first_reply(messages, earlier) :] if message["role"] == "assistant"]
     calls = [call for reply in replies for call in reply["tool_calls"] or ()]
     last: Json = replies[-1] if replies else {"content": "", "tool_calls": None}
     # A live run stops at the first submission, so whatever another harness played after it does not count.

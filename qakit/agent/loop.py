@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from qakit.agent.ending import OUT_OF_TURNS, AnswerFormat, Ending, read_ending
 from qakit.agent.text_calls import calls_in_text
 from qakit.agent.tools import Mistake, Tool, find_tool
+from qakit.conversations import opening
 from qakit.engine.calls import Calls, RowUsage
 from qakit.engine.failures import Kind, RowFailed
 from qakit.engine.loop import together
@@ -56,14 +57,13 @@ class _Episode:
         return None if None in counts or not counts else sum(counts)
 
 
-async def rollout(agent: Agent, prompt: str, sample: int, calls: Calls, usage: RowUsage) -> Json:
-    """Run one episode. The agent sees the prompt and the system message, and nothing else of the task.
+async def rollout(agent: Agent, task: Json, sample: int, calls: Calls, usage: RowUsage) -> Json:
+    """Run one episode. The agent sees the system message, `earlier_turns` and `prompt`, and nothing else of the task.
 
-    The result's `messages` start after those two.
+    The result's `messages` start after those.
     """
-    opening = [{"role": "system", "content": agent.system}] if agent.system else []
-    opening.append({"role": "user", "content": prompt})
-    episode = _Episode(list(opening))
+    given = opening(agent.system, task)
+    episode = _Episode(list(given))
     error = None
     try:
         ending = await _play(agent, episode, sample, calls, usage)
@@ -72,7 +72,7 @@ async def rollout(agent: Agent, prompt: str, sample: int, calls: Calls, usage: R
         filled_the_window = failure.kind is Kind.TOO_LONG and episode.replies
         ending = Ending(None, "max_tokens" if filled_the_window else failure.stop)
         error = str(failure)
-    played = episode.messages[len(opening) :]
+    played = episode.messages[len(given) :]
     return {
         "messages": [{key: value for key, value in each.items() if key != "replay"} for each in played],
         "answer": ending.answer,

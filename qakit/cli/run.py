@@ -31,6 +31,7 @@ from qakit.engine.out_folder import destination
 from qakit.envs import BUILT_IN, Environment, environment
 from qakit.errors import QakitError, check_count
 from qakit.graders.judge import default_model
+from qakit.graders.rules import Rules
 from qakit.loading.load_tasks import load_tasks
 from qakit.models.backend import unpriced
 from qakit.models.credentials import is_default_service
@@ -92,12 +93,14 @@ def run(args: argparse.Namespace) -> None:
     model = _model(args)
     tasks = _tasks(args)
     names = tasks["env"].unique(maintain_order=True).to_list()
+    with_references = tasks.drop_nulls("reference")["env"].unique().to_list()  # the others need no grader
     if model.base_url is None or not is_default_service(model.base_url):  # the user's own model
         for env in map(environment, names):
-            require_named_judge(env, args)
+            if env.name in with_references:
+                require_named_judge(env, args)
             if args.source not in BUILT_IN:
                 require_named_search(env, args)
-    graders = {name: _grader(args, environment(name)) for name in names}
+    graders = {name: _grader(args, environment(name)) if name in with_references else Rules() for name in names}
 
     # What would fail later is found before the model is paid.
     for name, grader in graders.items():
@@ -158,8 +161,9 @@ def _run_and_grade(
 
 def _require_a_grade(graded: pl.DataFrame) -> None:
     """Fail if every row met a failure. One that the graders left undecided has met none."""
-    failed = graded["correct"].is_null() & graded["grade_error"].ne_missing(NOT_DECIDED)
-    if graded["reference"].is_not_null().any() and failed.all():
+    has_reference = graded["reference"].is_not_null()
+    failed = graded["correct"].is_null() & graded["grade_error"].ne(NOT_DECIDED).fill_null(False)
+    if failed.any() and (failed.filter(has_reference) if has_reference.any() else failed).all():
         reason = graded.select(pl.coalesce("error", "grade_error").drop_nulls().first()).item()
         raise QakitError(f"No row could be graded. The first: {reason}")
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import polars as pl
 
+from qakit.conversations import EARLIER, whole_prompt
 from qakit.engine.atomic import writing
 from qakit.engine.saved_files import OUT, read_file, read_metadata, write_file
 from qakit.engine.saved_runs import POSITION, differing, error_column
@@ -100,11 +101,14 @@ class OutFile(Destination):
         if self.path.is_dir():
             raise QakitError(f"{self.path} is a folder with a file's name. Choose another `out`.")
         read_metadata(self.path)
-        saved = read_file(self.path, [*ROW_KEY, "config", "prompt"])
+        saved = read_file(self.path, [*ROW_KEY, "config", "prompt", EARLIER])
         if not set(ROW_KEY) <= set(saved.columns):
             return "tasks or other data, and no run"
         identity = [name for name in ("run", "config", "prompt") if name in saved.columns and name in rows.columns]
-        then, now = (frame.select(identity).cast(pl.String) for frame in (saved, rows))
+        then, now = (
+            frame.select(whole_prompt(frame) if name == "prompt" else name for name in identity).cast(pl.String)
+            for frame in (saved, rows)
+        )
         repeated = then.join(now, on=identity, how="semi", nulls_equal=True)
         if others := set(then["run"]) - set(repeated["run"]):
             return f"another run ({others.pop()!r}, with another name, other settings or other prompts)"

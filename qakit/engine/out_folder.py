@@ -9,6 +9,7 @@ from typing import Any
 
 import polars as pl
 
+from qakit.conversations import whole_prompt
 from qakit.engine.atomic import writing
 from qakit.engine.fingerprints import fingerprints
 from qakit.engine.out_file import Destination, OutFile, make_folder
@@ -194,7 +195,9 @@ def _are_alike(saved: pl.DataFrame, new: pl.DataFrame) -> bool:
     """Return whether two sets of tasks share a source's id, or a prompt with two references. Shards do neither."""
     if not all(name in frame.columns for name in _TASK_COLUMNS for frame in (saved, new)):
         return False
-    saved, new = (frame.select(_TASK_COLUMNS).cast(pl.String).unique() for frame in (saved, new))
+    saved, new = (
+        frame.with_columns(whole_prompt(frame)).select(_TASK_COLUMNS).cast(pl.String).unique() for frame in (saved, new)
+    )
     same_prompt = saved.join(new, on=["env", "prompt"], suffix="_new")
     has_two_references = same_prompt["reference"].ne_missing(same_prompt["reference_new"]).any()
     return has_two_references or not saved.join(new, on=["env", "source_id"], how="semi").is_empty()

@@ -9,13 +9,14 @@ import polars as pl
 from qakit.agent.ending import AnswerFormat, UserReader
 from qakit.envs import arguments, dry_run, prompts
 from qakit.envs.arguments import Rubric, expect
-from qakit.envs.row_values import RowValue, is_row_value, matching
+from qakit.envs.row_values import RowValue, columns_read, is_row_value, matching
 from qakit.errors import QakitError, check_count
 from qakit.replies import as_label, read_free_text, read_label
 from qakit.search.tavily import Tavily
 from qakit.tables.table import Table
 
 ACCURACY = pl.col("correct").cast(pl.Float64)
+_NEED_A_REFERENCE = {"reference", "aliases", "correct", "verdict"}
 # Holds the cells that went into a user's prompt, until they have gone into the task's id.
 SHOWN = "_qakit_shown"
 # Even without tools there are spare turns, in which a model can mend a broken tool call.
@@ -43,8 +44,10 @@ class Environment:
 
     It goes wherever an environment's name goes. Frames carry only `name`, which stands for the latest one made.
 
-    - `system`: the system message; by default one that asks for a boxed answer, and lists the `labels`.
-    - `prompt`: a polars expression or a function of a row, on any column; by default the question with its options.
+    - `system`: the system message; by default one that asks for a boxed answer, and lists the `labels`. There is none
+      where a judge scores the reply and no expression in `rubrics` reads the verdict.
+    - `prompt`: a polars expression or a function of a row, on any column, that returns text or a list of messages; by
+      default the question with its options.
     - `read_answer`: from a reply's text after its thinking to the answer or None; by default the last box is read.
     - `labels`: fixed answers, in any case. They bring exact-match grading, macro-F1 and the confusion matrix.
     - `tools`: typed functions. `search=True` adds `web_search` and `fetch_url`, on `run_agent`'s `search=`.
@@ -113,7 +116,15 @@ class Environment:
         self.search = search
         self.blocked = tuple(blocked)
         self.max_turns = self._usual_turns() if max_turns is None else int(max_turns)
-        self.system = prompts.default_system(self.labels, read_answer is not None, search) if system is None else system
+        values = [value for rubric in self.rubrics.values() for _, value in rubric.values()]
+        is_judged = any(not isinstance(value, pl.Expr) and not callable(value) for value in values)
+        read = {column for value in values for column in columns_read(value) or ()}
+        scores_whole_reply = is_judged and not (self.labels or grader or read & _NEED_A_REFERENCE)
+        # What a function reads is not known until it runs.
+        self.may_read_reference = not scores_whole_reply or any(map(callable, values))
+        if system is None:
+            system = "" if scores_whole_reply else prompts.default_system(self.labels, read_answer is not None, search)
+        self.system = system
         self.answer_format = self._answer_format(read_answer)
         self.register()
 
@@ -153,7 +164,7 @@ class Environment:
         raise QakitError(f"{self!r} has no tasks of its own. Pass yours, as in load_tasks(file, env=...).")
 
     def shape(self, tasks: pl.DataFrame, source: Table, answered: bool = False) -> pl.DataFrame:
-        """Add `prompt` and the `content` columns to a frame that has qakit's names for the source's columns.
+        """Add `prompt`, its `earlier_turns` and the `content` columns to a frame with qakit's names for the source's.
 
         Tasks that are `answered` already may lack what the prompt reads. Their prompt is then the question.
         """
@@ -162,14 +173,14 @@ class Environment:
         rows = rows.with_columns(source.frame.drop(rows.columns, strict=False))
         prompt = prompts.default_prompt if self.prompt is None else self.prompt
         try:
-            texts, shown = prompts.make_prompts(self.about("prompt"), prompt, rows, source)
+            made, shown = prompts.make_prompts(self.about("prompt"), prompt, rows, source)
         except QakitError:
             if not answered:
                 raise
             return tasks.with_columns(pl.lit("{}").alias(SHOWN), prompt="question")
         if not answered:
             prompts.check_answer_is_hidden(self.about("prompt"), prompt, rows, tasks.columns)
-        return tasks.with_columns(shown.alias(SHOWN), prompt=texts)
+        return tasks.with_columns(shown.alias(SHOWN), *made)
 
     def with_labelled_references(self, tasks: pl.DataFrame, source: Table) -> pl.DataFrame:
         """Normalise each reference and alias to one of `labels`, and refuse a reference that is not among them."""

@@ -6,6 +6,7 @@ from typing import Any
 
 import polars as pl
 
+from qakit.conversations import EARLIER, earlier_column, has_earlier_turns, split_conversation
 from qakit.envs.row_values import Row, RowValue, columns_read, evaluate, user_errors
 from qakit.errors import QakitError
 from qakit.options import question_with_options
@@ -31,6 +32,7 @@ Say unsure, and not incorrect, when the answer declines: it says that it does no
 guess. An answer that hedges and still gives a result is graded on that result. If the reference itself says that the \
 question is unanswerable, or its answer unknown, then declining is correct. Otherwise say unsure only if the reference \
 is too unclear to compare with."""
+_GOOD_REPLIES = ("criteria", "rubrics", "ideal_completions_data")  # the last two are HealthBench's
 _MARKER = "7340918265"  # digits, which survive a change of case
 
 
@@ -51,8 +53,8 @@ def default_prompt(row: dict[str, Any]) -> str:
     return question_with_options(row["question"], row.get("options"))
 
 
-def make_prompts(what: str, prompt: RowValue, rows: pl.DataFrame, source: Table) -> tuple[pl.Series, pl.Series]:
-    """Return each row's prompt, and as text the cells that went into it, beside the question.
+def make_prompts(what: str, prompt: RowValue, rows: pl.DataFrame, source: Table) -> tuple[list[pl.Series], pl.Series]:
+    """Return the columns `prompt` and any new `earlier_turns`, and as text the cells that went in beside the question.
 
     Task ids are made of the cells and not of the prompt, so that two wordings can be compared task by task.
     """
@@ -65,26 +67,37 @@ def make_prompts(what: str, prompt: RowValue, rows: pl.DataFrame, source: Table)
             asked = [Row(row) for row in rows.iter_rows(named=True)]
             texts = [prompt(row) for row in asked]
             cells = [{name: row[name] for name in set(row.read)} for row in asked]
-    for position, text in enumerate(texts):
-        if not (isinstance(text, str) and text.strip()):
+    given = list(texts)
+    earlier = {}
+    for position, text in enumerate(given):
+        if isinstance(text, list | tuple):
+            earlier[position], texts[position] = split_conversation(text, f"{what}, for {source.where(position)}")
+        elif not (isinstance(text, str) and text.strip()):
             blank = [name for name, cell in cells[position].items() if cell is None]
             fix = f"Its `{blank[0]}` is blank: fill it in, or allow for that." if blank else "It must give text."
             raise QakitError(f"{what} gives {text!r} for {source.where(position)}. {fix}")
-    shown = [_beside_question(read) if read else text for read, text in zip(cells, texts, strict=True)]
-    return pl.Series(texts, dtype=pl.String), pl.Series(shown, dtype=pl.String)
+    shown = [_beside_question(read) if read else str(text) for read, text in zip(cells, given, strict=True)]
+    made = [pl.Series("prompt", texts, pl.String)]
+    if earlier:  # text replaces only the last message of a task's own conversation
+        own = rows[EARLIER].to_list() if has_earlier_turns(rows) else [None] * rows.height
+        made.append(earlier_column(earlier.get(position, turns) for position, turns in enumerate(own)))
+    return made, pl.Series(shown, dtype=pl.String)
 
 
 def check_answer_is_hidden(what: str, prompt: RowValue, rows: pl.DataFrame, task_columns: Sequence[str]) -> None:
-    """Refuse a prompt that shows the reference, by qakit's name for it or by the source's."""
-    if rows["reference"].count() == 0:
-        return
-    references = rows["reference"].str.to_lowercase()
-    renamed = [name for name in rows.columns if name not in task_columns and not rows[name].dtype.is_nested()]
-    same = [name for name in renamed if rows[name].cast(pl.String).str.to_lowercase().equals(references)]
-    for name in ("reference", *same):
+    """Refuse a prompt that shows the reference, by any name, or what takes its place in a task without one."""
+    if rows["reference"].count():
+        references = rows["reference"].str.to_lowercase()
+        renamed = [name for name in rows.columns if name not in task_columns and not rows[name].dtype.is_nested()]
+        same = [name for name in renamed if rows[name].cast(pl.String).str.to_lowercase().equals(references)]
+        hidden, kind = ["reference", *same], "is the reference"
+    else:
+        has_criteria = rows.height and isinstance(rows.schema.get("criteria"), pl.List)
+        hidden, kind = [name for name in _GOOD_REPLIES if has_criteria and name in rows], "says what a good reply is"
+    for name in hidden:
         if _shows(prompt, name, rows):
             raise QakitError(
-                f"{what} reads `{name}`, which is the reference, so the model would be shown the answer. Take it out. "
+                f"{what} reads `{name}`, which {kind}, so the model would be shown the answer. Take it out. "
                 "If it belongs there, as one option among others does, copy it to a column `shown` and read that."
             )
 
@@ -94,7 +107,7 @@ def _shows(prompt: RowValue, column: str, rows: pl.DataFrame) -> bool:
         return column in (columns_read(prompt) or ())
     # A function that unpacks its row reads every column, so only its result tells.
     try:
-        return _MARKER in prompt(Row({**rows.row(0, named=True), column: _MARKER}))
+        return _MARKER in str(prompt(Row({**rows.row(0, named=True), column: _MARKER})))
     except Exception:  # it worked on the real value, so it uses that
         return True
 

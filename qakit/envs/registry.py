@@ -4,9 +4,20 @@ from qakit.envs.definition import BUILT_IN, USER_DEFINED, Environment
 from qakit.errors import QakitError
 
 
+class _OpenEnded(Environment):
+    """The environment of tasks without a reference, if they name none. It asks for no form of answer."""
+
+    built_in = True
+    content = ()
+
+
+OPEN_ENDED = _OpenEnded("open_ended", system="")
+
+
 def find_environment(name: str | None) -> Environment | None:
     """Return the environment of this name, or None if this process never defined it."""
-    return None if name is None else BUILT_IN.get(name) or USER_DEFINED.get(name)
+    fallback = OPEN_ENDED if name == OPEN_ENDED.name else None  # a user's own may have that name
+    return None if name is None else BUILT_IN.get(name) or USER_DEFINED.get(name) or fallback
 
 
 def environment(wanted: str | Environment | None) -> Environment:

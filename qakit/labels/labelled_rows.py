@@ -24,7 +24,7 @@ from qakit.schema import LABELS, ROW_KEY
 from qakit.text import digest
 
 IDENTITY = (*ROW_KEY, "answer")
-_WHY_UNGRADED = ("stop", "error", "grader", "grade_error")
+_WHY_UNGRADED = ("reference", "stop", "error", "grader", "grade_error")
 _SCORED = (*IDENTITY, "cluster", "domain", "step", "paid_reward", "correct", *_WHY_UNGRADED, *LABELS)
 _MOST_SCORES = 4
 

@@ -10,7 +10,7 @@ import polars as pl
 
 from qakit.engine.saved_files import read_metadata
 from qakit.engine.saved_runs import holds_parts, read_saved
-from qakit.envs import Environment, default_environment, environment
+from qakit.envs import Environment, environment
 from qakit.errors import QakitError
 from qakit.loading.logs.dumps import read_dump
 from qakit.loading.logs.formats import read_folder, read_log
@@ -91,7 +91,7 @@ def load_runs(
         table,
         reading,
         tasks=tasks,
-        env=_named_environment(env, tasks) or default_environment(),
+        env=_named_environment(env, tasks),
         columns=columns,
         name=name,
         default_name=stem_of(path) if path else "loaded",

@@ -15,16 +15,19 @@ from typing import Any
 
 import polars as pl
 
+from qakit.conversations import EARLIER, earlier_column, has_earlier_turns, split_prompts
 from qakit.engine.saved_runs import read_saved
-from qakit.envs import BUILT_IN, Environment, default_environment, environment, find_environment
+from qakit.envs import BUILT_IN, OPEN_ENDED, Environment, default_environment, environment, find_environment
 from qakit.errors import QakitError, check_count, warn
 from qakit.frames import nested
 from qakit.loading.task_files import checks
-from qakit.loading.task_files.cells import read_lists
+from qakit.loading.task_files.cells import read_earlier_turns, read_lists
 from qakit.loading.task_files.columns import USUAL_NAMES, pick_columns, usual_names
 from qakit.loading.task_files.ids import number_duplicates
+from qakit.loading.task_files.open_ended import criteria_column, is_open_ended, read_criteria
+from qakit.loading.task_files.option_layouts import find_layout
 from qakit.loading.task_files.passages import with_passage
-from qakit.loading.task_files.tasks import AS_THEY_ARE, TEXTS, Reading, as_tasks
+from qakit.loading.task_files.tasks import AS_THEY_ARE, TEXTS, Reading, as_tasks, with_follow_ups
 from qakit.migrations.variants import released_ids, upgrade_ids
 from qakit.schema import TASK, drop_from, set_aside
 from qakit.tables.advice import with_tried_advice
@@ -58,6 +61,9 @@ def load_tasks(
     smaller one is part of a larger one. For your own tasks, `env` is your `Environment` or a built-in one to borrow,
     `columns` maps qakit's names to yours, `rows="a.b"` makes a task of each item of a nested list, and `encoding` names
     a text file's. pubmedqa also takes `config_name` and `holdout`.
+
+    A question may be a list of messages. `prompt` and `question` are then its last user message, and `earlier_turns`
+    holds the others. Tasks need no reference; `columns={"reference": None}` says so where that is not plain.
 
     Multiple-choice tasks also get `options`, lettered in the prompt. `reference_is` says how a file names the right
     one where that cannot be told: "letter", "text", "index_from_0" or "index_from_1". Without options, it says
@@ -108,16 +114,25 @@ def _own_tasks(
     if set(TASK) <= set(table.frame.columns) and not columns:
         tasks = _loaded_before(table, env)
     else:
-        tasks = _new_tasks(table, env or default_environment(), {} if columns is None else columns, reading)
+        tasks = _new_tasks(table, env, {} if columns is None else columns, reading)
     tasks = _with_splits(tasks, split)
     checks.warn_of_shared_questions(tasks, table, split)
     return tasks if split is None else _of_split(tasks, split, table.name)
 
 
-def _new_tasks(table: Table, env: Environment, columns: Mapping[str, str | None], reading: Reading) -> pl.DataFrame:
+def _new_tasks(
+    table: Table, env: Environment | None, columns: Mapping[str, str | None], reading: Reading
+) -> pl.DataFrame:
     if not reading.options:
         table = replace(table, frame=set_aside(table.frame, ["options"]))
-    picked = pick_columns(table, env, columns)
+    picked = pick_columns(table, env or default_environment(), columns)
+    layout = find_layout(table, picked) if reading.options and "reference" not in picked else None
+    marks_options = bool(layout and any(options.right for options in layout.rows))
+    if not marks_options and is_open_ended(table, picked, columns, env):
+        reading = replace(reading, open_ended=True)
+        if "source_id" not in {*picked, *columns} and (ids := table.named(["prompt_id"])):
+            picked["source_id"] = ids[0]
+    env = env or (OPEN_ENDED if reading.open_ended and not layout else default_environment())
     has_default_prompt = env.prompt is None and env.any_layout
     if has_default_prompt and "context" not in columns:
         table, picked = with_passage(table, picked)
@@ -126,7 +141,7 @@ def _new_tasks(table: Table, env: Environment, columns: Mapping[str, str | None]
         checks.refuse_images(table, columns)
         if reading.options and tasks.schema.get("options") != TEXTS:
             checks.refuse_unshown_options(tasks, table, bool(env.labels))
-    checks.check_rows(tasks, table)
+    checks.check_rows(tasks, table, needs_references=env.may_read_reference and not reading.open_ended)
     return number_duplicates(tasks)
 
 
@@ -159,6 +174,11 @@ def _published_tasks(env: Environment, split: str | None, options: Mapping[str, 
 def _with_task_types(table: Table) -> pl.DataFrame:
     """Restore the task columns' types. In CSV a list is text, and pandas reads the id 7 as a number."""
     frame = table.frame
+    if not has_earlier_turns(frame) and (earlier := read_earlier_turns(table)):
+        frame = frame.with_columns(earlier_column(earlier))
+    if criteria_column(table) == "criteria":
+        frame = frame.with_columns(read_criteria(table, "criteria"))
+    frame = split_prompts(frame)
     texts = [table.text(name) for name, kind in TASK.items() if kind == pl.String and frame.schema[name] != kind]
     frame = frame.with_columns(texts)
     if frame.schema["aliases"] != TEXTS:
@@ -179,8 +199,10 @@ def _loaded_before(table: Table, env: Environment | None) -> pl.DataFrame:
             raise QakitError(f"{table.name} holds tasks of another environment already. Leave env= out.")
         return tasks
     env.register()
+    if env.prompt is not None and {EARLIER, "source_question"} <= set(tasks.columns):
+        tasks = tasks.with_columns(question=pl.coalesce("source_question", "question")).drop("source_question")
     if (tasks["env"] == env.name).all():
-        return tasks if env.prompt is None else _reworded(tasks, env, table.name)
+        return tasks if env.prompt is None else with_follow_ups(_reworded(tasks, env, table.name), env)
     shared_cluster = pl.when(pl.col("cluster") != pl.col("task_id")).then("cluster")
     rows = tasks.with_columns(cluster=shared_cluster).drop("task_id", "env", "prompt")
     picked = {name: name for name in USUAL_NAMES if name in TASK}
@@ -192,7 +214,9 @@ def _loaded_before(table: Table, env: Environment | None) -> pl.DataFrame:
 
 def _reworded(tasks: pl.DataFrame, env: Environment, name: str) -> pl.DataFrame:
     """Ask tasks in their environment's current wording. They keep their ids, so that wordings can be compared."""
-    prompts = env.shape(tasks, Table(tasks.drop("task_id", "prompt"), name))["prompt"]
+    shaped = env.shape(tasks, Table(tasks.drop("task_id", "prompt"), name))
+    prompts = shaped["prompt"]
+    tasks = tasks.with_columns(column for column in shaped if column.name == EARLIER)
     # A task that came without a question has its prompt in that place.
     is_still_asked = pl.lit(prompts).str.contains(pl.col("question"), literal=True)
     is_old_wording = (pl.col("question") == pl.col("prompt")) & ~is_still_asked

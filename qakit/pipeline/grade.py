@@ -29,7 +29,6 @@ _READ_IF_THERE = ("aliases", "answer_type", "options", "earlier_turns")
 _NOT_BY_CHOICE = ("max_tokens", "max_turns", "refused")  # stops at which a limit or the server ended the reply
 
 _NO_RESULT = "The run has no result (stop: {})."
-_NO_REFERENCE = "The task has no reference."
 _NO_ANSWER = "No answer was given."
 _COMPARED = "Answered {}; the reference is {}."
 NOT_DECIDED = "No grader decided. End the list with Judge(), which always does."
@@ -57,7 +56,8 @@ def grade(
     own `grader`; without one, an exact match where it has `labels`, as pubmedqa does, and `Judge()` elsewhere. The
     other arguments are as in `run_agent`.
 
-    A reply that declines is `unsure`, which is not right; but it is right where the reference is "unanswerable".
+    A reply that declines is `unsure`, which is not right; but it is right where the reference is "unanswerable". A
+    task without a reference gets no verdict, no error and no call.
 
     >>> qa.grade(runs, [qa.Rules(), qa.Judge()])
     """
@@ -190,12 +190,8 @@ def grade_without_graders(runs: pl.DataFrame, *, exact: pl.Expr) -> pl.DataFrame
     reference = pl.col("reference").cast(pl.String)
     answer = pl.col("answer").cast(pl.String).str.strip_chars().fill_null("")
     unanswered = answer == ""
-    error = (
-        pl.when(stop.is_in(FAILED_STOPS))
-        .then(pl.format(_NO_RESULT, stop))
-        .when(reference.is_null())
-        .then(pl.lit(_NO_REFERENCE))
-    )
+    error = pl.when(stop.is_in(FAILED_STOPS)).then(pl.format(_NO_RESULT, stop))
+    is_gradable = error.is_null() & reference.is_not_null()
     matches = answer.str.to_lowercase() == reference.str.to_lowercase()
     if runs.schema.get("aliases") == pl.List(pl.String):
         aliases = pl.col("aliases").list.eval(pl.element().str.to_lowercase())
@@ -220,8 +216,8 @@ def grade_without_graders(runs: pl.DataFrame, *, exact: pl.Expr) -> pl.DataFrame
     grader = pl.when(exact & ~unanswered).then(pl.lit("exact")).otherwise(pl.lit("no_answer"))
     rationale = pl.when(unanswered).then(pl.lit(_NO_ANSWER)).otherwise(pl.format(_COMPARED, answer, reference))
     rationale = pl.when(declined).then(pl.lit(DECLINED)).otherwise(rationale)
-    if_graded = pl.when(error.is_null())
-    return runs.filter(error.is_not_null() | unanswered | declined | exact).select(
+    if_graded = pl.when(is_gradable)
+    return runs.filter(~is_gradable | unanswered | declined | exact).select(
         POSITION,
         grader=if_graded.then(grader),
         verdict=if_graded.then(verdict),

@@ -11,12 +11,13 @@ import polars as pl
 from qakit.agent.loop import Agent, rollout
 from qakit.agent.tools import from_function
 from qakit.agent.web_tools import Browser
+from qakit.conversations import EARLIER, has_earlier_turns, openings, split_prompts
 from qakit.engine.batch import execute, require_prices
 from qakit.engine.calls import CacheMode, Calls, Execution, RowUsage
 from qakit.engine.progress import Progress
 from qakit.envs import Environment, environment
 from qakit.errors import QakitError, check_count
-from qakit.messages import Json, message
+from qakit.messages import Json
 from qakit.models.backend import AnyModel, Backend, as_backend, unpriced
 from qakit.replies import FINAL_ANSWER, THINKING
 from qakit.schema import FAILED_STOPS, READING, RUN, Columns, drop_from, require
@@ -73,8 +74,8 @@ class Setup:
 @dataclass
 class _Rollouts:
     setups: Mapping[str, Setup]
+    reads: Sequence[str]
     stage = "run_agent"
-    reads: Sequence[str] = (_SETUP, "prompt", "sample")
     adds = _FROM_EPISODE
     error_column = "error"
 
@@ -85,7 +86,7 @@ class _Rollouts:
         setup = row[_SETUP]
         if setup not in calls.notes:
             calls.notes[setup] = self.setups[setup].agent()
-        return await rollout(calls.notes[setup], row["prompt"], row["sample"], calls, usage)
+        return await rollout(calls.notes[setup], row, row["sample"], calls, usage)
 
 
 def run_agent(
@@ -110,8 +111,9 @@ def run_agent(
 ) -> pl.DataFrame:
     """Have a model answer each task `samples` times. Every call is cached, so running again is free and resumes.
 
-    Reads `prompt`. Adds `run`, `model`, `config`, `sample`, `messages`, `response`, `thinking`, `answer`, `stop`,
-    `turns`, `tool_calls`, `input_tokens`, `output_tokens`, `cost_usd`, `seconds`, `error` and `final_answer`.
+    Reads `prompt`, which is text or a list of messages, and `earlier_turns` if it is there. Adds `run`, `model`,
+    `config`, `sample`, `messages`, `response`, `thinking`, `answer`, `stop`, `turns`, `tool_calls`, `input_tokens`,
+    `output_tokens`, `cost_usd`, `seconds`, `error` and `final_answer`.
 
     `model` is a name, a `Model`, or a function from messages to text or to an assistant message. `tools` are typed
     functions, offered beside the environment's own. In an environment that searches, `search` is `Tavily()`,
@@ -134,7 +136,8 @@ def run_agent(
     execution = Execution(concurrency, cache, cache_dir, budget_usd, out, dask, progress)
     require_prices(unpriced(backend), execution)
 
-    tasks = _fresh(tasks)
+    tasks = _fresh(split_prompts(tasks))
+    asked = ["prompt", EARLIER] if has_earlier_turns(tasks) else ["prompt"]
     envs = {env_name: environment(env_name) for env_name in tasks["env"].unique(maintain_order=True)}
     check_search(search, list(envs.values()))
     for env in envs.values():
@@ -154,7 +157,7 @@ def run_agent(
         settings |= {f"{setting} in {key}": value for setting, value in config.items()}
     rows = tasks.join(pl.DataFrame({"sample": range(samples)}), how="cross", maintain_order="left_right")
     return execute(
-        _Rollouts(setups),
+        _Rollouts(setups, [_SETUP, *asked, "sample"]),
         rows.with_columns(run=pl.lit(name)),
         execution,
         settings=settings,
@@ -165,7 +168,7 @@ def run_agent(
             **{f"read_answer of {env.name}": env.answer_format.read for env in envs.values()},
             "search": getattr(search, "search", None),
         },
-        same=["prompt"],
+        same=asked,
         finish=lambda done: _complete(done, backend.name, configs),
     )
 
@@ -196,14 +199,13 @@ def _complete(done: pl.DataFrame, model: str, configs: Mapping[str, Json]) -> pl
         return pl.col(_SETUP).replace_strict(texts, return_dtype=pl.String)
 
     system = by_setup({key: config["system"] or None for key, config in configs.items()})
-    opening = [pl.when(system.is_not_null()).then(message("system", system)), message("user", pl.col("prompt"))]
     replies = pl.element().struct["content"].filter(pl.element().struct["role"] == "assistant")
     last_reply = pl.col("messages").list.eval(replies).list.last()
     return (
         done.with_columns(
             model=pl.lit(model),
             config=by_setup({key: json.dumps(config) for key, config in configs.items()}),
-            messages=pl.concat_list(*opening, "messages").list.drop_nulls(),
+            messages=pl.concat_list(openings(done, system), "messages").list.drop_nulls(),
             response=pl.coalesce(last_reply, pl.when(stop="refused").then(pl.lit(""))),
         )
         .with_columns(thinking=THINKING)

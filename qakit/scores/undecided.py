@@ -44,6 +44,8 @@ def undecided(frame: pl.DataFrame) -> pl.Expr:
     was_cut_off = (error.str.contains(_TIMED_OUT) & ~error.str.contains(_TOOL_IS_DOWN)) | (error == _CANCELLED)
     may_be_right = pl.when(stop == "error").then(was_cut_off).otherwise(~grader_is_down)
     has_reference = grade_error != "The task has no reference."
+    if "reference" in frame.columns:
+        has_reference &= pl.col("reference").is_not_null()
     is_ungraded = pl.col("correct").is_null() if "correct" in frame.columns else pl.lit(False)
     return (is_ungraded & has_reference & may_be_right).alias("undecided")
 

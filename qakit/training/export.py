@@ -7,6 +7,7 @@ from typing import Any
 
 import polars as pl
 
+from qakit.conversations import EARLIER, first_reply
 from qakit.engine.atomic import replacing
 from qakit.envs import BUILT_IN
 from qakit.errors import QakitError, warn
@@ -24,7 +25,7 @@ def export(scored: pl.DataFrame, format: str, *, path: str | os.PathLike[str] | 
 
     - "sft": a `datasets.Dataset` of right transcripts, with `task_id`, `messages` (tool calls included) and `tools`.
     - "preferences": a Dataset with one pair per task, in `prompt`, `chosen` and `rejected`. Right beats wrong; among
-      equals the higher `reward` wins. A training run gives a pair for each task and `step`, both of that step.
+      equals, and without a reference, the higher `reward` wins. A training run gives a pair for each task and `step`.
     - "pubmedqa": the dict from PMID to label that the official evaluation script reads.
 
     `path` also writes the result: JSON for "pubmedqa", otherwise JSONL or, by its ending, Parquet. A missing
@@ -71,7 +72,10 @@ def _training_data(scored: pl.DataFrame, format: str) -> Any:
     import datasets
 
     require(scored, ["messages", "correct"], "export")
-    graded = scored.filter(pl.col("correct").is_not_null())
+    is_ranked = pl.col("correct").is_not_null()
+    if {"reference", "reward"} <= set(scored.columns):
+        is_ranked |= pl.col("reference").is_null() & pl.col("reward").is_not_null()
+    graded = scored.filter(is_ranked)
     usable = graded.filter(pl.col("messages").list.len() > 1)
     if usable.height < graded.height:
         warn(f"export leaves out {graded.height - usable.height} rows that have no transcript.")
@@ -99,10 +103,12 @@ def _pairs(graded: pl.DataFrame) -> dict[str, list[Any]]:
     rank = ["correct", "reward"] if "reward" in graded.columns else ["correct"]
     groups: dict[str, list[Json]] = {}
     step = step_key(graded)
-    ranked = graded.sort(rank, maintain_order=True).select("task_id", "messages", "config", *rank, *step)
+    ranked = graded.sort(rank, maintain_order=True).select(
+        "task_id", "messages", "config", f"^{EARLIER}$", *rank, *step
+    )
     for row in ranked.to_dicts():
         chat = to_chat(row["messages"])
-        opening = next((at for at, message in enumerate(chat) if message["role"] == "assistant"), len(chat))
+        opening = first_reply(chat, row.get(EARLIER))
         # Replies to different system messages or tools, or at different steps, are not alternatives to one another.
         key = json.dumps([row["task_id"], chat[:opening], _tools(row), *(row[name] for name in step)])
         groups.setdefault(key, []).append({**row, "prompt": chat[:opening], "reply": chat[opening:]})

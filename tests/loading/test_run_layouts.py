@@ -202,7 +202,8 @@ def inspect_log(given=lambda text: text, **reply):
 def test_the_question_follows_the_worked_examples(log):
     runs = qa.load_runs(log())
     assert (runs["question", "reference"].rows(), runs["task_id"].n_unique()) == (SUMS, 3)
-    assert runs["turns", "answer", "earlier_turns"].row(0) == (1, "4", "[user]\nWhat is 1 + 1?\n\n[assistant]\n2")
+    assert runs["turns", "answer"].row(0) == (1, "4")
+    assert [each["content"] for each in runs["earlier_turns"][0]] == ["What is 1 + 1?", "2"]
 
 
 def test_a_judge_sees_the_turns_before_the_question():

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import polars as pl
 
+from qakit.conversations import EARLIER, earlier_column, has_earlier_turns, opening
 from qakit.envs import Environment, environment
 from qakit.errors import QakitError
 from qakit.frames import nested
@@ -15,7 +16,7 @@ from qakit.loading.runs.log_tasks import matched_tasks, offers_labels, recorded_
 from qakit.loading.runs.numbered_options import with_option_numbers
 from qakit.loading.runs.rows import complete_runs, read_transcript, warn_of_unanswered
 from qakit.loading.task_files.tasks import Reading
-from qakit.messages import message, read_messages, turns_as_text
+from qakit.messages import message, read_messages
 from qakit.options import LETTERS
 from qakit.schema import RESERVED, RUN, set_aside
 from qakit.tables.files import stem_of
@@ -99,13 +100,16 @@ def _runs(
 
 def _with_prompts(tasks: pl.DataFrame, questions: list[Question]) -> pl.DataFrame:
     """Add `prompt` and the opening `messages` as the model saw them. Where the log lacks them, the task's stand in."""
+    own = tasks[EARLIER].to_list() if has_earlier_turns(tasks) else [None] * tasks.height
     openings = (
-        question.messages if question.prompt is not None else question.messages + read_messages(prompt)
-        for question, prompt in zip(questions, tasks["prompt"], strict=True)
+        question.messages
+        if question.prompt is not None
+        else question.messages + read_messages(opening(None, {EARLIER: turns, "prompt": prompt}))
+        for question, turns, prompt in zip(questions, own, tasks["prompt"], strict=True)
     )
-    earlier = pl.Series("earlier_turns", [turns_as_text(each.earlier) or None for each in questions], pl.String)
+    earlier = earlier_column(turns or question.earlier for turns, question in zip(own, questions, strict=True))
     if earlier.count():
-        tasks = set_aside(tasks, [earlier.name]).with_columns(earlier)
+        tasks = (tasks if has_earlier_turns(tasks) else set_aside(tasks, [EARLIER])).with_columns(earlier)
     prompts = pl.Series([question.prompt for question in questions], dtype=pl.String)
     return tasks.with_columns(nested("messages", openings, RUN["messages"]), prompt=prompts.fill_null(tasks["prompt"]))
 

@@ -42,7 +42,7 @@ def with_scores(runs: pl.DataFrame, rows: pl.DataFrame, log: Log, logged_env: st
     lacking = pl.lit(f"{tool} gave no plain verdict. Call grade.")
     if log.is_training:
         correct = correct.set(runs["reference"].is_null(), None)
-        lacking = pl.when(pl.col("reference").is_null()).then(pl.lit("The task has no reference.")).otherwise(lacking)
+        lacking = pl.when(pl.col("reference").is_not_null()).then(lacking)
         runs = runs.with_columns(paid_reward=reward)
     runs = _with_verdicts(runs, f"{tool} {', '.join(deciding)}", pl.lit(correct), lacking)
     if deciding:  # `grade` replaces `correct`

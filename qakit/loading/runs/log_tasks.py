@@ -5,6 +5,7 @@ from typing import Any
 
 import polars as pl
 
+from qakit.conversations import EARLIER, has_earlier_turns
 from qakit.envs import BUILT_IN, Environment, default_environment, find_environment
 from qakit.errors import QakitError, warn
 from qakit.frames import nested
@@ -29,12 +30,16 @@ def matched_tasks(log: Log, questions: list[Question], tasks: pl.DataFrame) -> p
     for task_id, text, prompt in tasks["task_id", "question", "prompt"].iter_rows():
         by_text[text] = task_id
         by_text[prompt] = task_id
+    # Two conversations may both end with "Why?".
+    conversations = tasks["task_id", EARLIER, "prompt"].drop_nulls().rows() if has_earlier_turns(tasks) else []
+    by_turns = {(_checksum(earlier), prompt): task_id for task_id, earlier, prompt in conversations}
     known = {*tasks["task_id"], *tasks["source_id"].drop_nulls()}
     ids = []
     for question in questions:
         prompt = (question.prompt or "").strip()
         text = (as_text(question.info.get("question")) or "").strip()
-        found = as_text(question.info.get("task_id") or by_text.get(prompt) or question.source_id)
+        asked = by_turns.get((_checksum(question.earlier), prompt)) or by_text.get(prompt)
+        found = as_text(question.info.get("task_id") or asked or question.source_id)
         if found not in known:
             found = by_text.get(text) or found or prompt  # failing all, the prompt names it in the error
         ids.append((found or "").strip() or None)
@@ -58,7 +63,7 @@ def recorded_tasks(log: Log, questions: list[Question], env: Environment | None,
     if not log.is_training:
         # Two chats may both end with "Why?". A question that the log names is one task however it was prompted.
         numbers = [
-            each.number or (None if each.info.get("question") else _checksum_of_earlier(each)) for each in questions
+            each.number or (None if each.info.get("question") else _checksum(each.earlier)) for each in questions
         ]
         return with_equal_wording_apart(with_variants(tasks), pl.Series(numbers, dtype=pl.String))
     ids = pl.Series(map(_training_id, questions, tasks["task_id"]), dtype=pl.String)
@@ -102,12 +107,12 @@ def _environment(log: Log, question: Question) -> Environment:
 
 def _training_id(question: Question, task_id: str) -> str:
     """Prefer a logged id. Earlier turns tell tasks apart; the system message does not, as it may hold today's date."""
-    earlier = _checksum_of_earlier(question)
+    earlier = _checksum(question.earlier)
     return as_text(question.info.get("task_id")) or (f"{task_id}-{earlier}" if earlier else task_id)
 
 
-def _checksum_of_earlier(question: Question) -> str | None:
-    earlier = [message["content"] for message in question.earlier]
+def _checksum(turns: list[Json]) -> str | None:
+    earlier = [message["content"] for message in turns if message["role"] != "system"]
     return digest(earlier, 6) if earlier else None
 
 

@@ -8,6 +8,7 @@ import polars as pl
 from qakit.agent.ending import OUT_OF_TURNS, outcome, read_ending
 from qakit.agent.text_calls import calls_in_text
 from qakit.agent.tools import ANSWER_TOOLS
+from qakit.conversations import openings
 from qakit.envs import Environment, environment
 from qakit.errors import QakitError, warn
 from qakit.frames import once_each
@@ -162,7 +163,7 @@ def complete_runs(
         pl.col("stop").fill_null(ended),
     )
     if runs["messages"].has_nulls():
-        exchange = pl.concat_list(message("user", pl.col("prompt")), message("assistant", pl.col("response")))
+        exchange = pl.concat_list(openings(runs), message("assistant", pl.col("response")))
         runs = runs.with_columns(pl.col("messages").fill_null(pl.when(pl.col("response").is_not_null()).then(exchange)))
     runs = with_final_answers(runs)
     return runs.select(pl.exclude(*RUN, "final_answer"), *RUN, "final_answer")

@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from qakit.conversations import EARLIER
 from qakit.envs import Environment
 from qakit.errors import QakitError, warn
 from qakit.loading.runs.rows import tasks_of_rows, warn_of_unanswered, with_final_answers
@@ -47,7 +48,7 @@ def _require_environment(runs: pl.DataFrame, names: list[str], where: str, argum
 
 
 def _on_tasks(runs: pl.DataFrame, tasks: pl.DataFrame, where: str) -> pl.DataFrame:
-    """Put the rows on the user's tasks. `prompt` stays, since it is what the model saw."""
+    """Put the rows on the user's tasks. `prompt` and `earlier_turns` stay, since they are what the model saw."""
     require(tasks, TASK, "load_runs")
     _require_environment(runs, tasks["env"].unique().to_list(), where, "tasks=")
     rows = tasks_of_rows(tasks, _task_ids(runs, tasks), lambda row: f"{where}, row {row + 1}")
@@ -57,7 +58,7 @@ def _on_tasks(runs: pl.DataFrame, tasks: pl.DataFrame, where: str) -> pl.DataFra
     if "verdict" in runs.columns and not rows.select(graded_on).equals(runs.select(graded_on)):
         warn(f"The grades in {where} were made on other questions or references, and are left out. Call grade again.")
         runs = drop_from(runs, "grade")
-    own = [name for name in rows.columns if name != "prompt"]
+    own = [name for name in rows.columns if name not in ("prompt", EARLIER)]
     return runs.with_columns(rows.select(own))
 
 

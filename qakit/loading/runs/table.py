@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 
 import polars as pl
 
-from qakit.envs import Environment, environment
+from qakit.envs import OPEN_ENDED, Environment, default_environment, environment
 from qakit.errors import QakitError
 from qakit.loading.runs.log_scores import NAMES_A_VERDICT
 from qakit.loading.runs.numbered_options import with_option_numbers
@@ -20,6 +20,7 @@ from qakit.loading.runs.rows import (
 from qakit.loading.runs.run_columns import run_columns, verdicts_in
 from qakit.loading.runs.samples import with_a_row_per_sample
 from qakit.loading.task_files.columns import USUAL_NAMES
+from qakit.loading.task_files.open_ended import is_open_ended
 from qakit.loading.task_files.option_layouts import find_layout
 from qakit.loading.task_files.tasks import Reading, as_tasks
 from qakit.schema import FAILED_STOPS, RESERVED, ROW_KEY, RUN, TASK, require, set_aside
@@ -61,7 +62,7 @@ def from_table(
     reading: Reading,
     *,
     tasks: pl.DataFrame | None,
-    env: Environment,
+    env: Environment | None,
     columns: Mapping[str, str | None] | None,
     name: str | None,
     default_name: str,
@@ -81,6 +82,11 @@ def from_table(
     if tasks is not None:
         require(tasks, TASK, "load_runs")
         env = environment(tasks["env"][0]) if tasks.height else env
+    elif (not answer_is_unclear or "reference" in (columns or ())) and is_open_ended(table, picked, columns, env):
+        reading = dataclasses.replace(reading, open_ended=True)
+        if "source_id" not in {*picked, *(columns or ())} and (ids := table.named(["prompt_id"])):
+            picked["source_id"] = ids[0]
+    env = env or (OPEN_ENDED if reading.open_ended else default_environment())
     given, replaced = run_columns(table, picked, env)
     about_tasks = {ours: theirs for ours, theirs in picked.items() if ours not in (*RUN, "source_id", "source_correct")}
     verdicts = verdicts_in(table, picked["source_correct"]) if "source_correct" in picked else None
@@ -138,6 +144,8 @@ def _pick(table: Table, columns: Mapping[str, str | None] | None, joins: bool) -
         ids = [name for name in ("source_id", "task_id", "question_id", "qid", "id", "uid") if table.named([name])]
         names = {**_TASK_NAMES, "source_id": tuple(ids[:1])}
     picked = table.pick({**_RUN_NAMES, **names, "source_correct": ()}, columns)
+    if joins and "task_id" not in picked and (ids := table.named(["prompt_id"])):
+        picked["task_id"] = ids[0]
     free = [name for name in table.frame.columns if name not in picked.values()]
     verdicts = [name for name in free if name == "correct"] or list(filter(NAMES_A_VERDICT.fullmatch, free))
     if len(verdicts) == 1 and "source_correct" not in {*picked, *(columns or ())}:
@@ -162,9 +170,9 @@ def _only_reply_is_chosen(picked: Mapping[str, str], columns: Mapping[str, str |
 def _own_tasks(
     table: Table, picked: Mapping[str, str], env: Environment, reading: Reading, answers: pl.Series
 ) -> pl.DataFrame:
-    if "reference" not in picked:
+    if "reference" not in picked and not reading.open_ended:
         raise _lacking(table, picked, "reference", "no reference column, and no tasks= were given")
-    if reading.options and _are_indexes(answers, table, picked):
+    if reading.options and "reference" in picked and _are_indexes(answers, table, picked):
         reading = dataclasses.replace(reading, options=False)
     return as_tasks(table, env, picked, answered=True, reading=reading)
 
@@ -233,9 +241,12 @@ def _lacking(table: Table, picked: Mapping[str, str], ours: str, lack: str) -> F
     names = _candidates(table, ours, picked.values())
     if ours == "response":  # `expected_output` is none
         names = [name for name in names if name not in _candidates(table, "reference", ())]
+    fixes = {f"for `{name}` as the {ours}": naming(**{ours: name}) for name in names}
+    if ours == "reference" and not fixes:
+        fixes = {"if the tasks have no reference": naming(reference=None)}
     return FixableError(
         f"{table.name} has {lack} (found: {shorten(', '.join(table.frame.columns))}). Name its {ours} in columns=.",
-        {f"for `{name}` as the {ours}": naming(**{ours: name}) for name in names},
+        fixes,
         are_guesses=True,
     )
 

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from qakit.conversations import EARLIER, read_turns, split_conversation
+from qakit.messages import Json
 from qakit.tables.advice import Arguments, FixableError, naming
 from qakit.tables.headers import match_columns
 from qakit.tables.literals import unpacked
@@ -12,42 +14,58 @@ from qakit.text import shorten
 
 # SQuAD's, TriviaQA's, verl's and Search-R1's names for the answer inside an object.
 _ANSWER_KEYS = ("text", "value", "ground_truth", "target")
-_ROLES = {"system": "system", "user": "user", "human": "user", "assistant": "assistant", "gpt": "assistant"}
+_SHAREGPT_ROLES = {"human": "user", "gpt": "assistant"}
 ERRORS = ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!", "#ERROR!"]
 
 
-def _turns(value: Any) -> tuple[list[Any], Any] | None:
-    """Return what a chat asks, and the reply that ends it if there is one. None if the value is no chat."""
-    if not isinstance(value, list):
+def _chat(value: Any) -> list[Json] | None:
+    """Return a chat's messages under OpenAI's names, or None if the value is no chat."""
+    if not isinstance(value, list) or not value:
         return None
-    roles = [_ROLES.get(str(get_field(each, "role", "from")).lower()) for each in value]
-    if not roles or None in roles:
+    roles = [str(get_field(each, "role", "from") or "").lower() for each in value]
+    roles = [_SHAREGPT_ROLES.get(role, role) for role in roles]
+    if "" in roles or not {"system", "user", "assistant"} & set(roles):
         return None
-    texts = [get_field(each, "content", "value") for each, role in zip(value, roles, strict=True) if role != "system"]
-    return (texts[:-1], texts[-1]) if roles[-1] == "assistant" else (texts, None)
+    pairs = zip(value, roles, strict=True)
+    return [{**each, "role": role, "content": get_field(each, "content", "value")} for each, role in pairs]
+
+
+def _reply(chat: list[Json]) -> Any:
+    return chat[-1]["content"] if chat[-1]["role"] == "assistant" else None
 
 
 def has_reply(cell: Any) -> bool:
-    turns = _turns(unpacked(cell))
-    return turns is not None and turns[1] is not None
+    chat = _chat(unpacked(cell))
+    return chat is not None and _reply(chat) is not None
 
 
-def read_questions(table: Table, column: str) -> list[str | None]:
-    """Read plain text, a chat of one user message, or ARC's {"stem": ...}. Refuse other objects."""
+def read_prompts(table: Table, column: str) -> tuple[list[str | None], list[list[Json]]]:
+    """Return each row's question and the turns before it, from text, a chat or ARC's {"stem": ...}.
+
+    A reply that ends a chat is left out, since it is what the model is to write.
+    """
     questions = []
+    earlier = []
     for row, cell in enumerate(table.values(column)):
         value = unpacked(cell)
-        if turns := _turns(value):
-            asked, _ = turns
-            if len(asked) != 1 or not isinstance(asked[0], str):
-                raise nested_error(table, row, column, "question", value)
-            cell = asked[0]
+        turns: list[Json] = []
+        if chat := _chat(value):
+            turns, cell = split_conversation(chat[:-1] if chat[-1]["role"] == "assistant" else chat, table.where(row))
         elif isinstance(text := get_field(value, "text", "stem"), str):
             cell = text
         elif isinstance(cell, list | dict):
             raise nested_error(table, row, column, "question", cell)
         questions.append((as_text(cell) or "").strip() or None)
-    return questions
+        earlier.append(turns)
+    return questions, earlier
+
+
+def read_earlier_turns(table: Table) -> list[list[Json]] | None:
+    """Read the `earlier_turns` of tasks that were saved. None if there is no such column, or it holds other things."""
+    if EARLIER not in table.frame.columns:
+        return None
+    chats = [_chat(value) if value else [] for value in map(unpacked, table.values(EARLIER))]
+    return None if None in chats else [read_turns(chat or (), table.where(row)) for row, chat in enumerate(chats)]
 
 
 def is_drop_answer(value: Any) -> bool:
@@ -57,8 +75,8 @@ def is_drop_answer(value: Any) -> bool:
 
 def answer_texts(value: Any) -> list[str] | None:
     """Return the answers in a value, or None if it holds an object with no field that is known to be one."""
-    if turns := _turns(value):
-        return answer_texts(turns[1])
+    if chat := _chat(value):
+        return answer_texts(_reply(chat))
     if is_drop_answer(value):
         date = [get_field(value.get("date"), unit) for unit in ("day", "month", "year")]
         return as_texts(value["number"]) or as_texts(value["spans"]) or as_texts(" ".join(as_texts(date)))

@@ -5,8 +5,9 @@ from typing import Any
 
 import polars as pl
 
+from qakit.conversations import whole_prompt
 from qakit.errors import warn
-from qakit.loading.task_files.ids import NORMALISED_PROMPT
+from qakit.loading.task_files.open_ended import criteria_column
 from qakit.loading.task_files.option_layouts import OPTION_NAMES
 from qakit.options import LETTERS
 from qakit.replies.declining import UNANSWERABLE
@@ -21,7 +22,7 @@ _IMAGE_NAMES = ("image", "images", "image_1", "image_url", "image_path")
 _AS_IT_IS = {"to ask the questions as they are": naming(options=None)}
 
 
-def check_rows(tasks: pl.DataFrame, table: Table) -> None:
+def check_rows(tasks: pl.DataFrame, table: Table, needs_references: bool) -> None:
     """Refuse repeated ids, and warn of repeated tasks and missing answers."""
     ids = tasks["source_id"]
     if len(again := (ids.is_not_null() & ~ids.is_first_distinct()).arg_true()):
@@ -30,9 +31,11 @@ def check_rows(tasks: pl.DataFrame, table: Table) -> None:
             f"{table.where(again[0])} repeats the id {ids[again[0]]!r} of {first}. Give each its own.",
             {"to do without these ids": naming(source_id=None)},
         )
-    if len(again := (~tasks["task_id"].is_first_distinct()).arg_true()):
+    told = whole_prompt(tasks.with_columns(prompt="task_id"))  # an id may leave out the task's system message
+    if len(again := tasks.select(~told.is_first_distinct()).to_series().arg_true()):
         warn(f"{len(again)} tasks repeat an earlier one (first: {table.where(again[0])}). All are kept.")
-    if len(blank := tasks["reference"].is_null().arg_true()):
+    blank = tasks["reference"].is_null().arg_true()
+    if len(blank) and needs_references and not criteria_column(table):
         fix = f"Where a question has no answer, so that declining is right, write `{UNANSWERABLE}`."
         if len(blank) == len(ids):
             fix = "If another column has the answers, name it as the reference in columns=."
@@ -96,7 +99,7 @@ def warn_of_shared_questions(tasks: pl.DataFrame, table: Table, split: str | Non
     """Warn of questions that occur in two splits, one of which is `split` if that is given."""
     if tasks["split"].drop_nulls().n_unique() < 2:
         return
-    asked = NORMALISED_PROMPT.str.to_lowercase()
+    asked = whole_prompt(tasks).str.replace_all(r"\s+", " ").str.to_lowercase()
     rows = tasks.select("split", "source_id", asked=asked).with_row_index("row").drop_nulls("split")
     shared = rows.unique(["asked", "split"], keep="first", maintain_order=True).filter(pl.len().over("asked") > 1)
     if split is not None:

@@ -6,9 +6,6 @@ from qakit.envs import Environment
 from qakit.task_ids import numbered
 from qakit.text import digest
 
-# Prompts that differ only in their white space are one task's.
-NORMALISED_PROMPT = pl.col("prompt").str.replace_all(r"\s+", " ")
-
 
 def stems(tasks: pl.DataFrame, env: Environment) -> pl.Series:
     """Return `env:source_id:hash` for each row, hashing its question, its reference and `env.content`."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from qakit.loading.task_files.cells import read_passages, read_questions
+from qakit.loading.task_files.cells import read_passages, read_prompts
 from qakit.schema import set_aside
 from qakit.tables.advice import FixableError, naming
 from qakit.tables.headers import match_columns
@@ -26,7 +26,7 @@ def with_passage(table: Table, picked: Mapping[str, str]) -> tuple[Table, dict[s
     free = [name for name in table.frame.columns if name not in taken and not table.frame[name].dtype.is_numeric()]
     if "question" not in picked or not match_columns(free, *_SHOWN, *_IN_DOUBT):
         return table, dict(picked)
-    questions = read_questions(table, picked["question"])
+    questions, _ = read_prompts(table, picked["question"])
     for name in match_columns(free, *_IN_DOUBT):
         if any(_unasked(table.text(name).to_list(), questions)):
             raise _may_give_away(table, name)

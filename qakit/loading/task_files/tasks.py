@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 import polars as pl
 
+from qakit.conversations import EARLIER, earlier_column, with_last_questions
 from qakit.envs import Environment
 from qakit.envs.definition import SHOWN
 from qakit.errors import QakitError
@@ -15,9 +16,11 @@ from qakit.loading.task_files.answer_keys import FINDERS
 from qakit.loading.task_files.columns import require_columns
 from qakit.loading.task_files.ids import stems
 from qakit.loading.task_files.multiple_choice import Choice, answers_for, read_choices
+from qakit.loading.task_files.open_ended import criteria_column, read_criteria
 from qakit.loading.task_files.option_layouts import find_layout
 from qakit.loading.task_files.references import SHAPES, Answers, read_answers, unanswerable_rows
 from qakit.loading.task_files.solutions import final_reference
+from qakit.messages import Json
 from qakit.migrations.task_ids import as_released
 from qakit.references import parts_of
 from qakit.replies.declining import UNANSWERABLE
@@ -36,6 +39,7 @@ class Reading:
     options: bool = True
     worked_solutions: bool = True
     reference_is: str | None = None
+    open_ended: bool = False  # the table has no references
 
     @classmethod
     def of(cls, columns: Mapping[str, str | None] | None, reference_is: str | None, worked_solutions: bool) -> Self:
@@ -54,6 +58,7 @@ class _Columns(NamedTuple):
     """What a table's cells say, row by row."""
 
     questions: list[str | None]
+    earlier: list[list[Json]]  # the turns before each question
     passages: list[str | None] | None
     answers: Answers  # as the file has them
     references: list[list[str]]  # in their shapes, with final answers in place of worked solutions
@@ -77,8 +82,10 @@ def as_tasks(
 
     # The prompt, then the id. Without a question, only the environment's prompt can say what was asked.
     tasks = env.shape(tasks, table, answered and None not in read.questions)
-    ids = stems(as_released(tasks, table, picked, read.answers.texts), env)
-    tasks = tasks.with_columns(ids).drop(SHOWN, strict=False)
+    hashed = tasks if reading.open_ended else as_released(tasks, table, picked, read.answers.texts)
+    if any(read.earlier):
+        hashed = hashed.with_columns(question=_conversations(read, reading).fill_null(hashed["question"]))
+    tasks = tasks.with_columns(stems(hashed, env)).drop(SHOWN, strict=False)
 
     # The reference comes last, since it is a letter only if the prompt letters the options.
     references = _chosen(tasks, read.choices, env, answered) if read.choices else read.references
@@ -103,7 +110,31 @@ def as_tasks(
         pl.col("domain").fill_null("Other"),
         pl.col("cluster").fill_null(pl.col("task_id")),
     )
-    return with_variants(tasks, passages).select(*TASK, pl.exclude(*TASK))
+    return with_follow_ups(with_variants(tasks, passages), env).select(*TASK, pl.exclude(*TASK))
+
+
+def with_follow_ups(tasks: pl.DataFrame, env: Environment) -> pl.DataFrame:
+    """Where an environment's conversation goes on after the file's question, that becomes `source_question`."""
+    if env.prompt is None or EARLIER not in tasks.columns:
+        return tasks
+    asked = with_last_questions(tasks, pl.col(EARLIER).is_not_null())
+    if asked["question"].equals(tasks["question"]):
+        return tasks
+    return _with_own(asked, tasks["question"].alias("source_question"))
+
+
+def _conversations(read: _Columns, reading: Reading) -> pl.Series:
+    """Return the text that stands for each conversation in its id, and null for a plain question.
+
+    Beside a reference, a lone system message is no part of the id: labels are stored under ids made without it.
+    """
+    texts = [
+        " ".join([*(f"[{each['role']}] {each['content']}" for each in turns), f"[user] {question}"])
+        if any(reading.open_ended or each["role"] != "system" for each in turns)
+        else None
+        for turns, question in zip(read.earlier, read.questions, strict=True)
+    ]
+    return pl.Series(texts, dtype=pl.String)
 
 
 def _read_columns(
@@ -111,13 +142,16 @@ def _read_columns(
 ) -> _Columns:
     layout = find_layout(table, picked) if reading.options else None
     needed = ["question"] if env.prompt is None else []
-    if not (layout and any(options.right for options in layout.rows)):
+    if not reading.open_ended and not (layout and any(options.right for options in layout.rows)):
         needed.append("reference")
     require_columns(table, picked, needed)
 
     questions: list[str | None] = [None] * table.frame.height
+    earlier: list[list[Json]] = [[] for _ in questions]
     if "question" in picked:
-        questions = cells.read_questions(table, picked["question"])
+        questions, earlier = cells.read_prompts(table, picked["question"])
+    if not any(earlier):
+        earlier = cells.read_earlier_turns(table) or earlier
     passages = cells.read_passages(table, picked["context"]) if "context" in picked and env.any_layout else None
     for row, question in enumerate(questions if "question" in needed else ()):
         if question is None and passages and passages[row] and table.named(["instruction"]):
@@ -137,7 +171,7 @@ def _read_columns(
         ]
     kind = reading.reference_is if reading.reference_is in FINDERS else None
     choices = layout and read_choices(table, layout, questions, references, kind, answered)
-    return _Columns(questions, passages, answers, references, aliases, choices)
+    return _Columns(questions, earlier, passages, answers, references, aliases, choices)
 
 
 def _frame(table: Table, env: Environment, picked: Mapping[str, str], read: _Columns) -> pl.DataFrame:
@@ -148,6 +182,12 @@ def _frame(table: Table, env: Environment, picked: Mapping[str, str], read: _Col
     used = [picked[name] for name in TASK if name in picked and not (name == "reference" and read.answers.nested)]
     tasks = tasks.with_columns(set_aside(table.frame.drop(set(used), strict=False), RESERVED))
     tasks = _with_answers(tasks.with_columns(env=pl.lit(env.name)), read.answers.texts, read.aliases)
+    if cells.read_earlier_turns(table) is None:
+        tasks = set_aside(tasks, [EARLIER])
+    tasks = tasks.with_columns(earlier_column(read.earlier)) if any(read.earlier) else tasks.drop(EARLIER, strict=False)
+    if listed := criteria_column(table):
+        criteria = read_criteria(table, listed)
+        tasks = tasks.with_columns(criteria) if listed == criteria.name else _with_own(tasks, criteria)
     if read.choices:
         tasks = _with_own(tasks, nested("options", (choice.options for choice in read.choices), TEXTS))
     if read.passages is not None:

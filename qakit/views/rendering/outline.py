@@ -9,6 +9,7 @@ from typing import Any
 import polars as pl
 
 from qakit.agent.tools import ANSWER_TOOLS
+from qakit.conversations import EARLIER, first_reply, opening
 from qakit.envs import find_environment
 from qakit.failures.symptoms.tools import FAILED_RESULT
 from qakit.replies import split_thinking
@@ -21,7 +22,7 @@ Row = Mapping[str, Any]
 class Step:
     """A message, or a tool call with its result and with what the model said before it."""
 
-    role: str  # system, user, tool (a result without a call), assistant or call
+    role: str  # system, user, earlier (a reply that came with the task), tool (a lone result), assistant or call
     text: str = ""
     thinking: str = ""
     tool: str = ""
@@ -45,11 +46,12 @@ def read_steps(row: Row, reference: Wanted | None) -> list[Step]:
     messages = _messages(row)
     steps = []
     paired: set[int] = set()
+    own_from = first_reply(messages, row.get(EARLIER))
     for place, message in enumerate(messages):
         content = message.get("content") or ""
-        if message["role"] != "assistant":
+        if message["role"] != "assistant" or place < own_from:
             if content and place not in paired:
-                steps.append(Step(message["role"], content))
+                steps.append(Step("earlier" if message["role"] == "assistant" else message["role"], content))
             continue
         thinking, reply = split_thinking(content)
         turn = []
@@ -72,7 +74,7 @@ def _messages(row: Row) -> Sequence[Row]:
     messages = [each for each in given if isinstance(each, dict) and "role" in each] if isinstance(given, list) else []
     roles = {message["role"] for message in messages}
     if "user" not in roles and row.get("prompt"):
-        messages.insert(0, {"role": "user", "content": str(row["prompt"])})
+        messages = opening(None, {**row, "prompt": str(row["prompt"])}) + messages
     if "assistant" not in roles and row.get("response"):
         messages.append({"role": "assistant", "content": str(row["response"])})
     return messages

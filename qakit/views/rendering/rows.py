@@ -23,7 +23,7 @@ from qakit.views.rendering.templating import render, scoped
 # All that is shown while the verdict is hidden. A column that is added later stays hidden until it is listed here.
 _NEUTRAL = (
     *("task_id", "env", "run", "domain", "sample", "step", "question", "options", "reference", "aliases", "prompt"),
-    *("messages", "response", "answer", "final_answer", "stop", "error"),
+    *("earlier_turns", "messages", "response", "answer", "final_answer", "stop", "error"),
 )
 _LONGEST_ROW, _SHORTEST_SHARE = 300_000, 600  # characters for all steps together, and for one of very many
 _LONGEST_ANSWER = 2000
@@ -120,7 +120,8 @@ def _reference(row: Row) -> Wanted | None:
 
 def _only_asks(step: Step, row: Row) -> bool:
     question = str(row.get("question") or "")
-    return step.role == "user" and step.text in (question, question_with_options(question, row.get("options")))
+    is_question = step.text in (question, question_with_options(question, row.get("options")))
+    return step.role == "user" and is_question and not row.get("earlier_turns")  # a conversation is shown whole
 
 
 def _final_answer(row: Row) -> str:

@@ -27,9 +27,15 @@ def _decisions(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def graders(rows: pl.DataFrame) -> Blocks:
-    ungraded = score_columns(rows, ["run"], ["grade_error", "error"]).filter(pl.col("correct").is_null())
+    ungraded = score_columns(rows, ["run"], ["grade_error", "error", "reference"]).filter(pl.col("correct").is_null())
+    needs_no_verdict = pl.col("reference").is_null() & pl.col("error").is_null() & ("reference" in rows.columns)
+    open_ended = ungraded.filter(needs_no_verdict).height
+    ungraded = ungraded.filter(~needs_no_verdict)
+    if open_ended:
+        yield finding(f"Rows without a reference, which need no verdict: {open_ended:,} of {rows.height:,}.")
     if ungraded.is_empty():
-        yield finding("Every row is graded.")
+        if open_ended < rows.height:
+            yield finding("Every other row is graded." if open_ended else "Every row is graded.")
     else:
         reason = pl.coalesce("error", "grade_error", pl.lit("No grader has seen the row.")).alias("reason")
         reasons = ungraded.group_by(reason).agg(n=pl.len()).sort("n", "reason", descending=[True, False])
