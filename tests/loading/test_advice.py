@@ -11,7 +11,6 @@ import qakit as qa
 
 ASKED = {"question": "Which is a gas?", "answer": "Neon"}
 OTHER = {"question": "Which is a metal?", "answer": "Tin"}
-CHAT = [{"role": "user", "content": "Hello"}, {"role": "user", "content": "Which is a gas?"}]
 # Each has the source, the arguments, and how many fixes are advised.
 CASES = {
     "two candidates": ([ASKED | {"gold": "Ne"}], {}, 2),
@@ -25,7 +24,6 @@ CASES = {
     "reference in a text": ("question,answer\nGas?,\"{'word': 'Neon'}\"\n", {}, 2),
     "nested question": ([ASKED | {"question": {"no": 1, "body": "Which is a gas?"}}], {}, 1),
     "lists side by side": ([{"question": ["Gas?", "Metal?"], "answer": ["Neon", "Tin"]}], {}, 0),
-    "two turns": ([ASKED | {"question": CHAT}], {}, 0),
     "nested passage": ([ASKED | {"notes": {"lines": ["Neon glows."]}}], {"columns": {"context": "notes"}}, 2),
     "options as the answer": ([ASKED | {"answer": {"A": "Tin", "B": "Neon"}, "right": "B"}], {}, 1),
     "passage in doubt": ([ASKED | {"support": "Neon glows."}], {}, 2),

@@ -82,7 +82,7 @@ def from_table(
     if tasks is not None:
         require(tasks, TASK, "load_runs")
         env = environment(tasks["env"][0]) if tasks.height else env
-    elif (not answer_is_unclear or "reference" in (columns or ())) and is_open_ended(table, picked, columns, env):
+    elif ("answer" not in picked or "reference" in (columns or ())) and is_open_ended(table, picked, columns, env):
         reading = dataclasses.replace(reading, open_ended=True)
         if "source_id" not in {*picked, *(columns or ())} and (ids := table.named(["prompt_id"])):
             picked["source_id"] = ids[0]
@@ -241,12 +241,11 @@ def _lacking(table: Table, picked: Mapping[str, str], ours: str, lack: str) -> F
     names = _candidates(table, ours, picked.values())
     if ours == "response":  # `expected_output` is none
         names = [name for name in names if name not in _candidates(table, "reference", ())]
-    fixes = {f"for `{name}` as the {ours}": naming(**{ours: name}) for name in names}
-    if ours == "reference" and not fixes:
-        fixes = {"if the tasks have no reference": naming(reference=None)}
+    or_none = " Map it to None if the tasks have none." if ours == "reference" else ""
     return FixableError(
-        f"{table.name} has {lack} (found: {shorten(', '.join(table.frame.columns))}). Name its {ours} in columns=.",
-        fixes,
+        f"{table.name} has {lack} (found: {shorten(', '.join(table.frame.columns))}). "
+        f"Name its {ours} in columns=.{or_none}",
+        {f"for `{name}` as the {ours}": naming(**{ours: name}) for name in names},
         are_guesses=True,
     )
 

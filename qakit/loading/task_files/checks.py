@@ -31,8 +31,9 @@ def check_rows(tasks: pl.DataFrame, table: Table, needs_references: bool) -> Non
             f"{table.where(again[0])} repeats the id {ids[again[0]]!r} of {first}. Give each its own.",
             {"to do without these ids": naming(source_id=None)},
         )
-    told = whole_prompt(tasks.with_columns(prompt="task_id"))  # an id may leave out the task's system message
-    if len(again := tasks.select(~told.is_first_distinct()).to_series().arg_true()):
+    # An id may leave out the task's system message.
+    identities = tasks.with_columns(prompt="task_id").select(whole_prompt(tasks)).to_series()
+    if len(again := (~identities.is_first_distinct()).arg_true()):
         warn(f"{len(again)} tasks repeat an earlier one (first: {table.where(again[0])}). All are kept.")
     blank = tasks["reference"].is_null().arg_true()
     if len(blank) and needs_references and not criteria_column(table):

@@ -126,13 +126,12 @@ def require_columns(table: Table, picked: Mapping[str, str], needed: list[str]) 
             free.sort(key=lambda name: -table.text(name).str.len_chars().sum())
         pairs = dict(zip(missing, free, strict=True))
         fixes = {"if " + " and ".join(f"`{pairs[ours]}` is the {ours}" for ours in pairs): naming(**pairs)}
-    if missing == ["reference"]:
-        fixes["if the tasks have no reference"] = naming(reference=None)
+    or_none = " Map it to None if the tasks have none." if missing == ["reference"] else ""
     lacking = "answer" if "reference" in missing else "question"
     nested = f" rows= makes a row of each item of a list ({shorten(', '.join(lists))})." if lists else ""
     raise FixableError(
         f"{table.name} has no {lacking} column (found: {shorten(', '.join(table.frame.columns))}). "
-        f"Name the {' and the '.join(missing)} in columns=.{nested}",
+        f"Name the {' and the '.join(missing)} in columns=.{or_none}{nested}",
         fixes,
         are_guesses=True,
     )
