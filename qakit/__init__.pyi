@@ -5,6 +5,7 @@ from .errors import QakitError
 from .failures.diagnosis.diagnose import diagnose
 from .failures.modes import failure_modes
 from .failures.patterns import patterns
+from .graders.components import Checklist
 from .graders.judge import Judge
 from .graders.overlap import Overlap
 from .graders.rules import Rules
@@ -41,6 +42,7 @@ from .views.tuner.widget import tune
 __version__: str
 
 __all__ = [
+    "Checklist",
     "Environment",
     "Judge",
     "Library",

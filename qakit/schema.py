@@ -74,6 +74,11 @@ JUDGE_TOKENS: Columns = {"grade_input_tokens": _COUNT, "grade_output_tokens": _C
 GRADERS: Columns = {"graders": _TEXT}
 # `rubric` is a name. `weights` is JSON text, {component: weight}; each component has a column `r_<component>`.
 REWARD: Columns = {"reward": _NUMBER, "rubric": _TEXT, "weights": _TEXT}
+# On a row without a reference, a reward component that reads one of these does not count.
+NEED_REFERENCE = ("reference", "aliases", "verdict", "correct", "rationale")
+CRITERION = pl.Struct(
+    {"criterion": _TEXT, "points": _NUMBER, "tags": pl.List(_TEXT), "verdict": _TEXT, "met": _FLAG, "rationale": _TEXT}
+)
 
 TYPES: Columns = {**TASK, **RUN, **GRADE, **REWARD}
 # A source's own column may not have one of these names, and is loaded as `source_<name>`.
@@ -116,6 +121,20 @@ _GRADE = ColumnSet(
     reserved=True,
 )
 _REWARD = ColumnSet("reward_breakdown", "reward_breakdown", REWARD, ("rubric", "weights"), reserved=True)
+# `reward_judges` is JSON text, {component: model}. Each such component has a tag's columns, or a checklist's.
+JUDGING = ColumnSet(
+    "reward_breakdown",
+    "reward_breakdown",
+    {
+        "reward_judges": _TEXT,
+        "reward_cost_usd": _NUMBER,
+        "reward_input_tokens": _COUNT,
+        "reward_output_tokens": _COUNT,
+        "reward_error": _TEXT,
+        "reward_checksum": _TEXT,
+    },
+    markers=("reward_judges", "reward_cost_usd", "reward_error"),
+)
 FAILURE_MODES = ColumnSet(
     "failure_modes",
     "grade",
@@ -175,7 +194,7 @@ ADVANTAGES = ColumnSet(
 )
 # What a trainer recorded about a rollout. Grading or scoring it again changes neither.
 TRAINING = ColumnSet("load_runs", "run_agent", {"step": _COUNT, "paid_reward": _NUMBER}, ("step", "paid_reward"))
-_COLUMN_SETS = [_RUN, TRAINING, _GRADE, _REWARD, FAILURE_MODES, DIAGNOSIS, FLIPS, FLIP_GAINS, ADVANTAGES]
+_COLUMN_SETS = [_RUN, TRAINING, _GRADE, _REWARD, JUDGING, FAILURE_MODES, DIAGNOSIS, FLIPS, FLIP_GAINS, ADVANTAGES]
 
 # A label is about an answer, so it goes with run_agent. `fold` depends on the task alone, and never goes stale.
 LABELS: Columns = {"label": _FLAG, "label_note": _TEXT, "label_queue": _TEXT}
@@ -193,6 +212,39 @@ def tags_of(frame: pl.DataFrame) -> dict[str, ColumnSet]:
     names = [column.removesuffix("_rationale") for column in frame.columns if column.endswith("_rationale")]
     forms = [(name, tag_columns(name, cite=cite)) for name in names for cite in (False, True)]
     return {name: columns for name, columns in forms if columns.is_in(frame)}
+
+
+def checklist_columns(name: str) -> ColumnSet:
+    """Return the columns that a `Checklist` adds as the component `name`."""
+    columns = {f"{name}_verdicts": pl.List(CRITERION), f"{name}_cost_usd": _NUMBER, f"{name}_error": _TEXT}
+    return ColumnSet("reward_breakdown", "reward_breakdown", columns, tuple(columns), needed=len(columns))
+
+
+def checklists_of(frame: pl.DataFrame) -> list[str]:
+    """List the components whose verdicts on each criterion a frame holds."""
+    named = [name.removesuffix("_verdicts") for name in frame.columns if name.endswith("_verdicts")]
+    return [name for name in named if frame.schema[f"{name}_verdicts"] == pl.List(CRITERION)]
+
+
+def judged_of(frame: pl.DataFrame) -> list[str]:
+    """List the reward components that a judge gave."""
+    if not JUDGING.is_in(frame) or "reward_judges" not in frame.columns:
+        return []
+    texts = frame["reward_judges"].drop_nulls().unique(maintain_order=True)
+    return list(dict.fromkeys(name for text in texts for name in json.loads(text)))
+
+
+def lacks_reference(frame: pl.DataFrame) -> pl.Expr:
+    """Mark the rows that have no verdict only because their task has no reference."""
+    if "reference" not in frame.columns:
+        return pl.lit(False)
+    has_failed = pl.col("stop").is_in(FAILED_STOPS).fill_null(False) if "stop" in frame.columns else pl.lit(False)
+    return pl.col("correct").is_null() & pl.col("reference").is_null() & ~has_failed
+
+
+def payable(frame: pl.DataFrame) -> pl.Expr:
+    """Mark the rows that can have a reward. To pay the others would count a failure as a wrong answer."""
+    return pl.col("correct").is_not_null() | lacks_reference(frame)
 
 
 def require_frame(frame: object, caller: str) -> pl.DataFrame:
@@ -315,6 +367,9 @@ def _made_columns(frame: pl.DataFrame, added: ColumnSet) -> dict[str, pl.Expr]:
     made = dict.fromkeys(added.columns, rows)
     if added is _REWARD:
         made |= {f"r_{name}": scored for name, scored in _scored_rows(frame).items()}
+    if added is JUDGING:
+        for name in judged_of(frame):
+            made |= _made_columns(frame, checklist_columns(name)) or _made_columns(frame, tag_columns(name))
     if added is ADVANTAGES:
         made |= {f"advantage_{name}": rows for name in _scored_rows(frame)}
     return {name: rows for name, rows in made.items() if name in frame.columns}

@@ -87,6 +87,12 @@ class RowUsage:
     failure: Kind | None = None  # of the first call that failed
     notes: dict[Any, Any] = field(default_factory=dict)  # what this row's tools have fetched already
 
+    def add(self, part: "RowUsage") -> None:
+        """Count some of the row's calls that were counted apart."""
+        for name in ("usd", "seconds", "input_tokens", "output_tokens", "hits", "misses"):
+            setattr(self, name, _total(getattr(self, name), getattr(part, name)))
+        self.failure = self.failure or part.failure
+
 
 def _total(so_far: Number | None, more: Number | None) -> Number | None:
     return None if so_far is None or more is None else so_far + more

@@ -9,16 +9,20 @@ from typing import Any
 from qakit.agent.tools import from_function
 from qakit.envs.row_values import RowValue, is_row_value
 from qakit.errors import QakitError
+from qakit.graders.components import Checklist, judged_among
+from qakit.graders.judge import Judge
 from qakit.graders.protocol import as_graders
 from qakit.text import fold, shorten
 
-Rubric = Mapping[str, tuple[float, RowValue]]  # component: (weight, value)
+Component = RowValue | Judge | Checklist
+Rubric = Mapping[str, tuple[float, Component]]  # component: (weight, value)
 
 # Given by `failure_modes` in every environment.
 GENERAL_MODES = ("correct", "error", "ungraded", "truncated", "max_turns", "no_answer", "unsure")
 OTHER_MODE = "wrong_answer"
 
 ROW_VALUE = "a polars expression or a function of a row"
+_COMPONENT = f"{ROW_VALUE}, a Judge with scores, or a Checklist()"
 _NAME = re.compile(r"\w[\w.-]*")
 _RUBRICS = 'a dict such as {"default": {"accuracy": (1.0, pl.col("correct"))}}'
 
@@ -69,12 +73,18 @@ def rubrics(given: Any) -> dict[str, Rubric]:
         for component, part in components.items():
             argument = f"rubrics[{rubric!r}][{component!r}]"
             is_pair = isinstance(part, tuple | list) and len(part) == 2
-            expect(is_pair, argument, f"a pair of a weight and {ROW_VALUE}", part)
+            expect(is_pair, argument, f"a pair of a weight and {_COMPONENT}", part)
             weight, value = part
             is_number = isinstance(weight, Real) and math.isfinite(weight)
             expect(is_number, f"The weight, which comes first in {argument},", "a finite number", weight)
-            expect(is_row_value(value), f"The value in {argument}", ROW_VALUE, value)
+            check_component(f"The value in {argument}", component, value)
     return {rubric: dict(components) for rubric, components in given.items()}
+
+
+def check_component(what: str, name: str, given: Any) -> None:
+    # `Checklist` without its brackets is callable too.
+    is_function = is_row_value(given) and given is not Checklist and given is not Judge
+    expect(is_function or judged_among({name: given}), what, _COMPONENT, given)
 
 
 def failure_modes(given: Any) -> dict[str, RowValue]:

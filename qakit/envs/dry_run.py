@@ -1,11 +1,14 @@
 """Trying a rubric or a failure mode on a made-up answer, so that a mistake in it shows before any call is paid for."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import polars as pl
 
+from qakit.envs.arguments import Rubric
 from qakit.envs.row_values import NoColumn, Row, RowValue, no_column, user_errors
 from qakit.frames import nested
+from qakit.graders.components import judged_among
 from qakit.schema import GRADE, MESSAGE, RUN
 
 REPLY = "I cannot tell."
@@ -25,6 +28,20 @@ def wrong_row(tasks: pl.DataFrame) -> pl.DataFrame:
 
 def with_numbers(row: pl.DataFrame, names: Iterable[str]) -> pl.DataFrame:
     return row.with_columns(pl.lit(0.0).alias(name) for name in names)
+
+
+def check_rubric(about: Callable[[str], str], rubric: Rubric, tasks: pl.DataFrame, row: pl.DataFrame) -> pl.DataFrame:
+    """Check each component, a judged one on all tasks and with no call. Return the row as the rubric would score it."""
+    values: dict[str, Any] = {name: value for name, (_, value) in rubric.items()}
+    judged = judged_among(values)
+    for each in judged.values():
+        each.check(tasks)
+        row = row.with_columns(pl.lit(None, kind).alias(name) for name, kind in each.adds.items())
+    for name, value in values.items():
+        if name not in judged:
+            check_value(about(name), value, row)
+        row = with_numbers(row, [f"r_{name}"])
+    return with_numbers(row, ["reward"])
 
 
 def check_value(what: str, value: RowValue, row: pl.DataFrame) -> None:

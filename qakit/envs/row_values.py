@@ -8,9 +8,12 @@ from typing import Any
 import polars as pl
 
 from qakit.errors import QakitError, safe_cause
+from qakit.schema import payable
 from qakit.text import explain, shorten
 
 RowValue = pl.Expr | Callable[[dict[str, Any]], Any]
+# Why a cell that a component reads holds nothing. The larger one decides.
+FAILED, NO_REFERENCE = 1, 2
 
 
 class NoColumn(KeyError):
@@ -88,33 +91,40 @@ def evaluate(value: pl.Expr, frame: pl.DataFrame) -> pl.Series:
     return frame.with_columns(value.alias("_value"))["_value"]
 
 
-def numbers(what: str, value: RowValue, graded: pl.DataFrame, fallible: Collection[str] = ()) -> pl.Series:
-    """Return a reward component for each row. A function is not asked about ungraded rows.
+def numbers(
+    what: str, value: RowValue, graded: pl.DataFrame, gaps: Mapping[str, pl.Expr]
+) -> tuple[pl.Series, pl.Series]:
+    """Return a reward component for each row that can be paid, and whether it needs a reference that the row lacks.
 
-    It is null where it reads a null in a `fallible` column, which the user's code would mostly take for false.
+    `gaps` gives FAILED, NO_REFERENCE or 0 for the cells of some columns. A component that reads a gap is null, since
+    the user's code would mostly take it for false.
     """
     with user_errors(what, value, graded, "a number, True, False or None"):
         if isinstance(value, pl.Expr):
-            known = [pl.col(name).is_not_null() for name in value.meta.root_names() if name in fallible]
-            values = evaluate(pl.when(True, *known).then(value.cast(pl.Float64)), graded)
+            gap = pl.max_horizontal(0, *(gaps[name] for name in value.meta.root_names() if name in gaps))
+            values = evaluate(pl.when(payable(graded), gap == 0).then(value.cast(pl.Float64)), graded)
+            worst = evaluate(gap, graded)
         else:
-            values = pl.Series(
-                [_number(value, row, fallible) for row in graded.iter_rows(named=True)], dtype=pl.Float64
-            )
-    return values.set(~values.is_finite().fill_null(True), None)  # one NaN would spoil every mean
+            cells = graded.select(payable(graded).alias(""), *(gap.alias(name) for name, gap in gaps.items()))
+            rows = zip(graded.iter_rows(named=True), cells.iter_rows(named=True), strict=True)
+            results = [_number(value, Row(row), its_gaps) if its_gaps.pop("") else (None, 0) for row, its_gaps in rows]
+            values = pl.Series([number for number, _ in results], dtype=pl.Float64)
+            worst = pl.Series([gap for _, gap in results], dtype=pl.Int32)
+    # One NaN would spoil every mean.
+    return values.set(~values.is_finite().fill_null(True), None), worst == NO_REFERENCE
 
 
-def _number(function: Callable[[Row], Any], cells: dict[str, Any], fallible: Collection[str]) -> float | None:
-    if cells["correct"] is None:
-        return None
-    row, failed = Row(cells), {name for name in fallible if cells[name] is None}
+def _number(function: Callable[[Row], Any], row: Row, gaps: Mapping[str, int]) -> tuple[float | None, int]:
+    def worst_read() -> int:
+        return max((gaps.get(name, 0) for name in row.read), default=0)
+
     try:
         said = function(row)
     except Exception:
-        if not row.read & failed:
+        if not worst_read():
             raise
-        return None
-    return None if said is None or row.read & failed else float(said)
+        said = None
+    return None if said is None or worst_read() else float(said), worst_read()
 
 
 def matching(what: str, value: RowValue, rows: pl.DataFrame, among: pl.Series) -> pl.Series:

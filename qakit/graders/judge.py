@@ -2,9 +2,11 @@
 
 import difflib
 import json
+import math
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from numbers import Real
 from typing import get_args
 
 from qakit.engine.calls import Calls, RowUsage
@@ -14,7 +16,7 @@ from qakit.graders.decision import Decision, Row, Verdict, references
 from qakit.messages import read_messages, turns_as_text
 from qakit.models.backend import AnyModel, Backend, as_backend
 from qakit.options import question_with_options
-from qakit.text import shorten
+from qakit.text import fold, shorten
 
 DEFAULT_MODEL = "gpt-6.1-terra"
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
@@ -37,20 +39,46 @@ class Judge:
     correct (default: the environment's). In it `{question}`, `{reference}`, `{answer}` and any other column are filled
     in, and other braces stay as typed; without placeholders it gets those three added. `votes` takes a majority.
 
+    With `scores` it is a reward component instead: the judge reads the conversation and the reply, answers `prompt`
+    with one of the keys, and the row gets that key's value.
+
     >>> qa.grade(runs, qa.Judge("gpt-6-luna", prompt="Accept rounding to two significant figures."))
+    >>> tone = qa.Judge(prompt="Is the reply kind?", scores={"kind": 1, "curt": 0.25, "rude": 0})
     """
 
-    def __init__(self, model: str | AnyModel | None = None, *, prompt: str | None = None, votes: int = 1) -> None:
+    def __init__(
+        self,
+        model: str | AnyModel | None = None,
+        *,
+        prompt: str | None = None,
+        votes: int = 1,
+        scores: Mapping[str, float] | None = None,
+    ) -> None:
         check_count("votes", votes)
         if prompt is not None and not (isinstance(prompt, str) and prompt.strip()):
             raise QakitError("A judge's prompt must be text. Leave it out for the environment's own.")
         self.model = as_backend(model or default_model()).model
         self.prompt = prompt
         self.votes = votes
+        self.scores = None if scores is None else _checked_scores(scores)
 
     def __repr__(self) -> str:
         prompt = f", prompt={shorten(self.prompt, 60)!r}" if self.prompt else ""
-        return f"Judge({as_backend(self.model).name!r}{prompt}, votes={self.votes})"
+        scores = f", scores={self.scores}" if self.scores else ""
+        return f"Judge({as_backend(self.model).name!r}{prompt}, votes={self.votes}{scores})"
+
+
+def _checked_scores(scores: object) -> dict[str, float]:
+    """Return the scores by the text of their keys, which may be numbers, as on a scale from 1 to 5."""
+    given = scores if isinstance(scores, Mapping) else {}
+    keys = {fold(str(key)).strip() for key in given if isinstance(key, str | Real)} - {""}
+    are_numbers = all(isinstance(value, Real) and math.isfinite(value) for value in given.values())
+    if len(keys) < max(2, len(given)) or not are_numbers:
+        raise QakitError(
+            'scores must give a number to each of two or more different verdicts, such as {"kind": 1, "rude": 0}, '
+            f"not {shorten(repr(scores), 80)}."
+        )
+    return {str(key): float(value) for key, value in given.items()}
 
 
 def as_judge(judge: Judge | str | AnyModel | None) -> Judge:

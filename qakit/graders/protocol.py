@@ -131,6 +131,8 @@ def _as_list(argument: object) -> list[object]:
 
 
 def _as_grader(given: object, judge_prompt: str) -> Grader:
+    if isinstance(given, Judge) and given.scores:
+        raise QakitError("A Judge with scores gives a reward, not a grade. Pass it in reward_breakdown's components=.")
     if isinstance(given, Judge):
         return _ModelGrader(as_backend(given.model), given.prompt or judge_prompt, given.votes)
     if isinstance(given, KeylessGrader):

@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from qakit.errors import QakitError, check_count, warn
-from qakit.schema import FAILED_STOPS, require, require_unique_rows
+from qakit.schema import FAILED_STOPS, JUDGING, require, require_unique_rows
 from qakit.scores.undecided import how_to_decide, undecided
 
 _MEASURES = ("usd", "input_tokens", "output_tokens")
 _SOURCES = {
     "agent": ("cost_usd", "input_tokens", "output_tokens"),
     "judge": ("grade_cost_usd", "grade_input_tokens", "grade_output_tokens"),
+    "reward": ("reward_cost_usd", "reward_input_tokens", "reward_output_tokens"),
 }
 _COLUMNS = {
     "run": pl.String(),
@@ -44,7 +45,8 @@ def estimate_cost(pilot: pl.DataFrame, tasks: pl.DataFrame | int, *, samples: in
     Reads the pilot's costs and tokens; it should be a random draw of 50 tasks or so, and under 20 give no interval.
     Returns a row for each `run` and `stage` (`agent`, `judge`, `total`): `usd` with `low` and `high` (95%),
     `input_tokens`, `output_tokens`, and their sum `tokens` with `tokens_low` and `tokens_high`. Calls that are cached
-    already are counted too.
+    already are counted too. If a judge gives rewards, pass the pilot through `reward_breakdown`: the stage `reward`
+    is then those calls.
 
     >>> qa.estimate_cost(qa.grade(qa.run_agent(qa.load_tasks(tasks, n=50), "gpt-6-luna")), tasks, samples=4)
     """
@@ -81,21 +83,23 @@ def _plan(pilot: pl.DataFrame, tasks: Any, samples: int) -> _Plan:
 
 
 def _stages(run: str, pilot: pl.DataFrame, plan: _Plan) -> list[dict[str, Any]]:
+    stages = [stage for stage in _SOURCES if stage != "reward" or JUDGING.is_in(pilot)]
     rows = _finished(run, pilot)
     rows = rows.select(
         "task_id",
         pl.col("prompt").str.len_bytes().alias("length") if plan.prompts is not None else pl.lit(0).alias("length"),
         plan.repeated.alias("repeated"),
-        *(_measure(rows, stage, measure) for stage in _SOURCES for measure in _MEASURES),
+        *(_measure(rows, stage, measure) for stage in stages for measure in _MEASURES),
     )
     stretch = _stretch(run, rows, plan)
     rows = rows.with_columns(
-        (pl.col(f"agent {name}") + pl.col(f"judge {name}")).alias(f"total {name}") for name in _MEASURES
+        pl.sum_horizontal((f"{stage} {name}" for stage in stages), ignore_nulls=False).alias(f"total {name}")
+        for name in _MEASURES
     )
     lines = []
-    for stage in (*_SOURCES, "total"):
+    for stage in (*stages, "total"):
         usd, inputs, outputs = (pl.col(f"{stage} {name}") for name in _MEASURES)
-        more = _Stretch() if stage == "judge" else stretch  # a judge is not shown the prompt
+        more = stretch if stage in ("agent", "total") else _Stretch()  # only the agent's price of input is known
         cost = _total(rows, usd, plan, more.usd)
         tokens = _total(rows, inputs + outputs, plan, more.tokens)
         counts = {
@@ -105,7 +109,7 @@ def _stages(run: str, pilot: pl.DataFrame, plan: _Plan) -> list[dict[str, Any]]:
         }
         whole = {name: None if count is None else round(count) for name, count in counts.items()}
         lines.append({"stage": stage, "usd": cost.value, "low": cost.low, "high": cost.high, **whole})
-    for stage in _SOURCES:
+    for stage in stages:
         _warn_of_unknown_costs(run, stage, rows[f"{stage} usd"])
     return lines
 
@@ -113,10 +117,14 @@ def _stages(run: str, pilot: pl.DataFrame, plan: _Plan) -> list[dict[str, Any]]:
 def _finished(run: str, pilot: pl.DataFrame) -> pl.DataFrame:
     """Leave out the rows that met an outage, since they cost less than they will."""
     grader_failed = pl.col("verdict").is_null() & pl.col("reference").is_not_null() & ~undecided(pilot)
+    if JUDGING.is_in(pilot):
+        grader_failed |= pl.col("reward_error").is_not_null()
     failed = pl.col("stop").is_in(FAILED_STOPS)
     finished = pilot.filter(~failed, ~grader_failed)
     if finished.is_empty():
-        raise QakitError(f"No row of the pilot {run!r} was run and graded; `error` or `grade_error` says why.")
+        raise QakitError(
+            f"No row of the pilot {run!r} was run and graded; `error`, `grade_error` or `reward_error` says why."
+        )
     was_stopped = failed | pl.col("grader").is_not_null() if "grader" in pilot.columns else failed
     if (cut_off := pilot.filter(was_stopped, undecided(pilot))).height:
         raise QakitError(
@@ -134,6 +142,8 @@ def _measure(rows: pl.DataFrame, stage: str, measure: str) -> pl.Expr:
     if stage == "judge" and "grader" in rows.columns:  # no other grader asks a model
         by_judge = pl.col("grader").str.starts_with("judge ").fill_null(False)
         value = value.fill_null(pl.when(~by_judge).then(0))
+    if stage == "reward":
+        value = pl.when(pl.col("reward_judges").is_null()).then(0).otherwise(value)
     return value.cast(pl.Float64).fill_nan(None).alias(f"{stage} {measure}")
 
 

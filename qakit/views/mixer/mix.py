@@ -11,9 +11,10 @@ import polars as pl
 
 from qakit.envs import find_environment
 from qakit.errors import QakitError, QakitWarning, quietly
+from qakit.graders.components import judged_among
 from qakit.pipeline.reward_breakdown import Component, check_weights, reward_breakdown, weighted_sum
-from qakit.schema import require
-from qakit.training.audit import HONEST, audit_reward
+from qakit.schema import judged_of, lacks_reference, payable, require
+from qakit.training.audit import audit_reward
 from qakit.views.exploits import best_exploit, verdict_on
 from qakit.views.rendering import counted
 
@@ -52,10 +53,9 @@ class Mix:
 
     def figures(self) -> dict[str, Any]:
         """Score rows again from the components they have, which is far quicker than reading the replies again."""
-        reward = pl.when(_CORRECT.is_not_null()).then(weighted_sum(self.weights))
-        rows = self._rows.select("correct", "domain", reward=reward)
-        ungraded = rows["correct"].null_count()
-        graded = self._rows["correct"].is_not_null()
+        graded = self._rows.select(payable(self._rows)).to_series()
+        rows = self._rows.select("correct", "domain", reward=pl.when(graded).then(weighted_sum(self.weights)))
+        ungraded = (~graded).sum()
         weighed = [name for name, weight in self.weights.items() if weight]
         domains = rows.group_by("domain").agg(**_MEANS)
         # The order ignores the reward, so that rows stay put while a slider moves.
@@ -78,7 +78,10 @@ class Mix:
         if self._obstacle or self._unknown or (self._own and not self._uses_all_components):
             # reward_breakdown could not compute the components again, so the frame's own are weighed.
             terms = [f"{weight} * pl.col({_literal(f'r_{name}')})" for name, weight in self.weights.items() if weight]
-            reward = f'pl.when(pl.col("correct").is_not_null()).then({" + ".join(terms) or 0.0})'
+            paid = 'pl.col("correct").is_not_null()'
+            if self._rows.select(lacks_reference(self._rows).any()).item():
+                paid += ' | pl.col("reference").is_null()'
+            reward = f"pl.when({paid}).then({' + '.join(terms) or 0.0})"
             return f"{rows}.with_columns(reward={reward}, weights=pl.lit({json.dumps(self.weights)!r}))"
         own = " components=components," if self._own else ""
         return f"qa.reward_breakdown({rows}, {_literal(self.rubric)},{own} weights={_literal(self.weights)})"
@@ -110,7 +113,7 @@ class Mix:
                 return Audit([str(error)])
         caveats += [str(each.message) for each in caught if each.category is QakitWarning]
         exploit = best_exploit(policies)
-        return Audit(caveats, exploit, policies.filter(policy=HONEST).row(0, named=True), verdict_on(exploit))
+        return Audit(caveats, exploit, policies.filter(verdict="honest").row(0, named=True), verdict_on(exploit))
 
     @cached_property
     def _obstacle(self) -> str | None:
@@ -120,6 +123,9 @@ class Mix:
             return f"The audit needs the environment {self.env}. Define it with Environment first."
         if self.rubric not in env.rubrics:
             return "These scores are another tool's, so no know-nothing policy can be scored by them."
+        parts = {name: value for name, (_, value) in env.rubrics[self.rubric].items()}
+        if judged := judged_of(self._rows) or list(judged_among({**parts, **self._own})):
+            return f"A judge gives {', '.join(judged)}, and the mixer makes no call. Audit it with qa.audit_reward."
         return None
 
     @cached_property
