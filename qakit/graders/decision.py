@@ -1,5 +1,6 @@
 """What a grader is given, and what it returns."""
 
+import functools
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -12,6 +13,7 @@ Row = Mapping[str, Any]
 Verdict = Literal["correct", "incorrect", "unsure"]
 DECLINED = "The reply declines to answer."
 _LISTED_OPTION = re.compile(r"(?<!\S)\(?[A-Za-z][).:] ([^\n]+)")  # "(C) Cannot be determined"
+_may_decline = functools.lru_cache(maxsize=64)(declines)  # each grader in a list asks again
 
 
 class Decision(NamedTuple):
@@ -36,7 +38,7 @@ def references(row: Row) -> list[str]:
 def has_declined(row: Row) -> bool:
     """Return whether a row's answer declines, and is not just the wording of a reference or an option."""
     answer = row["answer"] or ""
-    if not declines(answer):
+    if not _may_decline(answer):
         return False
     question = question_with_options(row.get("question") or "", row.get("options"))
     return declines(answer, [*references(row), *_LISTED_OPTION.findall(question)])

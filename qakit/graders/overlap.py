@@ -17,7 +17,7 @@ from qakit.graders.decision import Decision, KeylessGrader, Row, references
 from qakit.graders.lenient import normalise_leniently, without_scale
 from qakit.graders.maths.checker import as_maths
 from qakit.graders.quantities import Match, Quantity, read_quantity, with_digits
-from qakit.graders.rules import TOLERANCE, answer_to_compare, match
+from qakit.graders.rules import TOLERANCE, answer_to_compare, is_passage, match
 from qakit.graders.scripts import spaced, with_han_numerals_in_digits
 from qakit.graders.shapes import decide_parts, needed_parts
 from qakit.graders.stance import among_others, by_polarity, negates
@@ -114,7 +114,7 @@ def decide(row: Row) -> Decision | None:
         written = without_closing_remark(whole, written)
     right = offered.pick(accepted[0], letters_first=True)
     is_choice = right is not None and right.certain and (bool(offered.written) or len(accepted[0]) <= 3)
-    is_broken_off = bare(whole) not in accepted and breaks_off(whole)
+    is_broken_off = breaks_off(whole) and (is_passage(whole, accepted) or bare(whole) not in accepted)
     if is_broken_off:
         # Working has no result until its end, but prose may have answered first.
         if is_choice or fold(accepted[0]) in LABELS or read_quantity(accepted[0]) or _is_formula(accepted[0]):
@@ -126,7 +126,7 @@ def decide(row: Row) -> Decision | None:
         readings[accepted[0]] = _either(is_picked, "Not the reference's option, or not that alone")
     if bare(written) not in accepted:
         written = _without_question(written, question)
-        if any(negates(bare(written), text) for text in accepted) and not readings:
+        if not readings and any(negates(bare(written), text) for text in accepted):
             return Decision("incorrect", f"Denies the reference: {shorten(accepted[0], 80)}")
         if among_others(bare(written), accepted):
             return Decision("incorrect", "Several guesses at once.")

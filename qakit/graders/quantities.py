@@ -35,7 +35,8 @@ _NUMBER_WORDS = {word: number for number, word in enumerate(["zero", *_ONES.spli
 _NUMBER_WORDS |= {word: 10 * number for number, word in enumerate(_TENS.split(), 2)}
 _NUMBER_IN_WORDS = re.compile(
     rf"""
-    \b (?: (?P<tens>\w+ty) [- ] (?= (?:{"|".join(_ONES.split())}) \b ) )?   # "forty-" in forty-two
+    \b (?=[zotfsen])                                                                        # to skip other words fast
+    (?: (?P<tens>{"|".join(_TENS.split())}) [- ] (?= (?:{"|".join(_ONES.split())}) \b ) )?  # "forty-" in forty-two
     (?P<last> {"|".join(_NUMBER_WORDS)} ) \b
     """,
     re.I | re.VERBOSE,
@@ -139,21 +140,16 @@ _LONGEST = 120  # characters
 # Relative gaps between two values.
 _CLOSE = 0.01
 _NEAR = 0.05
+_FAR = 0.5  # no rounding goes so far
 
 
 def with_digits(text: str) -> str:
     """Write the numbers from zero to ninety-nine in digits."""
 
     def digits(found: re.Match[str]) -> str:
-        last = _NUMBER_WORDS.get(found["last"].casefold())
-        if last is None:  # the pattern ignores case more loosely than casefold does
+        if not found[0].isascii():  # the pattern ignores case more loosely than `lower` does
             return found[0]
-        if not found["tens"]:
-            return str(last)
-        tens = _NUMBER_WORDS.get(found["tens"].casefold())
-        if tens is None:  # "party two"
-            return f"{found['tens']} {last}"
-        return str(tens + last)
+        return str(sum(_NUMBER_WORDS[word.lower()] for word in found.groups() if word))
 
     return _NUMBER_IN_WORDS.sub(digits, text)
 
@@ -223,6 +219,8 @@ def closeness(a: Quantity, b: Quantity, tolerance: float) -> Match:
     if a.value == b.value:
         return Match.SAME
     gap = abs(a.value - b.value) / max(abs(a.value), abs(b.value))
+    if gap > max(tolerance, _FAR):
+        return Match.DIFFERENT
     a_digits = _digits_if_rounding(a, b)
     b_digits = _digits_if_rounding(b, a)
     digits = max(a_digits, b_digits)

@@ -20,6 +20,7 @@ from qakit.graders.wording import LABELS, bare, compare_wording
 from qakit.text import fold, shorten
 
 TOLERANCE = 1e-6
+_LONGEST_VALUE = 1000  # characters
 
 # A question about a change, whose sign is a matter of convention: "By how much does the pressure drop?"
 _ASKS_FOR_CHANGE = re.compile(
@@ -94,10 +95,11 @@ def decide(row: Row, tolerance: float = TOLERANCE) -> Decision | None:
     question = row.get("question") or ""
     offered = options_of(question, row.get("options"))
     accepted = references(row)
-    answer = bare(answer_to_compare(row["answer"] or "", accepted))
-    comparisons = {text: match(bare(text), answer, question, tolerance, offered) for text in accepted}
-    if not comparisons:
+    written = answer_to_compare(row["answer"] or "", accepted)
+    if not accepted or is_passage(written, [*accepted, *offered.written.values()]):
         return None
+    answer = bare(written)
+    comparisons = {text: match(bare(text), answer, question, tolerance, offered) for text in accepted}
     reference = max(comparisons, key=lambda text: comparisons[text].level)
     level, kind = comparisons[reference]
     if level == Match.DIFFERENT:
@@ -107,6 +109,11 @@ def decide(row: Row, tolerance: float = TOLERANCE) -> Decision | None:
     if kind in ("quantity", "maths") and _form_may_be_wrong(bare(reference), answer, question):
         return None
     return Decision("correct", f"The same {kind} as the reference: {shorten(reference, 80)}")
+
+
+def is_passage(answer: str, texts: Sequence[str]) -> bool:
+    """Return whether an answer is too long to be one of these texts in any notation."""
+    return len(answer) > _LONGEST_VALUE and len(answer) > 2 * max(map(len, texts))
 
 
 def answer_to_compare(written: str, accepted: Sequence[str]) -> str:

@@ -92,7 +92,7 @@ def is_listed(answer: str, words: Sequence[str], known: Sequence[str]) -> bool:
         cases = {_case(word) for word in items[place].split() if shared(words, tokens(word))}
         before = rivals(range(place - 1, -1, -1), cases) if is_short or shared(held[place][:1], words) else 0
         after = rivals(range(place + 1, len(items)), cases) if is_short or shared(held[place][-1:], words) else 0
-        is_pair = is_bare and is_short and (before or (after and "," not in answer))  # but "Paris, France"
+        is_pair = is_bare and is_short and (before or after)  # only a reader can tell "Paris, France" from two guesses
         runs = [" ".join(run) for case, run in groupby(items[place].split(), _case) if case]
         heaps = [without(content(run), [*known, *ascii_lowercase]) for run in runs if shared(words, content(run))]
         return bool(is_pair) or before + after >= 2 or min(map(len, heaps), default=0) >= (2 if is_bare else 3)

@@ -74,10 +74,10 @@ def bare(text: str) -> str:
 def _bare(text: str) -> str:
     text = plain(in_ascii(text))
     if _MAY_BE_MARKUP.search(text):
-        text = _without_markup(text)
+        text = plain(_without_markup(text))
     for _ in range(_MOST_LAYERS):
         before = text
-        text = plain(text).removesuffix(".").strip()
+        text = text.strip().removesuffix(".").strip()
         if lead_in := _LEAD_IN.match(text):
             text = text[lead_in.end() :] or text
         if wrapped := _WRAPPED.fullmatch(text) or _IN_CORNER_QUOTES.fullmatch(text):

@@ -192,7 +192,6 @@ def test_overlap_accepts_other_wordings():
         Jane Austen :: Austen wrote it
         Bhimrao Ramji Ambedkar :: B. R. Ambedkar
         Paris :: Not Rome but Paris
-        Paris :: Paris, France
         1995 :: in 1995
         5 m :: The rod is 500 cm long
         $2.18 billion :: It made $2.2 billion worldwide
@@ -239,6 +238,8 @@ def test_overlap_rejects_denials_guesses_and_rivals():
     """
     check(qa.Overlap(), "incorrect", table)
     # The question may have asked for several.
+    check(qa.Overlap(), None, "Paris :: Paris, France\nParis :: Paris, Rome")
+    check(qa.Overlap(), "correct", "Paris :: Paris, France", "What is the capital of France?")
     check(qa.Overlap(), None, "Paris :: London, Paris, Rome\nParis :: 1. London<br>2. Paris<br>3. Rome")
 
 

@@ -4,6 +4,7 @@ import polars as pl
 import pytest
 
 import qakit as qa
+from qakit.adapters.trl import reward_function
 
 FILLER = "".join(
     f"The {people} have studied this for a long time, and there is much to say about how the {people} did so. "
@@ -82,6 +83,11 @@ def test_another_number_option_formula_or_sign_is_wrong(reference, answer):
         ("Danube", "It could be Rhine Danube Elbe Seine."),
         ("Danube", "the Rhine and the Danube"),
         ("Danube", "Rhine/Danube"),
+        ("Danube", "Danube, Rhine"),
+        ("Danube", "Rhine, Danube"),
+        ("Danube", "The answer is Danube, Rhine."),
+        ("Danube", r"\boxed{Danube; Rhine}"),
+        ("1889", "1889, 1890"),
         ("Danube", "Danube, Rhine, Elbe"),
         ("Danube", "- Rhine\n- Danube\n- Elbe"),
         ("Danube", "It is the Rhine. It is the Danube. It is the Elbe."),
@@ -94,8 +100,10 @@ def test_another_number_option_formula_or_sign_is_wrong(reference, answer):
         ("北京", "上海 北京 广州"),
     ],
 )
-def test_a_list_of_guesses_is_never_right(reference, answer):
+def test_a_list_of_guesses_is_never_right_or_paid(reference, answer):
     assert not correct(reference, answer)
+    reward = reward_function("general_reasoner", judge="offline")
+    assert reward([answer, reference], question=["What is it?"] * 2, reference=[reference] * 2) == [0, 1]
 
 
 @pytest.mark.parametrize(
