@@ -319,3 +319,16 @@ def test_an_undecided_answer_earns_nothing_and_says_so(serve):
     with serve("general_reasoner", lambda row: None).session(split="starter", index=0) as session:
         output = session.call_tool("answer", {"answer": "Some prose."})
     assert (output.reward, output.metadata["verdict"], output.metadata["undecided"]) == (0, None, True)
+
+
+def test_a_conversation_is_asked_whole(stack, connect):
+    said = [("system", "Be kind."), ("user", "6 x 6?"), ("assistant", "36"), ("user", "And 6 x 7?")]
+    prompt = [{"role": role, "content": text} for role, text in said]
+    own_turns = (1, lambda row: row["turns"] * (row["prompt"] == "And 6 x 7?"))
+    env = qa.Environment("chat", system="", rubrics={"main": {"own_turns": own_turns}}, grader=qa.Rules())
+    tasks = qa.load_tasks([{"prompt": prompt, "answer": "42"}], env=env)
+    served = connect(stack.enter_context(hosting(application(Scorer(env), tasks=tasks))), "chat")
+    with served.session(split="train", index=0) as session:
+        assert [(each["role"], each["content"]) for each in session.get_messages(format="openai")] == said
+        assert "[assistant]\n36" in session.get_prompt()[0].text
+        assert session.call_terminal_tool("42").reward == 1

@@ -224,3 +224,13 @@ def test_an_undecided_rollout_earns_nothing_and_is_counted(vf, server):
     env = load_environment("general_reasoner", split="starter", judge=lambda row: "wrong" not in row["answer"] or None)
     rows = evaluate(vf, env, server, count=2)
     assert [(row["reward"], row["metrics"]["undecided"]) for row in rows] == [(1, 0), (0, 1)]
+
+
+def test_a_conversation_is_asked_whole(vf, server):
+    said = [("system", "Be kind."), ("user", "6 x 6?"), ("assistant", "36"), ("user", "And 6 x 7?")]
+    prompt = [{"role": role, "content": text} for role, text in said]
+    own_turns = (1, lambda row: row["turns"] * (row["prompt"] == "And 6 x 7?"))
+    env = qa.Environment("chat", system="", rubrics={"main": {"own_turns": own_turns}}, grader=qa.Rules())
+    tasks = qa.load_tasks([{"prompt": prompt, "answer": "42"}], env=env)
+    assert [row["reward"] for row in evaluate(vf, load_environment(env, tasks=tasks), server)] == [1]
+    assert [(each["role"], each["content"]) for each in server.seen[0].body["messages"]] == said

@@ -114,6 +114,14 @@ def test_conversations_differ_by_their_turns_and_a_system_message_changes_no_id(
     assert asked.seen == [chat("2 + 2?", system="Be brief.\n\nBox it.")] == [plain(runs["messages"][0])[:-1]]
 
 
+def test_speakers_may_have_other_names():
+    turns = [
+        {"speaker": {"user": "user", "assistant": "agent"}[each["role"]], "text": each["content"]} for each in COUGH
+    ]
+    tasks = qa.load_tasks([{"input": turns, "target": [{"speaker": "agent", "text": "Rest."}]}])
+    assert tasks["reference"].item() == "Rest." and plain(tasks["earlier_turns"][0]) == COUGH[:2]
+
+
 def test_an_environments_prompt_may_be_messages():
     env = qa.Environment("doubt", system="", prompt=lambda row: chat(row["question"], "5", "Are you sure?"))
     tasks = qa.load_tasks([{"question": "2 + 2?", "answer": "4"}, {"question": "1 + 3?", "answer": "4"}], env=env)
@@ -145,7 +153,7 @@ def test_the_prompt_column_may_be_replaced_by_messages():
     [
         ([{"role": "system", "content": "Be kind."}], "must end with the user's message"),
         ([*chat("Hi"), {"role": "robot", "content": "Hi"}, *chat("Hi")], "message 2 needs a `role`"),
-        ([{"role": "user", "text": "Hi"}], "message 1 has no `content`"),
+        ([{"role": "user", "body": "Hi"}], "message 1 has no `content`"),
         (chat([{"type": "text", "text": "What is it?"}, {"type": "image_url"}]), "not all text"),
     ],
 )

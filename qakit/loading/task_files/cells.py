@@ -14,7 +14,7 @@ from qakit.text import shorten
 
 # SQuAD's, TriviaQA's, verl's and Search-R1's names for the answer inside an object.
 _ANSWER_KEYS = ("text", "value", "ground_truth", "target")
-_SHAREGPT_ROLES = {"human": "user", "gpt": "assistant"}
+_OTHER_ROLES = {"human": "user", "gpt": "assistant", "agent": "assistant"}  # ShareGPT's and MTRAG's
 ERRORS = ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!", "#ERROR!"]
 
 
@@ -22,12 +22,13 @@ def _chat(value: Any) -> list[Json] | None:
     """Return a chat's messages under OpenAI's names, or None if the value is no chat."""
     if not isinstance(value, list) or not value:
         return None
-    roles = [str(get_field(each, "role", "from") or "").lower() for each in value]
-    roles = [_SHAREGPT_ROLES.get(role, role) for role in roles]
-    if "" in roles or not {"system", "user", "assistant"} & set(roles):
+    roles = [str(get_field(each, "role", "from", "speaker") or "").lower() for each in value]
+    if "" in roles or not {"system", "user", "assistant", "human", "gpt"} & set(roles):
         return None
-    pairs = zip(value, roles, strict=True)
-    return [{**each, "role": role, "content": get_field(each, "content", "value")} for each, role in pairs]
+    return [
+        {**each, "role": _OTHER_ROLES.get(role, role), "content": get_field(each, "content", "value", "text")}
+        for each, role in zip(value, roles, strict=True)
+    ]
 
 
 def _reply(chat: list[Json]) -> Any:
