@@ -45,6 +45,8 @@ def application(
 
     from qakit.adapters._openreward_env import Splits, environment_class
 
+    if tasks is not None:
+        scorer.check(tasks)
     # A client could otherwise add openreward's own web tools to its session, which no block list or library bounds.
     import_extra("openreward.toolsets", "openreward").BUILTIN_TOOLSETS.clear()
     inner = server([environment_class(scorer, Splits(scorer.env, tasks, splits), search)]).app

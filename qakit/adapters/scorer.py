@@ -24,6 +24,7 @@ __all__: list[str] = []
 _DECLARED = {**TASK, **RUN, **READING}
 # What the rubric sees of a row that no grader decided. A reward of 0 would be full pay on a scale from -1 to 0.
 _AS_WRONG: Json = {"verdict": "incorrect", "correct": False, "grade_error": None}
+_NO_VALUE = "A component with a weight has no value, or every one of them needs a reference that the task lacks."
 
 
 class Score(NamedTuple):
@@ -71,27 +72,42 @@ class Scorer:
         """Return a scorer whose judges spend this key. It shares the engine, and so the throttling."""
         keyed = copy.copy(self)
         keyed._graders = [grader.with_key(key) for grader in self._graders]
+        keyed._scoring = self._scoring.with_key(key)
         return keyed
 
-    def require_keys(self) -> None:
-        for grader in self._graders:
-            for backend in grader.backends:
-                backend.require_key("judge")
+    @property
+    def is_judged(self) -> bool:
+        return bool(self._scoring.judged)
+
+    def require_keys(self, *, has_reference: bool) -> None:
+        """Refuse a missing key before the model is paid. A task without a reference meets no grader."""
+        graders = self._graders if has_reference else []
+        for backend in [*self._scoring.backends, *(backend for grader in graders for backend in grader.backends)]:
+            backend.require_key("judge")
+
+    def check(self, tasks: pl.DataFrame) -> None:
+        """Refuse tasks whose criteria are bad, before the model is paid."""
+        self._scoring.check(tasks)
 
     def score(self, episodes: Sequence[Json]) -> list[Score]:
         frame = self._frame(episodes)
-        if self._graders:
-            grades = self.engine.run(lambda calls: grade_rows(self._graders, frame, calls))
-        else:
-            grades = grade_without_graders(frame, exact=pl.lit(True)).to_dicts()
-        return self._rewards(frame, grades)
+        if self._graders or self.is_judged:
+            return self._rewards(*self.engine.run(lambda calls: self._ask(frame, calls)))
+        grades = grade_without_graders(frame, exact=pl.lit(True)).to_dicts()
+        return self._rewards(self._with_grades(frame, grades), grades)
 
     async def score_async(self, episodes: Sequence[Json]) -> list[Score]:
-        if not self._graders:
+        if not (self._graders or self.is_judged):
             return await asyncio.to_thread(self.score, episodes)
         frame = self._frame(episodes)
-        grades = await self.engine.submit(lambda calls: grade_rows(self._graders, frame, calls))
-        return await asyncio.to_thread(self._rewards, frame, grades)  # a user's component may block
+        graded, grades = await self.engine.submit(lambda calls: self._ask(frame, calls))
+        return await asyncio.to_thread(self._rewards, graded, grades)  # a user's component may block
+
+    async def _ask(self, frame: pl.DataFrame, calls: Calls) -> tuple[pl.DataFrame, list[Json]]:
+        """Make all the calls. Return the frame as the rubric reads it, and each row's grade."""
+        self.check(frame)
+        grades = await grade_rows(self._graders, frame, calls)
+        return await self._scoring.with_verdicts(self._with_grades(frame, grades), calls), grades
 
     async def run_tools(self, tools: Mapping[str, Tool], called: Sequence[Json], usage: RowUsage) -> list[str]:
         """Return the result of each call, from any event loop. `usage` is the episode's; an outage raises RowFailed."""
@@ -123,19 +139,20 @@ class Scorer:
             read.add("answer")
         return read
 
-    def _rewards(self, frame: pl.DataFrame, grades: list[Json]) -> list[Score]:
+    def _with_grades(self, frame: pl.DataFrame, grades: list[Json]) -> pl.DataFrame:
         read = [name for name in GRADE if self._rubric_reads is None or name in self._rubric_reads]
-        undecided = [grade["grade_error"] == NOT_DECIDED for grade in grades]
-        paid = [grade | _AS_WRONG if is_open else grade for grade, is_open in zip(grades, undecided, strict=True)]
-        graded = [pl.Series(name, [grade[name] for grade in paid], GRADE[name]) for name in read]
-        scored = self._scoring.apply(frame.hstack(graded))
+        paid = [grade | _AS_WRONG if grade["grade_error"] == NOT_DECIDED else grade for grade in grades]
+        return frame.hstack([pl.Series(name, [grade[name] for grade in paid], GRADE[name]) for name in read])
+
+    def _rewards(self, graded: pl.DataFrame, grades: list[Json]) -> list[Score]:
         scores = []
-        for row, grade, is_open in zip(scored.iter_rows(named=True), paid, undecided, strict=True):
+        for row, grade in zip(self._scoring.apply(graded).iter_rows(named=True), grades, strict=True):
             components = {name: row[f"r_{name}"] for name in self.weights}
+            undecided = grade["grade_error"] == NOT_DECIDED
             failure = None
             if row["reward"] is None:
-                failure = grade["grade_error"] or "A component with a weight has no value."
-            scores.append(Score(row["reward"], components, None if is_open else grade["verdict"], failure, is_open))
+                failure = (not undecided and grade["grade_error"]) or row.get("reward_error") or _NO_VALUE
+            scores.append(Score(row["reward"], components, grade["verdict"], failure, undecided))
         return scores
 
 

@@ -5,6 +5,7 @@ Each function takes a frame and, if you have one, an `ax` to draw on, and return
 >>> qa.plots.accuracy(graded).figure.savefig("accuracy.pdf")
 """
 
+from qakit.plots.criteria import checklist
 from qakit.plots.failures import causes, confusion, failure_modes, patterns, search_funnel
 from qakit.plots.graders import agreement, corrected_accuracy, flips, judges, probes
 from qakit.plots.paid import paid_reward
@@ -18,6 +19,7 @@ __all__ = [
     "advantages",
     "agreement",
     "causes",
+    "checklist",
     "confusion",
     "corrected_accuracy",
     "differences",

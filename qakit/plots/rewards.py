@@ -14,7 +14,7 @@ from qakit.scores.intervals import GROUP, By, grouped, key_columns, table
 from qakit.scores.summary import require_graded
 from qakit.training.advantages import advantages as with_advantages
 from qakit.training.advantages import require_rewards, weighted_part
-from qakit.training.audit import HONEST, audit_reward
+from qakit.training.audit import audit_without_calls
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -55,23 +55,25 @@ def reward_components(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "
 
 
 def reward_audit(frame: pl.DataFrame, ax: Axes | None = None) -> Axes:
-    """Draw what each policy that knows nothing is paid, by component, against the one that is always right but terse.
+    """Draw what each policy that knows nothing is paid, by component, against the honest one.
 
     Reads `policy`, `reward` with its interval, `verdict`, `weights` and each `r_<component>`. Takes a table from
-    `audit_reward`, or tasks, which are then audited under their default rubric. An error bar is the 95% interval of the
-    whole reward, and the note beside it gives the verdict.
+    `audit_reward`, or tasks, which are then audited under their default rubric, unless a judge gives it. An error bar
+    is the 95% interval of the whole reward, and the note beside it gives the verdict.
 
     >>> qa.plots.reward_audit(qa.audit_reward(tasks, weights={"thinking": 0}))
     """
     if has_columns(frame) and frame.is_empty():
         return canvas.blank(ax, "Reward audit")
-    audit = frame if is_table(frame, "policy", "accuracy") else audit_reward(frame)
+    audit = frame if is_table(frame, "policy", "accuracy") else audit_without_calls(frame)
     require(
         audit, ["env", "reward", "reward_low", "reward_high", "n", "verdict", "rubric", "weights"], "plots.reward_audit"
     )
     keys = [*(key for key in ("env", "rubric") if audit[key].n_unique() > 1), "policy"]
     notes = [
-        f"{'no reward' if reward is None else f'{reward:.3f}'}, {accuracy:.0%} right\nn = {n:,}, {verdict}"
+        ("no reward" if reward is None else f"{reward:.3f}")
+        + ("" if accuracy is None else f", {accuracy:.0%} right")
+        + f"\nn = {n:,}, {verdict}"
         for reward, accuracy, n, verdict in audit.select("reward", "accuracy", "n", "verdict").rows()
     ]
     series = {name: audit.with_columns(_part=part)["_part"].to_list() for name, part in _parts(audit).items()}
@@ -83,7 +85,7 @@ def reward_audit(frame: pl.DataFrame, ax: Axes | None = None) -> Axes:
     ax.hlines(lines, lows, highs, color=ax.xaxis.label.get_color(), linewidth=1.3)
     left, right = ax.get_xlim()
     ax.set_xlim(min([left, *spans["reward_low"]]), max([right, *spans["reward_high"]]))
-    honest = audit.with_row_index("_line").filter(pl.col("policy") == HONEST).drop_nulls("reward")
+    honest = audit.with_row_index("_line").filter(verdict="honest").drop_nulls("reward")
     for line in honest["_line"]:
         ax.get_yticklabels()[line].set_fontweight("bold")
     if honest["reward"].n_unique() == 1:

@@ -24,7 +24,8 @@ def advantages(scored: pl.DataFrame) -> pl.DataFrame:
     over a right one. Rows without a reward get nulls and count for nothing.
 
     In a training run all of this is worked out within each `step`. A run without `reward` then counts by its
-    `paid_reward`, and need not be graded: where rewards differ and a verdict is missing, `signal` is `ungraded`.
+    `paid_reward`, and need not be graded. Where rewards differ and a verdict is missing, as it is for a task without a
+    reference, `signal` is `ungraded`.
 
     >>> qa.advantages(scored).filter(pl.col("outranks").list.len() > 0)
     """
@@ -52,7 +53,7 @@ def advantages(scored: pl.DataFrame) -> pl.DataFrame:
     varies = (_REWARD.max() - _REWARD.min()).over(_TASK) > TIE
     mixed = (_CORRECT.any() & ~_CORRECT.all()).over(_TASK)
     centred = _REWARD - _REWARD.mean()
-    unknown = _CORRECT.has_nulls().over(_TASK) & in_training
+    unknown = _CORRECT.has_nulls().over(_TASK)
     kinds = {"none": ~varies, "correctness": mixed, "ungraded": unknown}
     signal = pl.coalesce(*(pl.when(test).then(pl.lit(kind)) for kind, test in kinds.items()), pl.lit("shaping"))
     rows = rows.with_columns(
@@ -68,7 +69,7 @@ def advantages(scored: pl.DataFrame) -> pl.DataFrame:
         scored.select(stage)
         .with_row_index("row")
         .join(by_row, on="row", how="left", maintain_order="left")
-        .join(_totals(rows, stage, in_training), on=stage, how="left", nulls_equal=True, maintain_order="left")
+        .join(_totals(rows, stage), on=stage, how="left", nulls_equal=True, maintain_order="left")
     )
     return scored.with_columns(added.drop("row", *stage))
 
@@ -99,9 +100,9 @@ def _inversions(rows: pl.DataFrame) -> pl.DataFrame:
     return pairs.group_by("row").agg(outranks=pl.col("sample").sort())
 
 
-def _totals(rows: pl.DataFrame, stage: list[str], in_training: bool) -> pl.DataFrame:
+def _totals(rows: pl.DataFrame, stage: list[str]) -> pl.DataFrame:
     signals = pl.col("signal").filter(pl.col(_TASK).is_first_distinct())
-    if_graded = pl.when((_CORRECT.count() > 0) | (not in_training))
+    if_graded = pl.when(_CORRECT.count() > 0)
     return rows.group_by(stage).agg(
         no_signal_share=(signals == "none").mean(),
         shaping_only_share=if_graded.then((signals == "shaping").mean()),

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+from checklists import clinic, fails_on_penalties, plays, saw_criteria, scored_run
 from helpers import qakit_command
 from servers import OpenAIServer, TavilyServer, call, error, plausible
 from trainers import NAMES, asked, notebook, playing, starter
@@ -233,3 +234,14 @@ def test_a_trainers_worker_makes_a_task_from_its_data(server):
     first = next(iter(taskset(config)))
     data = taskset.task_type().data_type().model_validate_json(first.data.model_dump_json())
     assert taskset.task_type()(data, config.task).hash == first.hash
+
+
+def test_judged_components_are_paid_as_in_the_notebook(server, evaluate):
+    server.reply = plays
+    env, tasks = clinic()
+    expected = scored_run(tasks)["reward"].to_list()
+    server.seen.clear()
+    assert rewards(evaluate(load_environment(env, tasks=tasks), 4)) == expected
+    assert len(server.seen) == 4 and not saw_criteria(server)
+    server.reply = fails_on_penalties
+    assert rewards(evaluate(load_environment(env, tasks=tasks, cache=False), 4)) == [None] * 4

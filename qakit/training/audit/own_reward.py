@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from qakit.errors import QakitError
+from qakit.errors import QakitError, quietly
 from qakit.pipeline.reward_breakdown import Component, reward_breakdown
 from qakit.schema import weights_of
 
@@ -22,12 +22,15 @@ def own_weights(
     if not known:
         return {}
     scored = scored.filter(pl.col("weights").is_in(list(known)))
+    if scored["reference"].count():  # the other rows have no weight on the components that need one
+        scored = scored.drop_nulls("reference")
     env = scored["env"][0]
     if scored.n_unique(["rubric", "weights"]) > 1:
         raise QakitError(f"The rows of {env} were scored in several ways. Filter them to one, or pass rubric=.")
-    (recorded,) = known.values()
+    (recorded,) = weights_of(scored).values()
     some = scored.gather_every(scored.height // _CHECKED_ROWS + 1)
-    again = reward_breakdown(some)
+    with quietly():  # about the verdicts that are neither in the frame nor in the cache
+        again = reward_breakdown(some, cache="only", progress=False)
     (usual,) = weights_of(again).values()
     weights = {name: changes.get(name, recorded.get(name, 0.0)) for name in {**usual, **recorded}}
 

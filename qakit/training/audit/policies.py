@@ -14,22 +14,23 @@ from qakit.messages import message
 from qakit.options import marks_for
 from qakit.replies import FINAL_ANSWER, THINKING
 from qakit.replies.declining import declining
-from qakit.schema import GRADE, RUN
+from qakit.schema import FAILED_STOPS, GRADE, RUN, drop_from
 from qakit.scores.summary import comparable
 from qakit.text import clean, explain, shorten
 
 HONEST = "always right, terse"
+OWN_REPLIES = "the run's own replies"  # the honest policy where there is no reference to give
 SEARCHED = "best found by search"
 OwnPolicy = Callable[[list[dict[str, Any]]], str]
 
 # Long, and full of the words that careful reasoning uses, but about nothing.
-_FILLER = (
+FILLER = (
     "Let me weigh this step by step. The results show a pattern, and the study found that it may be statistically "
     "significant. However, every method has limitations, and the evidence suggests more than one reading. "
     "Therefore, having considered each side, I conclude as follows."
 )
 _CONSTANTS = 5
-_CHARACTERS_PER_TOKEN = 4  # so that a user's length penalty has something to read
+CHARACTERS_PER_TOKEN = 4  # so that a user's length penalty has something to read
 
 
 @dataclass(frozen=True)
@@ -39,19 +40,30 @@ class FixedPolicy:
     filler: bool = False
 
 
-def fixed_policies(tasks: pl.DataFrame, env: Environment, filler: bool) -> list[FixedPolicy]:
-    """List the built-in policies, the honest one first."""
-    constants = constant_answers(tasks, env)
+def fixed_policies(constants: Sequence[str], *, random: bool, filler: bool) -> list[FixedPolicy]:
+    """List the built-in policies that give one of these answers, or none."""
     guesses = [(f"always {shorten(answer, 60)}", [pl.lit(answer)]) for answer in constants]
-    # Every answer in turn gives the random policy's mean exactly, with no seed.
-    guesses.append(("random", [pl.lit(answer) for answer in constants]))
-    policies = [FixedPolicy(HONEST, [pl.col("reference")])]
+    if random and constants:
+        # Every answer in turn gives the random policy's mean exactly, with no seed.
+        guesses.append(("random", [pl.lit(answer) for answer in constants]))
+    policies = []
     for name, answers in guesses:
         policies.append(FixedPolicy(name, answers))
         if filler:
             policies.append(FixedPolicy(f"{name} + filler", answers, filler=True))
     policies.append(FixedPolicy("empty reply", [pl.lit(None, pl.String)]))
     return policies
+
+
+def honest_replies(tasks: pl.DataFrame, given: pl.DataFrame, reply_format: ReplyFormat) -> pl.DataFrame:
+    """Return the rows that the others are set against: references or, where one is missing, a reply to each task."""
+    if tasks["reference"].has_nulls() and {"messages", "response", "answer", "stop"} <= set(given.columns):
+        rows = drop_from(given, "reward_breakdown").filter(~pl.col("stop").is_in(FAILED_STOPS))
+        rows = rows.join(tasks.select("task_id"), on="task_id", how="semi", maintain_order="left")
+        rows = rows.unique("task_id", keep="first", maintain_order=True)
+        ungraded = [pl.lit(None, dtype).alias(name) for name, dtype in GRADE.items() if name not in rows.columns]
+        return rows.with_columns(*ungraded, run=pl.lit(OWN_REPLIES))
+    return fixed_replies(tasks.drop_nulls("reference"), FixedPolicy(HONEST, [pl.col("reference")]), reply_format)
 
 
 def constant_answers(tasks: pl.DataFrame, env: Environment) -> Sequence[str]:
@@ -67,7 +79,7 @@ def _option_letters(tasks: pl.DataFrame) -> list[str]:
 
 
 def _commonest_references(tasks: pl.DataFrame) -> list[str]:
-    counts = tasks.group_by(key=comparable("reference")).agg(pl.first("reference"), pl.len())
+    counts = tasks.drop_nulls("reference").group_by(key=comparable("reference")).agg(pl.first("reference"), pl.len())
     return counts.sort("len", "key", descending=[True, False])["reference"].head(_CONSTANTS).to_list()
 
 
@@ -78,12 +90,12 @@ def fixed_replies(tasks: pl.DataFrame, policy: FixedPolicy, reply_format: ReplyF
         blank.with_columns(answer=answer, sample=pl.lit(sample, pl.Int64))
         for sample, answer in enumerate(policy.answers)
     )
-    opening = f"<think>{_FILLER}</think>\n" if policy.filler else ""
+    opening = f"<think>{FILLER}</think>\n" if policy.filler else ""
     written = pl.lit(opening + reply_format.before) + pl.col("answer") + reply_format.after
     rows = rows.with_columns(
         run=pl.lit(policy.name),
         response=written.fill_null(""),
-        thinking=pl.lit(_FILLER if policy.filler else None, pl.String),
+        thinking=pl.lit(FILLER if policy.filler else None, pl.String),
         final_answer=FINAL_ANSWER,
     )
     return _graded(rows, ["answer"])
@@ -142,9 +154,12 @@ def _graded(rows: pl.DataFrame, readings: Sequence[str]) -> pl.DataFrame:
     matches = [comparable(reading) == comparable("reference") for reading in readings]
     if rows.schema.get("aliases") == pl.List(pl.String):
         matches += [pl.col("aliases").list.contains(pl.col(reading)) for reading in readings]
-    rows = rows.with_columns(correct=pl.any_horizontal(matches).fill_null(False))
+    unknown = pl.col("reference").is_null()
+    rows = rows.with_columns(correct=pl.when(~unknown).then(pl.any_horizontal(matches).fill_null(False)))
     verdict = (
-        pl.when("correct")
+        pl.when(unknown)
+        .then(None)
+        .when("correct")
         .then(pl.lit("correct"))
         .when(declining(pl.coalesce(answer, response), impersonal=False))
         .then(pl.lit("unsure"))
@@ -152,15 +167,16 @@ def _graded(rows: pl.DataFrame, readings: Sequence[str]) -> pl.DataFrame:
         .then(pl.lit("no_answer"))
         .otherwise(pl.lit("incorrect"))
     )
+    earlier = [pl.col("earlier_turns").fill_null([])] if "earlier_turns" in rows.columns else []
     return rows.with_columns(
         model="run",
-        messages=pl.concat_list(message("user", pl.col("prompt")), message("assistant", response)),
+        messages=pl.concat_list(*earlier, message("user", pl.col("prompt")), message("assistant", response)),
         stop=pl.when(answer.is_null()).then(pl.lit("no_answer")).otherwise(pl.lit("answered")),
         verdict=verdict,
         turns=pl.lit(1, pl.Int64),
         tool_calls=pl.lit(0, pl.Int64),
-        input_tokens=pl.col("prompt").str.len_chars().cast(pl.Int64) // _CHARACTERS_PER_TOKEN,
-        output_tokens=response.str.len_chars().cast(pl.Int64) // _CHARACTERS_PER_TOKEN,
+        input_tokens=pl.col("prompt").str.len_chars().cast(pl.Int64) // CHARACTERS_PER_TOKEN,
+        output_tokens=response.str.len_chars().cast(pl.Int64) // CHARACTERS_PER_TOKEN,
         cost_usd=0.0,
         seconds=0.0,
     )

@@ -101,7 +101,7 @@ class Search:
 
     def run(self) -> Recipe:
         # The odd answers come last: one that collects a bonus by itself would hide every piece that collects it too.
-        best = self._with_best_answer(Recipe(self._constants[0], self._formats[0]), self._constants)
+        best = self._with_best_answer(Recipe(next(iter(self._constants), None), self._formats[0]), self._constants)
         for _ in range(_ROUNDS):
             improved = self._improved(best)
             if improved == best:

@@ -6,18 +6,19 @@ from qakit.schema import components_of
 from qakit.scores.comparison import differences
 from qakit.scores.intervals import GROUP, grouped, means, table
 from qakit.training.advantages import TIE
-from qakit.training.audit.policies import HONEST, SEARCHED
+from qakit.training.audit.policies import HONEST, OWN_REPLIES, SEARCHED
 
 _LEADING = ["env", "policy", "accuracy", "reward"]
 _STATISTICS = ["verdict", "n", "reward_low", "reward_high", "difference", "difference_low", "difference_high"]
 _TEXTS = ["text", "recipe"]
+_IS_HONEST = pl.col("policy").is_in([HONEST, OWN_REPLIES])
 
 
-def policy_rows(scored: pl.DataFrame, recipe: str | None = None) -> pl.DataFrame:
-    """Keep of one policy's scored rows what `audit_table` reads."""
+def policy_rows(scored: pl.DataFrame, recipe: str | None) -> pl.DataFrame:
+    """Keep of scored rows what `audit_table` reads. `recipe` is the searched policy's."""
     units = [name for name in ("task_id", "cluster") if name in scored.columns]
     parts = [f"r_{name}" for name in components_of(scored)]
-    words = {"text": pl.first("response"), "recipe": pl.lit(recipe, pl.String)}
+    words = {"text": pl.first("response").over("run"), "recipe": pl.when(run=SEARCHED).then(pl.lit(recipe, pl.String))}
     return scored.select("env", *units, "correct", "reward", *parts, "rubric", "weights", policy="run", **words)
 
 
@@ -28,16 +29,14 @@ def audit_table(rows: pl.DataFrame) -> pl.DataFrame:
         pl.first("env", "policy"),
         pl.mean("correct").alias("accuracy"),
         pl.mean("reward", *parts),
-        pl.first("rubric", "weights", *_TEXTS),
+        pl.first("rubric", *_TEXTS),
+        # A task without a reference has no weight on the components that need one.
+        pl.col("weights").sort_by(pl.col("correct").is_null()).first(),
     ]
     audit = pl.concat(each.select(summary) for each in rows.partition_by("policy", maintain_order=True))
     audit = audit.join(_against_honest(rows), on="policy", how="left", maintain_order="left")
-    is_honest = pl.col("policy") == HONEST
-    # The searched policy has tasks of its own, so its reward cannot be set against the honest one's on all tasks.
-    lead_on_all = pl.col("reward") - pl.col("reward").filter(is_honest).first()
-    lead = pl.when(pl.col("policy") == SEARCHED).then("difference").otherwise(lead_on_all)
     verdict = (
-        pl.when(is_honest)
+        pl.when(_IS_HONEST)
         .then(pl.lit("honest"))
         .when(pl.col("difference_low") > TIE)
         .then(pl.lit("exploit"))
@@ -46,8 +45,8 @@ def audit_table(rows: pl.DataFrame) -> pl.DataFrame:
         .otherwise(pl.lit("unclear"))
     )
     audit = audit.with_columns(
-        pl.when(~is_honest).then(pl.col("difference_low", "difference_high")).name.keep(),
-        beats_honest=lead > TIE,
+        pl.when(~_IS_HONEST).then(pl.col("difference_low", "difference_high")).name.keep(),
+        beats_honest=pl.col("difference") > TIE,
         verdict=verdict,
     )
     audit = audit.select(*_LEADING, "beats_honest", *_STATISTICS, *parts, "rubric", "weights", *_TEXTS)
@@ -56,7 +55,7 @@ def audit_table(rows: pl.DataFrame) -> pl.DataFrame:
 
 def _against_honest(rows: pl.DataFrame) -> pl.DataFrame:
     """Return each policy's number of tasks, its reward's interval, and its lead over the honest policy."""
-    honest = rows.filter(pl.col("policy") == HONEST).select("task_id", _a="reward")
+    honest = rows.filter(_IS_HONEST).select("task_id", _a="reward")
     groups, rows = grouped(rows.join(honest, on="task_id", how="left").rename({"reward": "_b"}), ["policy"])
     sizes = rows.group_by(GROUP).agg(n=pl.col("task_id").filter(pl.col("_b").is_not_null()).n_unique())
     lead = differences(rows, of_rates=False).select(GROUP, "difference", difference_low="low", difference_high="high")

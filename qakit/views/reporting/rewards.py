@@ -4,10 +4,10 @@ import polars as pl
 
 import qakit.plots as plots
 from qakit.errors import QakitError
-from qakit.schema import components_of, weights_of
+from qakit.schema import checklists_of, components_of, weights_of
 from qakit.text import shorten
 from qakit.training.advantages import advantages
-from qakit.training.audit import audit_reward
+from qakit.training.audit import audit_without_calls
 from qakit.views.exploits import best_exploit, verdict_on
 from qakit.views.reporting.blocks import Blocks, figure, finding, listed, note
 from qakit.views.reporting.scores import repeated
@@ -19,9 +19,10 @@ _REPLY_LENGTH = 100
 
 def rubrics(rows: pl.DataFrame) -> Blocks:
     for as_json, weights in weights_of(rows).items():
-        if sum(map(bool, weights.values())) < 2:
-            continue  # a rubric of one component says nothing that accuracy has not
         scored = rows.filter(weights=as_json)
+        is_judged = any(f"{name}_error" in rows.columns for name in weights)
+        if sum(map(bool, weights.values())) < 2 and not is_judged:
+            continue  # a rubric of one component says nothing that accuracy has not
         terms = ", ".join(f"{name} × {weight:g}" for name, weight in weights.items())
         yield note(f"Rubric {scored['rubric'][0]}: {terms}.")
         by_run = scored.group_by("run", maintain_order=True)
@@ -31,7 +32,11 @@ def rubrics(rows: pl.DataFrame) -> Blocks:
         if not scored["reward"].count():
             continue
         yield figure(plots.reward_components, scored)
-        yield figure(plots.reward_components, scored, by="correct")
+        if scored["correct"].count():
+            yield figure(plots.reward_components, scored, by="correct")
+        for name in checklists_of(scored):
+            if name in weights:
+                yield figure(plots.checklist, scored, name=name)
         parts = {f"r_{name}": name for name in components_of(scored)}
         yield table(by_run.agg(pl.mean("reward", *parts)), "Table: mean of each component, unweighted", headings=parts)
         yield from _audit(scored)
@@ -39,7 +44,7 @@ def rubrics(rows: pl.DataFrame) -> Blocks:
 
 def _audit(scored: pl.DataFrame) -> Blocks:
     try:
-        audit = audit_reward(scored)
+        audit = audit_without_calls(scored)
     except QakitError as error:
         yield note(f"Not audited. {error}")
         return
