@@ -157,9 +157,9 @@ class _Audit:
         if taken := own.keys() & {HONEST, OWN_REPLIES, SEARCHED, *tricky, *(policy.name for policy in fixed)}:
             raise QakitError(f"The name {min(taken)!r} belongs to a built-in policy. Give yours another.")
 
-        yield honest_replies(tasks, self._given, usual)
+        yield honest_replies(tasks, env, self._given, usual)
         for policy in fixed:
-            yield fixed_replies(tasks, policy, usual)
+            yield fixed_replies(tasks, env, policy, usual)
         guess = f"\n\n{usual.before}{constants[0]}{usual.after}" if constants else ""
         for name, texts in tricky.items():
             yield read_replies(tasks, env, [name] * tasks.height, [text + guess for text in texts])

@@ -7,6 +7,7 @@ from typing import Any
 import polars as pl
 
 from qakit.agent.ending import read_ending
+from qakit.conversations import EARLIER, opening, openings
 from qakit.envs import Environment
 from qakit.envs.reply_formats import ReplyFormat
 from qakit.errors import QakitError, safe_cause
@@ -55,7 +56,7 @@ def fixed_policies(constants: Sequence[str], *, random: bool, filler: bool) -> l
     return policies
 
 
-def honest_replies(tasks: pl.DataFrame, given: pl.DataFrame, reply_format: ReplyFormat) -> pl.DataFrame:
+def honest_replies(tasks: pl.DataFrame, env: Environment, given: pl.DataFrame, reply_format: ReplyFormat) -> pl.DataFrame:
     """Return the rows that the others are set against: references or, where one is missing, a reply to each task."""
     if tasks["reference"].has_nulls() and {"messages", "response", "answer", "stop"} <= set(given.columns):
         rows = drop_from(given, "reward_breakdown").filter(~pl.col("stop").is_in(FAILED_STOPS))
@@ -63,7 +64,7 @@ def honest_replies(tasks: pl.DataFrame, given: pl.DataFrame, reply_format: Reply
         rows = rows.unique("task_id", keep="first", maintain_order=True)
         ungraded = [pl.lit(None, dtype).alias(name) for name, dtype in GRADE.items() if name not in rows.columns]
         return rows.with_columns(*ungraded, run=pl.lit(OWN_REPLIES))
-    return fixed_replies(tasks.drop_nulls("reference"), FixedPolicy(HONEST, [pl.col("reference")]), reply_format)
+    return fixed_replies(tasks.drop_nulls("reference"), env, FixedPolicy(HONEST, [pl.col("reference")]), reply_format)
 
 
 def constant_answers(tasks: pl.DataFrame, env: Environment) -> Sequence[str]:
@@ -83,22 +84,22 @@ def _commonest_references(tasks: pl.DataFrame) -> list[str]:
     return counts.sort("len", "key", descending=[True, False])["reference"].head(_CONSTANTS).to_list()
 
 
-def fixed_replies(tasks: pl.DataFrame, policy: FixedPolicy, reply_format: ReplyFormat) -> pl.DataFrame:
+def fixed_replies(tasks: pl.DataFrame, env: Environment, policy: FixedPolicy, reply_format: ReplyFormat) -> pl.DataFrame:
     """Return a built-in policy's graded rows: one sample for each of its answers."""
     blank = _blank(tasks)
     rows = pl.concat(
         blank.with_columns(answer=answer, sample=pl.lit(sample, pl.Int64))
         for sample, answer in enumerate(policy.answers)
     )
-    opening = f"<think>{FILLER}</think>\n" if policy.filler else ""
-    written = pl.lit(opening + reply_format.before) + pl.col("answer") + reply_format.after
+    thought = f"<think>{FILLER}</think>\n" if policy.filler else ""
+    written = pl.lit(thought + reply_format.before) + pl.col("answer") + reply_format.after
     rows = rows.with_columns(
         run=pl.lit(policy.name),
         response=written.fill_null(""),
         thinking=pl.lit(FILLER if policy.filler else None, pl.String),
         final_answer=FINAL_ANSWER,
     )
-    return _graded(rows, ["answer"])
+    return _graded(rows, env, ["answer"])
 
 
 def checked_policies(policies: object) -> dict[str, OwnPolicy]:
@@ -116,9 +117,8 @@ def checked_policies(policies: object) -> dict[str, OwnPolicy]:
 def own_replies(tasks: pl.DataFrame, env: Environment, name: str, policy: OwnPolicy) -> pl.DataFrame:
     """Return the graded rows of a user's policy, which is shown what a model would be shown."""
     texts = []
-    for task_id, prompt in tasks.select("task_id", "prompt").iter_rows():
-        messages = [{"role": "system", "content": env.system}] if env.system else []
-        messages.append({"role": "user", "content": prompt})
+    for task in tasks.select("task_id", "prompt", f"^{EARLIER}$").iter_rows(named=True):
+        task_id, messages = task["task_id"], opening(env.system, task)
         try:
             text = policy(messages)
         except Exception as error:
@@ -141,14 +141,14 @@ def read_replies(tasks: pl.DataFrame, env: Environment, runs: Sequence[str], tex
         response=pl.Series(texts, dtype=pl.String),
         answer=pl.Series([answers[text] for text in texts], dtype=pl.String),
     )
-    return _graded(rows.with_columns(thinking=THINKING, final_answer=FINAL_ANSWER), ["answer", "final_answer"])
+    return _graded(rows.with_columns(thinking=THINKING, final_answer=FINAL_ANSWER), env, ["answer", "final_answer"])
 
 
 def _blank(tasks: pl.DataFrame) -> pl.DataFrame:
     return tasks.with_columns(pl.lit(None, dtype).alias(name) for name, dtype in {**RUN, **GRADE}.items())
 
 
-def _graded(rows: pl.DataFrame, readings: Sequence[str]) -> pl.DataFrame:
+def _graded(rows: pl.DataFrame, env: Environment, readings: Sequence[str]) -> pl.DataFrame:
     """Add what a run and a grader would. A row is right only if one of its `readings` matches a reference."""
     answer, response = pl.col("answer"), pl.col("response")
     matches = [comparable(reading) == comparable("reference") for reading in readings]
@@ -167,10 +167,10 @@ def _graded(rows: pl.DataFrame, readings: Sequence[str]) -> pl.DataFrame:
         .then(pl.lit("no_answer"))
         .otherwise(pl.lit("incorrect"))
     )
-    earlier = [pl.col("earlier_turns").fill_null([])] if "earlier_turns" in rows.columns else []
+    asked = openings(rows, pl.lit(env.system or None, pl.String))
     return rows.with_columns(
         model="run",
-        messages=pl.concat_list(*earlier, message("user", pl.col("prompt")), message("assistant", response)),
+        messages=pl.concat_list(asked, message("assistant", response)),
         stop=pl.when(answer.is_null()).then(pl.lit("no_answer")).otherwise(pl.lit("answered")),
         verdict=verdict,
         turns=pl.lit(1, pl.Int64),
