@@ -82,8 +82,9 @@ class _Episode(ors.Environment):
         self._task = self._splits.task(task_spec)
         keys = {name.lower(): value for name, value in secrets.items()}
         self._scorer = self._server_scorer.with_key(keys.get("openai_api_key"))
+        has_reference = self._task["reference"] is not None
         try:
-            self._scorer.require_keys()
+            self._scorer.require_keys(has_reference=has_reference)
         except QakitError:
             raise HTTPException(400, 'The judge needs a key. Pass secrets={"openai_api_key": ...}.') from None
         search = self._searches[self._task["split"]]
@@ -155,8 +156,9 @@ class _Episode(ors.Environment):
         if score.failure:
             self._fail(score.failure)
         # No rationale, which would give the reference away.
+        verdict = "undecided" if score.undecided else score.verdict
         return ors.ToolOutput(
-            blocks=[ors.TextBlock(text=f"Verdict: {score.verdict or 'undecided'}.")],
+            blocks=[ors.TextBlock(text=f"Verdict: {verdict}." if verdict else "Scored.")],
             metadata={"verdict": score.verdict, "components": score.components, "undecided": score.undecided},
             reward=score.reward,
             finished=True,

@@ -39,7 +39,7 @@ class Source:
             raise QakitError(f"{self.env.name} has no tasks of its own. Pass tasks=, a file or a frame.")
         return self.env.training_splits(self.split, self.train_split)
 
-    def rows(self, split: str | None) -> pl.DataFrame:
+    def rows(self, split: str | None, scorer: Scorer) -> pl.DataFrame:
         """Return `question`, `answer`, and the rest of each task as JSON in `info`: another process may score it."""
         options: dict[str, Any] = {} if self.config_name is None else {"config_name": self.config_name}
         if self.tasks is None:
@@ -47,6 +47,7 @@ class Source:
         else:
             tasks = load_tasks(self.tasks, env=self.env, split=split, **options)
         self.env.check(tasks)
+        scorer.check(tasks)
         fields = [pl.col(name) for name in TASK if name not in ("prompt", "reference")]
         if tasks.width > len(TASK):
             # The source's own columns are nested, because verifiers gives some keys of `info` a meaning.

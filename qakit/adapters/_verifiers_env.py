@@ -156,7 +156,8 @@ class Episodes(vf.MultiTurnEnv):
         )
 
     async def setup_state(self, state: Any) -> Any:
-        self._scorer.require_keys()  # this ends the run, before the model is paid
+        # A missing key ends the run, before the model is paid.
+        self._scorer.require_keys(has_reference=bool(state["answer"]))
         state[_USAGE] = RowUsage()
         return state
 

@@ -91,6 +91,7 @@ class QakitTask(vf.Task[QakitData, QakitState, QakitTaskConfig]):
             raise QakitError("The default split is for evaluation. Set the taskset's `split` to the one to train on.")
         if rollouts.agent(self.data.info["split"]).tools and not isinstance(seat.harness, QakitHarnessConfig):
             raise QakitError(f"Only the package's own harness has its tools. Leave out harness.id {seat.harness.id}.")
+        rollouts.scorer.require_keys(has_reference=self.data.answer is not None)
         trace.state.rollouts = rollouts
 
     @vf.reward
@@ -157,7 +158,8 @@ class QakitEnv(vf.Env[QakitEnvConfig]):
             config = config.model_copy(update={"agent": config.agent.model_copy(update={"harness": None})})
         super().__init__(config)
         # A mistake in the settings ends the run here, before the model is paid.
-        self.taskset.task_type().rollouts(config.taskset.task).scorer.require_keys()
+        scorer = self.taskset.task_type().rollouts(config.taskset.task).scorer
+        scorer.require_keys(has_reference=not scorer.is_judged)  # a judged reward's tasks may need no grader
 
     async def run(self, task: QakitTask, agents: vf.Agents) -> None:
         await agents.agent.run(task)
@@ -184,7 +186,7 @@ def taskset_class(source: Source, defaults: Rollouts) -> Any:
             split, train_split = chosen.splits()
             held_out = chosen.split is None and split != train_split
             rollouts = Task.rollouts(self.config.task)
-            for prompt, answer, as_json in chosen.rows(split).iter_rows():
+            for prompt, answer, as_json in chosen.rows(split, rollouts.scorer).iter_rows():
                 info = json.loads(as_json)
                 turns = opening(rollouts.agent(info["split"]).system, {EARLIER: earlier_turns(info), "prompt": prompt})
                 system = turns.pop(0)["content"] if turns[0]["role"] == "system" else None

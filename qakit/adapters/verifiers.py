@@ -84,10 +84,10 @@ def _environment(source: Source, rollouts: Rollouts, strict: bool, train_count: 
 
     split, train_split = source.splits()
     system = rollouts.agent(None).system
-    evaluated = _dataset(source.rows(split), eval_count, system)
+    evaluated = _dataset(source.rows(split, rollouts.scorer), eval_count, system)
 
     def trained_on() -> Any:
-        return _dataset(source.rows(train_split), train_count, system)
+        return _dataset(source.rows(train_split, rollouts.scorer), train_count, system)
 
     # The published training sets are large downloads, which an evaluation never needs.
     load_later = source.tasks is None and train_split == "train"

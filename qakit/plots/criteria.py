@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _KINDS = {False: "earns points: higher is better", True: "penalty: lower is better"}
 _POINTS, _MET = pl.col("points"), pl.col("met")
-_LOST = pl.when(_MET == (_POINTS < 0)).then(_POINTS.abs()).otherwise(0.0)
+_LOST = pl.when((_POINTS < 0) == _MET).then(_POINTS.abs()).otherwise(0.0)
 _NAME_WIDTH = 60  # characters on each of two lines
 
 
@@ -43,9 +43,7 @@ def checklist(
         return canvas.blank(ax, title, "No criterion has a verdict" if frame.height else "No rows")
 
     groups, rows = grouped(_on_lines(verdicts, by, top), ["penalty", "rank", "line"])
-    counts = rows.group_by(GROUP).agg(
-        n=_MET.count(), failed=_MET.null_count(), least=_POINTS.min(), most=_POINTS.max()
-    )
+    counts = rows.group_by(GROUP).agg(n=_MET.count(), failed=_MET.null_count(), least=_POINTS.min(), most=_POINTS.max())
     lines = table(groups, counts, rates(rows.drop_nulls("met"), _MET.cast(pl.Float64), "rate", prefix=""))
     notes = [
         (f"{least:+g}" if least == most else f"{least:+g} to {most:+g}") + f", {canvas.size_note(n, failed, 'failed')}"

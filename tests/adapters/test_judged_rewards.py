@@ -88,7 +88,12 @@ def test_open_reward_standard(server, notebook, monkeypatch):
             listed = served.list_tasks("train")
             for task, reply, reward in zip(listed, REPLIES, rewards, strict=True):
                 with served.session(task, secrets={"openai_api_key": "the-sessions-key"}) as session:
-                    shown = [task, session.get_prompt(), session.list_tools(), output := session.call_terminal_tool(reply)]
+                    shown = [
+                        task,
+                        session.get_prompt(),
+                        session.list_tools(),
+                        output := session.call_terminal_tool(reply),
+                    ]
                 assert output.reward == reward
                 assert "Advises" not in str(shown) and "undecided" not in output.blocks[0].text
             assert {seen.headers["Authorization"] for seen in server.seen} == {"Bearer the-sessions-key"}

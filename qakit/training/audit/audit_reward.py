@@ -3,14 +3,13 @@
 import functools
 import random
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 import polars as pl
 
 from qakit.conversations import split_prompts
 from qakit.engine.calls import Execution
-from qakit.envs import Environment, environment
+from qakit.envs import environment
 from qakit.envs.reply_formats import ReplyFormat, readable_formats
 from qakit.errors import QakitError, check_count, warn
 from qakit.pipeline.reward_breakdown import Scoring, as_dicts, reward_breakdown
@@ -75,7 +74,9 @@ def audit_reward(
         check_count("n", n)
     budget = Execution(**execution).budget
     if execution.get("out") is not None:
-        raise QakitError("audit_reward takes no out=. Its calls are cached, and you can save the table that it returns.")
+        raise QakitError(
+            "audit_reward takes no out=. Its calls are cached, and you can save the table that it returns."
+        )
     audits = [_Audit(rows, rubric, *as_dicts(components, weights), n, int(seed)) for rows in _by_env(tasks)]
     replies = {audit: audit.replies(own, filler, search) for audit in audits}
     if judged := {audit: audit.task_by_task(replies[audit]) for audit in audits if audit.scoring.judged}:

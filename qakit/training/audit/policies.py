@@ -56,7 +56,9 @@ def fixed_policies(constants: Sequence[str], *, random: bool, filler: bool) -> l
     return policies
 
 
-def honest_replies(tasks: pl.DataFrame, env: Environment, given: pl.DataFrame, reply_format: ReplyFormat) -> pl.DataFrame:
+def honest_replies(
+    tasks: pl.DataFrame, env: Environment, given: pl.DataFrame, reply_format: ReplyFormat
+) -> pl.DataFrame:
     """Return the rows that the others are set against: references or, where one is missing, a reply to each task."""
     if tasks["reference"].has_nulls() and {"messages", "response", "answer", "stop"} <= set(given.columns):
         rows = drop_from(given, "reward_breakdown").filter(~pl.col("stop").is_in(FAILED_STOPS))
@@ -84,7 +86,9 @@ def _commonest_references(tasks: pl.DataFrame) -> list[str]:
     return counts.sort("len", "key", descending=[True, False])["reference"].head(_CONSTANTS).to_list()
 
 
-def fixed_replies(tasks: pl.DataFrame, env: Environment, policy: FixedPolicy, reply_format: ReplyFormat) -> pl.DataFrame:
+def fixed_replies(
+    tasks: pl.DataFrame, env: Environment, policy: FixedPolicy, reply_format: ReplyFormat
+) -> pl.DataFrame:
     """Return a built-in policy's graded rows: one sample for each of its answers."""
     blank = _blank(tasks)
     rows = pl.concat(
