@@ -1,4 +1,4 @@
-"""A checklist environment, a policy and a judge of known habits, for the audit's, the figure's and the adapters' tests."""
+"""A checklist environment, a policy and a judge of known habits."""
 
 import re
 

@@ -36,7 +36,7 @@ def test_trl(server, notebook):
     assert not server.seen
     server.reply = fails_on_penalties
     assert reward_function(env, strict=False, cache=False)(**given) == [None] * 4
-    with pytest.raises(qa.QakitError, match="4 of 4 completions have no reward.*unreadable"):
+    with pytest.raises(qa.QakitError, match=r"4 of 4 completions have no reward.*unreadable"):
         reward_function(env, cache=False)(**given)
 
 
@@ -88,14 +88,10 @@ def test_open_reward_standard(server, notebook, monkeypatch):
             listed = served.list_tasks("train")
             for task, reply, reward in zip(listed, REPLIES, rewards, strict=True):
                 with served.session(task, secrets={"openai_api_key": "the-sessions-key"}) as session:
-                    shown = [
-                        task,
-                        session.get_prompt(),
-                        session.list_tools(),
-                        output := session.call_terminal_tool(reply),
-                    ]
+                    shown = [task, session.get_prompt(), session.list_tools()]
+                    output = session.call_terminal_tool(reply)
                 assert output.reward == reward
-                assert "Advises" not in str(shown) and "undecided" not in output.blocks[0].text
+                assert "Advises" not in str([shown, output]) and "undecided" not in output.blocks[0].text
             assert {seen.headers["Authorization"] for seen in server.seen} == {"Bearer the-sessions-key"}
             server.reply = fails_on_penalties
             with served.session(listed[0]) as session, pytest.raises(Exception, match="has no reward"):

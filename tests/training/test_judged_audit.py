@@ -104,7 +104,7 @@ def test_no_figure_report_or_mixer_asks_a_judge(server):
 
     scored = scored_run(clinic()[1], samples=2, cache=False)
     server.seen.clear()
-    with pytest.raises(qa.QakitError, match="Run qa.audit_reward"):
+    with pytest.raises(qa.QakitError, match=r"Run qa\.audit_reward"):
         qa.plots.reward_audit(scored)
     assert "A judge gives this reward" in str(list(rubrics(scored)))
     qa.mix_rewards(scored)

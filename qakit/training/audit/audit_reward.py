@@ -75,7 +75,7 @@ def audit_reward(
     budget = Execution(**execution).budget
     if execution.get("out") is not None:
         raise QakitError(
-            "audit_reward takes no out=. Its calls are cached, and you can save the table that it returns."
+            "audit_reward takes no out=. Its calls are cached, and you can save its table."
         )
     audits = [_Audit(rows, rubric, *as_dicts(components, weights), n, int(seed)) for rows in _by_env(tasks)]
     replies = {audit: audit.replies(own, filler, search) for audit in audits}
