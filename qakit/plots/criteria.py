@@ -46,7 +46,8 @@ def checklist(
     counts = rows.group_by(GROUP).agg(n=_MET.count(), failed=_MET.null_count(), least=_POINTS.min(), most=_POINTS.max())
     lines = table(groups, counts, rates(rows.drop_nulls("met"), _MET.cast(pl.Float64), "rate", prefix=""))
     notes = [
-        (f"{least:+g}" if least == most else f"{least:+g} to {most:+g}") + f", {canvas.size_note(n, failed, 'failed')}"
+        (f"{least:+g}" if least == most else f"{least:+g} to {most:+g}")
+        + f" points, {canvas.size_note(n, failed, 'failed')}"
         for least, most, n, failed in lines.select("least", "most", "n", "failed").rows()
     ]
     series = {
@@ -65,8 +66,11 @@ def checklist(
     if len(series) > 1:
         ax.axhline((~lines["penalty"]).sum() - 0.5, color=canvas.GREY, linewidth=0.9)
     spans = lines.with_row_index().select("index", "low", "high").drop_nulls()
-    ax.hlines(*(column.to_list() for column in spans), color=ax.xaxis.label.get_color(), linewidth=1.3)
-    canvas.percent_axis(ax, "How often it is met (points and verdicts at right)")
+    ax.hlines(*(column.to_list() for column in spans), color=canvas.GREY, linewidth=0.9)
+    # Without a dot, the interval of a criterion that is never met would look like its bar.
+    dots = lines["rate"].to_numpy()
+    ax.plot(dots, range(lines.height), "o", color=ax.xaxis.label.get_color(), markersize=4, clip_on=False)
+    canvas.percent_axis(ax, "How often it is met")
     return ax
 
 
@@ -83,9 +87,9 @@ def _verdicts(frame: pl.DataFrame, name: str | None) -> pl.DataFrame:
 
 
 def _are_tagged_and_unshared(verdicts: pl.DataFrame, top: int) -> bool:
-    """Return whether the criteria are too many to draw, and most of their uses are for one task alone."""
-    many = verdicts["criterion"].n_unique() > max(top, verdicts.n_unique(["task_id", "criterion"]) / 2)
-    return many and bool(verdicts["tags"].list.len().sum())
+    """Return whether the criteria are too many to draw, most of them belong to one task alone, and some have tags."""
+    tasks = verdicts.group_by("criterion").agg(pl.n_unique("task_id"))["task_id"]
+    return len(tasks) > top and tasks.median() == 1 and bool(verdicts["tags"].list.len().sum())
 
 
 def _on_lines(verdicts: pl.DataFrame, by: str, top: int) -> pl.DataFrame:

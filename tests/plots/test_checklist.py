@@ -39,4 +39,4 @@ def test_a_failed_call_is_not_drawn_as_unmet(server):
     server.reply = fails_on_penalties
     with pytest.warns(UserWarning):
         ax = qa.plots.checklist(scored_run(clinic()[1]))
-    assert ax.texts[-1].get_text() == "-7.5, n = 0, 4 failed"
+    assert ax.texts[-1].get_text() == "-7.5 points, n = 0, 4 failed"

@@ -74,9 +74,7 @@ def audit_reward(
         check_count("n", n)
     budget = Execution(**execution).budget
     if execution.get("out") is not None:
-        raise QakitError(
-            "audit_reward takes no out=. Its calls are cached, and you can save its table."
-        )
+        raise QakitError("audit_reward takes no out=. Its calls are cached, and you can save its table.")
     audits = [_Audit(rows, rubric, *as_dicts(components, weights), n, int(seed)) for rows in _by_env(tasks)]
     replies = {audit: audit.replies(own, filler, search) for audit in audits}
     if judged := {audit: audit.task_by_task(replies[audit]) for audit in audits if audit.scoring.judged}:

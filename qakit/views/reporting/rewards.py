@@ -4,7 +4,7 @@ import polars as pl
 
 import qakit.plots as plots
 from qakit.errors import QakitError
-from qakit.schema import checklists_of, components_of, weights_of
+from qakit.schema import checklists_of, components_of, judged_of, weights_of
 from qakit.text import shorten
 from qakit.training.advantages import advantages
 from qakit.training.audit import audit_without_calls
@@ -20,7 +20,7 @@ _REPLY_LENGTH = 100
 def rubrics(rows: pl.DataFrame) -> Blocks:
     for as_json, weights in weights_of(rows).items():
         scored = rows.filter(weights=as_json)
-        is_judged = any(f"{name}_error" in rows.columns for name in weights)
+        is_judged = any(name in weights for name in judged_of(scored))
         if sum(map(bool, weights.values())) < 2 and not is_judged:
             continue  # a rubric of one component says nothing that accuracy has not
         terms = ", ".join(f"{name} × {weight:g}" for name, weight in weights.items())
