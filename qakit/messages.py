@@ -17,7 +17,6 @@ from qakit.text import digest, shorten
 Json = dict[str, Any]
 
 ROW = "_row"
-_LONGEST_RESULT = 12_000  # a page and its heading
 
 
 def message(role: str, content: pl.Expr) -> pl.Expr:
@@ -190,13 +189,6 @@ def to_plain_turn(message: Json) -> Json:
     return {"role": message["role"], "content": message["content"] + "\n".join(written)}
 
 
-def as_text(row: Json) -> str:
-    """Return a row's transcript as a judge reads it. A row without one is shown as its question and reply."""
-    if not row["messages"]:
-        return f"[user]\n{row['question']}\n\n[assistant]\n{row['response'] or row['answer'] or ''}"
-    return turns_as_text(row["messages"])
-
-
 def turns_as_text(messages: Sequence[Json]) -> str:
     return "\n\n".join(map(_as_paragraph, messages))
 
@@ -204,6 +196,6 @@ def turns_as_text(messages: Sequence[Json]) -> str:
 def _as_paragraph(message: Json) -> str:
     lines = [f"[{message['role']}]"]
     if content := message["content"]:
-        lines.append(content[:_LONGEST_RESULT] if message["role"] == "tool" else content)
+        lines.append(content)
     lines += [f"{call['name']}({call['arguments']})" for call in message["tool_calls"] or ()]
     return "\n".join(lines)

@@ -18,6 +18,8 @@ import polars as pl
 from scipy.stats import binomtest
 
 import qakit as qa
+from qakit.messages import read_messages
+from qakit.schema import MESSAGE
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from servers import OpenAIServer
@@ -31,9 +33,9 @@ def read(name):
 
 def transcripts():
     records = read("tau_dataset_failed.json")
-    rows = [{"id": str(each["task_id"]), "messages": each["traj"], "reference": "not shown"} for each in records]
-    runs = qa.load_runs(rows)
-    assert runs["messages"].list.len().to_list() == [len(record["traj"]) for record in records]
+    rows = [{"question": f"Task {each['task_id']}", "reference": "not shown", "response": "-"} for each in records]
+    messages = pl.Series([read_messages(each["traj"]) for each in records], dtype=pl.List(MESSAGE))
+    runs = qa.load_runs(rows).with_columns(messages=messages)
     return runs.with_columns(trajectory=pl.Series([record["task_id"] for record in records]))
 
 

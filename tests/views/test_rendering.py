@@ -238,3 +238,35 @@ def test_a_hidden_verdict_leaves_right_and_wrong_rows_alike():
     assert {"Symptoms", "Cause", "Grader", "Reward", "Paid reward"} <= fields(row | wrong).keys()
     assert row_html(row | wrong, hide_verdict=True) == row_html(row | {"correct": True}, hide_verdict=True)
     assert fields(row | wrong, hide_verdict=True)["Final answer"] == "Babbage"
+
+
+def cited(quote, index, *messages):
+    """Return what a row's page highlights for a tag's quote."""
+    tag = {"x": True, "x_rationale": quote, "x_quote": quote, "x_message": index, "x_cost_usd": 0.0, "x_error": None}
+    shown = page({"question": messages[0]["content"], "messages": list(messages), **tag})
+    return [mark.text_content() for mark in shown.xpath("//mark[not(ancestor::summary)]")]
+
+
+@pytest.mark.parametrize(
+    ("quote", "reply", "marked"),
+    [
+        ("x = 3 + 2", "First x = 3 - 2, then X = 3 + 2, x = 3 + 25 and x = 3 + 2.", "x = 3 + 2"),
+        ("is 2*3", "It is 23, or it is 2*3", "is 2*3"),
+        ("- one\n- **two**", "Steps:\n\n- one\n- **two**", "onetwo"),
+        ("see [a](http://a.example/b)", "So see [a](http://a.example/b).", "see [a](http://a.example/b)"),
+    ],
+)
+def test_exactly_the_quoted_passage_of_the_quoted_message_is_marked(quote, reply, marked):
+    messages = {"role": "user", "content": f"Is it so that {quote}?"}, {"role": "assistant", "content": reply}
+    assert "".join(cited(quote, 1, *messages)) == marked
+
+
+def test_a_quote_is_marked_in_the_question_a_call_or_a_result():
+    call = {"id": "1", "name": "find", "arguments": '{"id":"7"}'}
+    messages = [
+        {"role": "user", "content": "Where is 7?"},
+        {"role": "assistant", "content": "", "tool_calls": [call]},
+        {"role": "tool", "content": "No such id. Where is 7?", "tool_call_id": "1"},
+    ]
+    for index, quote in enumerate(["Where is 7?", 'find({"id":"7"})', "Where is 7?"]):
+        assert cited(quote, index, *messages) == [quote]

@@ -28,14 +28,32 @@ _PARSER = _Parser("zero", {"maxNesting": _DEEPEST}).enable(
 
 def rich(value: object, wanted: Sequence[Wanted] = (), *, inline: bool = False, longest: int = LONGEST) -> Markup:
     """Render Markdown and maths. `inline` is for a short answer, in which "- 5" or "3." starts no list."""
-    text, aside = set_aside(abridged(value, wanted, longest))
+    source = abridged(value, wanted, longest)
+    text, aside = set_aside(source)
     if sum(map(text.count, "\n|[")) > _MOST_MARKS:
         return plain_text(value, wanted, longest=longest)
     tokens = _PARSER.parseInline(text) if inline else _PARSER.parse(text)
     if any(token.level >= _DEEPEST - 1 for token in tokens):
         return plain_text(value, wanted, longest=longest)
-    body = highlighted(list(_pieces(tokens, aside)), wanted)
+    pieces = list(_pieces(tokens, aside))
+    still_wanted = _once_rendered(wanted, source, "".join(piece.text for piece in pieces))
+    if still_wanted is None:
+        return plain_text(value, wanted, longest=longest)
+    body = highlighted(pieces, still_wanted)
     return Markup('<div class="{}">{}</div>').format("qk-rich qk-text" if inline else "qk-rich", body)
+
+
+def _once_rendered(wanted: Sequence[Wanted], source: str, rendered: str) -> list[Wanted] | None:
+    """Return what to look for in the rendered text, or None if rendering loses an exact passage or makes its double."""
+    found = []
+    for each in wanted:
+        if each.rendered is None:
+            found.append(each)
+        elif hits := len(each.pattern.findall(source)):
+            if len(each.rendered.findall(rendered)) != hits:
+                return None
+            found.append(Wanted(each.kind, each.rendered))
+    return found
 
 
 def _pieces(tokens: Sequence[Token], aside: list[Piece]) -> Iterator[Piece]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from markupsafe import Markup, escape
 
-from qakit.text import clean, literal_pattern
+from qakit.text import clean, literal_pattern, not_within_number
 
 LONGEST = 30_000  # characters of one text
 LINK = re.compile(
@@ -21,8 +21,8 @@ LINK = re.compile(
 # The two private characters stand for formulas while Markdown is parsed.
 _HIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\u202a-\u202e\u2066-\u2069\ue000\ue001]")
 _WORD = re.compile(r"[^\W_]+")
+_LINE_MARK = re.compile(r"^ *(?:#+|[-*+>]) ", re.MULTILINE)  # of a heading, a bullet or a block quote
 _MOST_HITS = 200  # of one kind in one text
-_FEWEST_WORDS = 3  # by which a quote is known without its punctuation
 _AROUND_HIT = 300  # characters that are kept on either side of a hit in the part that is cut
 
 
@@ -31,6 +31,7 @@ class Wanted(NamedTuple):
 
     kind: str
     pattern: re.Pattern[str]
+    rendered: re.Pattern[str] | None = None  # for an exact passage: how it reads once Markdown is rendered
 
 
 class Piece(NamedTuple):
@@ -54,10 +55,13 @@ def searched(typed: str) -> Wanted:
 
 
 def quoted(quote: str) -> Wanted:
-    """Highlight a quote by its words, since rendering changes what stands between them."""
-    words = _WORD.findall(quote)
-    pattern = r"[\W_]*".join(words) if len(words) >= _FEWEST_WORDS else literal_pattern(quote)
-    return Wanted("quote", re.compile(pattern, re.IGNORECASE))
+    """Highlight exactly this passage. Only its spacing may differ, and the Markdown marks that rendering removes."""
+
+    def exact(text: str) -> str:
+        return not_within_number(r"\s+".join(map(re.escape, text.split())))
+
+    rendered = exact(_LINE_MARK.sub("", quote)).replace(r"\*", r"\*?+").replace("`", "`?+")
+    return Wanted("quote", re.compile(exact(quote)), re.compile(rendered))
 
 
 def accepted(answers: Sequence[str]) -> Wanted:
@@ -115,7 +119,7 @@ def highlighted(pieces: Sequence[Piece], wanted: Sequence[Wanted], *, as_echo: b
     text = "".join(piece.text for piece in pieces)
     kinds = [""]
     hit_at = [0] * len(text)  # for each character, a place in `kinds`
-    for kind, pattern in wanted:
+    for kind, pattern, _ in wanted:
         for found in itertools.islice(pattern.finditer(text), _MOST_HITS):
             hit_at[found.start() : found.end()] = [len(kinds)] * len(found[0])
             kinds.append(kind)

@@ -30,6 +30,7 @@ class Step:
     result: str | None = None
     facts: list[str] = field(default_factory=list)
     failure: str = ""
+    indices: list[int | None] = field(default_factory=list)  # in the row's `messages`
 
     @property
     def is_work(self) -> bool:
@@ -42,7 +43,7 @@ class Step:
 ERROR, REPEATED, HAS_REFERENCE = "error", "repeated", "holds the reference"
 
 
-def read_steps(row: Row, reference: Wanted | None) -> list[Step]:
+def read_steps(row: Row, reference: Wanted | None, quotes: Sequence[Wanted] = ()) -> list[Step]:
     messages = _messages(row)
     steps = []
     paired: set[int] = set()
@@ -51,18 +52,22 @@ def read_steps(row: Row, reference: Wanted | None) -> list[Step]:
         content = message.get("content") or ""
         if message["role"] != "assistant" or place < own_from:
             if content and place not in paired:
-                steps.append(Step("earlier" if message["role"] == "assistant" else message["role"], content))
+                role = "earlier" if message["role"] == "assistant" else message["role"]
+                steps.append(Step(role, content, indices=[message.get("index")]))
             continue
         thinking, reply = split_thinking(content)
         turn = []
         for call in message.get("tool_calls") or []:
-            turn.append(Step("call", tool=call["name"], call=_format_call(call)))
+            turn.append(Step("call", tool=call["name"], call=_format_call(call, quotes)))
             if (found := _result_of(call, messages, place, paired)) is not None:
                 turn[-1].result = messages[found].get("content") or ""
+                turn[-1].indices.append(messages[found].get("index"))
                 paired.add(found)
         turn = turn or [Step("assistant")]
         turn[0].thinking = thinking
         turn[0].text = reply.strip()
+        for step in turn:
+            step.indices.append(message.get("index"))
         steps += turn
     _add_facts([step for step in steps if step.is_work], reference)
     return [step for step in steps if step.text or step.thinking or step.call]
@@ -71,7 +76,8 @@ def read_steps(row: Row, reference: Wanted | None) -> list[Step]:
 def _messages(row: Row) -> Sequence[Row]:
     """Return the row's messages, filled in from its other columns. The user's own `messages` may be anything."""
     given = row.get("messages")
-    messages = [each for each in given if isinstance(each, dict) and "role" in each] if isinstance(given, list) else []
+    numbered = enumerate(given if isinstance(given, list) else [])
+    messages = [each | {"index": index} for index, each in numbered if isinstance(each, dict) and "role" in each]
     roles = {message["role"] for message in messages}
     if "user" not in roles and row.get("prompt"):
         messages = opening(None, {**row, "prompt": str(row["prompt"])}) + messages
@@ -93,12 +99,16 @@ def _result_of(call: Row, messages: Sequence[Row], place: int, paired: set[int])
     return next(iter(own or unclaimed), None)
 
 
-def _format_call(call: Row) -> str:
+def _format_call(call: Row, quotes: Sequence[Wanted]) -> str:
+    """Return a call with its arguments by name, or as it was written if a judge quotes it so."""
+    written = f"{call['name']}({call.get('arguments') or ''})"
+    if any(quote.pattern.search(written) for quote in quotes):
+        return written
     try:
         given = json.loads(call["arguments"])
         arguments = ", ".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in given.items())
     except (ValueError, TypeError, AttributeError, RecursionError):
-        arguments = call.get("arguments") or ""
+        return written
     return f"{call['name']}({arguments})"
 
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import polars as pl
@@ -19,6 +19,7 @@ from qakit.views.rendering.marks import Piece, Wanted
 from qakit.views.rendering.outline import Row, Step, mark_failure, read_steps
 from qakit.views.rendering.tables import table_html
 from qakit.views.rendering.templating import render, scoped
+from qakit.views.rendering.words import cell_text
 
 # All that is shown while the verdict is hidden. A column that is added later stays hidden until it is listed here.
 _NEUTRAL = (
@@ -39,6 +40,11 @@ class Option(NamedTuple):
     is_chosen: bool
 
 
+class _Quote(NamedTuple):
+    wanted: Wanted
+    message: int | None  # its index, if that is known
+
+
 @dataclass
 class _Reader:
     """Renders the texts of one row, with its highlights."""
@@ -46,7 +52,13 @@ class _Reader:
     raw: bool
     wanted: list[Wanted]
     reference: list[Wanted]  # wanted in tool results only
+    quotes: list[_Quote]
     longest: int
+
+    def of(self, *steps: Step) -> "_Reader":
+        """Return a reader that also highlights the quotes from these steps."""
+        indices = {None, *(index for step in steps for index in step.indices)}
+        return replace(self, wanted=[quote.wanted for quote in self.quotes if quote.message in indices] + self.wanted)
 
     def prose(self, text: object, inline: bool = False) -> Markup:
         return self.typed(text) if self.raw else rich(text, self.wanted, inline=inline, longest=self.longest)
@@ -76,14 +88,21 @@ def row_html(row: Row, *, raw: bool = False, find: str = "", hide_verdict: bool 
     """
     if hide_verdict:
         row = {name: row[name] for name in _NEUTRAL if name in row}
-    quote = marks.quoted(str(row["cause_quote"])) if plain(str(row.get("cause_quote") or "")) else None
+    tags = [name for name in row if all(f"{name}_{suffix}" in row for suffix in ("rationale", "cost_usd", "error"))]
+    quotes = {
+        name: _Quote(marks.quoted(quote), row.get(f"{name}_message"))
+        for name in ("cause", *tags)
+        if isinstance(quote := row.get(f"{name}_quote"), str) and plain(quote)
+    }
     search = marks.searched(find) if plain(find) else None
     reference = _reference(row)
-    steps = [step for step in read_steps(row, reference) if not _only_asks(step, row)]
-    mark_failure(steps, row, quote)
+    every_step = read_steps(row, reference, [quote.wanted for quote in quotes.values()])
+    steps = [step for step in every_step if not _only_asks(step, row)]
+    mark_failure(steps, row, quotes["cause"].wanted if "cause" in quotes else None)
     reader = _Reader(
         raw=raw,
-        wanted=[each for each in (quote, search) if each],
+        wanted=[search] if search else [],
+        quotes=list(quotes.values()),
         reference=[reference] if reference else [],
         longest=min(max(_LONGEST_ROW // max(len(steps), 1), _SHORTEST_SHARE), marks.LONGEST),
     )
@@ -95,6 +114,8 @@ def row_html(row: Row, *, raw: bool = False, find: str = "", hide_verdict: bool 
         row=row,
         read=reader,
         question=_without_options(str(row.get("question") or ""), options),
+        asking=[step for step in every_step if _only_asks(step, row)],
+        tags={name: str(row[name]) if isinstance(row[name], str) else cell_text(row[name], name) for name in tags},
         options=options,
         aliases=_listed(row, "aliases"),
         symptoms=_listed(row, "symptoms"),
