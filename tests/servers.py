@@ -86,8 +86,10 @@ def diagnosed(seen):
 
 def plausible(seen):
     """Answer in the form that is asked for. As a judge, accept an answer that stands elsewhere in the prompt."""
+    if seen.is_judge and (typed := re.search(r"verdict is (true|a whole|a number)", seen.messages[0]["content"])):
+        return verdict(True if typed[1] == "true" else 1)
     if seen.is_judge:
-        choices = json.loads("[" + re.search(r"one of: (.*)\.$", seen.messages[0]["content"])[1] + "]")
+        choices = json.loads("[" + re.search(r"one of: (.*)\.$", seen.messages[0]["content"], re.M)[1] + "]")
         fenced = re.search(r"<(data-\w+)>\n(.*)\n</\1>", seen.prompt, re.S)
         same = fenced and f"\n{fenced[2]}\n" in seen.prompt.replace(fenced[0], "")
         return verdict(choices[0] if same else choices[1])
