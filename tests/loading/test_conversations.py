@@ -1,9 +1,11 @@
 """Tasks that are conversations, or have no reference."""
 
 import json
+from pathlib import Path
 
 import polars as pl
 import pytest
+from helpers import qakit_command
 
 import qakit as qa
 from qakit.adapters.trl import prompt_dataset, reward_function
@@ -160,6 +162,18 @@ def test_the_prompt_column_may_be_replaced_by_messages():
 def test_a_conversation_that_cannot_be_asked_is_refused(prompt, says):
     with pytest.raises(qa.QakitError, match=says):
         qa.load_tasks([{"prompt": prompt}])
+
+
+def test_a_chat_that_a_spreadsheet_cut_off_is_refused():
+    with pytest.raises(qa.QakitError, match="item 2: the chat in prompt is cut off"):
+        qa.load_tasks([{"prompt": json.dumps(FEVER)}, {"prompt": json.dumps(COUGH)[:60]}])
+
+
+def test_the_report_shows_no_failure_for_want_of_a_reference(tmp_path):
+    qa.grade(qa.run_agent(qa.load_tasks(HEALTH), Recorder().model), out=tmp_path / "run.parquet")
+    assert qakit_command(["report", str(tmp_path / "run.parquet")]) == 0
+    page = Path("report.html").read_text("utf-8")
+    assert "which need no verdict: 3 of 3" in page and "Sample failures" not in page and "Failure modes" not in page
 
 
 def test_conversations_are_saved_and_resumed(tmp_path):

@@ -1,8 +1,10 @@
 """Questions, references and passages in cells that hold a list or an object, or the text of one."""
 
+import re
 from typing import Any
 
 from qakit.conversations import EARLIER, read_turns, split_conversation
+from qakit.errors import QakitError
 from qakit.messages import Json
 from qakit.tables.advice import Arguments, FixableError, naming
 from qakit.tables.headers import match_columns
@@ -15,6 +17,7 @@ from qakit.text import shorten
 # SQuAD's, TriviaQA's, verl's and Search-R1's names for the answer inside an object.
 _ANSWER_KEYS = ("text", "value", "ground_truth", "target")
 _OTHER_ROLES = {"human": "user", "gpt": "assistant", "agent": "assistant"}  # ShareGPT's and MTRAG's
+_CHAT_START = re.compile(r"""\s*\[\{["'](role|content)["']:""")
 ERRORS = ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!", "#ERROR!"]
 
 
@@ -22,7 +25,7 @@ def _chat(value: Any) -> list[Json] | None:
     """Return a chat's messages under OpenAI's names, or None if the value is no chat."""
     if not isinstance(value, list) or not value:
         return None
-    roles = [str(get_field(each, "role", "from", "speaker") or "").lower() for each in value]
+    roles = [str(get_field(each, "role", "from", "speaker") or "").strip().lower() for each in value]
     if "" in roles or not {"system", "user", "assistant", "human", "gpt"} & set(roles):
         return None
     return [
@@ -56,6 +59,10 @@ def read_prompts(table: Table, column: str) -> tuple[list[str | None], list[list
             cell = text
         elif isinstance(cell, list | dict):
             raise nested_error(table, row, column, "question", cell)
+        elif (
+            isinstance(value, str) and _CHAT_START.match(value) and any(map(_chat, map(unpacked, table.values(column))))
+        ):
+            raise QakitError(f"{table.where(row)}: the chat in {column} is cut off or invalid. Mend or remove the row.")
         questions.append((as_text(cell) or "").strip() or None)
         earlier.append(turns)
     return questions, earlier

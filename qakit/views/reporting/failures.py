@@ -35,7 +35,14 @@ def _in_words(name: str) -> str:
     return name.replace("_", " ")
 
 
+def _may_fail(rows: pl.DataFrame) -> pl.DataFrame:
+    """Leave out the rows that are ungraded only for want of a reference."""
+    return rows.filter(pl.col("reference").is_not_null() | (pl.col("failure_mode") != "ungraded"))
+
+
 def modes(rows: pl.DataFrame) -> Blocks:
+    if (rows := _may_fail(rows)).is_empty():
+        return
     wrong = rows["failure_mode"].filter(~rows["correct"].cast(pl.Boolean))
     shares = [f"{_in_words(mode)} ({percent(count / len(wrong))})" for mode, count in _commonest(wrong)[:3]]
     if len(shares) > 1:
@@ -99,7 +106,7 @@ def symptom_shares(rows: pl.DataFrame) -> Blocks:
 
 def phrases(rows: pl.DataFrame) -> Blocks:
     for text in ("question", "response"):
-        if text not in rows.columns or not rows[text].count():
+        if text not in rows.columns or not rows[text].count() or not rows["correct"].count():
             continue
         found = patterns(rows, text, top=10)
         if found.is_empty():
@@ -111,7 +118,7 @@ def phrases(rows: pl.DataFrame) -> Blocks:
 
 
 def examples(rows: pl.DataFrame) -> Blocks:
-    failed = rows.filter(pl.col("failure_mode") != "correct")
+    failed = _may_fail(rows).filter(pl.col("failure_mode") != "correct")
     # Ordered by a digest, so that the sample is the same each time but is not just the first run's first rows.
     shuffled = failed.sort(pl.struct("run", "task_id", "sample").hash())
     drawn = shuffled.unique(["failure_mode", "task_id"], keep="first", maintain_order=True)
