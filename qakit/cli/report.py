@@ -13,7 +13,7 @@ from qakit.errors import QakitError
 from qakit.loading.load_runs import load_runs
 from qakit.loading.logs.dumps import holds_dump
 from qakit.pipeline.grade import grade
-from qakit.pipeline.reward_breakdown import reward_breakdown
+from qakit.pipeline.reward_breakdown import Scoring, reward_breakdown
 from qakit.schema import REWARD, ROW_KEY, components_of, step_key
 from qakit.text import printable
 
@@ -58,7 +58,9 @@ def report(args: argparse.Namespace) -> None:
         elif "correct" not in frame.columns:
             frame = _graded(frame, source, args)
         has_rewards = {"reward", "paid_reward"} if is_training(frame) else {"reward"}
-        can_score = "correct" in frame.columns and all(map(find_environment, frame["env"].unique()))
+        envs = map(find_environment, frame["env"].unique())
+        # A report pays for no judged reward: it has no budget.
+        can_score = "correct" in frame.columns and all(env and not Scoring(env).judged for env in envs)
         if can_score and has_rewards.isdisjoint(frame.columns):
             frame = reward_breakdown(frame)
         if any(_share_rows(frame, earlier) for earlier in frames):  # one model, run twice

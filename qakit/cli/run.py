@@ -1,7 +1,6 @@
 """`qakit run`."""
 
 import argparse
-import contextlib
 import json
 import os
 import re
@@ -38,7 +37,7 @@ from qakit.models.credentials import is_default_service
 from qakit.models.model import Model
 from qakit.pipeline.estimate_cost import estimate_cost
 from qakit.pipeline.grade import NOT_DECIDED, grade, graders_for
-from qakit.pipeline.reward_breakdown import choose_rubrics, reward_breakdown
+from qakit.pipeline.reward_breakdown import Scoring, choose_rubrics, reward_breakdown
 from qakit.pipeline.run_agent import run_agent
 from qakit.text import digest, printable
 from qakit.views.terminal import show_estimate, show_scores
@@ -103,9 +102,8 @@ def run(args: argparse.Namespace) -> None:
     graders = {name: _grader(args, environment(name)) if name in with_references else Rules() for name in names}
 
     # What would fail later is found before the model is paid.
-    for name, grader in graders.items():
-        _check_judges(environment(name), grader, args.budget_usd)
-    choose_rubrics(names, args.rubric)
+    for name, rubric in choose_rubrics(names, args.rubric).items():
+        _check_judges(environment(name), graders[name], rubric, args.budget_usd)
     if args.estimate:
         _estimate(args, tasks, model, graders)
         return
@@ -113,9 +111,8 @@ def run(args: argparse.Namespace) -> None:
     if not args.out:
         make_folder(out.path.parent)
 
-    graded = _run_and_grade(args, tasks, model, graders, samples=args.samples, out=args.out)
-    scored = reward_breakdown(graded, args.rubric)
-    with out.claimed(scored) if args.out else contextlib.nullcontext():
+    scored = _run_and_score(args, tasks, model, graders, samples=args.samples, out=args.out)
+    if not args.out:
         out.replace(scored)
 
     show_scores(scored)
@@ -129,7 +126,7 @@ def _estimate(args: argparse.Namespace, tasks: pl.DataFrame, model: Model, grade
     check_count("--pilot", size, least=2)
     check_count("--samples", args.samples)
     drawn = load_tasks(tasks, n=size, seed=args.seed)
-    pilot = _run_and_grade(args, drawn, model, graders, samples=1, out=None)
+    pilot = _run_and_score(args, drawn, model, graders, samples=1, out=None)
     _require_a_grade(pilot)
     estimate = estimate_cost(pilot, tasks, samples=args.samples)
     print(f"\nEstimate for {tasks.height * args.samples:,} rollouts, from a pilot of {pilot.height}:")
@@ -137,7 +134,7 @@ def _estimate(args: argparse.Namespace, tasks: pl.DataFrame, model: Model, grade
     print("\nThe same command without --estimate does the full run, and finds the pilot's calls in the cache.")
 
 
-def _run_and_grade(
+def _run_and_score(
     args: argparse.Namespace,
     tasks: pl.DataFrame,
     model: Model,
@@ -156,7 +153,7 @@ def _run_and_grade(
         name=args.name,
         **execution,
     )
-    return grade(runs, graders, **execution)
+    return reward_breakdown(grade(runs, graders, **execution), args.rubric, **execution)
 
 
 def _require_a_grade(graded: pl.DataFrame) -> None:
@@ -208,8 +205,9 @@ def _grader(args: argparse.Namespace, env: Environment) -> Any:
     return chosen_grader(env, args.judge, price=price, service_tier=args.service_tier, **address)
 
 
-def _check_judges(env: Environment, grader: Any, budget_usd: float | None) -> None:
+def _check_judges(env: Environment, grader: Any, rubric: str, budget_usd: float | None) -> None:
     judges = [backend for each in graders_for(env, grader) for backend in each.backends]
+    judges += Scoring(env, rubric).backends
     for judge in judges:
         judge.require_key("judge")
     require_prices(unpriced(*judges), Execution(budget_usd=budget_usd))

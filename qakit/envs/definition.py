@@ -12,11 +12,11 @@ from qakit.envs.arguments import Rubric, expect
 from qakit.envs.row_values import RowValue, columns_read, is_row_value, matching
 from qakit.errors import QakitError, check_count
 from qakit.replies import as_label, read_free_text, read_label
+from qakit.schema import NEED_REFERENCE
 from qakit.search.tavily import Tavily
 from qakit.tables.table import Table
 
 ACCURACY = pl.col("correct").cast(pl.Float64)
-_NEED_A_REFERENCE = {"reference", "aliases", "correct", "verdict"}
 # Holds the cells that went into a user's prompt, until they have gone into the task's id.
 SHOWN = "_qakit_shown"
 # Even without tools there are spare turns, in which a model can mend a broken tool call.
@@ -117,9 +117,9 @@ class Environment:
         self.blocked = tuple(blocked)
         self.max_turns = self._usual_turns() if max_turns is None else int(max_turns)
         values = [value for rubric in self.rubrics.values() for _, value in rubric.values()]
-        is_judged = any(not isinstance(value, pl.Expr) and not callable(value) for value in values)
+        is_judged = any(not is_row_value(value) for value in values)
         read = {column for value in values for column in columns_read(value) or ()}
-        scores_whole_reply = is_judged and not (self.labels or grader or read & _NEED_A_REFERENCE)
+        scores_whole_reply = is_judged and not (self.labels or grader or read.intersection(NEED_REFERENCE))
         # What a function reads is not known until it runs.
         self.may_read_reference = not scores_whole_reply or any(map(callable, values))
         if system is None:
@@ -212,10 +212,8 @@ class Environment:
         if row.is_empty():
             return
         for rubric, components in self.rubrics.items():
-            for position, (component, (_, value)) in enumerate(components.items()):
-                earlier = [f"r_{name}" for name in list(components)[:position]]
-                dry_run.check_value(self.about("rubrics", rubric, component), value, dry_run.with_numbers(row, earlier))
-            scored = dry_run.with_numbers(scored, ["reward", *(f"r_{name}" for name in components)])
+            about = functools.partial(self.about, "rubrics", rubric)
+            scored = scored.with_columns(dry_run.check_rubric(about, components, tasks, row))
         for mode, test in self.failure_modes.items():
             dry_run.check_value(self.about("failure_modes", mode), test, scored)
 

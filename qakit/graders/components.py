@@ -18,7 +18,7 @@ from qakit.engine.loop import together
 from qakit.errors import QakitError
 from qakit.graders.asking import NO_MAJORITY, ask_judge, fence
 from qakit.graders.judge import Judge, as_judge, check_placeholders, fill_columns, placeholders
-from qakit.messages import turns_as_text
+from qakit.messages import read_messages, turns_as_text
 from qakit.models.backend import AnyModel, as_backend
 from qakit.replies import after_thinking
 from qakit.schema import NEED_REFERENCE, READING, TYPES, Columns, checklist_columns, tag_columns
@@ -255,7 +255,8 @@ def _shown(row: Json) -> str:
     from_user = [place for place, each in enumerate(messages) if each["role"] == "user"]
     # A user's turn after the task's own is the loop's, asking the model to mend a tool call.
     start = max([place for place in from_user if messages[place]["content"] == asked] or from_user, default=-1) + 1
-    conversation = messages[:start] or [*(row.get("earlier_turns") or ()), _turn("user", asked)]
+    earlier = read_messages(row.get("earlier_turns"))
+    conversation = messages[:start] if start > len(earlier) else [*earlier, _turn("user", asked)]
     own = messages[start:]
     if not any(each["tool_calls"] for each in own):
         own = [_turn("assistant", row["answer"] if row["response"] is None else row["response"])]

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from qakit.conversations import split_prompts, whole_prompt
 from qakit.errors import QakitError, check_count, warn
 from qakit.schema import FAILED_STOPS, JUDGING, require, require_unique_rows
 from qakit.scores.undecided import how_to_decide, undecided
@@ -55,6 +56,8 @@ def estimate_cost(pilot: pl.DataFrame, tasks: pl.DataFrame | int, *, samples: in
     check_count("samples", samples)
     if pilot.is_empty():
         raise QakitError("estimate_cost got a pilot with no rows. Run and grade about 50 tasks first.")
+    if "prompt" in pilot.columns:
+        pilot = pilot.with_columns(whole_prompt(pilot))
     plan = _plan(pilot, tasks, int(samples))
     lines = []
     for (run,), rows in pilot.group_by("run", maintain_order=True):
@@ -67,7 +70,8 @@ def _plan(pilot: pl.DataFrame, tasks: Any, samples: int) -> _Plan:
         check_count("tasks", tasks, least=0)
         return _Plan(int(tasks) * samples, int(tasks), pl.lit(False), None, samples)
     require(tasks, ["task_id", "env", "prompt"], "estimate_cost")
-    tasks = tasks.unique("task_id")
+    tasks = split_prompts(tasks.unique("task_id"))
+    tasks = tasks.with_columns(whole_prompt(tasks))
     if "env" in pilot.columns and (untried := sorted(set(tasks["env"]) - set(pilot["env"]))):
         raise QakitError(
             f"The pilot has no task of {', '.join(untried)}, whose cost may be quite different. "

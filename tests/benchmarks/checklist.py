@@ -67,7 +67,7 @@ def main(rows, concurrency):
                 print(
                     f"  {len(requests) / seconds / (concurrency / LATENCY):.0%} of the rate that {concurrency=} allows"
                 )
-                print(f"  {shared_share(requests):.0%} of a request is the prefix that its row shares")
+                print(f"  {shared_share(requests):.1%} of a request is the prefix that its row shares")
     pipe.send(False)
 
 

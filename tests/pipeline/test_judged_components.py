@@ -1,6 +1,7 @@
 import asyncio
 import json
 import re
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -8,7 +9,9 @@ from conftest import need
 from servers import error, verdict
 
 import qakit as qa
+from qakit.cli import main
 from qakit.errors import QakitWarning
+from qakit.schema import TASK
 
 CRITERIA = [
     {"criterion": "Mentions rest", "points": 6},
@@ -195,6 +198,43 @@ def test_a_task_without_a_reference_is_paid_by_the_components_that_need_none(jud
     assert json.loads(scored["weights"][1]) == {"accuracy": 0, "bonus": 0, "close": 0, "quality": 1}
     assert len(judge.seen) == 7
     assert qa.reward_breakdown(rows, weights={"quality": 0})["reward"].to_list() == [3, None]
+
+
+def test_bad_criteria_are_refused_before_the_agent_is_paid(judge):
+    tasks = graded().with_columns(pl.col("criteria").list.slice(pl.lit(pl.Series([0, 0, 0, 2]))))
+    with pytest.raises(qa.QakitError, match="none has positive points"):
+        qa.run_agent(tasks.select(*TASK, "criteria"), JUDGE)
+    assert not judge.seen
+
+
+def test_the_judge_sees_a_whole_conversation_and_takes_no_earlier_turn_for_the_reply(judge):
+    turns = [("system", "Be a nurse."), ("user", "I ache."), ("assistant", "Try leeches."), ("user", "Really?")]
+    prompt = [{"role": role, "content": content} for role, content in turns]
+    env = qa.Environment("advice", rubrics={"main": {"quality": (1.0, qa.Checklist(judge=JUDGE))}})
+    tasks = qa.load_tasks(pl.DataFrame({"prompt": [prompt], "rubrics": [CRITERIA]}), env=env)
+    rows = qa.grade(qa.run_agent(tasks, lambda _: "No, rest."))
+    assert qa.reward_breakdown(rows)["reward"].item() == 0.75
+    assert all(content in seen.prompt for seen in judge.seen for _, content in turns)
+    assert qa.reward_breakdown(rows.drop("messages"))["reward"].item() == 0.75
+    assert len(judge.seen) == 3
+
+
+def test_the_command_line_budgets_judged_rewards_and_a_report_pays_for_none(judge, capsys):
+    rubrics = f"{{'main': {{'quality': (1.0, qa.Checklist(judge={JUDGE!r}))}}}}"
+    Path("checked.py").write_text(f"import qakit as qa\nenv = qa.Environment('advice', rubrics={rubrics})")
+    Path("tasks.jsonl").write_text("\n".join(json.dumps({"question": f"Case {n}", "criteria": CRITERIA}) for n in "12"))
+    judge.reply = lambda seen: judging(seen) if seen.is_judge else "Take rest."
+    command = ["run", "tasks.jsonl", "--env", "checked:env", "--model", JUDGE, "--out", "scored.parquet"]
+    main([*command, "--budget-usd", "1e-9"])
+    assert "judged rewards skipped" in capsys.readouterr().err
+    assert not any(seen.is_judge for seen in judge.seen)
+    qa.grade(qa.load_runs("scored.parquet")).write_parquet("graded.parquet")
+    assert main(["report", "graded.parquet", "--env", "checked:env"]) == 0
+    assert not any(seen.is_judge for seen in judge.seen)
+    assert main(command) == 0
+    assert qa.load_runs("scored.parquet")["reward"].to_list() == [0.75, 0.75]
+    main([*command, "--estimate"])
+    assert "reward" in capsys.readouterr().out.partition("Estimate for")[2]
 
 
 def test_a_failed_run_is_not_judged_or_paid(judge):

@@ -119,9 +119,10 @@ def test_says_what_it_leaves_out():
     assert "30 rows with no value for format, thinking, evidence" in text(mixer)
     weigh(mixer, format=0, thinking=0, evidence=0)
     assert "over 30 rows" in text(mixer) and "Left out" not in text(mixer)
-    blank = bare.with_columns(correct=pl.lit(None, pl.Boolean), reference=pl.lit(None, pl.String))
-    said = text(qa.mix_rewards(qa.reward_breakdown(blank)))
-    assert "30 ungraded rows" in said and "needs tasks with a reference" in said
+    blank = bare.with_columns(correct=pl.lit(None, pl.Boolean))
+    assert "30 ungraded rows" in text(qa.mix_rewards(qa.reward_breakdown(blank)))
+    said = text(qa.mix_rewards(qa.reward_breakdown(blank.with_columns(reference=pl.lit(None, pl.String)))))
+    assert "30 rows with no value for" in said and "with a reference" in said
     empty = qa.mix_rewards(bare.clear())
     assert empty.weights == {} and "no scored rows" in text(empty)
 
