@@ -245,3 +245,13 @@ def test_judged_components_are_paid_as_in_the_notebook(server, evaluate):
     assert len(server.seen) == 4 and not saw_criteria(server)
     server.reply = fails_on_penalties
     assert rewards(evaluate(load_environment(env, tasks=tasks, cache=False), 4)) == [None] * 4
+
+
+def test_a_conversation_is_asked_whole(evaluate, server):
+    said = [("system", "Be kind."), ("user", "6 x 6?"), ("assistant", "36"), ("user", "And 6 x 7?")]
+    prompt = [{"role": role, "content": text} for role, text in said]
+    own_turns = (1, lambda row: row["turns"] * (row["prompt"] == "And 6 x 7?"))
+    env = qa.Environment("chat", system="", rubrics={"main": {"own_turns": own_turns}}, grader=qa.Rules())
+    tasks = qa.load_tasks([{"prompt": prompt, "answer": "42"}], env=env)
+    assert rewards(evaluate(load_environment(env, tasks=tasks), 1)) == [1]
+    assert [(each["role"], each["content"]) for each in server.seen[0].body["messages"]] == said

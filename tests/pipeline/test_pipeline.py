@@ -113,7 +113,7 @@ def test_nested_questions_and_answers():
     tasks = qa.load_tasks([{"prompt": chat, "answers": {"text": ["Ann", "Anne"], "start": [1, 5]}}])
     assert tasks.select("prompt", "reference", "aliases").row(0) == ("Who?", "Ann", ["Anne"])
     with pytest.raises(qa.QakitError, match="item 1: prompt is nested"):
-        qa.load_tasks([{"prompt": chat * 2, "answer": "Ann"}])
+        qa.load_tasks([{"prompt": ["Who?", "Why?"], "answer": "Ann"}])
     with pytest.raises(qa.QakitError, match="index_from_0"):
         qa.load_tasks([{"question": "Pick one.", "choices": ["u", "v"], "answer": 1}])
 
