@@ -20,7 +20,7 @@ def test_the_costliest_criteria_come_first_and_penalties_stand_apart(server):
     assert [lines[f"Advises: drink{n}"] for n in range(4)] == [1, 0, 0, 1]
     assert len({label.get_color() for label in ax.get_yticklabels()}) == 2
     pooled = {"Advises: rest": 0.5, "(4 others, pooled)": 0.5, "Prescribes: pills": 0.5}
-    assert drawn(qa.plots.checklist(scored, top=2)) == pooled
+    assert drawn(qa.plots.checklist(scored, by="criterion", top=2)) == pooled
     assert list(drawn(qa.plots.checklist(scored, by="points"))) == ["5 points", "3 points", "-7.5 points"]
     assert not qa.plots.checklist(scored.clear()).containers
     for frame, options in [(scored, {"name": "tone"}), (scored, {"by": "run"}), (scored.select("task_id"), {})]:

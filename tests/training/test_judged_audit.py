@@ -115,3 +115,15 @@ def test_rewards_that_differ_without_a_verdict_are_not_called_shaping():
     scored = scored_run(clinic()[1], samples=2).with_columns(reward=pl.col("sample") / 2)
     seen = qa.advantages(scored)
     assert set(seen["signal"]) == {"ungraded"} and not seen["shaping_only_share"].count()
+
+
+def test_tasks_without_a_reference_need_no_judge_to_be_audited(server, capsys):
+    tasks = qa.load_tasks([{"prompt": f"Ache {n}."} for n in range(12)])
+    with pytest.raises(qa.QakitError, match="needs tasks with a reference"):
+        qa.audit_reward(tasks)
+    long = {"components": {"long": pl.col("response").str.len_chars() > 500}, "weights": {"long": 1}}
+    scored = scored_run(tasks, **long)
+    server.seen.clear()
+    audit = qa.audit_reward(scored, components=long["components"])
+    assert set(audit.filter(verdict="exploit")["policy"]) == {"pads", "best found by search"}
+    assert not server.seen and not capsys.readouterr().out
