@@ -190,7 +190,7 @@ class _Criteria(Judged):
 
     def _criteria(self, row: Json) -> list[Json]:
         try:
-            return _read_criteria(row.get(self.column))
+            return read_criteria(row.get(self.column))
         except ValueError as problem:
             raise QakitError(f"Task {row.get('task_id')} has bad criteria in {self.column!r}: {problem}") from None
 
@@ -221,7 +221,7 @@ def judged_among(components: Mapping[str, object]) -> dict[str, Judged]:
     }
 
 
-def _read_criteria(cell: Any) -> list[Json]:
+def read_criteria(cell: Any) -> list[Json]:
     """Return a task's criteria from a list, or from its JSON text as a CSV file holds it. Bad ones raise ValueError."""
     try:
         listed = json.loads(cell) if isinstance(cell, str) else cell

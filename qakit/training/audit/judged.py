@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import polars as pl
 
-from qakit.graders.components import _read_criteria
+from qakit.graders.components import read_criteria
 from qakit.models.backend import Backend
 from qakit.pipeline.reward_breakdown import Scoring
 from qakit.text import printable
@@ -52,7 +52,7 @@ def _wanted(scoring: Scoring, task: dict[str, object]) -> Iterable[str]:
         if component.column is None:
             yield component.prompt
         else:
-            yield from (each["criterion"] for each in _read_criteria(task[component.column]) if each["points"] > 0)
+            yield from (each["criterion"] for each in read_criteria(task[component.column]) if each["points"] > 0)
 
 
 def cost_notice(prompts: Sequence[tuple[Backend, str]], tasks: int, limit: float | None) -> str:
