@@ -88,8 +88,9 @@ def tag(
 
 def _reply_type(choices: object) -> tuple[ReplyType, pl.DataType]:
     """Return what the judge is asked for, and the type of the column."""
-    if isinstance(choices, type | GenericAlias) and choices in _DTYPES:
-        return choices, _DTYPES[choices]
+    for kind, dtype in _DTYPES.items():
+        if isinstance(choices, type | GenericAlias) and choices == kind:
+            return kind, dtype
     listed = list(choices) if isinstance(choices, Iterable) and not isinstance(choices, str) else []
     are_texts = all(isinstance(choice, str) and choice.strip() for choice in listed)
     if len(listed) < 2 or not are_texts or len(set(map(fold, listed))) < len(listed):
