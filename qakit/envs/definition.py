@@ -118,7 +118,7 @@ class Environment:
         self.max_turns = self._usual_turns() if max_turns is None else int(max_turns)
         values = [value for rubric in self.rubrics.values() for _, value in rubric.values()]
         is_judged = any(not is_row_value(value) for value in values)
-        read = {column for value in values for column in columns_read(value) or ()}
+        read = {column for value in values if isinstance(value, pl.Expr) for column in columns_read(value) or ()}
         scores_whole_reply = is_judged and not (self.labels or grader or read.intersection(NEED_REFERENCE))
         # What a function reads is not known until it runs.
         self.may_read_reference = not scores_whole_reply or any(map(callable, values))
