@@ -35,6 +35,10 @@ class Judging:
             raise QakitError(f"A judged component's name makes the column {taken[0]!r}, which is qakit's. Rename it.")
         self.adds = {**own, **{column: kind for column, kind in JUDGING.columns.items() if column != _CHECKSUM}}
         self.reads: list[str] = []
+        self._judges = {
+            env: json.dumps({name: each.backend.name for name, each in judged.items()})
+            for env, judged in by_env.items()
+        }
 
     def failed(self) -> pl.Expr:
         return pl.col(self.error_column).is_not_null()
@@ -49,7 +53,7 @@ class Judging:
             usage.add(each)
         cells = {column: value for result in results for column, value in result.items()}
         return cells | {
-            "reward_judges": json.dumps({name: each.backend.name for name, each in judged.items()}),
+            "reward_judges": self._judges[row["env"]],
             "reward_cost_usd": usage.usd,
             "reward_input_tokens": usage.input_tokens,
             "reward_output_tokens": usage.output_tokens,
@@ -88,8 +92,7 @@ class Judging:
         self.reads = list(dict.fromkeys(["env", *(name for each in self._all for name in each.reads(graded.columns))]))
 
         is_asked = graded.select(self._is_asked(graded)).to_series()
-        ready = pl.DataFrame({POSITION: (~is_asked).arg_true()})
-        ready = ready.with_columns(pl.lit(None, kind).alias(column) for column, kind in self.adds.items())
+        ready = self._without_calls(graded.with_row_index(POSITION).filter(~is_asked))
         if execution.cache != "refresh":
             ready = pl.concat([ready, self._still_valid(earlier, is_asked, execution)])
         by_role = {f"{name} in {env}": each for env, judged in self._by_env.items() for name, each in judged.items()}
@@ -106,6 +109,12 @@ class Judging:
 
     def _is_asked(self, graded: pl.DataFrame) -> pl.Expr:
         return payable(graded) & pl.col("env").is_in([env for env, judged in self._by_env.items() if judged])
+
+    def _without_calls(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Return the results of rows that are not judged: no verdict, and no cost."""
+        cells = {column: pl.lit(0 if kind.is_numeric() else None, kind) for column, kind in self.adds.items()}
+        cells["reward_judges"] = pl.col("env").replace_strict(self._judges, return_dtype=pl.String)
+        return rows.with_columns(**cells).select(POSITION, *self.adds)
 
     def _still_valid(self, earlier: pl.DataFrame, is_asked: pl.Series, execution: Execution) -> pl.DataFrame:
         """Return the earlier verdicts that need no call, even where the cache is off or on another machine."""

@@ -239,7 +239,10 @@ def test_the_command_line_budgets_judged_rewards_and_a_report_pays_for_none(judg
 
 def test_a_failed_run_is_not_judged_or_paid(judge):
     rows = graded().with_columns(stop=pl.Series(["answered"] * 3 + ["error"]))
-    assert qa.reward_breakdown(rows, components={"one": pl.lit(1)})["r_one"].to_list() == [1, 1, 1, None]
+    scored = qa.reward_breakdown(rows, components={"one": pl.lit(1)})
+    assert scored["r_one"].to_list() == [1, 1, 1, None]
+    assert qa.summarize(scored)["reward"].item() == pytest.approx(0.25)
+    assert qa.grade(scored).columns == qa.grade(scored.tail(1)).columns == rows.columns
     assert len(judge.seen) == 9
 
 

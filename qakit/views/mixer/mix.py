@@ -125,7 +125,7 @@ class Mix:
             return "These scores are another tool's, so no know-nothing policy can be scored by them."
         parts = {name: value for name, (_, value) in env.rubrics[self.rubric].items()}
         if judged := judged_of(self._rows) or list(judged_among({**parts, **self._own})):
-            return f"A judge gives {', '.join(judged)}, and the mixer makes no call. Audit it with qa.audit_reward."
+            return f"The mixer makes no call, and a judge scores {judged[0]!r}: audit it with qa.audit_reward."
         return None
 
     @cached_property
