@@ -46,10 +46,10 @@ def compare_words(reference: str, answer: str, question: str, known: Sequence[st
         return Reading(Match.DIFFERENT, "Another sign than the reference's")
     elif all(len(word) == 1 and word.isalpha() for word in found):
         return _TOO_FEW
-    elif missing and (
-        ("=" in reference and all(map(str.isdigit, found))) or (_LOOKS_LIKE_MATHS.search(answer) and as_maths(answer))
-    ):
+    elif missing and _LOOKS_LIKE_MATHS.search(answer) and as_maths(answer):
         return _TOO_FEW  # a number within a formula is no evidence
+    elif missing and foreign and "=" in reference and all(map(str.isdigit, found)):
+        return _TOO_FEW  # nor is an equation's number among other words
     elif len(found) < len(missing):
         # A third will do if nothing else is said, or if it is the surname or the year.
         is_main_part = not foreign or (reference.istitle() and words[-1] in found)

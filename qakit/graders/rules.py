@@ -20,7 +20,7 @@ from qakit.graders.wording import LABELS, bare, compare_wording
 from qakit.text import fold, shorten
 
 TOLERANCE = 1e-6
-_LONGEST_VALUE = 1000  # characters
+_MOST_MARKUP = 300  # characters by which notation may lengthen an answer
 
 # A question about a change, whose sign is a matter of convention: "By how much does the pressure drop?"
 _ASKS_FOR_CHANGE = re.compile(
@@ -113,7 +113,7 @@ def decide(row: Row, tolerance: float = TOLERANCE) -> Decision | None:
 
 def is_passage(answer: str, texts: Sequence[str]) -> bool:
     """Return whether an answer is too long to be one of these texts in any notation."""
-    return len(answer) > _LONGEST_VALUE and len(answer) > 2 * max(map(len, texts))
+    return len(answer) > _MOST_MARKUP and len(answer) > _MOST_MARKUP + sum(map(len, texts))
 
 
 def answer_to_compare(written: str, accepted: Sequence[str]) -> str:

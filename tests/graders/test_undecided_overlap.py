@@ -37,6 +37,7 @@ def test_what_takes_reading_is_undecided(reference, answer):
         ("Danube", f"Some say the Rhine, the Elbe or the Seine. {FILLER}The city lies on the Danube."),
         ("1889", f"{FILLER}The tower opened in 1889. It still stands."),
         ("This is a narrative review, not a trial.", f"{FILLER}It is a narrative review rather than a trial."),
+        ("only x=0", "x is 0"),
         ("Paris", "La capitale est Paris."),
         ("AB+", "Her blood type is AB positive."),
         ("C++", "It was written in C++."),

@@ -8,7 +8,6 @@ from qakit.loading.runs.rows import complete_runs
 from qakit.loading.task_files.columns import USUAL_NAMES
 from qakit.loading.task_files.tasks import as_tasks
 from qakit.tables.table import Table
-from qakit.task_ids import without_variant
 from qakit.text import digest
 
 _ABOUT_A_REPLY = ("run", "model", "response", "step", "paid_reward", "source_answer", "source_correct")
@@ -29,10 +28,8 @@ def as_runs(name: str, rows: pl.DataFrame, identity: list[pl.Expr]) -> pl.DataFr
     replies = rows.select(column for column in _ABOUT_A_REPLY if column in rows.columns)
     asked = Table(rows.drop(replies.columns).filter(is_first), name)
     env = default_environment()
-    tasks = as_tasks(asked, env, {column: column for column in USUAL_NAMES if column in asked.frame.columns})
     ids = pl.Series([f"{env.name}:{source_id}:{digest(text, 12)}" for source_id, text in keys_of_tasks.iter_rows()])
-    ids += pl.Series([task.removeprefix(without_variant(task)) for task in tasks["task_id"]])
-    tasks = tasks.with_columns(task_id=ids, cluster=ids)
+    tasks = as_tasks(asked, env, {column: column for column in USUAL_NAMES if column in asked.frame.columns}, ids=ids)
 
     places = keys.join(keys_of_tasks.with_row_index("place"), on=keys.columns, how="left", maintain_order="left")
     return complete_runs(tasks[places["place"]].with_columns(replies), None, name)

@@ -67,11 +67,16 @@ class _Columns(NamedTuple):
 
 
 def as_tasks(
-    table: Table, env: Environment, picked: Mapping[str, str], answered: bool = False, reading: Reading | None = None
+    table: Table,
+    env: Environment,
+    picked: Mapping[str, str],
+    answered: bool = False,
+    reading: Reading | None = None,
+    ids: pl.Series | None = None,
 ) -> pl.DataFrame:
     """Return a table's rows as tasks, in order. `picked` maps qakit's names to its columns.
 
-    Tasks that are `answered` already can do without the rest of their prompt.
+    Tasks that are `answered` already can do without the rest of their prompt. `ids` replace the usual stems.
     """
     env.register()
     reading = reading or Reading()
@@ -85,7 +90,7 @@ def as_tasks(
     hashed = tasks if reading.open_ended else as_released(tasks, table, picked, read.answers.texts)
     if any(read.earlier):
         hashed = hashed.with_columns(question=_conversations(read, reading).fill_null(hashed["question"]))
-    tasks = tasks.with_columns(stems(hashed, env)).drop(SHOWN, strict=False)
+    tasks = tasks.with_columns(task_id=stems(hashed, env) if ids is None else ids).drop(SHOWN, strict=False)
 
     # The reference comes last, since it is a letter only if the prompt letters the options.
     references = _chosen(tasks, read.choices, env, answered) if read.choices else read.references
