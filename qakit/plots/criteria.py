@@ -64,12 +64,14 @@ def checklist(
         if penalty:  # a penalty that is never incurred has no bar to colour
             label.set_color(RED)
     if len(series) > 1:
-        ax.axhline((~lines["penalty"]).sum() - 0.5, color=canvas.GREY, linewidth=0.9)
+        ax.axhline(lines.filter(penalty=False).height - 0.5, color=canvas.GREY, linewidth=0.9)
     spans = lines.with_row_index().select("index", "low", "high").drop_nulls()
-    ax.hlines(*(column.to_list() for column in spans), color=canvas.GREY, linewidth=0.9)
+    places, lows, highs = (column.to_list() for column in spans)
+    ink = ax.xaxis.label.get_color()
+    ax.hlines(places, lows, highs, color=ink, linewidth=0.8, alpha=0.7)
     # Without a dot, the interval of a criterion that is never met would look like its bar.
     dots = lines["rate"].to_numpy()
-    ax.plot(dots, range(lines.height), "o", color=ax.xaxis.label.get_color(), markersize=4, clip_on=False)
+    ax.plot(dots, range(lines.height), "o", color=ink, markersize=4, clip_on=False)
     canvas.percent_axis(ax, "How often it is met")
     return ax
 
