@@ -1,7 +1,7 @@
 """Asking the judges of a reward's components, for `reward_breakdown` and the training adapters."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import polars as pl
@@ -15,7 +15,7 @@ from qakit.errors import QakitError
 from qakit.frames import nested
 from qakit.graders.components import Judged
 from qakit.models.backend import Backend, unpriced
-from qakit.schema import JUDGING, RESERVED, checklist_columns, make_room, payable, require, tag_columns
+from qakit.schema import JUDGING, RESERVED, Columns, checklist_columns, make_room, payable, require, tag_columns
 from qakit.text import clean, digest
 
 _CHECKSUM = "reward_checksum"
@@ -33,8 +33,8 @@ class Judging:
         own = {column: kind for each in self._all for column, kind in each.adds.items()}
         if taken := [column for column in own if column in RESERVED or column in JUDGING.columns]:
             raise QakitError(f"A judged component's name makes the column {taken[0]!r}, which is qakit's. Rename it.")
-        self.adds = {**own, **{column: kind for column, kind in JUDGING.columns.items() if column != _CHECKSUM}}
-        self.reads: list[str] = []
+        self.adds: Columns = own | {column: kind for column, kind in JUDGING.columns.items() if column != _CHECKSUM}
+        self.reads: Sequence[str] = []
         self._judges = {
             env: json.dumps({name: each.backend.name for name, each in judged.items()})
             for env, judged in by_env.items()
