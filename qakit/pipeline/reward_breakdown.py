@@ -53,7 +53,9 @@ def reward_breakdown(
 
     Reads `correct`, `answer` and `response`. Adds `r_<component>` (unweighted), `reward` (the weighted sum; null if the
     row is ungraded or a weighted component is null), `rubric` and `weights`. A task without a reference is paid by
-    the components that need none. A `Judge` adds its verdict as `<component>`, a `Checklist` `<component>_verdicts`.
+    the components that need none. A `Judge` adds its verdict as `<component>`, a `Checklist` `<component>_verdicts`;
+    either adds `reward_judges`, `reward_cost_usd`, `reward_input_tokens`, `reward_output_tokens`, `reward_error` and
+    `reward_checksum`.
 
     pubmedqa has the rubrics "shaped" and "accuracy", the other built-in environments have "accuracy", and your own has
     its `rubrics`. `components` adds or replaces parts, each a polars expression, a function of a row, a
