@@ -5,6 +5,7 @@ from .errors import QakitError
 from .failures.diagnosis.diagnose import diagnose
 from .failures.modes import failure_modes
 from .failures.patterns import patterns
+from .failures.topics import with_topics
 from .graders.components import Checklist
 from .graders.judge import Judge
 from .graders.overlap import Overlap
@@ -84,4 +85,5 @@ __all__ = [
     "trends",
     "tune",
     "with_labels",
+    "with_topics",
 ]

@@ -194,6 +194,7 @@ ADVANTAGES = ColumnSet(
 )
 # What a trainer recorded about a rollout. Grading or scoring it again changes neither.
 TRAINING = ColumnSet("load_runs", "run_agent", {"step": _COUNT, "paid_reward": _NUMBER}, ("step", "paid_reward"))
+TOPICS = ColumnSet("with_topics", "load_tasks", {"topic": _TEXT, "topic_words": _TEXT}, ("topic", "topic_words"))
 _COLUMN_SETS = [_RUN, TRAINING, _GRADE, _REWARD, JUDGING, FAILURE_MODES, DIAGNOSIS, FLIPS, FLIP_GAINS, ADVANTAGES]
 
 # A label is about an answer, so it goes with run_agent. `fold` depends on the task alone, and never goes stale.

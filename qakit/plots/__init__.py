@@ -12,6 +12,7 @@ from qakit.plots.paid import paid_reward
 from qakit.plots.rewards import advantages, reward_audit, reward_components
 from qakit.plots.scores import accuracy, differences, heatmap, leaderboard, pass_at_k
 from qakit.plots.symptom_rates import symptoms
+from qakit.plots.topic_gaps import topics
 from qakit.plots.trends import trends
 
 __all__ = [
@@ -36,5 +37,6 @@ __all__ = [
     "reward_components",
     "search_funnel",
     "symptoms",
+    "topics",
     "trends",
 ]
