@@ -16,6 +16,7 @@ from qakit.scores.summary import require_graded, score_columns
 from qakit.scores.tasks import reference_votes
 
 _LEAST_RUNS, _LEAST_AGREEMENT = 3, 0.8
+_MODE = pl.col("failure_mode")
 
 
 def failure_modes(graded: pl.DataFrame) -> pl.DataFrame:
@@ -23,13 +24,15 @@ def failure_modes(graded: pl.DataFrame) -> pl.DataFrame:
 
     Reads the columns added by `grade`. Adds `failure_mode`, the first of these that applies:
 
-    - anywhere: `error`, `ungraded`, `correct`, `truncated`, `max_turns`, `unsure`, `no_answer`
+    - anywhere: `error`, `ungraded`, `correct`, `loop`, `truncated`, `max_turns`, `refusal`, `unsure`, `no_answer`
     - pubmedqa: `overconfident` (the reference is maybe), `hedged` (the answer is maybe), `opposite`
-    - general_reasoner: `wrong_choice`, `wrong_unit`, `near_miss` (within 5%), `wrong_sign`, `wrong_scale`
     - source_quality, the first step missed: `never_searched`, `review_not_found`, `review_not_opened`,
       `reason_not_reached`, `misread`; and `guessed` in place of `correct` if the agent never saw the reason
     - your own environment: its `failure_modes`, in order
-    - otherwise `wrong_answer`
+    - anywhere: `not_an_option`, `answer_contradicts_working`
+    - any agent with tools: `never_looked`, `never_saw` (no result held the reference), `saw_and_missed`
+    - general_reasoner: `wrong_unit`, `near_miss` (within 5%), `wrong_sign`, `wrong_scale`
+    - otherwise `wrong_choice` or `wrong_answer`: finished, and wrong. `diagnose` reads those.
 
     Adds `symptoms`, a list of plain facts about the transcript, on right and wrong rows alike: `loop`, `cut_off`,
     `no_working`, `changed_answer`, `answer_contradicts_working`, `not_an_option`, `refusal`, `language_switch`, and
@@ -50,14 +53,31 @@ def failure_modes(graded: pl.DataFrame) -> pl.DataFrame:
         symptoms = pool.submit(symptom_lists, current)
         modes = _modes(rows, current, saved)
         is_suspect = rows["task_id"].is_in(_suspects(graded))
-    return graded.with_columns(failure_mode=modes, suspect_reference=is_suspect, symptoms=symptoms.result())
+    found = pl.DataFrame({"failure_mode": modes, "suspect_reference": is_suspect, "symptoms": symptoms.result()})
+    return graded.with_columns(found.with_columns(failure_mode=_named_by_symptom()))
 
 
 def mode_order(env_names: Iterable[str | None] = ()) -> list[str]:
     """Return the modes in the order in which they are shown, with those of the named environments of the user's."""
     envs = [*BUILT_IN.values(), *filter(None, map(find_environment, env_names))]
-    general = ["correct", "guessed", "error", "ungraded", "truncated", "max_turns", "no_answer", "unsure"]
+    general = ["correct", "guessed", "error", "ungraded", "loop", "truncated", "max_turns", "refusal", "no_answer"]
+    general += ["unsure", "not_an_option", "answer_contradicts_working", "never_looked", "never_saw", "saw_and_missed"]
     return list(dict.fromkeys([*general, *(mode for env in envs for mode in env.mode_names), OTHER_MODE]))
+
+
+def _named_by_symptom() -> pl.Expr:
+    """Return the mode, with a symptom in its place where that says more. An environment's own modes stay."""
+    finished = [*default_environment().mode_names, OTHER_MODE]
+    replaced = {
+        # A loop after a stated answer did not make that answer wrong.
+        "loop": ["truncated", "no_answer"],
+        "refusal": ["unsure", "no_answer", *finished],
+        "not_an_option": ["no_answer", *finished],
+        "answer_contradicts_working": finished,
+    }
+    has = pl.col("symptoms").list.contains
+    named = [pl.when(has(name) & _MODE.is_in(modes)).then(pl.lit(name)) for name, modes in replaced.items()]
+    return pl.coalesce(*named, _MODE)
 
 
 def _modes(rows: pl.DataFrame, frame: pl.DataFrame, saved: pl.Series | None) -> pl.Series:

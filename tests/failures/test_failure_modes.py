@@ -25,7 +25,8 @@ def test_modes_of_any_environment():
         (True, "max_tokens", "correct", "correct"),
         (False, "max_tokens", "no_answer", "truncated"),
         (False, "max_turns", "no_answer", "max_turns"),
-        (False, "refused", "no_answer", "no_answer"),
+        (False, "refused", "no_answer", "refusal"),
+        (False, "no_answer", "no_answer", "no_answer"),
         (False, "answered", "unsure", "unsure"),
         (False, "answered", "incorrect", "wrong_answer"),
     ]

@@ -94,7 +94,7 @@ def test_declining_in_each_built_in_environment(name):
     tasks = qa.load_tasks(name, split="starter", n=1)
     runs = qa.run_agent(tasks, lambda messages: "I don't know.", progress=False)
     row = qa.failure_modes(qa.grade(runs, None if name == "pubmedqa" else KEYLESS, progress=False)).row(0, named=True)
-    assert (row["verdict"], row["failure_mode"]) == ("unsure", "unsure")
+    assert (row["verdict"], row["failure_mode"]) == ("unsure", "refusal")
     assert "refusal" in row["symptoms"]
 
 

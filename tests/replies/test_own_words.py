@@ -148,6 +148,6 @@ def test_a_worked_reference_may_end_in_a_labelled_number():
     assert graded("32", "The shares are\nB: 16\nA: 32")["reference"] != "32"
 
 
-def test_a_loop_without_an_answer_is_truncated():
+def test_a_loop_without_an_answer_is_a_loop():
     row = graded("Option B needs one more look. " * 12, "B", METALS)
-    assert (row["correct"], row["failure_mode"], row["symptoms"]) == (False, "truncated", ["loop"])
+    assert (row["correct"], row["failure_mode"], row["symptoms"]) == (False, "loop", ["loop"])
