@@ -3,6 +3,7 @@ from .engine.cache import cache_info, clear_cache
 from .envs.definition import Environment
 from .errors import QakitError
 from .failures.diagnosis.diagnose import diagnose
+from .failures.explain import explain
 from .failures.modes import failure_modes
 from .failures.patterns import patterns
 from .failures.topics import with_topics
@@ -63,6 +64,7 @@ __all__ = [
     "diagnose",
     "estimate_cost",
     "exclusion_tasks",
+    "explain",
     "explore",
     "export",
     "failure_modes",

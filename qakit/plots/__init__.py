@@ -7,6 +7,7 @@ Each function takes a frame and, if you have one, an `ax` to draw on, and return
 
 from qakit.plots.criteria import checklist
 from qakit.plots.failures import causes, confusion, failure_modes, patterns, search_funnel
+from qakit.plots.gaps import explain
 from qakit.plots.graders import agreement, corrected_accuracy, flips, judges, probes
 from qakit.plots.paid import paid_reward
 from qakit.plots.rewards import advantages, reward_audit, reward_components
@@ -24,6 +25,7 @@ __all__ = [
     "confusion",
     "corrected_accuracy",
     "differences",
+    "explain",
     "failure_modes",
     "flips",
     "heatmap",

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from qakit.errors import QakitError, warn
+from qakit.errors import warn
 from qakit.scores.intervals import (
     GROUP,
     VALUE,
@@ -17,7 +17,7 @@ from qakit.scores.intervals import (
     value_name,
     with_figures,
 )
-from qakit.scores.pairing import HIGH, LOW, comparable_rows, task_means, valued_rows
+from qakit.scores.pairing import HIGH, IS_PAIRED, LOW, task_means, task_pairs, two_runs
 from qakit.scores.undecided import UNDECIDED, Scale, mostly_decided, warn_of_ranges
 
 _COUNTS = ("better", "worse", "only_a", "only_b", "ungraded", "undecided")
@@ -48,21 +48,31 @@ def compare(a: pl.DataFrame, b: pl.DataFrame, by: By = None, *, value: Value = "
 
     keys = key_columns(a, by, "compare", ("n", *_COUNTS, *_FIGURES, *_ADDED, "run_a", "run_b"))
     key_columns(b, by, "compare")
-    sides = [valued_rows(frame, keys, value, "compare") for frame in (a, b)]
-    both = pl.concat(map(_named, sides, "ab"), how="vertical_relaxed")
-    both, keys = comparable_rows(both, keys, "compare")
+    both, keys = two_runs(a, b, keys, value, "compare")
     tasks, scale = task_means(both, keys, "compare")
-    groups, rows = grouped(_pairs(tasks, keys), keys)
+    groups, pairs = grouped(task_pairs(tasks, keys, "compare"), keys)
+    result = table(groups, gaps(pairs, value, "compare"), differences_either_way(pairs, scale)).with_columns(
+        run_a=pl.lit(a["run"][0]),
+        run_b=pl.lit(b["run"][0]),
+        detectable=pl.when(pl.col("difference").is_not_null()).then("detectable"),
+        p_unadjusted="p_value",
+        value_name=pl.lit(value_name(value)),
+    )
+    warn_of_ranges(result, "difference", [a, b])
+    result = with_figures(result, p_value=formulas.holm(*arrays(result, "p_unadjusted")))
+    return result.select(*keys, "run_a", "run_b", "n", *_FIGURES, *_COUNTS, *_ADDED)
 
+
+def gaps(pairs: pl.DataFrame, value: Value, caller: str) -> pl.DataFrame:
+    """Return each GROUP's two means, their `difference` and the counts of tasks. Warn of the tasks left out."""
     change = pl.col(f"{VALUE}_b") - pl.col(f"{VALUE}_a")
-    is_paired = pl.col(f"{LOW}_a").is_not_null() & pl.col(f"{LOW}_b").is_not_null()
     in_a, in_b = (pl.col(f"{UNDECIDED}_{side}").is_not_null() for side in "ab")
 
     def mean(side: str) -> pl.Expr:
-        is_known = mostly_decided(pl.col(f"{UNDECIDED}_{side}").filter(is_paired).mean())
-        return pl.when(is_known).then(pl.col(f"{VALUE}_{side}").filter(is_paired).mean())
+        is_known = mostly_decided(pl.col(f"{UNDECIDED}_{side}").filter(IS_PAIRED).mean())
+        return pl.when(is_known).then(pl.col(f"{VALUE}_{side}").filter(IS_PAIRED).mean())
 
-    counts = rows.group_by(GROUP).agg(
+    counts = pairs.group_by(GROUP).agg(
         n=change.count(),
         accuracy_a=mean("a"),
         accuracy_b=mean("b"),
@@ -71,25 +81,14 @@ def compare(a: pl.DataFrame, b: pl.DataFrame, by: By = None, *, value: Value = "
         only_a=(~in_b).sum(),
         only_b=(~in_a).sum(),
         ungraded=(in_a & in_b & change.is_null()).sum(),
-        undecided=(is_paired & (pl.col(f"{UNDECIDED}_a") + pl.col(f"{UNDECIDED}_b") > 0)).sum(),
-        _left_out=(in_a & in_b & ~is_paired).sum(),
+        undecided=(IS_PAIRED & (pl.col(f"{UNDECIDED}_a") + pl.col(f"{UNDECIDED}_b") > 0)).sum(),
+        _left_out=(in_a & in_b & ~IS_PAIRED).sum(),
     )
-    difference = pl.col("accuracy_b") - pl.col("accuracy_a")
-    result = table(groups, counts, differences_either_way(rows, scale)).with_columns(
-        run_a=pl.lit(a["run"][0]),
-        run_b=pl.lit(b["run"][0]),
-        difference=difference,
-        detectable=pl.when(difference.is_not_null()).then("detectable"),
-        p_unadjusted="p_value",
-        value_name=pl.lit(value_name(value)),
-    )
-    warn_of_ranges(result, "difference", [a, b])
-    only_a, only_b, ungraded = result.select("only_a", "only_b", "_left_out").sum().row(0)
+    only_a, only_b, ungraded = counts.select("only_a", "only_b", "_left_out").sum().row(0)
     if only_a or only_b or ungraded:
         lack = "not graded" if value_name(value) == "correct" else "without a value"
-        warn(f"compare left out tasks: {only_a} only in a, {only_b} only in b, {ungraded} {lack} in both.")
-    result = with_figures(result, p_value=formulas.holm(*arrays(result, "p_unadjusted")))
-    return result.select(*keys, "run_a", "run_b", "n", *_FIGURES, *_COUNTS, *_ADDED)
+        warn(f"{caller} left out tasks: {only_a} only in a, {only_b} only in b, {ungraded} {lack} in both.")
+    return counts.with_columns(difference=pl.col("accuracy_b") - pl.col("accuracy_a"))
 
 
 def differences_either_way(pairs: pl.DataFrame, scale: Scale) -> pl.DataFrame:
@@ -100,13 +99,18 @@ def differences_either_way(pairs: pl.DataFrame, scale: Scale) -> pl.DataFrame:
     worst = best = differences(pairs.with_columns(_a=f"{HIGH}_a", _b=f"{LOW}_b"), scale.is_rate)
     if not all(pairs[f"{LOW}_{side}"].equals(pairs[f"{HIGH}_{side}"]) for side in "ab"):
         best = differences(pairs.with_columns(_a=f"{LOW}_a", _b=f"{HIGH}_b"), scale.is_rate)
+    return either_way(worst, best, scale.span)
+
+
+def either_way(worst: pl.DataFrame, best: pl.DataFrame, span: float = 1.0) -> pl.DataFrame:
+    """Combine the `differences` at worst and at best for b into figures that hold in both cases."""
     at_worst, at_best = pl.col("difference"), pl.col("difference_best")
     return worst.join(best, on=GROUP, suffix="_best").select(
         GROUP,
-        low=pl.col("low") * scale.span,
-        high=pl.col("high_best") * scale.span,
+        low=pl.col("low") * span,
+        high=pl.col("high_best") * span,
         p_value=pl.when(at_worst > 0).then("p_value").when(at_best < 0).then("p_value_best").otherwise(1.0),
-        detectable=(pl.max_horizontal("detectable", "detectable_best") + at_best - at_worst) * scale.span,
+        detectable=(pl.max_horizontal("detectable", "detectable_best") + at_best - at_worst) * span,
         b_leads=at_worst > 0,
     )
 
@@ -132,8 +136,11 @@ def differences(rows: pl.DataFrame, of_rates: bool) -> pl.DataFrame:
     return with_figures(sums, low=low, high=high, p_value=p_value, detectable=detectable)
 
 
-def paired(rows: pl.DataFrame, change: pl.Expr) -> pl.DataFrame:
-    """Return each GROUP's mean of a change from -1 to 1, nulls aside, with the columns of `differences`."""
+def paired(rows: pl.DataFrame, change: pl.Expr, *, weighted: bool = False) -> pl.DataFrame:
+    """Return each GROUP's mean of a change from -1 to 1, nulls aside, with the columns of `differences`.
+
+    If changes are `weighted`, one that was not sampled may be as large as 1, so many small ones count as few.
+    """
     from qakit.scores import formulas
 
     total = pl.col("total")
@@ -146,34 +153,10 @@ def paired(rows: pl.DataFrame, change: pl.Expr) -> pl.DataFrame:
         # A unit counts by how far it moved, so this is Kish's effective sample size.
         size=(moved**2 / (total**2).sum()).fill_nan(0.0),
     )
+    if weighted:
+        sums = sums.with_columns(size=pl.min_horizontal("size", "moved"))
     low, high = formulas.paired_interval(*arrays(sums, "mean", "n", "units", "spread", "moved", "gained", "size"))
     p_value = formulas.sign_test(*arrays(sums, "gained", "size"))
     detectable = formulas.detectable(*arrays(sums, "n", "units", "spread", "moved", "size"))
     sums = sums.select(GROUP, difference="mean")
     return with_figures(sums, low=low, high=high, p_value=p_value, detectable=detectable)
-
-
-def _named(rows: pl.DataFrame, side: str) -> pl.DataFrame:
-    """Rename a frame's one run to "a" or "b", since the two may have the same name."""
-    runs = rows["run"].unique(maintain_order=True).to_list()
-    if len(runs) != 1:
-        fix = f'Pass frame.filter(pl.col("run") == {runs[0]!r}).' if runs else "Check the filter that made it."
-        raise QakitError(f"compare needs one run in each frame, and {side} has {len(runs)}. {fix}")
-    return rows.with_columns(run=pl.lit(side))
-
-
-def _pairs(tasks: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
-    """Return a row for each task, with the figures of `task_means` for each run that has it, suffixed `_a` and `_b`."""
-    figures = pl.col(VALUE, LOW, HIGH, UNDECIDED)
-    sides = [pl.when(run=side).then(figures).name.suffix(f"_{side}") for side in "ab"]
-    about_task = [name for name in dict.fromkeys(["cluster", *keys]) if name != "task_id"]
-    # A task stays one pair even if the two frames file it under different groups: a's is used.
-    pairs = (
-        tasks.select("task_id", *about_task, *sides)
-        .group_by("task_id", maintain_order=True)
-        .agg(pl.col(about_task).first(), pl.exclude("task_id", *about_task).max())
-    )
-    if pairs.height == tasks.height:
-        where = " at one training step" if "step" in keys else ""
-        raise QakitError(f"compare found no task_id that both runs have{where}. Run both on the same tasks.")
-    return pairs

@@ -12,6 +12,7 @@ from qakit.scores.summary import require_graded, score_columns
 from qakit.scores.undecided import UNDECIDED, Scale, undecided
 
 LOW, HIGH = "_low", "_high"  # a task's mean, from 0 to 1 on its Scale, with the undecided rows at their worst and best
+IS_PAIRED = pl.col(f"{LOW}_a").is_not_null() & pl.col(f"{LOW}_b").is_not_null()  # of a row of `task_pairs`
 _STEP, _GRADER, _GRADERS = "_step", "_grader", "_graders"
 _OF_THE_ANSWER = {*RUN, *READING, *GRADE, *REWARD, *FAILURE_MODES.columns}
 _OF_THE_GRADER = {"correct", "verdict", "reward", "r_correct", "failure_mode"}
@@ -50,7 +51,7 @@ def comparable_rows(rows: pl.DataFrame, keys: list[str], caller: str) -> tuple[p
             raise QakitError(
                 f"{caller} cannot group by {key}, which depends on the run or its answer: equal models would differ "
                 "within such groups. Group by something that describes the task, such as domain. "
-                'To explain a gap by kind of failure, see qa.plots.failure_modes(graded, by="run").'
+                f"To split a gap by kind of failure, use qa.explain(a, b, column={key!r})."
             )
     if unequal := unequal_grading(rows):
         raise QakitError(
@@ -113,3 +114,39 @@ def task_means(rows: pl.DataFrame, keys: list[str], caller: str) -> tuple[pl.Dat
             "Group by something that describes the task, such as domain."
         )
     return tasks, scale
+
+
+def two_runs(
+    a: pl.DataFrame, b: pl.DataFrame, keys: list[str], value: Value, caller: str, carry: Sequence[str] = ()
+) -> tuple[pl.DataFrame, list[str]]:
+    """Return the `comparable_rows` of two frames, as the runs "a" and "b" and with the columns in `carry`."""
+    sides = [
+        _named(valued_rows(frame, [*keys, *carry], value, caller), side, caller) for frame, side in ((a, "a"), (b, "b"))
+    ]
+    return comparable_rows(pl.concat(sides, how="vertical_relaxed"), keys, caller)
+
+
+def _named(rows: pl.DataFrame, side: str, caller: str) -> pl.DataFrame:
+    """Rename a frame's one run to "a" or "b", since the two may have the same name."""
+    runs = rows["run"].unique(maintain_order=True).to_list()
+    if len(runs) != 1:
+        fix = f'Pass frame.filter(pl.col("run") == {runs[0]!r}).' if runs else "Check the filter that made it."
+        raise QakitError(f"{caller} needs one run in each frame, and {side} has {len(runs)}. {fix}")
+    return rows.with_columns(run=pl.lit(side))
+
+
+def task_pairs(tasks: pl.DataFrame, keys: list[str], caller: str) -> pl.DataFrame:
+    """Return a row for each task, with the figures of `task_means` for each run that has it, suffixed `_a` and `_b`."""
+    figures = pl.col(VALUE, LOW, HIGH, UNDECIDED)
+    sides = [pl.when(run=side).then(figures).name.suffix(f"_{side}") for side in "ab"]
+    about_task = [name for name in dict.fromkeys(["cluster", *keys]) if name != "task_id"]
+    # A task stays one pair even if the two frames file it under different groups: a's is used.
+    pairs = (
+        tasks.select("task_id", *about_task, *sides)
+        .group_by("task_id", maintain_order=True)
+        .agg(pl.col(about_task).first(), pl.exclude("task_id", *about_task).max())
+    )
+    if pairs.height == tasks.height:
+        where = " at one training step" if "step" in keys else ""
+        raise QakitError(f"{caller} found no task_id that both runs have{where}. Run both on the same tasks.")
+    return pairs

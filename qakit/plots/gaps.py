@@ -1,0 +1,77 @@
+"""The gap between two runs, by kind of failure."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from qakit.errors import QakitError
+from qakit.failures.explain import explain as explain_gap
+from qakit.plots import canvas
+from qakit.plots.canvas import BLUE, GREY, PALE, RED, TEXT
+from qakit.scores.intervals import By
+from qakit.scores.summary import require_graded
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def explain(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = None, column: str = "failure_mode") -> Axes:
+    """Draw the gap between two runs as a waterfall: the points of each kind of failure, with 95% intervals.
+
+    Reads `correct` and `task_id`. Takes a table from `explain`, or a graded frame of exactly two runs, in which the
+    first is the baseline. A kind whose corrected p-value is not below 0.05 is pale.
+
+    >>> qa.plots.explain(qa.explain(before, after))
+    """
+    caller, table = "plots.explain", frame
+    if not canvas.is_table(frame, "kind", "points"):
+        require_graded(frame, caller)
+        runs = frame.partition_by("run", maintain_order=True)
+        if len(runs) not in (0, 2):
+            raise QakitError(f"{caller} needs two runs, and got {len(runs)}. Pass it qa.explain(a, b).")
+        table = explain_gap(runs[0], runs[1], by, column=column) if runs else frame
+    if table.is_empty():
+        return canvas.blank(ax, "Gap by kind of failure")
+    keys = canvas.keys_of(table, "kind", caller, "low", "high", "p_value", "n", "run_a", "run_b", "kind_name")
+    keys = [key for key in keys if key != "kind" and table[key].n_unique() > 1]
+    canvas.require_unique(table, [*keys, "kind"], caller)
+
+    lines = pl.concat(_waterfall(part, keys, values) for values, part in canvas.split(table, keys).items())
+    a = "its baseline" if "run_a" in keys else table["run_a"][0]
+    b = "Each run" if "run_b" in keys else table["run_b"][0]
+    title = f"{canvas.wrap(b, 22)} minus {canvas.wrap(a, 22)}" if a != b else f"b minus a: {a}"
+    ax = canvas.row_axes(ax, title.replace("\n", ""), lines["name"].to_list(), lines["note"].to_list())
+    ax.axvline(0, color=GREY, linewidth=0.9)
+    for y, line in enumerate(lines.iter_rows(named=True)):
+        start, points, p_value = line["start"], line["points"], line["p_value"]
+        if points is not None:
+            colour = GREY if line["is_total"] else PALE if p_value is None else RED if points < 0 else BLUE
+            ax.barh(y, points, 0.62, start, color=colour, alpha=0.35 if (p_value or 0) >= 0.05 else 1)
+        if line["low"] is not None:
+            ax.hlines(y, start + line["low"], start + line["high"], color="black", linewidth=1)
+        if line["is_total"]:
+            ax.get_yticklabels()[y].set_fontweight("bold")
+        elif points is not None:
+            ax.vlines(start + points, y - 0.31, y + 1.31, color=GREY, linewidth=0.6)
+    ax.use_sticky_edges = False
+    subject = canvas.wrap(table["kind_name"][0]) if "kind_name" not in keys else "kind"
+    ax.set_xlabel(f"Points of accuracy by {subject}, with 95% intervals\nPale: could be chance", **TEXT)
+    return canvas.explain_ranges(ax, table, "points", frame)
+
+
+def _waterfall(part: pl.DataFrame, keys: list[str], values: tuple[object, ...]) -> pl.DataFrame:
+    """Return one group's lines in points: each kind starts where the last ended, and their sum starts at 0."""
+    prefix = f"{canvas.name_of(keys, values)} · " if keys else ""
+    points = pl.col("points")
+    kinds = part.with_columns(pl.col("points", "low", "high") * 100).select(
+        "points", "low", "high", "p_value", name=prefix + pl.col("kind"), start=(points.cum_sum() - points).fill_null(0)
+    )
+    total = kinds.select(pl.when(points.count() > 0).then(points.sum()), name=pl.lit(f"{prefix}total"), start=0.0)
+    lines = pl.concat([kinds.with_columns(is_total=False), total.with_columns(is_total=True)], how="diagonal")
+    notes = []
+    for size, p_value, is_total in lines.select("points", "p_value", "is_total").rows():
+        about = f"n = {part['n'][0]:,}" if is_total else None if p_value is None else canvas.p_note(p_value)
+        notes.append(", ".join(filter(None, [None if size is None else f"{size:+z.1f}", about])))
+    return lines.with_columns(note=pl.Series(notes))
