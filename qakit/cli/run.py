@@ -118,6 +118,8 @@ def run(args: argparse.Namespace) -> None:
     show_scores(scored)
     print(printable(f"\nSaved {scored.height} rows to {out.path}"))
     _require_a_grade(scored)
+    if not (scored["reference"].count() or scored["reward"].count()):
+        print("No task has a reference, so none was scored. Pass an --env whose rubric has a Checklist.")
 
 
 def _estimate(args: argparse.Namespace, tasks: pl.DataFrame, model: Model, graders: dict[str, Any]) -> None:
@@ -163,6 +165,8 @@ def _require_a_grade(graded: pl.DataFrame) -> None:
     if failed.any() and (failed.filter(has_reference) if has_reference.any() else failed).all():
         reason = graded.select(pl.coalesce("error", "grade_error").drop_nulls().first()).item()
         raise QakitError(f"No row could be graded. The first: {reason}")
+    if "reward_error" in graded.columns and graded["reward_error"].count() and not graded["reward"].count():
+        raise QakitError(f"No row could be given a reward. The first: {graded['reward_error'].drop_nulls()[0]}")
 
 
 def _model(args: argparse.Namespace) -> Model:

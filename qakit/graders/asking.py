@@ -3,7 +3,7 @@
 import functools
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from typing import Any, NamedTuple
 
 from qakit.engine.calls import Calls, Json, RowUsage
@@ -11,14 +11,13 @@ from qakit.engine.failures import RowFailed
 from qakit.engine.loop import together
 from qakit.graders.decision import Row
 from qakit.graders.structured import TEXT, ask_for_object, choice_schema, object_schema
-from qakit.graders.transcripts import find_quote, transcript_text
+from qakit.graders.transcripts import find_quote
 from qakit.graders.verdicts import read_verdict
 from qakit.models.backend import Backend
 from qakit.text import digest
 
 ReplyType = Sequence[str] | type  # choices, or a key of `_TYPES`
 
-NO_MAJORITY = "The votes gave no majority."
 # Each type's schema, and its description for servers that ignore schemas.
 _TYPES: dict[type, tuple[Json, str]] = {
     bool: ({"type": "boolean"}, "true or false"),
@@ -40,23 +39,19 @@ _ABOUT_QUOTE = (
 
 
 class Finding(NamedTuple):
-    """What a judge decided. `value` is None where the votes gave no majority."""
+    """What a judge decided. Where `value` is None, `error` says why."""
 
-    value: Any
-    reasoning: str
+    value: Any = None
+    reasoning: str | None = None
     quote: str | None = None  # as the transcript has it
     message: int | None = None  # the quote's index in `messages`
+    error: str | None = None
 
 
 def fence(text: str) -> str:
     """Mark text as data. It cannot hold its own digest, so it cannot close the fence; and the cache key is stable."""
     tag = f"data-{digest(text, 12)}"
     return f"<{tag}>\n{text}\n</{tag}>"
-
-
-def transcript_section(row: Row) -> str:
-    """Return a row's whole conversation, fenced. Prompts that start with it share a provider's prompt cache."""
-    return f"The transcript:\n{fence(transcript_text(row))}"
 
 
 async def ask_judge(
@@ -94,6 +89,14 @@ async def ask_judge(
     return _majority(findings)
 
 
+async def finding_or_error(asking: Awaitable[Finding]) -> Finding:
+    """Return a failure of `ask_judge` as a finding without a value, so that the row's other questions go on."""
+    try:
+        return await asking
+    except RowFailed as failure:
+        return Finding(error=str(failure))
+
+
 def _reply_form(reply_type: ReplyType, with_quote: bool) -> tuple[str, Json]:
     """Return the system message and the reply's schema. Cache keys are made of both."""
     if isinstance(reply_type, Sequence):
@@ -121,4 +124,6 @@ def _majority(findings: Sequence[Finding]) -> Finding:
     speaker = next((each for each in agreeing if each.quote), agreeing[0])
     tally = ", ".join(f"{count} {value}" for value, count in counts)
     reasoning = f"Votes: {tally}. {speaker.reasoning}"
-    return speaker._replace(reasoning=reasoning) if leader_count > len(findings) / 2 else Finding(None, reasoning)
+    if leader_count > len(findings) / 2:
+        return speaker._replace(reasoning=reasoning)
+    return Finding(reasoning=reasoning, error="The votes gave no majority.")

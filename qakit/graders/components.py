@@ -8,15 +8,14 @@ import json
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import polars as pl
 
 from qakit.engine.calls import Calls, Json, RowUsage
-from qakit.engine.failures import RowFailed
 from qakit.engine.loop import together
 from qakit.errors import QakitError
-from qakit.graders.asking import NO_MAJORITY, ask_judge, fence
+from qakit.graders.asking import Finding, ask_judge, fence, finding_or_error
 from qakit.graders.judge import Judge, as_judge, check_placeholders, fill_columns, placeholders
 from qakit.messages import read_messages, turns_as_text
 from qakit.models.backend import AnyModel, as_backend
@@ -60,12 +59,6 @@ class Checklist:
 
     def __repr__(self) -> str:
         return f"Checklist({self.column!r}, judge={self.judge!r})"
-
-
-class _Said(NamedTuple):
-    verdict: str | None = None
-    rationale: str | None = None
-    error: str | None = None
 
 
 class Judged(ABC):
@@ -118,12 +111,8 @@ class Judged(ABC):
     async def ask(self, row: Json, calls: Calls, usage: RowUsage) -> Json:
         """Return a row's values for the columns in `adds`."""
 
-        async def one(prompt: str) -> _Said:
-            try:
-                found = await ask_judge(self.backend, prompt, self.choices, calls, usage, votes=self.votes)
-            except RowFailed as failure:  # returned, so that the other criteria still land in the cache
-                return _Said(error=str(failure))
-            return _Said(found.value, found.reasoning, None if found.value else NO_MAJORITY)
+        async def one(prompt: str) -> Finding:
+            return await finding_or_error(ask_judge(self.backend, prompt, self.choices, calls, usage, votes=self.votes))
 
         said = await together([one(prompt) for prompt in self.prompts(row)])
         error = next((each.error for each in said if each.error), None)
@@ -134,7 +123,7 @@ class Judged(ABC):
     def _questions(self, row: Json) -> list[str]: ...
 
     @abstractmethod
-    def _verdicts(self, row: Json, said: Sequence[_Said]) -> Json: ...
+    def _verdicts(self, row: Json, said: Sequence[Finding]) -> Json: ...
 
     @abstractmethod
     def _score(self) -> pl.Expr: ...
@@ -157,8 +146,8 @@ class _Scale(Judged):
     def _questions(self, row: Json) -> list[str]:
         return [fill_columns(self.prompt, row)]
 
-    def _verdicts(self, row: Json, said: Sequence[_Said]) -> Json:
-        return {self.name: said[0].verdict, f"{self.name}_rationale": said[0].rationale}
+    def _verdicts(self, row: Json, said: Sequence[Finding]) -> Json:
+        return {self.name: said[0].value, f"{self.name}_rationale": said[0].reasoning}
 
     def _score(self) -> pl.Expr:
         return pl.col(self.name).replace_strict(self._scores, default=None, return_dtype=pl.Float64)
@@ -197,10 +186,15 @@ class _Criteria(Judged):
     def _questions(self, row: Json) -> list[str]:
         return [fill_columns(self.prompt, {**row, "criterion": each["criterion"]}) for each in self._criteria(row)]
 
-    def _verdicts(self, row: Json, said: Sequence[_Said]) -> Json:
+    def _verdicts(self, row: Json, said: Sequence[Finding]) -> Json:
         verdicts = [
-            {**criterion, "verdict": verdict, "met": verdict and verdict == "met", "rationale": rationale or error}
-            for criterion, (verdict, rationale, error) in zip(self._criteria(row), said, strict=True)
+            {
+                **criterion,
+                "verdict": each.value,
+                "met": each.value and each.value == "met",
+                "rationale": each.reasoning or each.error,
+            }
+            for criterion, each in zip(self._criteria(row), said, strict=True)
         ]
         return {f"{self.name}_verdicts": verdicts}
 
@@ -259,7 +253,8 @@ def _shown(row: Json) -> str:
     conversation = messages[:start] if start > len(earlier) else [*earlier, _turn("user", asked)]
     own = messages[start:]
     if not any(each["tool_calls"] for each in own):
-        own = [_turn("assistant", row["answer"] if row["response"] is None else row["response"])]
+        before = own[:-1] if own and own[-1]["role"] == "assistant" else own
+        own = [*before, _turn("assistant", row["answer"] if row["response"] is None else row["response"])]
     own = [
         {**each, "content": after_thinking(each["content"] or "").strip()} if each["role"] == "assistant" else each
         for each in own

@@ -175,4 +175,4 @@ async def ask_verdict(
     check_placeholders(prompt, row)  # the training adapters see their columns only here
     filled = fill_columns(_with_missing_sections(prompt, row), row)
     finding = await ask_judge(backend, filled, get_args(Verdict), calls, usage, votes=votes)
-    return Decision(finding.value or "unsure", finding.reasoning)
+    return Decision(finding.value or "unsure", finding.reasoning or "")

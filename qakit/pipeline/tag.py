@@ -9,11 +9,11 @@ import polars as pl
 
 from qakit.engine.batch import execute, require_prices
 from qakit.engine.calls import Calls, Execution, Json, RowUsage
-from qakit.engine.failures import RowFailed
 from qakit.engine.saved_runs import POSITION
 from qakit.errors import QakitError
-from qakit.graders.asking import NO_MAJORITY, ReplyType, ask_judge, transcript_section
+from qakit.graders.asking import ReplyType, ask_judge, fence, finding_or_error
 from qakit.graders.judge import Judge, as_judge, fill_columns, placeholders
+from qakit.graders.transcripts import transcript_text
 from qakit.models.backend import AnyModel, Backend, as_backend, unpriced
 from qakit.schema import FAILED_STOPS, RESERVED, ROW_KEY, Columns, make_room, require, tag_columns, tags_of
 from qakit.text import fold, shorten
@@ -132,19 +132,17 @@ class _Tagging:
 
     async def __call__(self, row: Json, calls: Calls, usage: RowUsage) -> Json:
         filled = {name: row[name] for name in placeholders(self.question, row)}  # the transcript has the earlier turns
-        prompt = f"{fill_columns(self.question, filled)}\n\n{transcript_section(row)}"
+        prompt = f"{fill_columns(self.question, filled)}\n\nThe transcript:\n{fence(transcript_text(row))}"
         cite = row if self.cite else None
-        try:
-            found = await ask_judge(self.backend, prompt, self.reply_type, calls, usage, votes=self.votes, cite=cite)
-        except RowFailed as failure:
-            return self._result(cost_usd=usage.usd, error=str(failure))
+        asking = ask_judge(self.backend, prompt, self.reply_type, calls, usage, votes=self.votes, cite=cite)
+        found = await finding_or_error(asking)
         return self._result(
             found.value,
             rationale=found.reasoning,
             quote=found.quote,
             message=found.message,
             cost_usd=usage.usd,
-            error=NO_MAJORITY if found.value is None else None,
+            error=found.error,
         )
 
     def failed_runs(self, runs: pl.DataFrame) -> pl.DataFrame:

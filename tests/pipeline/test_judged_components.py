@@ -225,8 +225,9 @@ def test_the_command_line_budgets_judged_rewards_and_a_report_pays_for_none(judg
     Path("tasks.jsonl").write_text("\n".join(json.dumps({"question": f"Case {n}", "criteria": CRITERIA}) for n in "12"))
     judge.reply = lambda seen: judging(seen) if seen.is_judge else "Take rest."
     command = ["run", "tasks.jsonl", "--env", "checked:env", "--model", JUDGE, "--out", "scored.parquet"]
-    main([*command, "--budget-usd", "1e-9"])
-    assert "judged rewards skipped" in capsys.readouterr().err
+    assert main([*command, "--budget-usd", "1e-9"]) != 0
+    said = capsys.readouterr().err
+    assert "judged rewards skipped" in said and "No row could be given a reward" in said
     assert not any(seen.is_judge for seen in judge.seen)
     qa.grade(qa.load_runs("scored.parquet")).write_parquet("graded.parquet")
     assert main(["report", "graded.parquet", "--env", "checked:env"]) == 0
@@ -235,6 +236,8 @@ def test_the_command_line_budgets_judged_rewards_and_a_report_pays_for_none(judg
     assert qa.load_runs("scored.parquet")["reward"].to_list() == [0.75, 0.75]
     main([*command, "--estimate"])
     assert "reward" in capsys.readouterr().out.partition("Estimate for")[2]
+    assert main(["run", "tasks.jsonl", "--model", JUDGE]) == 0
+    assert "Checklist" in capsys.readouterr().out
 
 
 def test_a_failed_run_is_not_judged_or_paid(judge):
@@ -283,3 +286,13 @@ def test_on_dask(judge):
     local = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": "127.0.0.1:0"}
     with need("distributed").Client(n_workers=1, **local) as client:
         assert qa.reward_breakdown(graded(), dask=client)["reward"].to_list() == PAID
+
+
+def test_a_judge_is_shown_every_turn_that_follows_the_question(judge):
+    said = [("user", "Case 0"), ("assistant", "Try leeches."), ("user", "Really?"), ("assistant", "No, rest.")]
+    chat = [{"role": role, "content": text} for role, text in said]
+    runs = qa.load_runs([{"question": "Case 0", "messages": chat, "criteria": CRITERIA}])
+    scored = qa.reward_breakdown(qa.grade(runs), components={"quality": qa.Checklist(judge=JUDGE)})
+    assert len(judge.seen) == 3
+    assert all(seen.prompt.count(text) == 1 for seen in judge.seen for _, text in said)
+    assert scored["r_quality"].item() == 0.25
