@@ -205,3 +205,16 @@ def test_trl_gets_the_whole_conversation():
     assert prompt_dataset(tasks, chat=False)[0]["prompt"].endswith("[user]\nMonday. What now?\n\n[assistant]\n")
     reward = reward_function("care", judge=lambda row: row["earlier_turns"][0]["content"] == "I have a cough.")
     assert reward(["Rest.", "Rest."], prompts=[COUGH, FEVER], reference=["rest", "rest"]) == [1.0, 0.0]
+
+
+@pytest.mark.parametrize("ids", [{}, {"id": 7}])
+def test_a_run_that_has_only_its_chat_takes_its_question_from_there(ids):
+    added = {"id": "1", "type": "function", "function": {"name": "add", "arguments": "{}"}}
+    used = [{"role": "assistant", "tool_calls": [added]}, {"role": "tool", "tool_call_id": "1", "content": "4"}]
+    chats = [chat(f"x = {x}", "OK.", "x + 2?", "4") for x in (1, 2)]
+    chats.append([*chats[1][:-1], *used, {"role": "assistant", "content": "4"}])
+    runs = qa.load_runs([{**ids, "reference": "4", "messages": each} for each in chats])
+    assert runs.select("question", "response").unique().rows() == [("x + 2?", "4")]
+    assert [plain(turns) for turns in runs["earlier_turns"]] == [each[:2] for each in chats]
+    assert runs["messages"].list.len().to_list() == [4, 4, 6]
+    assert runs["task_id"][0] != runs["task_id"][1] == runs["task_id"][2]

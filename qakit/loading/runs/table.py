@@ -3,6 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Collection, Mapping
+from itertools import takewhile
 
 import polars as pl
 
@@ -98,6 +99,9 @@ def from_table(
         )
     rest = dataclasses.replace(table, frame=table.frame.drop(replaced))
     if tasks is None:
+        has_chats = "messages" in given and not given["messages"].has_nulls()
+        if has_chats and env.prompt is None and "question" not in picked and "messages" not in rest.frame.columns:
+            rest, about_tasks["question"] = _with_prompts(rest, given["messages"]), "messages"
         rows = _own_tasks(rest, about_tasks, env, reading, given["answer"])
         if "source_id" in picked:
             draws = [given[each] for each in ("run", "model", "sample") if each in given]
@@ -165,6 +169,13 @@ def _only_reply_is_chosen(picked: Mapping[str, str], columns: Mapping[str, str |
         return False
     is_reply_like = _REPLY_LIKE.fullmatch(name_key(steps_of(response)[0]))
     return bool(is_reply_like) and (joins or "reference" in picked)
+
+
+def _with_prompts(table: Table, transcripts: pl.Series) -> Table:
+    """Add as `messages` each transcript up to its first tool call, or else up to its last message, the reply."""
+    prompts = [list(takewhile(lambda each: not each["tool_calls"], chat[:-1])) for chat in transcripts.to_list()]
+    frame = table.frame.with_columns(messages=transcripts)
+    return dataclasses.replace(table, frame=frame, cells={**table.cells, "messages": prompts})
 
 
 def _own_tasks(
