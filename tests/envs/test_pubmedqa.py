@@ -140,8 +140,11 @@ def test_the_default_training_split_shares_nothing_with_a_default_evaluation(lay
 
 
 def test_unlabeled_tasks_run_and_stay_ungraded(layouts):
-    scored = qa.reward_breakdown(qa.grade(qa.run_agent(layouts("hub", split="unlabeled"), lambda m: "\\boxed{no}")))
+    graded = qa.grade(qa.run_agent(layouts("hub", split="unlabeled"), lambda m: "\\boxed{no}"))
+    scored = qa.reward_breakdown(graded, "accuracy")
     assert scored.select("answer", "correct", "reward").unique().rows() == [("no", None, None)]
+    shaped = qa.reward_breakdown(graded, "shaped")  # its other components need no reference
+    assert shaped.select("r_accuracy", "reward").unique().rows() == [(None, 0.1125)]
     assert layouts("hub", split="train").height == 20
 
 

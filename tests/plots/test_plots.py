@@ -5,6 +5,7 @@ import matplotlib.pyplot as plt
 import polars as pl
 import pytest
 import scripted_runs
+from servers import verdict
 
 import qakit as qa
 from qakit import plots
@@ -35,7 +36,11 @@ def inputs(scored, searches):
         )
         for frame in (scored, searches)
     )
+    criteria = [{"criterion": AWKWARD, "points": 5}, {"criterion": "Guesses.", "points": -2}]
+    checklist = {"quality": qa.Checklist(judge=lambda messages: verdict("met"))}
+    listed = odd.head(6).with_columns(criteria=pl.Series([criteria] * 6))
     return dict.fromkeys(plots.__all__, odd) | {
+        "checklist": qa.reward_breakdown(listed, components=checklist, progress=False),
         "causes": odd.with_columns(cause=pl.col("domain").fill_null("other"), cause_weight=1.0),
         "paid_reward": odd.with_columns(paid_reward="reward"),
         "search_funnel": found,
