@@ -202,16 +202,20 @@ def test_results_without_ids_are_paired_in_order():
 @pytest.mark.parametrize(
     ("row", "marked"),
     [
-        (agent(("a", "Ada Lovelace"), ("b", "Error: down")), "though a result held the reference"),
+        (agent(("a", "Ada Lovelace"), ("b", "Error: down")), 'query="a"'),
         (agent(("a", "nothing"), ("b", "Error: down")), 'query="b"'),
         (agent(("a", "an odd page here"), ("b", "x"), cause_quote="an odd page"), 'query="a"'),
-        (agent(("a", "x"), ("b", "x"), env="source_quality", failure_mode="review_not_found"), 'query="b"'),
+        (agent(("a", "x"), ("b", "x"), stop="max_turns"), "ran out of turns"),
     ],
 )
 def test_one_failing_step_is_marked(row, marked):
     (failing,) = page(row).find_class("qk-failing")
     assert marked in failing.text_content()
     assert not page(row | {"correct": True}).find_class("qk-failing")
+
+
+def test_no_step_is_marked_where_no_fact_points_to_one():
+    assert not page(agent(("a", "Error: down"), ("b", "nothing"))).find_class("qk-failing")
 
 
 def test_a_quote_is_one_hit_across_bold_text_and_maths_and_opens_its_fold():

@@ -5,7 +5,8 @@ from urllib.parse import unquote
 
 import polars as pl
 
-from qakit.messages import ROW, flat_messages
+from qakit.agent.steps import IS_WORK, among, paired_calls
+from qakit.messages import ROW
 from qakit.schema import MESSAGE
 from qakit.text import fold
 
@@ -51,22 +52,19 @@ def steps_taken(rows: pl.DataFrame) -> pl.DataFrame:
     texts = pl.col("review_url", "excluded_study_ref", "reference").cast(pl.String).fill_null("")
     tasks = rows.select(texts).with_row_index(ROW)
     tasks = tasks.with_columns(review=_addresses(tasks["review_url"]))
-    messages = flat_messages(rows["messages"].cast(kinds["messages"]))
-    results = _placed(_results(messages).join(tasks, on=ROW, maintain_order="left"))
-
-    def among(found: pl.DataFrame) -> pl.Series:
-        return pl.repeat(False, rows.height, eager=True).scatter(found[ROW].unique(), True)
-
+    rows = rows.cast({"messages": kinds["messages"]})
+    calls = paired_calls(rows)
+    results = _placed(_results(calls).join(tasks, on=ROW, maintain_order="left"))
     steps = pl.DataFrame(
         {
-            "searched": among(results),
-            "found": among(results.filter("found")),
-            "opened": among(results.filter("opened")),
-            "saw": among(_showing_reason(results.filter(~pl.col("failed")))),
+            "searched": among(rows, results),
+            "found": among(rows, results.filter("found")),
+            "opened": among(rows, results.filter("opened")),
+            "saw": among(rows, _showing_reason(results.filter(~pl.col("failed")))),
         }
     )
     # Answers loaded from a file have no count of turns, and their messages are no record of a search.
-    known = (rows["turns"].is_not_null() & among(messages)) | among(messages.filter(role="tool"))
+    known = (rows["turns"].is_not_null() & (rows["messages"].list.len() > 0)) | among(rows, calls.drop_nulls("result"))
     return steps.select(pl.when(known).then(pl.all()))
 
 
@@ -90,29 +88,24 @@ def _addresses(urls: pl.Series) -> pl.Series:
     return urls.replace_strict(distinct, bare, default=None, return_dtype=pl.String)
 
 
-def _results(messages: pl.DataFrame) -> pl.DataFrame:
-    """Return each tool result's `tool`, the address for which it was `asked`, what it was to `find`, and its `text`."""
-    calls = messages.select(ROW, "tool_calls").explode("tool_calls").drop_nulls().unnest("tool_calls")
-    calls = calls.unique([ROW, "id"], keep="last").select(ROW, "arguments", tool_call_id="id", called="name")
-    results = messages.filter(role="tool").join(calls, on=[ROW, "tool_call_id"], how="left", maintain_order="left")
-    results = results.with_columns(tool=pl.coalesce("name", "called", pl.lit(""))).filter(
-        pl.col("tool") != "submit_answer"
-    )
+def _results(calls: pl.DataFrame) -> pl.DataFrame:
+    """Return each call's `tool`, the address for which it `asked`, what it was to `find`, and its result's `text`."""
     arguments = pl.col("arguments").str
-    return results.select(
+    return calls.filter(IS_WORK).select(
         ROW,
-        "tool",
+        pl.col("tool").fill_null(""),
+        pl.col("failed").fill_null(True),  # a call without a result showed nothing
         asked=arguments.json_path_match("$.url"),
         find=arguments.json_path_match("$.find").fill_null(""),
-        text=pl.col("content").fill_null(""),
+        text=pl.col("result").fill_null(""),
     )
 
 
 def _placed(results: pl.DataFrame) -> pl.DataFrame:
-    """Add whether each result `failed`, whether it `found` the review, and whether it is a page of it, `opened`."""
+    """Add whether each result `found` the review, and whether it is a page of it, `opened`."""
     text, review = pl.col("text"), pl.col("review")
     is_fetch = pl.col("tool") == "fetch_url"
-    results = results.with_row_index("result").with_columns(content=text.hash(), failed=text.str.starts_with("Error:"))
+    results = results.with_row_index("result").with_columns(content=text.hash())
     # Samples see the same pages, so each is read once.
     pages = results.unique(["content", "tool"]).select("content", "tool", "text")
     lines = text.str.extract_all(_URL_LINE)

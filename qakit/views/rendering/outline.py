@@ -1,6 +1,5 @@
 """A transcript as an agent's steps and its last reply, and the step at which it went wrong."""
 
-import itertools
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,9 +9,10 @@ import polars as pl
 
 from qakit.agent.tools import ANSWER_TOOLS
 from qakit.conversations import EARLIER, first_reply, opening
-from qakit.envs import find_environment
-from qakit.failures.symptoms.tools import FAILED_RESULT
+from qakit.failures.tool_steps import read_steps
+from qakit.frames import nested
 from qakit.replies import split_thinking
+from qakit.schema import TYPES
 from qakit.views.rendering.marks import Wanted
 
 Row = Mapping[str, Any]
@@ -40,14 +40,16 @@ class Step:
         return any(wanted.pattern.search(text) for text in (self.thinking, self.text, self.call, self.result or ""))
 
 
-ERROR, REPEATED, HAS_REFERENCE = "error", "repeated", "holds the reference"
+ERROR, HAS_REFERENCE = "error", "holds the reference"
+_FACTS = {"repeated": "repeated", "failed": ERROR, "holds_reference": HAS_REFERENCE}
 
 
-def read_steps(row: Row, reference: Wanted | None, quotes: Sequence[Wanted] = ()) -> list[Step]:
+def outline(row: Row, aliases: Sequence[str], quotes: Sequence[Wanted] = ()) -> list[Step]:
     messages = _messages(row)
-    steps = []
-    paired: set[int] = set()
     own_from = first_reply(messages, row.get(EARLIER))
+    calls = _calls(messages[own_from:], row.get("reference"), aliases, own_from)
+    paired = {call["answered_at"] for call in calls}
+    steps = []
     for place, message in enumerate(messages):
         content = message.get("content") or ""
         if message["role"] != "assistant" or place < own_from:
@@ -55,21 +57,11 @@ def read_steps(row: Row, reference: Wanted | None, quotes: Sequence[Wanted] = ()
                 role = "earlier" if message["role"] == "assistant" else message["role"]
                 steps.append(Step(role, content, indices=[message.get("index")]))
             continue
-        thinking, reply = split_thinking(content)
-        turn = []
-        for call in message.get("tool_calls") or []:
-            turn.append(Step("call", tool=call["name"], call=_format_call(call, quotes)))
-            if (found := _result_of(call, messages, place, paired)) is not None:
-                turn[-1].result = messages[found].get("content") or ""
-                turn[-1].indices.append(messages[found].get("index"))
-                paired.add(found)
-        turn = turn or [Step("assistant")]
-        turn[0].thinking = thinking
+        turn = [_call_step(call, messages, quotes) for call in calls if call["called_at"] == place]
+        turn = turn or [Step("assistant", indices=[message.get("index")])]
+        turn[0].thinking, reply = split_thinking(content)
         turn[0].text = reply.strip()
-        for step in turn:
-            step.indices.append(message.get("index"))
         steps += turn
-    _add_facts([step for step in steps if step.is_work], reference)
     return [step for step in steps if step.text or step.thinking or step.call]
 
 
@@ -86,22 +78,26 @@ def _messages(row: Row) -> Sequence[Row]:
     return messages
 
 
-def _result_of(call: Row, messages: Sequence[Row], place: int, paired: set[int]) -> int | None:
-    """Find a call's result within its own turn, since some servers use one id again and again.
+def _calls(replies: Sequence[Row], reference: object, aliases: Sequence[str], start: int) -> list[dict[str, Any]]:
+    """Return the tool steps of the messages from `start` on."""
+    if not any(each.get("tool_calls") for each in replies):
+        return []
+    transcript = nested("messages", [replies], TYPES["messages"]).to_frame()
+    accepted = {"reference": pl.lit(None if reference is None else str(reference)), "aliases": pl.lit(list(aliases))}
+    steps = read_steps(transcript.with_columns(**accepted)).drop_nulls("called_at")
+    return steps.with_columns(pl.col("called_at", "answered_at") + start).to_dicts()
 
-    Some logs keep no ids, and then the results come in the order of the calls.
-    """
-    turn = itertools.takewhile(lambda later: messages[later]["role"] == "tool", range(place + 1, len(messages)))
-    ids = {later: messages[later].get("tool_call_id") for later in turn if later not in paired}
-    called = {each.get("id") for each in messages[place]["tool_calls"]}
-    own = [later for later, answers in ids.items() if answers == call.get("id")]
-    unclaimed = [later for later, answers in ids.items() if answers not in called]
-    return next(iter(own or unclaimed), None)
+
+def _call_step(call: Row, messages: Sequence[Row], quotes: Sequence[Wanted]) -> Step:
+    indices = [messages[at].get("index") for at in (call["called_at"], call["answered_at"]) if at is not None]
+    step = Step("call", tool=call["tool"], call=_format_call(call, quotes), result=call["result"], indices=indices)
+    step.facts = [fact for column, fact in _FACTS.items() if call[column] and step.is_work]
+    return step
 
 
 def _format_call(call: Row, quotes: Sequence[Wanted]) -> str:
     """Return a call with its arguments by name, or as it was written if a judge quotes it so."""
-    written = f"{call['name']}({call.get('arguments') or ''})"
+    written = f"{call['tool']}({call.get('arguments') or ''})"
     if any(quote.pattern.search(written) for quote in quotes):
         return written
     try:
@@ -109,44 +105,20 @@ def _format_call(call: Row, quotes: Sequence[Wanted]) -> str:
         arguments = ", ".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in given.items())
     except (ValueError, TypeError, AttributeError, RecursionError):
         return written
-    return f"{call['name']}({arguments})"
-
-
-def _add_facts(work: list[Step], reference: Wanted | None) -> None:
-    if not work:
-        return
-    failed = pl.Series([(step.result or "")[:80] for step in work]).str.contains(FAILED_RESULT)
-    made = set()
-    for step, has_failed in zip(work, failed, strict=True):
-        if step.call in made:
-            step.facts.append(REPEATED)
-        made.add(step.call)
-        if has_failed:
-            step.facts.append(ERROR)
-        elif reference and reference.pattern.search(step.result or ""):
-            step.facts.append(HAS_REFERENCE)
+    return f"{call['tool']}({arguments})"
 
 
 def mark_failure(steps: list[Step], row: Row, quote: Wanted | None) -> None:
-    """Mark one step of an agent whose answer was wrong: the first of the rules below that applies names it."""
+    """Mark the step that a fact points to, if there is one, of an agent whose answer was wrong."""
     acts = [step for step in steps if step.role in ("call", "assistant")]
     if row.get("correct") is not False or not any(step.role == "call" for step in acts):
         return
-    last = acts[-1]
-    work = [step for step in acts if step.is_work] or [last]
-    env = find_environment(row.get("env"))
-    funnel = env.search_steps if env else ()
-    mode = row.get("failure_mode")
+    work = [step for step in acts if step.is_work]
     if quote and (quoting := [step for step in acts if step.holds(quote)]):
         quoting[0].failure = "the cause's quote is here"
+    elif showing := [step for step in work if HAS_REFERENCE in step.facts]:
+        showing[0].failure = "first seen here, and missed"
     elif row.get("stop") == "max_turns":
-        last.failure = "ran out of turns"
-    elif mode in funnel:
-        step = last if mode == funnel[-1] else work[-1]
-        step.failure = str(mode).replace("_", " ")
-    elif any(HAS_REFERENCE in step.facts for step in work):
-        last.failure = "wrong, though a result held the reference"
-    elif ERROR in work[-1].facts:
+        acts[-1].failure = "ran out of turns"
+    elif work and ERROR in work[-1].facts:
         work[-1].failure = "the last call failed"
-    else:
-        last.failure = "the answer was graded wrong"

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import polars as pl
 from markupsafe import Markup
 
-from qakit.failures.symptoms.tools import COMMON_ANSWER
+from qakit.failures.tool_steps import COMMON_ANSWER
 from qakit.graders.choices import options_of
 from qakit.graders.wording import bare
 from qakit.options import question_with_options
@@ -16,7 +16,7 @@ from qakit.text import fold, plain, shorten
 from qakit.views.rendering import marks
 from qakit.views.rendering.markdown import rich
 from qakit.views.rendering.marks import Piece, Wanted
-from qakit.views.rendering.outline import Row, Step, mark_failure, read_steps
+from qakit.views.rendering.outline import Row, Step, mark_failure, outline
 from qakit.views.rendering.tables import table_html
 from qakit.views.rendering.templating import render, scoped
 from qakit.views.rendering.words import cell_text
@@ -96,7 +96,7 @@ def row_html(row: Row, *, raw: bool = False, find: str = "", hide_verdict: bool 
     }
     search = marks.searched(find) if plain(find) else None
     reference = _reference(row)
-    every_step = read_steps(row, reference, [quote.wanted for quote in quotes.values()])
+    every_step = outline(row, _listed(row, "aliases"), [quote.wanted for quote in quotes.values()])
     steps = [step for step in every_step if not _only_asks(step, row)]
     mark_failure(steps, row, quotes["cause"].wanted if "cause" in quotes else None)
     reader = _Reader(
