@@ -6,6 +6,7 @@ from .failures.diagnosis.diagnose import diagnose
 from .failures.explain import explain
 from .failures.modes import failure_modes
 from .failures.patterns import patterns
+from .failures.tool_steps import tool_steps
 from .failures.topics import with_topics
 from .graders.components import Checklist
 from .graders.judge import Judge
@@ -84,6 +85,7 @@ __all__ = [
     "summarize",
     "summarize_tasks",
     "tag",
+    "tool_steps",
     "trends",
     "tune",
     "with_labels",
