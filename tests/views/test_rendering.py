@@ -181,7 +181,9 @@ def test_the_parts_of_a_question_are_no_options():
 
 
 def test_each_tool_call_is_shown_with_its_own_result():
-    steps = page(agent(("a", "first"), ("b", "Error: down"), ("a", "By Ada  Lovelace."))).find_class("qk-step")
+    steps = page(agent(("a", "first"), ("b", "Error: down"), ("a", "By Ada  Lovelace."), correct=True)).find_class(
+        "qk-step"
+    )
     assert [step.find_class("qk-folded")[0].text_content() for step in steps] == [
         "first",
         "Error: down",
