@@ -6,8 +6,6 @@ from qakit.errors import QakitError, check_count
 from qakit.schema import TOPICS, make_room, require, require_frame
 from qakit.scores.intervals import By, key_columns
 
-_NAME_WORDS = 3
-
 
 def with_topics(
     frame: pl.DataFrame, text: str = "question", *, within: By = "domain", size: int = 90, seed: int = 0
@@ -16,12 +14,15 @@ def with_topics(
 
     Reads `task_id` and the columns named by `text` and `within`, and never a verdict. Adds `topic`, a name made of the
     topic's three most telling words, and `topic_words`, which has up to ten. Both are null where the text is blank.
-    A domain that is too small to split is one topic, under its own name. Topics depend on the set of tasks and on
-    `seed`, but not on the order of the rows or on how many runs answered a task.
+    A name ends in "(mixed)" if under a third of the topic's texts hold one of its words. A domain that is too small
+    to split is one topic, under its own name.
+
+    Topics depend on the set of tasks and on `seed`, but not on the order of the rows or on how many runs answered
+    a task.
 
     >>> qa.summarize(qa.with_topics(graded), by=["domain", "topic"]).sort("versus_rest_p", nulls_last=True)
     """
-    from qakit.failures.topic_clusters import find_topics
+    from qakit.failures.topic_clusters import NAME_WORDS, find_topics
 
     require_frame(frame, "with_topics")
     check_count("size=", size)
@@ -41,13 +42,16 @@ def with_topics(
     for group in distinct.sort("group").partition_by("group"):
         texts = group.select("group", "text").unique().sort("text")
         label = " · ".join(_key_name(key, frame[key][group["row"][0]]) for key in keys) or "all"
-        numbers, words = find_topics(texts["text"], size * texts.height / group["task"].n_unique(), seed)
-        unnamed = label if len(words) == 1 else f"other ({label})"
-        names = pl.Series([_new_name(each or [unnamed], taken) for each in words])
-        listed = pl.Series([", ".join(each) for each in words])
+        numbers, topics = find_topics(texts["text"], size * texts.height / group["task"].n_unique(), seed)
+        unnamed = label if len(topics) == 1 else f"other ({label})"
+        names = pl.Series(
+            _new_name(words or [unnamed], NAME_WORDS, taken) + (" (mixed)" if is_mixed else "")
+            for words, is_mixed in topics
+        )
+        listed = pl.Series(", ".join(topic.words) for topic in topics)
         found.append(texts.with_columns(topic=names.gather(numbers), topic_words=listed.gather(numbers)))
-    topics = rows.join(pl.concat(found), on=["group", "text"], how="left", maintain_order="left")
-    return make_room(frame, TOPICS).with_columns(topics.select(*TOPICS.columns))
+    added = rows.join(pl.concat(found), on=["group", "text"], how="left", maintain_order="left")
+    return make_room(frame, TOPICS).with_columns(added.select(*TOPICS.columns))
 
 
 def _texts(frame: pl.DataFrame, text: str) -> pl.Series:
@@ -65,14 +69,14 @@ def _key_name(key: str, value: object) -> str:
     return f"(no {key})" if value is None else str(value)
 
 
-def _new_name(words: list[str], taken: set[frozenset[str]]) -> str:
+def _new_name(words: list[str], length: int, taken: set[frozenset[str]]) -> str:
     """Return a name that no other topic has, in any order of its words, and add it to `taken`."""
-    parts = words[:_NAME_WORDS]
+    parts = words[:length]
     while frozenset(parts) in taken and len(parts) < len(words):
         parts = words[: len(parts) + 1]
     number = 1
     while frozenset(parts) in taken:
         number += 1
-        parts = [*words[:_NAME_WORDS], f"part {number}"]
+        parts = [*words[:length], f"part {number}"]
     taken.add(frozenset(parts))
     return ", ".join(parts)

@@ -63,9 +63,10 @@ def topics(frame: pl.DataFrame, ax: Axes | None = None, *, top: int = 20) -> Axe
     }
     ax = canvas.dot_plot(ax, title, canvas.names(shown, lines), notes, dots)
     for marks, part in zip(ax.lines[-len(series) :], series.values(), strict=True):
-        noise = ~part.select(_DIFFERS).to_series().to_numpy()
-        places = marks.get_xydata()[noise].T  # type: ignore[index]
-        ax.scatter(*places, s=6, marker=marks.get_marker(), color="white", linewidths=0, zorder=3)
+        marks.set(markerfacecolor="white", markeredgewidth=0.8)
+        x, y = marks.get_data(orig=False)
+        filled = part.select(_DIFFERS).to_series().to_numpy()
+        ax.scatter(x[filled], y[filled], 48, color=marks.get_color(), marker=marks.get_marker(), zorder=3)
     ax.axvline(0, color=GREY, linewidth=0.9, zorder=1)
     limit = 108 * max(0.01, *drawn["versus_rest"].abs())
     ax.set_xlim(-limit, limit)

@@ -15,7 +15,7 @@ import polars as pl
 import qakit as qa
 
 COLUMNS = ["run", "task_id", "sample", "cluster", "domain", "question", "correct"]
-TRIES = 20
+TRIES = 200
 
 
 def differing(frame):
@@ -32,8 +32,8 @@ def findings(graded):
     for topic, gap in found.group_by("topic").agg(pl.mean("versus_rest")).sort("versus_rest").rows():
         questions = graded.filter(topic=topic)["question"].unique().sort().to_list()
         print(f"\n{topic}: {gap:+.0%}, {len(questions)} questions")
-        for question in rng.permutation(questions)[:6]:
-            print("   ", " ".join(question.split())[:110])
+        for question in rng.permutation(questions)[:10]:
+            print("   ", " ".join(question.split())[:90])
 
     def shuffled(frame):
         order = pl.Series(rng.random(frame.height))

@@ -92,6 +92,14 @@ def test_a_text_that_shares_no_word_is_not_forced_into_a_topic():
     assert qa.with_topics(frame, size=60)["topic"][-1] == "other (science)"
 
 
+def test_a_name_that_fits_few_of_its_questions_says_so():
+    rng = random.Random(0)
+    words = ["".join(rng.choices("bcdfghklmnpr", k=7)) for _ in range(600)]
+    found = qa.with_topics(quiz({"stars": ENGLISH["stars"], "scraps": words}, each=130), size=130)
+    is_mixed = found.group_by("subject").agg(pl.col("topic").str.ends_with("(mixed)").mean())
+    assert dict(is_mixed.rows())["stars"] == 0 and dict(is_mixed.rows())["scraps"] > 0.5
+
+
 def test_a_users_topic_is_kept_and_an_earlier_result_is_replaced():
     once = qa.with_topics(quiz().with_columns(topic="subject"), size=60)
     twice = qa.with_topics(once, size=500)
@@ -115,7 +123,7 @@ def test_the_figure_puts_the_weak_topic_first_and_hollows_what_may_be_noise():
         ax = qa.plots.topics(source)
         assert ax.get_yticklabels()[0].get_text().split()[2].strip(",") in ENGLISH["stars"]
         assert list(ax.lines[0].get_xdata()) == pytest.approx([-90, 45, 45])
-        assert [len(hollow.get_offsets()) for hollow in ax.collections] == [0, 3]
+        assert [len(filled.get_offsets()) for filled in ax.collections] == [3, 0]
     ax = qa.plots.topics(table, top=1)
     assert len(ax.get_yticks()) == 1 and ax.get_xlabel().endswith("3 of 3 topics differ")
     plt.close("all")
