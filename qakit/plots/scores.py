@@ -20,6 +20,9 @@ from qakit.scores.summary import require_graded, summarize_over_steps
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+# The ways to keep one of k samples, each with its label and line.
+_CHOICES = {"majority": ("majority vote", "--"), "best_of_k": ("best of k", ":")}
+
 
 def accuracy(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "domain") -> Axes:
     """Draw accuracy with its 95% interval and the number of rows, for each group; several runs stand side by side.
@@ -133,16 +136,19 @@ def differences(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "domain
     return canvas.explain_ranges(ax, frame, "difference", source)
 
 
-def pass_at_k(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = None) -> Axes:
+def pass_at_k(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = None, pick: Value | None = None) -> Axes:
     """Draw pass@k against k with its 95% band, and dashed the accuracy of a majority vote of k.
 
     Reads `correct` and `answer`. Takes a graded frame with several samples of each task, or a table from `pass_at_k`.
-    More than ten curves could not be told apart, and are drawn as a grid.
+    With `pick`, the accuracy of the best of k is dotted. More than ten curves are drawn as a grid.
 
-    >>> qa.plots.pass_at_k(graded)
+    >>> qa.plots.pass_at_k(scored, pick="reward")
     """
     caller = "plots.pass_at_k"
-    table = frame if is_table(frame, "k", "pass_at_k") else pass_at_k_table(frame, by=by)
+    table = frame if is_table(frame, "k", "pass_at_k") else pass_at_k_table(frame, by=by, pick=pick)
+    if pick is not None and "best_of_k" not in table.columns:
+        raise QakitError("This table was made without pick=. Pass pick= to qa.pass_at_k, or plot the graded frame.")
+    choices = {column: choice for column, choice in _CHOICES.items() if column in table.columns}
     keys = canvas.varying_keys(
         table, canvas.keys_of(table, "k", caller, "low", "high", "majority_low", "majority_high")
     )
@@ -157,7 +163,8 @@ def pass_at_k(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = None) -> 
     if len(curves) > len(canvas.COLOURS):
         ax = _pass_grid(canvas.styled_axes(ax, title, 0.31 * len(names)), names, list(curves.values()), ks)
         return canvas.explain_ranges(ax, table, "pass_at_k", frame)
-    ax = canvas.styled_axes(ax, title, 2.6 + canvas.legend_height([*names, "majority vote"]), 6.0)
+    labels = [label for label, _ in choices.values()]
+    ax = canvas.styled_axes(ax, title, 2.6 + canvas.legend_height([*names, *labels]), 6.0)
     handles = []
     for number, curve in enumerate(curves.values()):
         k, chance, low, high = curve.sort("k").select("k", "pass_at_k", "low", "high")
@@ -166,11 +173,13 @@ def pass_at_k(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = None) -> 
         if len(k) == 1:
             ax.vlines(k, low, high, color=look["color"], alpha=0.5)
         handles += ax.plot(k, chance, linewidth=1.3, clip_on=not chance.count(), **look)
-        majority, least, most = curve.sort("k").select("majority", "majority_low", "majority_high")
-        beside = k * 2 ** (0.15 * (number + 1) / len(curves))
-        ax.vlines(beside, least, most, color=look["color"], linewidth=0.8, alpha=0.75)
-        ax.plot(beside, majority, "--", linewidth=1, markerfacecolor="white", **look)
-    handles += ax.plot([], [], "--", color=canvas.GREY, linewidth=1)
+        for place, (column, (_, line)) in enumerate(choices.items()):
+            kept, least, most = curve.sort("k").select(column, f"{column}_low", f"{column}_high")
+            beside = k * 2 ** (0.15 * (place + (number + 1) / len(curves)) / len(choices))
+            ax.vlines(beside, least, most, color=look["color"], linewidth=0.8, alpha=0.75)
+            ax.plot(beside, kept, line, linewidth=1 + 0.6 * place, markerfacecolor="white", **look)
+    for _, line in choices.values():
+        handles += ax.plot([], [], line, color=canvas.GREY, linewidth=1)
     ax.set_xscale("log", base=2)
     ticks = ks if len(ks) <= 8 else [k for k in ks if k.bit_count() == 1] or [ks[0], ks[-1]]
     ax.set_xticks(ticks, list(map(str, ticks)), **TEXT)
@@ -180,7 +189,7 @@ def pass_at_k(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = None) -> 
     ax.grid(True, axis="y", **canvas.GRID)
     ax.set_xlabel("Samples for each task (k)", **TEXT)
     ax.set_ylabel("Tasks solved, with 95% interval", **TEXT)
-    canvas.legend(ax, handles, [*(names or ["at least one is right"]), "majority vote"])
+    canvas.legend(ax, handles, [*(names or ["at least one is right"]), *labels])
     return canvas.explain_ranges(ax, table, "pass_at_k", frame)
 
 
@@ -191,10 +200,13 @@ def _pass_grid(ax: Axes, names: list[str], curves: list[pl.DataFrame], ks: list[
     content: dict[tuple[int, int], tuple[float, str]] = {}
     for y, curve in enumerate(curves):
         content |= {(y, ks.index(k)): cell(*rest) for k, *rest in curve["k", "pass_at_k", "low", "high"].rows()}
+    kept = [column for column in _CHOICES if column in curves[0].columns]
     for y, curve in enumerate(curves):
-        for vote in curve.filter(k=ks[-1])["majority", "majority_low", "majority_high"].rows():
-            content[y, len(ks)] = cell(*vote)
-    canvas.grid(ax, names, [*(f"k = {k}" for k in ks), f"majority of {ks[-1]}"], content)
+        for x, column in enumerate(kept, len(ks)):
+            for figures in curve.filter(k=ks[-1])[column, f"{column}_low", f"{column}_high"].rows():
+                content[y, x] = cell(*figures)
+    headings = [f"{column.removesuffix('_of_k')} of {ks[-1]}" for column in kept]
+    canvas.grid(ax, names, [*(f"k = {k}" for k in ks), *headings], content)
     return ax
 
 
