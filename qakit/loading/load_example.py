@@ -5,13 +5,22 @@ from collections.abc import Collection, Sequence
 import polars as pl
 
 from qakit.errors import QakitError
-from qakit.loading.examples import mmlu_pro, nq301, pubmedqa_models, reasoning_gym, theoremqa, wiki_search
+from qakit.loading.examples import (
+    mmlu_pro,
+    nq301,
+    pubmedqa_models,
+    reasoning_gym,
+    source_quality,
+    theoremqa,
+    wiki_search,
+)
 
 _EXAMPLES = {
     "mmlu_pro": mmlu_pro,
     "theoremqa": theoremqa,
     "wiki_search": wiki_search,
     "reasoning_gym": reasoning_gym,
+    "source_quality": source_quality,
     "nq301": nq301,
     "pubmedqa_models": pubmedqa_models,
 }
@@ -26,10 +35,12 @@ def load_example(name: str, *, runs: str | Collection[str] | None = None) -> pl.
     - `"theoremqa"`: four models' reasoning on 800 free-form questions.
     - `"wiki_search"`: seven search agents' transcripts on 100 questions, graded and rewarded by their judge.
     - `"reasoning_gym"`: two RL runs at `step` 0 and 500, with `paid_reward`.
+    - `"source_quality"`: ten runs on LAB-Bench 2's 150 SourceQuality tasks (Edison Scientific, CC BY-SA 4.0), graded by
+      its judge. These models were given the excluded paper, and did not search.
     - `"nq301"`: 1,490 short answers with people's `label`, and the stored verdicts `gpt-4` and `BEM`.
     - `"pubmedqa_models"`: ten models' answers on PubMedQA's official 500, with tokens and `seconds` but no `response`.
 
-    The first four keep their authors' verdict in `source_correct`. `runs` names the runs to load, and only their
+    The first five keep their authors' verdict in `source_correct`. `runs` names the runs to load, and only their
     files are fetched.
 
     >>> qa.summarize(qa.grade(qa.load_example("theoremqa", runs=["GPT-4"]), qa.Rules()))

@@ -88,3 +88,16 @@ def test_a_users_own_step_outlasts_run_agent():
     for _ in range(2):
         runs = qa.run_agent(runs, lambda messages: "1", progress=False)
     assert runs["step"].to_list() == [3]
+
+
+def test_source_quality_comes_judged_and_blames_no_model_for_not_searching(data):
+    runs = qa.load_example("source_quality")
+    assert runs.select(pl.n_unique("run", "model", "task_id", "cluster")).row(0) == (10, 5, 150, 25)
+    assert runs["source_correct"].equals(runs["correct"])
+    assert runs["answer"].null_count() == runs["rationale"].null_count() == 0
+    accuracy = qa.summarize(runs)["accuracy"]
+    assert (accuracy.min(), accuracy.max()) == pytest.approx((91 / 150, 135 / 150))
+    assert runs["domain"].n_unique() > 5
+    modes = set(qa.failure_modes(runs)["failure_mode"])
+    assert not any(word in mode for mode in modes for word in ("never", "review", "guessed", "misread"))
+    assert qa.load_example("source_quality", runs="gpt-5-2")["task_id"].equals(runs.filter(run="gpt-5-2")["task_id"])

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from qakit.envs import default_environment
+from qakit.envs import Environment, default_environment
 from qakit.frames import once_each
 from qakit.loading.runs.rows import complete_runs
 from qakit.loading.task_files.columns import USUAL_NAMES
@@ -10,10 +10,10 @@ from qakit.loading.task_files.tasks import as_tasks
 from qakit.tables.table import Table
 from qakit.text import digest
 
-_ABOUT_A_REPLY = ("run", "model", "response", "step", "paid_reward", "source_answer", "source_correct")
+_ABOUT_A_REPLY = ("run", "model", "response", "seconds", "step", "paid_reward", "source_answer", "source_correct")
 
 
-def as_runs(name: str, rows: pl.DataFrame, identity: list[pl.Expr]) -> pl.DataFrame:
+def as_runs(name: str, rows: pl.DataFrame, identity: list[pl.Expr], env: Environment | None = None) -> pl.DataFrame:
     """Return rows that have qakit's column names as runs.
 
     Rows are of one task if they agree on `source_id` and, but for white space, on the texts in `identity`. The task's
@@ -27,7 +27,7 @@ def as_runs(name: str, rows: pl.DataFrame, identity: list[pl.Expr]) -> pl.DataFr
 
     replies = rows.select(column for column in _ABOUT_A_REPLY if column in rows.columns)
     asked = Table(rows.drop(replies.columns).filter(is_first), name)
-    env = default_environment()
+    env = env or default_environment()
     ids = pl.Series([f"{env.name}:{source_id}:{digest(text, 12)}" for source_id, text in keys_of_tasks.iter_rows()])
     tasks = as_tasks(asked, env, {column: column for column in USUAL_NAMES if column in asked.frame.columns}, ids=ids)
 

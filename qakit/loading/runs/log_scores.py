@@ -44,7 +44,7 @@ def with_scores(runs: pl.DataFrame, rows: pl.DataFrame, log: Log, logged_env: st
         correct = correct.set(runs["reference"].is_null(), None)
         lacking = pl.when(pl.col("reference").is_not_null()).then(lacking)
         runs = runs.with_columns(paid_reward=reward)
-    runs = _with_verdicts(runs, f"{tool} {', '.join(deciding)}", pl.lit(correct), lacking)
+    runs = with_verdicts(runs, f"{tool} {', '.join(deciding)}", pl.lit(correct), lacking)
     if deciding:  # `grade` replaces `correct`
         runs = set_aside(runs, ["source_correct"]).with_columns(source_correct="correct")
     return runs.with_columns(
@@ -81,7 +81,7 @@ def _agreed(scores: list[pl.Series], height: int) -> pl.Series:
     return pl.select(pl.when(lowest == 1).then(True).when(highest == 0).then(False)).to_series()
 
 
-def _with_verdicts(runs: pl.DataFrame, grader: str, correct: pl.Expr, lacking: pl.Expr) -> pl.DataFrame:
+def with_verdicts(runs: pl.DataFrame, grader: str, correct: pl.Expr, lacking: pl.Expr) -> pl.DataFrame:
     """Add `grade`'s columns. `lacking` says why a row has no verdict."""
     graded = pl.when(correct.is_not_null())
     wrong = pl.when(pl.col("answer").is_null()).then(pl.lit("no_answer")).otherwise(pl.lit("incorrect"))
