@@ -7,20 +7,26 @@ import polars as pl
 
 from qakit.cli.environments import ENVIRONMENT_HELP, environment_flag, import_environment
 from qakit.cli.flags import add_file_flags, add_judge_flags, chosen_grader, file_options, judge_address, uses_judge_flag
-from qakit.engine.saved_runs import holds_parts
 from qakit.envs import find_environment
 from qakit.errors import QakitError
-from qakit.loading.load_runs import load_runs
-from qakit.loading.logs.dumps import holds_dump
+from qakit.loading.load_runs import load_each
+from qakit.loading.logs.dumps import is_dump
+from qakit.loading.runs.paths import find_paths
+from qakit.loading.runs.several import joined
 from qakit.pipeline.grade import grade
 from qakit.pipeline.reward_breakdown import Scoring, reward_breakdown
-from qakit.schema import REWARD, ROW_KEY, components_of, step_key
+from qakit.schema import REWARD, components_of, step_key
 from qakit.text import printable
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("runs", nargs="+", metavar="RUN", help="a saved run, a folder of them, or a trainer's folder")
+    add(
+        "runs",
+        nargs="+",
+        metavar="RUN",
+        help="a saved run, a log, a trainer's folder, or a folder or glob of them",
+    )
     add("-o", "--out", default="report.html")
     add_judge_flags(parser, "for runs that are not graded yet, and to grade a training run again: ")
     add("--env", type=environment_flag, help=f"the runs' environment: {ENVIRONMENT_HELP}")
@@ -43,15 +49,15 @@ def report(args: argparse.Namespace) -> None:
     from qakit.views.reporting import check_target, is_training, write_report
 
     target = check_target(args.out)
-    sources = [source for given in args.runs for source in _runs_in(given)]
-    if any(Path(source).expanduser().resolve() == target.resolve() for source in sources):
+    paths = find_paths(args.runs) or {}
+    if target.resolve() in map(Path.resolve, paths):
         raise QakitError(f"{args.out} is one of the runs. Name another file, such as report.html.")
     env = import_environment(args.env) if args.env else None
-    frames: list[pl.DataFrame] = []
-    for source in sources:
-        is_dump = not args.column and Path(source).expanduser().is_dir() and holds_dump(Path(source).expanduser())
-        frame = load_runs(source, env=env, steps=args.steps if is_dump else None, **file_options(args))
-        if args.steps is not None and not is_dump:
+    steps = args.steps if not args.column and all(map(is_dump, paths)) else None
+    loaded = load_each(args.runs, env=env, steps=steps, **file_options(args))
+    for each in loaded:
+        frame, source = each.runs, str(each.path)
+        if args.steps is not None and steps is None:
             frame = _at_steps(frame, args.steps, source)
         if is_training(frame):
             frame = _graded_again(frame, source, args)
@@ -63,21 +69,9 @@ def report(args: argparse.Namespace) -> None:
         can_score = "correct" in frame.columns and all(env and not Scoring(env).judged for env in envs)
         if can_score and has_rewards.isdisjoint(frame.columns):
             frame = reward_breakdown(frame)
-        if any(_share_rows(frame, earlier) for earlier in frames):  # one model, run twice
-            frame = frame.with_columns(pl.col("run") + f" ({source})")
-        frames.append(frame)
-    write_report(pl.concat(frames, how="diagonal_relaxed"), args.out)
+        each.runs = frame
+    write_report(joined(loaded), args.out)
     print(printable(f"Wrote {args.out}"))
-
-
-def _runs_in(source: str) -> list[str]:
-    """List the runs in a folder of Parquet files. Any other source is one run."""
-    folder = Path(source).expanduser()
-    if not folder.is_dir() or holds_parts(folder):
-        return [source]
-    visible = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
-    runs = [path for path in visible if (holds_parts(path) if path.is_dir() else path.suffix == ".parquet")]
-    return [str(run) for run in runs] if runs and not holds_dump(folder) else [source]
 
 
 def _at_steps(runs: pl.DataFrame, steps: range | list[int], source: str) -> pl.DataFrame:
@@ -120,7 +114,3 @@ def _graded_again(runs: pl.DataFrame, source: str, args: argparse.Namespace) -> 
     rewards = [name for name in (*REWARD, *(f"r_{name}" for name in components_of(runs))) if name in runs.columns]
     graded = _graded(known, source, args).with_columns(known[name] for name in rewards)
     return pl.concat([graded, runs.filter(~has_reference)], how="diagonal_relaxed")
-
-
-def _share_rows(one: pl.DataFrame, other: pl.DataFrame) -> bool:
-    return not one.join(other, on=ROW_KEY, how="semi").is_empty()

@@ -95,7 +95,7 @@ def test_a_folder_gives_the_accuracies_that_lm_eval_reported():
         qa.load_runs(REAL / "lm-eval", name="one")
 
 
-def test_perplexity_is_left_out_and_a_repeated_task_is_asked_about():
+def test_perplexity_is_left_out_and_a_repeated_task_is_another_run():
     Path("model").mkdir()
     shutil.copy(SUMS, "model")
     line = {**lines_of(SUMS)[0], "arguments": {"gen_args_0": {"arg_0": "Some text."}}, "filtered_resps": ["-9.5"]}
@@ -103,8 +103,8 @@ def test_perplexity_is_left_out_and_a_repeated_task_is_asked_about():
     with pytest.warns(UserWarning, match="perplexity"):
         assert qa.load_runs("model").height == 2
     shutil.copy(SUMS, "model/samples_sums_2026-05-02T10-00-00.000000.jsonl")
-    with pytest.raises(qa.QakitError, match="several runs of sums"):
-        qa.load_runs("model")
+    runs = qa.load_runs("model/samples_sums_*")
+    assert set(runs["run"]) == {"model (2026-05-02 10:00)", "model (2026-05-01 10:00)"}
 
 
 def test_a_failed_assertion_is_no_outage():

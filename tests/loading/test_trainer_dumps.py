@@ -122,8 +122,11 @@ def test_wrong_steps_and_several_runs(tmp_path):
         with pytest.raises(qa.QakitError, match=said):
             qa.load_runs(tmp_path, steps=steps)
     write_verl(tmp_path / "validation")
-    with pytest.raises(qa.QakitError, match="2 runs"):
-        qa.load_runs(tmp_path)
+    assert set(qa.load_runs(tmp_path)["run"]) == {"train", "validation"}
+    (tmp_path / "metrics.csv").write_text("")
+    for steps in (None, 2):
+        with pytest.warns(UserWarning, match="metrics.csv"):
+            assert qa.load_runs(tmp_path, steps=steps)["run"].n_unique() == 2
 
 
 def test_a_real_trl_run_loads_with_its_own_rewards():

@@ -21,9 +21,9 @@ def read_dump(path: Path, steps: Steps = None, encoding: str | None = None) -> L
     if not runs:
         return None
     if len(runs) > 1:
-        raise QakitError(f"{path} holds {len(runs)} runs. Pass one of them, such as {runs[0][1][0].run}.")
+        raise QakitError(f"{path} is a run with others inside it. Move those out, or pass one of them.")
     reader, files = runs[0]
-    dump = Log(reader, files[0].run.name or reader.tool, steps=_wanted(steps))
+    dump = Log(reader, files[0].run.name or reader.tool, steps=_wanted(steps), folder=files[0].run)
     if reader.is_stream:
         batches = [rows for file in files for rows in _read_file(file.path, encoding, dump)]
     else:
@@ -37,8 +37,10 @@ def read_dump(path: Path, steps: Steps = None, encoding: str | None = None) -> L
     return dump
 
 
-def holds_dump(folder: Path) -> bool:
-    return bool(_find_runs(folder.resolve()))
+def is_dump(path: Path) -> bool:
+    """Return whether a path is a trainer's folder or a part of one. A folder above it is not."""
+    path = path.resolve()
+    return any(path.is_relative_to(files[0].run) for _, files in _find_runs(path))
 
 
 def _find_runs(path: Path) -> list[tuple[Reader, list[StepFile]]]:

@@ -93,4 +93,4 @@ def _question(state: Json, task: str) -> Question:
     return Question(messages, as_texts(right), info, instance.get("id"), options=options or None)
 
 
-STATES = Reader("HELM", ["scenario_state.json*"], _is_state, _read, has_file_per_task=True, has_rubric=False)
+STATES = Reader("HELM", _is_state, _read, beside=["*.json"], has_file_per_task=True, has_rubric=False)

@@ -45,6 +45,7 @@ def _read(path: Path, encoding: str | None, log: Log) -> Iterator[Rollout]:
     samples = sorted(document.get("samples") or (), key=lambda sample: sample["epoch"])
     names = _score_names(samples)
     log.task = document["eval"]["task"]
+    log.time = as_text(document["eval"].get("created"))
     log.model = model = document["eval"]["model"]
     headline = _headline(document, names)
     log.headline = [headline] if headline else []
@@ -195,4 +196,4 @@ def _chosen_option(sample: Json) -> str | None:
     return as_text(scores[0].get("answer"))
 
 
-LOGS = Reader("Inspect", ["*.eval", "*.json"], _is_log, _read)
+LOGS = Reader("Inspect", _is_log, _read, beside=["logs.json", "listing.json", "eval-set.json"])

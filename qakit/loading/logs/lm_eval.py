@@ -37,6 +37,7 @@ def _read(path: Path, encoding: str | None, log: Log) -> list[Rollout] | None:
         return None
     named = _FILE_NAME.search(path.name)
     log.task = named["task"] if named else files.stem_of(path).removeprefix("samples_")
+    log.time = named["time"][:11] + named["time"][11:].replace("-", ":") if named else None
     documents: dict[Any, list[Json]] = {}
     for line in lines:
         documents.setdefault(line["doc_id"], []).append(line)
@@ -250,4 +251,4 @@ def _completion(line: Json) -> Rollout:
     return Rollout(Question(conversation(requests[0][0]), as_texts(targets), info), [], answer=next(iter(given), None))
 
 
-SAMPLES = Reader("lm-eval", ["*samples_*.jsonl", "*samples_*.jsonl.gz"], _is_samples, _read, has_file_per_task=True)
+SAMPLES = Reader("lm-eval", _is_samples, _read, beside=["*results_*.json"], has_file_per_task=True)

@@ -77,16 +77,17 @@ class Reader:
     """One format. `read` may let a KeyError or a TypeError through, which is reported as an unknown version."""
 
     tool: str
-    patterns: Sequence[str]  # of file names, to find its files in a folder
     recognises: Callable[[Path], bool]  # from the file's start
-    # Takes a path, `encoding` and the log, whose `task`, `model` and `headline` it may set. It may be a generator.
-    # It returns None if the file is a user's table after all.
+    # Takes a path, `encoding` and the log, whose `task`, `model`, `time` and `headline` it may set. It may be a
+    # generator. It returns None if the file is a user's table after all.
     read: Callable[[Path, str | None, "Log"], Iterable[Rollout] | None]
     # For a trainer, which writes a file for each step. It goes by the path alone, since the file may be half written.
     locate: Callable[[Path], StepFile | None] | None = None
+    patterns: Sequence[str] = ()  # of a trainer's file names
+    beside: Sequence[str] = ()  # globs, from a log's folder, of the tool's other files
     finish: Callable[["Log"], None] | None = None  # settles what needs all of `Log.rows`
     is_stream: bool = False  # its files are chunks, in which each rollout has its own step
-    has_file_per_task: bool = False  # so the several logs in a folder are read together
+    has_file_per_task: bool = False  # so a model's logs of different tasks are one run, even if they share questions
     replies_only: bool = False  # the format has neither questions nor scores
     has_rubric: bool = True  # without one, only a score's name shows that it is a verdict
 
@@ -99,6 +100,8 @@ class Log:
     source: str  # the name of the file, or of the trainer's folder
     task: str = ""  # the tool's name for what was run
     model: str | None = None
+    time: str | None = None  # when the tool says that it ran, in ISO 8601
+    folder: Path | None = None  # of a trainer's whole run
     headline: Sequence[str] = ()  # the scores by which the tool reports its result
     steps: Container[int] | None = None  # those that the user asked for
     seen: dict[Hashable, Question] = field(default_factory=dict)  # for a reader to share questions across files

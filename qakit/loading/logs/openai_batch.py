@@ -48,4 +48,4 @@ def _rollout(line: Json, response: Json) -> Rollout:
     )
 
 
-OUTPUT = Reader("OpenAI Batch", ["batch_*.jsonl"], _is_output, _read, replies_only=True)
+OUTPUT = Reader("OpenAI Batch", _is_output, _read, replies_only=True)

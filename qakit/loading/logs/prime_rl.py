@@ -92,7 +92,13 @@ def _in_order_of_steps(log: Log) -> None:
     log.rows = log.rows.sort("step", maintain_order=True, nulls_last=True)
 
 
-STEPS = Reader("prime-rl", ["traces.jsonl"], vf_eval.TRACES.recognises, _read_step, locate=_locate_step)
+STEPS = Reader("prime-rl", vf_eval.TRACES.recognises, _read_step, patterns=["traces.jsonl"], locate=_locate_step)
 STREAM = Reader(
-    "prime-rl", ["*.jsonl*"], is_chunk, _read_chunk, locate=_locate_chunk, finish=_in_order_of_steps, is_stream=True
+    "prime-rl",
+    is_chunk,
+    _read_chunk,
+    patterns=["*.jsonl*"],
+    locate=_locate_chunk,
+    finish=_in_order_of_steps,
+    is_stream=True,
 )

@@ -42,6 +42,7 @@ def _read(path: Path, encoding: str | None, log: Log) -> Iterator[Rollout] | Non
     results = records
     if isinstance(records[0].get("results"), dict):
         log.task = as_text((records[0].get("config") or {}).get("description")) or ""
+        log.time = as_text(records[0]["results"].get("timestamp"))
         results = records[0]["results"]["results"]
     elif not {"provider", "prompt", "success", "testCase"} <= records[0].keys():
         return None
@@ -162,4 +163,4 @@ def _accepted(value: Any, kind: str, variables: Json) -> list[str]:
     return as_texts(", ".join(texts)) if kind.endswith("-all") else texts
 
 
-RESULTS = Reader("promptfoo", ["*.json"], _is_results, _read)
+RESULTS = Reader("promptfoo", _is_results, _read)

@@ -143,5 +143,5 @@ def _components(extras: pl.DataFrame, weights: dict[str, float]) -> dict[str, tu
 
 
 STEPS = Reader(
-    "TRL", ["completions_*.parquet"], _has_completions, _read, locate=_locate, finish=_finish, has_rubric=False
+    "TRL", _has_completions, _read, patterns=["completions_*.parquet"], locate=_locate, finish=_finish, has_rubric=False
 )

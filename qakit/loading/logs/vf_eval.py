@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +44,15 @@ def _read_results(path: Path, encoding: str | None, log: Log) -> Iterator[Rollou
     about = read_json(metadata)[0][1] if metadata.exists() else {}
     log.task = about.get("env_id") or about.get("env") or ""
     log.model = about.get("model")
+    log.time = f"{about['date']}T{about.get('time', '')}" if "date" in about else _start(_first_record(path))
     return (_result(row) for _, row in read_json(path, encoding))
+
+
+def _start(record: Json) -> str | None:
+    """Return when a rollout began, which some versions do not record."""
+    timing = record.get("timing") or {}
+    seconds = as_number(timing.get("start_time", timing.get("start")))
+    return datetime.fromtimestamp(seconds, UTC).isoformat() if seconds else None
 
 
 def _result(row: Json) -> Rollout:
@@ -108,6 +117,7 @@ def rollouts_of(episode: Json, log: Log) -> Iterator[Rollout]:
     for trace in policy:
         if not log.model and trace.get("calls"):
             log.model = trace["calls"][0].get("model")
+        log.time = log.time or _start(trace)
         yield _trace(trace, episode, is_scored)
 
 
@@ -162,5 +172,5 @@ def _last_branch(nodes: list[Json]) -> list[Any]:
     return branch[::-1]
 
 
-RESULTS = Reader("vf-eval", ["results.jsonl"], _is_results, _read_results)
-TRACES = Reader("vf-eval", ["traces.jsonl"], _is_traces, _read_traces, finish=_finish_traces)
+RESULTS = Reader("vf-eval", _is_results, _read_results, beside=["metadata.json"])
+TRACES = Reader("vf-eval", _is_traces, _read_traces, beside=["**/*.json"], finish=_finish_traces)

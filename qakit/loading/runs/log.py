@@ -1,6 +1,5 @@
 """The one way from a `Log`, whichever tool or trainer wrote it, to graded and scored runs."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 import polars as pl
@@ -14,7 +13,7 @@ from qakit.loading.logs.log import Log, Question
 from qakit.loading.runs.log_scores import with_scores
 from qakit.loading.runs.log_tasks import matched_tasks, offers_labels, recorded_tasks, with_distinct_ids
 from qakit.loading.runs.numbered_options import with_option_numbers
-from qakit.loading.runs.rows import complete_runs, read_transcript, warn_of_unanswered
+from qakit.loading.runs.rows import complete_runs, read_transcript
 from qakit.loading.task_files.tasks import Reading
 from qakit.messages import message, read_messages
 from qakit.options import LETTERS
@@ -27,28 +26,19 @@ _OUTCOME = pl.Schema({name: RUN[name] for name in ("response", "answer", "stop",
 _TAKEN = {*RESERVED, "step", "paid_reward", "advantage", "final_answer", "options", "source_correct"}
 
 
-def from_logs(
-    logs: Sequence[Log],
-    source: str,
-    reading: Reading,
-    *,
-    tasks: pl.DataFrame | None,
-    env: Environment | None,
-    name: str | None,
+def from_log(
+    log: Log, reading: Reading, *, tasks: pl.DataFrame | None, env: Environment | None, name: str | None
 ) -> pl.DataFrame:
-    """Return the rollouts of one log or several as runs, on `tasks` or else on the tasks that they record."""
-    named = {run or log.model for log in logs for run in log.rows["run"].fill_null(log.rows["model"]).unique()}
+    """Return a log's rollouts as runs, on `tasks` or else on the tasks that it records."""
+    named = {run or log.model for run in log.rows["run"].fill_null(log.rows["model"]).unique()}
     if name and len(named) > 1:
-        raise QakitError(f"{source} holds several runs, which one name= would merge. Leave it out.")
-    runs = pl.concat([_from_log(log, reading, tasks, env, name) for log in logs], how="diagonal_relaxed")
+        raise QakitError(f"{log.source} holds several runs, which one name= would merge. Leave it out.")
+    runs = _by_environment(log, reading, tasks, env, name)
     runs = runs.with_columns(sample=pl.int_range(pl.len()).over("run", "task_id"))
-    if tasks is None or logs[0].is_training:  # a trainer draws only some of its tasks
-        return runs
-    warn_of_unanswered(tasks, runs, source)
-    return with_option_numbers(runs)
+    return runs if tasks is None or log.is_training else with_option_numbers(runs)
 
 
-def _from_log(
+def _by_environment(
     log: Log, reading: Reading, tasks: pl.DataFrame | None, env: Environment | None, name: str | None
 ) -> pl.DataFrame:
     """Each of the tool's environments has its own reward and way of answering, so each is read apart."""
