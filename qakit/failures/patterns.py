@@ -48,7 +48,8 @@ def patterns(
     require_frame(frame, "patterns")
     check_count("top=", top)
     values = read_value(frame, value, "patterns")
-    rows = pl.DataFrame({"text": _texts(frame, text), "value": values})
+    texts = read_texts(frame, text, "patterns", f' To explain {text}, pass value="{text}".')
+    rows = pl.DataFrame({"text": texts, "value": values})
     _require_decided(frame.filter(rows["text"].is_not_null()), values.filter(rows["text"].is_not_null()))
     rows = rows.hstack(_groups(frame, values, within))
     rows = rows.filter(pl.col("text").is_not_null(), pl.col("value").is_not_null())
@@ -80,14 +81,15 @@ def patterns(
     return pl.DataFrame(table, schema=_COLUMNS)
 
 
-def _texts(frame: pl.DataFrame, text: str) -> pl.Series:
+def read_texts(frame: pl.DataFrame, text: str, caller: str, advice: str = "") -> pl.Series:
+    """Read a `text` argument. `advice` ends the error for a column of another type."""
     if not isinstance(text, str):
-        raise QakitError(f'patterns takes the name of one column as text=, such as "question", not {text!r}.')
-    require(frame, [text], "patterns")
+        raise QakitError(f'{caller} takes the name of one column as text=, such as "question", not {text!r}.')
+    require(frame, [text], caller)
     if frame.schema[text] not in (pl.String, pl.Categorical, pl.Enum, pl.Null):
         raise QakitError(
-            f"patterns reads text, and {text} holds {frame.schema[text]}. "
-            f'Name a text column, such as "response". To explain {text}, pass value="{text}".'
+            f"{caller} reads text, and {text} holds {frame.schema[text]}. "
+            f'Name a text column, such as "question".{advice}'
         )
     return frame[text].cast(pl.String)
 

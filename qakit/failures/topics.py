@@ -2,8 +2,9 @@
 
 import polars as pl
 
-from qakit.errors import QakitError, check_count
-from qakit.schema import TOPICS, make_room, require, require_frame
+from qakit.errors import check_count
+from qakit.failures.patterns import read_texts
+from qakit.schema import TOPICS, make_room, require_frame
 from qakit.scores.intervals import By, key_columns
 
 
@@ -29,7 +30,7 @@ def with_topics(
     check_count("seed=", seed, least=0)
     lacks_default = isinstance(within, str) and within == "domain" and within not in frame.columns
     keys = key_columns(frame, None if lacks_default else within, "with_topics", argument="within")
-    rows = frame.with_columns(_texts(frame, text).alias("_text")).select(
+    rows = frame.with_columns(read_texts(frame, text, "with_topics").alias("_text")).select(
         group=pl.struct(keys).rank("dense") if keys else pl.repeat(0, pl.len()),
         text="_text",
         task="task_id" if "task_id" in frame.columns else "_text",
@@ -52,17 +53,6 @@ def with_topics(
         found.append(texts.with_columns(topic=names.gather(numbers), topic_words=listed.gather(numbers)))
     added = rows.join(pl.concat(found), on=["group", "text"], how="left", maintain_order="left")
     return make_room(frame, TOPICS).with_columns(added.select(*TOPICS.columns))
-
-
-def _texts(frame: pl.DataFrame, text: str) -> pl.Series:
-    if not isinstance(text, str):
-        raise QakitError(f'with_topics takes the name of one column as text=, such as "question", not {text!r}.')
-    require(frame, [text], "with_topics")
-    if frame.schema[text] not in (pl.String, pl.Categorical, pl.Enum, pl.Null):
-        raise QakitError(
-            f'with_topics reads text, and {text} holds {frame.schema[text]}. Name a text column, such as "question".'
-        )
-    return frame[text].cast(pl.String)
 
 
 def _key_name(key: str, value: object) -> str:

@@ -84,7 +84,7 @@ def test_one_row_and_no_rows_are_drawn_on_the_axes_given(inputs, name):
     if name == "differences":
         frame = inputs[name].group_by("run").head(1)
     assert getattr(plots, name)(frame, one) is one
-    if name in ("patterns", "symptoms"):  # one row has nothing to be set against, and the figure says so
+    if name in ("patterns", "symptoms", "topics"):  # one row has nothing to be set against, and the figure says so
         assert texts(one.texts)[0].startswith("No ")
     else:
         assert one.axison
