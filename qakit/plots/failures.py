@@ -12,6 +12,7 @@ from qakit.failures.diagnosis.shares import cause_shares
 from qakit.failures.modes import failure_modes as with_failure_modes
 from qakit.failures.modes import mode_order
 from qakit.failures.patterns import patterns as patterns_table
+from qakit.failures.symptoms import search_progress
 from qakit.plots import canvas
 from qakit.plots.canvas import BLUE, GREEN, GREY, INDIGO, OLIVE, ORANGE, PALE, PINK, RED, SKY, TEXT, WINE
 from qakit.schema import OTHER_CAUSE, require
@@ -32,8 +33,12 @@ _COLOURS = {
     **{"wrong_choice": RED, "wrong_answer": WINE, "no_answer": PINK, "unsure": OLIVE, "truncated": INDIGO},
     **{"max_turns": INDIGO, "error": GREY, "ungraded": GREY, "correct": PALE, "guessed": PALE},
 }
-_STAGES = ("Searched", "Found the review", "Opened it", "Reached the reason", "Answered rightly")
-_GUESSED = "Right, but guessed"
+# A funnel's lines: its steps, the right answers after the last step, and those without it.
+_GENERAL_LINES = ("Called a tool", "Saw the reference word for word", "Then answered rightly", "Right without that")
+_DETAILED_LINES = (
+    *("Searched", "Found the review", "Opened it", "Reached the reason"),
+    *("Answered rightly", "Right, but guessed"),
+)
 _NO_MISTAKE = ("error", "ungraded", "correct", "guessed")
 _MOST_LABELS = 12
 _MOST_SERIES = 5  # more are drawn as a grid
@@ -116,34 +121,33 @@ def failure_modes(
 
 
 def search_funnel(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "run") -> Axes:
-    """Draw the share of source_quality episodes that took each step of the search, and that guessed right.
+    """Draw the share of an agent's episodes that called a tool, saw the reference, and answered rightly.
 
-    Reads `messages`, `reference` and `correct`. Takes a graded frame with transcripts. Up to five groups are drawn with
-    95% intervals, and more as a grid.
+    Reads `messages`, `reference` and `correct`. Takes a graded frame with transcripts, and leaves out episodes without
+    tools. source_quality has more steps. Up to five groups are drawn with 95% intervals, and more as a grid.
 
     >>> qa.plots.search_funnel(graded, by="domain")
     """
     caller = "plots.search_funnel"
     require_graded(frame, caller, "env", "reference")
     keys = key_columns(frame, by, caller)
-    frame = frame.filter(pl.col("env") == _WITH_FUNNEL.name)
+    frame, steps, stages = _funnel_steps(frame)
+    steps = steps.select(pl.all().name.prefix("_"))
     several = bool(keys) and frame.select(keys).n_unique() > 1
-    steps = _WITH_FUNNEL.steps_taken(frame).select(pl.all().name.prefix("_"))
     named = keys if several or keys != ["run"] else []
     title = canvas.make_title("Search funnel", named, frame, pooled=True, drawn=steps.to_series())
     if not steps.to_series().count():
-        return canvas.blank(ax, title, f"No {_WITH_FUNNEL.name} transcripts")
+        return canvas.blank(ax, title, "No transcripts of an agent with tools")
+    looked, saw, right = pl.col(steps.columns[0]), pl.col("_saw"), pl.col("correct")
     rows = score_columns(frame, keys).hstack(steps).with_columns(frame.select(undecided(frame).alias(UNDECIDED)))
-    groups, rows = grouped(rows, keys)
-    saw, right = pl.col(steps.columns[-1]), pl.col("correct")
-    tests = [*map(pl.col, steps.columns), right & saw, right & ~saw]
-    known = saw.is_not_null() & (right.is_not_null() | pl.col(UNDECIDED))
+    rows = rows.with_columns(_known=looked.is_not_null() & (right.is_not_null() | pl.col(UNDECIDED)))
+    groups, rows = grouped(rows.with_columns(pl.col(UNDECIDED) | saw.is_null()), keys)
+    tests, known = [*map(pl.col, steps.columns), right & saw, right & ~saw], pl.col("_known")
     counts = rows.group_by(GROUP).agg(_n=pl.len(), _out=(~known).sum())
     shares = (bounded(rates, rows.filter(known), test, f"_{line}", None, Scale()) for line, test in enumerate(tests))
     found = table(groups, counts, *shares)
     sizes = [canvas.size_note(n, out, "left out") for n, out in found.select("_n", "_out").rows()]
     names = [f"{name} ({size})" for name, size in zip(canvas.names(found, keys), sizes, strict=True)]
-    stages = [*_STAGES, _GUESSED]
     points = [
         [(line, row[f"_{line}"], row[f"_{line}_low"], row[f"_{line}_high"]) for line in range(len(stages))]
         for row in found.iter_rows(named=True)
@@ -157,10 +161,21 @@ def search_funnel(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "run"
         return ax
     notes = [] if several else [_share(*point[1:]) for point in points[0]]
     ax = canvas.dot_plot(ax, title, stages, notes, dict(zip(names, points, strict=True)), bars=True)
-    ax.axhline(len(_STAGES) - 0.5, color=GREY, linewidth=0.6, linestyle=":")
+    ax.axhline(len(stages) - 1.5, color=GREY, linewidth=0.6, linestyle=":")
     label = "Share of episodes, with 95% interval"
     canvas.percent_axis(ax, label if several else f"{label} ({sizes[0]})")
     return ax
+
+
+def _funnel_steps(frame: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame, list[str]]:
+    """Return the rows to draw, the steps that each took, and the funnel's lines."""
+    is_detailed = frame["env"].eq_missing(_WITH_FUNNEL.name)
+    own, others = frame.filter(is_detailed), frame.filter(~is_detailed)
+    detailed, general = _WITH_FUNNEL.steps_taken(own), search_progress(others)
+    if not general["looked"].count():
+        return own, detailed, list(_DETAILED_LINES)
+    steps = pl.concat([detailed.select(looked="searched", saw="saw"), general])
+    return pl.concat([own, others]), steps, list(_GENERAL_LINES)
 
 
 def _share(share: float | None, low: float | None, high: float | None) -> str:

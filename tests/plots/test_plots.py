@@ -160,6 +160,31 @@ def test_the_funnel_narrows_where_the_agent_gave_up(searches):
     assert len(plots.search_funnel(searches, by="domain").texts) == 36
 
 
+def looking(*pages, reference="Ash"):
+    """Make graded episodes from pairs of what a tool returned, if one was called, and whether the answer was right."""
+    rows = []
+    for number, (page, _) in enumerate(pages):
+        call = {"role": "assistant", "tool_calls": [{"name": "look", "arguments": {}}]}
+        work = [call, {"role": "tool", "content": page}] if page else []
+        messages = [{"role": "user", "content": f"River {number}?"}, *work, {"role": "assistant", "content": "Done."}]
+        rows.append({"question": f"River {number}?", "reference": reference, "messages": messages})
+    return qa.load_runs(rows).with_columns(correct=pl.Series([right for _, right in pages]))
+
+
+def test_the_funnel_of_any_agent_with_tools(searches):
+    episodes = looking((None, True), ("Nothing", False), ("Nothing", True), ("The Ash", False), ("The Ash", True))
+    assert dots(plots.search_funnel(episodes)) == pytest.approx([4 / 5, 2 / 5, 1 / 5, 2 / 5])
+    both = pl.concat([episodes, searches], how="diagonal_relaxed")
+    assert dots(plots.search_funnel(both, by=None))[:2] == pytest.approx(
+        [(4 + searches.height * 5 / 6) / both.height, (2 + searches.height * 2 / 6) / both.height]
+    )
+
+
+def test_the_funnel_does_not_claim_that_a_yes_was_seen_or_missed():
+    ax = plots.search_funnel(looking(("yes", True), ("Nothing", False), reference="yes"))
+    assert texts(ax.texts)[:2] == ["100%", "0–100%"]
+
+
 def test_the_funnel_counts_the_steps_of_undecided_episodes(searches):
     notes = [text.get_text() for text in plots.search_funnel(searches.with_columns(correct=None)).texts]
     assert notes[:4] == ["83%", "67%", "50%", "33%"]

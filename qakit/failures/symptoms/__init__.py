@@ -1,5 +1,5 @@
 """Plain facts about a transcript, read without a model. See docs/symptoms.md."""
 
-from qakit.failures.symptoms.flags import SYMPTOMS, symptom_flags, symptom_lists
+from qakit.failures.symptoms.flags import SYMPTOMS, search_progress, symptom_flags, symptom_lists
 
-__all__ = ["SYMPTOMS", "symptom_flags", "symptom_lists"]
+__all__ = ["SYMPTOMS", "search_progress", "symptom_flags", "symptom_lists"]

@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from qakit.conversations import EARLIER
 from qakit.failures.symptoms import answers, tools, wording
 from qakit.replies import FINAL_ANSWER, with_current_finals
 from qakit.replies.loops import looping
@@ -26,6 +27,7 @@ _READ = {
     **{name: TYPES[name] for name in ("env", "run", "task_id", "question", "reference", "aliases", "messages")},
     **{name: TYPES[name] for name in ("response", "answer", "stop", "turns", "tool_calls", "output_tokens")},
     "options": pl.List(pl.String),
+    EARLIER: TYPES["messages"],
 }
 
 
@@ -57,13 +59,18 @@ def symptom_lists(frame: pl.DataFrame) -> pl.Series:
     return symptom_flags(frame).select(symptoms=names).to_series()
 
 
+def search_progress(frame: pl.DataFrame) -> pl.DataFrame:
+    """Return whether each episode `looked` with a tool and `saw` the reference, or null where that is not known."""
+    return tools.tool_symptoms(_readable(frame)).select("looked", "saw")
+
+
 def _readable(frame: pl.DataFrame) -> pl.DataFrame:
     """Return the columns that symptoms read. One that is absent, or is the user's own of another shape, is null."""
     columns = []
     for name, dtype in _READ.items():
         found = frame.schema.get(name, pl.Null())
         fits = name in frame.columns and found.is_nested() == dtype.is_nested()
-        if fits and name != "messages":
+        if fits and dtype != TYPES["messages"]:
             fits = not getattr(found, "inner", found).is_nested()
         values = frame[name].cast(dtype, strict=False) if fits else pl.repeat(None, frame.height, eager=True)
         columns.append(values.cast(dtype).alias(name))

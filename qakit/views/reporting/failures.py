@@ -6,7 +6,7 @@ import qakit.plots as plots
 from qakit.envs import find_environment
 from qakit.failures.diagnosis.shares import cause_shares
 from qakit.failures.patterns import patterns
-from qakit.failures.symptoms import symptom_flags
+from qakit.failures.symptoms import search_progress, symptom_flags
 from qakit.plots.symptom_rates import symptom_rates
 from qakit.scores.summary import fixed_labels
 from qakit.views.rendering import percent
@@ -59,7 +59,7 @@ def modes(rows: pl.DataFrame) -> Blocks:
     yield table(runs.join(counts, "run", maintain_order="left"), "Table: rows in each mode")
     if fixed_labels(rows["env"][0]):
         yield figure(plots.confusion, rows)
-    if (env := find_environment(rows["env"][0])) and env.search_steps:
+    if ((env := find_environment(rows["env"][0])) and env.search_steps) or search_progress(rows)["looked"].any():
         yield figure(plots.search_funnel, rows)
 
 
