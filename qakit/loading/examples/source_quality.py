@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from qakit.envs import environment
 from qakit.envs.medical_domains import medical_domain
-from qakit.envs.source_quality import ENV
 from qakit.loading.examples.rows import as_runs
 from qakit.loading.runs.log_scores import with_verdicts
 from qakit.messages import Json
@@ -25,7 +25,8 @@ _RESEARCH_QUESTION = re.compile(r"research question: (.+?)\.? What was their jus
 def load(runs: Sequence[str]) -> pl.DataFrame:
     files = {run: json.loads(fetch(f"labbench2/sourcequality/{run}.json").read_bytes()) for run in runs}
     rows = pl.DataFrame([_row(run, case) for run, file in files.items() for case in file["cases"]])
-    frame = as_runs("source_quality", rows.drop("reason"), [pl.col("question"), pl.col("reference")], ENV)
+    identity = [pl.col("question"), pl.col("reference")]
+    frame = as_runs("source_quality", rows.drop("reason"), identity, environment("source_quality"))
     graded = with_verdicts(frame, f"LAB-Bench 2 {_JUDGE}", pl.col("source_correct"), pl.lit(None, pl.String))
     return graded.with_columns(rationale=rows["reason"])
 
