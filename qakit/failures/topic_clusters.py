@@ -100,8 +100,8 @@ def _term_matrix(sentences: pl.DataFrame, height: int) -> tuple[Any, pl.Series]:
     """Return a sparse array of texts by terms, and the terms: words, or character pairs in unspaced scripts."""
     term = pl.col("term")
     found = pl.col("text").str.replace_all(_NOISE, " ").str.extract_all(_WORD)
-    words = sentences.lazy().select("row", "weight", term=found).explode("term")
-    words = words.filter(~term.is_in(_NO_TOPIC), term.str.len_bytes() > 2).collect(engine="streaming")
+    every = sentences.lazy().select("row", "weight", term=found).explode("term")
+    words = every.filter(~term.is_in(_NO_TOPIC), term.str.len_bytes() > 2).collect(engine="streaming")
 
     written = words.select(word=term.unique()).with_columns(term="word")
     is_unspaced = term.str.contains(_UNSPACED.pattern)

@@ -23,7 +23,7 @@ _DIFFERS = _P <= 0.05
 def topics(frame: pl.DataFrame, ax: Axes | None = None, *, top: int = 20) -> Axes:
     """Draw each topic's accuracy minus that of the rest of its domain, weakest first, with runs side by side.
 
-    Takes a graded frame, whose topics are found if it has no `topic`, or the table of
+    Reads a graded frame, whose topics are found if it has no `topic`, or the table of
     `summarize(frame, by=["domain", "topic"])`. The `top` topics with the strongest evidence are drawn. A dot is filled
     where `versus_rest_p`, which is corrected over all topics and runs, is at most 0.05.
 
@@ -64,9 +64,8 @@ def topics(frame: pl.DataFrame, ax: Axes | None = None, *, top: int = 20) -> Axe
     ax = canvas.dot_plot(ax, title, canvas.names(shown, lines), notes, dots)
     for marks, part in zip(ax.lines[-len(series) :], series.values(), strict=True):
         marks.set(markerfacecolor="white", markeredgewidth=0.8)
-        x, y = marks.get_data(orig=False)
-        filled = part.select(_DIFFERS).to_series().to_numpy()
-        ax.scatter(x[filled], y[filled], 48, color=marks.get_color(), marker=marks.get_marker(), zorder=3)
+        x, y = (pl.Series(each).filter(part.select(_DIFFERS).to_series()) for each in marks.get_data(orig=False))
+        ax.scatter(x, y, 48, color=marks.get_color(), marker=marks.get_marker(), zorder=3)
     ax.axvline(0, color=GREY, linewidth=0.9, zorder=1)
     limit = 108 * max(0.01, *drawn["versus_rest"].abs())
     ax.set_xlim(-limit, limit)
