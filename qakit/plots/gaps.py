@@ -41,8 +41,9 @@ def explain(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = None, colum
     lines = pl.concat(_waterfall(part, keys, values) for values, part in canvas.split(table, keys).items())
     a = "its baseline" if "run_a" in keys else table["run_a"][0]
     b = "Each run" if "run_b" in keys else table["run_b"][0]
-    title = f"{canvas.wrap(b, 22)} minus {canvas.wrap(a, 22)}" if a != b else f"b minus a: {a}"
-    ax = canvas.row_axes(ax, title.replace("\n", ""), lines["name"].to_list(), lines["note"].to_list())
+    title = f"{b} minus {a}" if a != b else f"b minus a: {a}"
+    ax = canvas.row_axes(ax, title, lines["name"].to_list(), lines["note"].to_list())
+    ax.use_sticky_edges = False
     ax.axvline(0, color=GREY, linewidth=0.9)
     for y, line in enumerate(lines.iter_rows(named=True)):
         start, points, p_value = line["start"], line["points"], line["p_value"]
@@ -55,7 +56,6 @@ def explain(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = None, colum
             ax.get_yticklabels()[y].set_fontweight("bold")
         elif points is not None:
             ax.vlines(start + points, y - 0.31, y + 1.31, color=GREY, linewidth=0.6)
-    ax.use_sticky_edges = False
     subject = canvas.wrap(table["kind_name"][0]) if "kind_name" not in keys else "kind"
     ax.set_xlabel(f"Points of accuracy by {subject}, with 95% intervals\nPale: could be chance", **TEXT)
     return canvas.explain_ranges(ax, table, "points", frame)
@@ -73,5 +73,5 @@ def _waterfall(part: pl.DataFrame, keys: list[str], values: tuple[object, ...]) 
     notes = []
     for size, p_value, is_total in lines.select("points", "p_value", "is_total").rows():
         about = f"n = {part['n'][0]:,}" if is_total else None if p_value is None else canvas.p_note(p_value)
-        notes.append(", ".join(filter(None, [None if size is None else f"{size:+z.1f}", about])))
+        notes.append(", ".join(filter(None, [None if size is None else f"{size:+.1f}", about])))
     return lines.with_columns(note=pl.Series(notes))
