@@ -1,6 +1,6 @@
 """Whether `explain` finds failures that were planted in real replies, and how it scales.
 
-python tests/benchmarks/explain.py planted GRADED.parquet RUN
+python tests/benchmarks/explain.py planted GRADED.parquet RUN [recorded]
 python tests/benchmarks/explain.py speed GRADED.parquet
 
 The file holds graded runs on shared tasks, such as `mmlu_pro` graded by `Rules` and `Overlap`.
@@ -26,9 +26,11 @@ DAMAGE = {
 }
 
 
-def damaged(run, kind):
-    """Load and grade the run with every reply damaged. As in most logs, nothing records why a reply ended."""
+def damaged(run, kind, recorded):
+    """Load and grade the run with every reply damaged. Unless `recorded`, nothing says why a reply ended."""
     replies = qa.load_runs(run.select("task_id", "question", "reference", "options", response=DAMAGE[kind]))
+    if recorded and kind != "refusal":
+        replies = replies.with_columns(stop=pl.lit("max_tokens"))
     return qa.failure_modes(qa.grade(replies, [qa.Rules(), qa.Overlap()]))
 
 
@@ -36,17 +38,19 @@ def covered(found, kind, truth):
     return found.filter(kind=kind).select((pl.col("low") <= truth) & (truth <= pl.col("high"))).to_series().any()
 
 
-def planted(graded, model):
+def planted(graded, model, recorded=None):
     dice = np.random.default_rng(0)
     run = graded.filter(run=model, sample=0).drop_nulls("correct")
     run = run[dice.permutation(run.height)[:3000]]
     names = ["task_id", "correct", "failure_mode"]
-    versions = [qa.failure_modes(run), *(damaged(run, kind) for kind in RATES)]
+    versions = [qa.failure_modes(run), *(damaged(run, kind, recorded) for kind in RATES)]
     for kind, version in zip(RATES, versions[1:], strict=True):
         print(kind, "is read as", version["failure_mode"].value_counts(sort=True).rows())
     pool = pl.concat(version.select(names) for version in versions)
     chances = [1 - sum(RATES.values()), *RATES.values()]
-    truth = {kind: -rate * run["correct"].mean() for kind, rate in RATES.items()}
+    # A reply that answered before the damage is still right, and costs nothing.
+    lost = [(run["correct"] & ~version["correct"]).mean() for version in versions[1:]]
+    truth = {kind: -rate * share for (kind, rate), share in zip(RATES.items(), lost, strict=True)}
 
     def draw(name, tasks, chances, samples=1):
         places = np.repeat(tasks, samples)
