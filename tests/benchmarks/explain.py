@@ -90,9 +90,8 @@ def speed(graded):
         wall, cpu = time.perf_counter(), time.process_time()
         qa.explain(*sides)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-        print(
-            f"{size:,} rows: {time.perf_counter() - wall:.1f} s, {time.process_time() - cpu:.1f} s of CPU, {peak:.2f} GB"
-        )
+        wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+        print(f"{size:,} rows: {wall:.1f} s, {cpu:.1f} s of CPU, {peak:.2f} GB")
 
 
 if __name__ == "__main__":
