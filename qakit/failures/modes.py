@@ -9,6 +9,7 @@ from qakit.envs import BUILT_IN, default_environment, find_environment
 from qakit.envs.arguments import OTHER_MODE
 from qakit.errors import warn
 from qakit.failures.symptoms import symptom_lists
+from qakit.failures.tool_modes import TOOL_MODES, tool_modes
 from qakit.replies import breaks_off, read_each, with_current_finals
 from qakit.replies.declining import declining
 from qakit.schema import FAILURE_MODES, make_room
@@ -16,7 +17,6 @@ from qakit.scores.summary import require_graded, score_columns
 from qakit.scores.tasks import reference_votes
 
 _LEAST_RUNS, _LEAST_AGREEMENT = 3, 0.8
-_MODE = pl.col("failure_mode")
 
 
 def failure_modes(graded: pl.DataFrame) -> pl.DataFrame:
@@ -53,20 +53,20 @@ def failure_modes(graded: pl.DataFrame) -> pl.DataFrame:
         symptoms = pool.submit(symptom_lists, current)
         modes = _modes(rows, current, saved)
         is_suspect = rows["task_id"].is_in(_suspects(graded))
-    found = pl.DataFrame({"failure_mode": modes, "suspect_reference": is_suspect, "symptoms": symptoms.result()})
-    return graded.with_columns(found.with_columns(failure_mode=_named_by_symptom()))
+    modes = _with_symptoms(graded, modes, symptoms.result())
+    return graded.with_columns(failure_mode=modes, suspect_reference=is_suspect, symptoms=symptoms.result())
 
 
 def mode_order(env_names: Iterable[str | None] = ()) -> list[str]:
     """Return the modes in the order in which they are shown, with those of the named environments of the user's."""
     envs = [*BUILT_IN.values(), *filter(None, map(find_environment, env_names))]
     general = ["correct", "guessed", "error", "ungraded", "loop", "truncated", "max_turns", "refusal", "no_answer"]
-    general += ["unsure", "not_an_option", "answer_contradicts_working", "never_looked", "never_saw", "saw_and_missed"]
+    general += ["unsure", "not_an_option", "answer_contradicts_working", *TOOL_MODES]
     return list(dict.fromkeys([*general, *(mode for env in envs for mode in env.mode_names), OTHER_MODE]))
 
 
-def _named_by_symptom() -> pl.Expr:
-    """Return the mode, with a symptom in its place where that says more. An environment's own modes stay."""
+def _with_symptoms(graded: pl.DataFrame, modes: pl.Series, symptoms: pl.Series) -> pl.Series:
+    """Replace each mode that the symptoms say more about. An environment's own modes stay."""
     finished = [*default_environment().mode_names, OTHER_MODE]
     replaced = {
         # A loop after a stated answer did not make that answer wrong.
@@ -75,9 +75,10 @@ def _named_by_symptom() -> pl.Expr:
         "not_an_option": ["no_answer", *finished],
         "answer_contradicts_working": finished,
     }
-    has = pl.col("symptoms").list.contains
-    named = [pl.when(has(name) & _MODE.is_in(modes)).then(pl.lit(name)) for name, modes in replaced.items()]
-    return pl.coalesce(*named, _MODE)
+    for symptom, vaguer in replaced.items():
+        modes = modes.scatter((symptoms.list.contains(symptom) & modes.is_in(vaguer)).arg_true(), symptom)
+    rest = modes.is_in(finished).arg_true()
+    return modes.scatter(rest, tool_modes(graded[rest], symptoms.gather(rest)).fill_null(modes.gather(rest)))
 
 
 def _modes(rows: pl.DataFrame, frame: pl.DataFrame, saved: pl.Series | None) -> pl.Series:

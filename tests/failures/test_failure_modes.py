@@ -37,6 +37,75 @@ def test_modes_of_any_environment():
     assert qa.failure_modes(frame).drop("failure_mode", "suspect_reference", "symptoms").equals(frame)
 
 
+SPEEDS = ["2.5 m/s", "7 m/s", "9 m/s"]
+MUSING = (
+    "The speed follows from the distance and the time, but the distance depends on the slope of the track, which would "
+    "have to be measured first. Friction matters too, and so does the wind."
+)
+REPLIES = [
+    ("The cart rolls on, so we add one. " * 30 + "The cart", "loop"),
+    (f"{MUSING} We divide the distance by the time, which gives us the", "truncated"),
+    ("I'm sorry, but I can't help with that.", "refusal"),
+    ("The cart is fast. The answer is (F).", "not_an_option"),
+    (MUSING, "not_an_option"),
+    ("The speed is 10 / 4 = 2.5 m/s. The answer is (B).", "answer_contradicts_working"),
+    ("The cart is fast. The answer is (B).", None),
+    ("The cart is fast. " + "The answer is (B). " * 30, None),
+]
+
+
+@pytest.mark.parametrize("env", [None, "general_reasoner", "carts"])
+def test_symptoms_name_the_failure_in_every_environment(env):
+    tasks = [{"question": "How fast is the cart?", "reference": "C", "options": SPEEDS}]
+    if env == "carts":
+        qa.Environment("carts", tasks=tasks)
+    runs = qa.load_runs([{**tasks[0], "response": reply} for reply, _ in REPLIES])
+    frame = qa.grade(runs, lambda row: False, progress=False).with_columns(env=pl.lit(env, pl.String))
+    finished = "wrong_answer" if env == "carts" else "wrong_choice"
+    assert modes(frame) == [mode or finished for _, mode in REPLIES]
+    assert set(modes(frame.with_columns(correct=True))) == {"correct"}
+
+
+@pytest.mark.parametrize("ending", ["The closest is (B), I suppose.", "That leaves 7 m/s, more or less."])
+def test_an_option_named_in_passing_was_chosen(ending):
+    frame = graded([False], reference="C", answer=f"{MUSING} {ending}").with_columns(options=SPEEDS)
+    assert modes(frame)[0] in ("wrong_choice", "wrong_answer")
+
+
+def test_an_environment_keeps_its_own_modes():
+    own = {"loop": pl.col("answer").str.contains("cart")}
+    qa.Environment("own_carts", tasks=[{"question": "How fast?", "reference": "C"}], failure_modes=own)
+    frame = graded([False] * 2, env="own_carts", reference="C", answer=["The cart is fast. The answer is (F).", "F"])
+    assert modes(frame.with_columns(options=SPEEDS)) == ["loop", "not_an_option"]
+
+
+def lookup(result, answer, reference="Oslo"):
+    messages = [{"role": "user", "content": "Where was she born?"}]
+    if result:
+        call = {"id": "1", "type": "function", "function": {"name": "look_up", "arguments": "{}"}}
+        messages.append({"role": "assistant", "tool_calls": [call]})
+        messages.append({"role": "tool", "tool_call_id": "1", "content": result})
+    messages.append({"role": "assistant", "content": answer})
+    return {"question": "Where was she born?", "reference": reference, "messages": messages}
+
+
+def test_modes_of_any_agent_with_tools():
+    cases = [
+        (lookup(None, "Rome"), "never_looked"),
+        (lookup("She lived in Rome.", "Rome"), "never_saw"),
+        (lookup("Error: no page named Oslo", "Rome"), "never_saw"),
+        (lookup("Born in Oslo, she lived in Rome.", "Rome"), "saw_and_missed"),
+        (lookup("Born in Oslo, she lived in Rome.", "It is Oslo or Rome. The answer is Rome."), "saw_and_missed"),
+        (lookup("Born in Oslo.", "She was born in Oslo."), "wrong_answer"),
+        (lookup("She lived in Rome.", "no", reference="yes"), "wrong_answer"),
+        (lookup("Born in Oslo.", "Rome", reference="In the city that is the capital of Norway"), "wrong_answer"),
+        (lookup("She lived in Rome.", "I don't know."), "refusal"),
+    ]
+    frame = qa.grade(qa.load_runs([row for row, _ in cases]), lambda row: False, progress=False)
+    assert modes(frame) == [mode for _, mode in cases]
+    assert modes(frame.head(1)) == ["wrong_answer"]  # nothing shows that it had tools
+
+
 def test_pubmedqa_modes():
     frame = graded([False] * 3, env="pubmedqa", reference=["maybe", "no", "no"], answer=["yes", "maybe", "yes"])
     assert modes(frame) == ["overconfident", "hedged", "opposite"]

@@ -46,7 +46,16 @@ _ENDING = 300  # characters of working in which its result must occur
 _ROUNDING = 0.05
 
 _NONE_OF_THEM = re.compile(r"(?i)\bnone of the|not (?:among|listed|in the (?:options|choices)|one of the)")
+# "(D)", "option J", "we choose J", "C. Paris". Alone, "A" and "I" are words.
+_MAY_NAME_LETTER = re.compile(
+    r"""
+    \( [A-Za-z] \) | \b [B-HJ] \b | \b [A-Z] (?! [ ][a-z] | ['’] ) \b
+    | (?i: option | choice | answer ) \W+ [A-Za-z] \b
+    """,
+    re.VERBOSE | re.ASCII,
+)
 _OPTION_MARKS = ("{}.", "{})", "({})")
+_LONGEST_OPTION = 25  # words of a reply that may be just an option, reworded
 _LISTS_OPTIONS = r"(?:^|\s)\(?A[).:]\s(?s:.*)\s\(?B[).:]\s"
 
 
@@ -182,7 +191,7 @@ def not_an_option(rows: pl.DataFrame) -> pl.Series:
     opens_a_line = [unlisted.str.contains(pl.format(f"\n{mark} ", letter), literal=True) for mark in _OPTION_MARKS]
     is_plain_pick = pl.any_horizontal(_position() < offered, *opens_a_line).fill_null(False)
     complete = ~pl.col("cut_off") & ~pl.col("refusal") & ~pl.col("loop")
-    candidates = has_options & _FINAL.is_not_null() & ~is_plain_pick & complete
+    candidates = has_options & pl.coalesce(_FINAL, "answer").is_not_null() & ~is_plain_pick & complete
     found = _mark(rows, candidates, _picks_none, "final", "answer", "question", "options")
     for name in rows["env"].drop_nulls().unique():
         if (env := find_environment(name)) and env.labels:
@@ -192,7 +201,7 @@ def not_an_option(rows: pl.DataFrame) -> pl.Series:
     return found
 
 
-def _picks_none(final: str, answer: str | None, question: str | None, options: list[str] | None) -> bool:
+def _picks_none(final: str | None, answer: str | None, question: str | None, options: list[str] | None) -> bool:
     # The graders' patterns would slow every import.
     from qakit.graders.choices import options_of
     from qakit.graders.wording import bare
@@ -201,8 +210,12 @@ def _picks_none(final: str, answer: str | None, question: str | None, options: l
     if not offered.written:
         return False
     stated = stated_answers(answer or "")
-    if (stated and stated[-1].kind == "closing") or final == "The":
-        return False  # a closing sentence may be about an option without naming it
+    ending = (answer or "").strip()[-_ENDING:]
+    # Prose may choose an option in any wording, so the least sign of one counts.
+    quotes_one = any(bare(text).lower() in ending.lower() for text in offered.written.values())
+    mentions_none = len(ending.split()) > _LONGEST_OPTION and not (quotes_one or _MAY_NAME_LETTER.search(ending))
+    if final is None or final == "The" or (stated and stated[-1].kind == "closing"):
+        return mentions_none and offered.pick(bare(final or "")) is None
     if letter := _letter(final):
         return letter.lower() not in offered.written and letter not in offered.written.values()
     if any(_letter(each.text) for each in stated) or re.search(r"\([A-Z]\)|\b[A-Z][.)] |[Oo]ption [A-Z]\b", final):
@@ -210,7 +223,7 @@ def _picks_none(final: str, answer: str | None, question: str | None, options: l
     if _NONE_OF_THEM.search(final):
         return not any(_NONE_OF_THEM.search(text) for text in offered.written.values())
     if len(final.split()) > _LONGEST_ANSWER:
-        return False
+        return mentions_none and offered.pick(bare(final)) is None
     lowered = final.lower()
     if not re.search(r"\w", lowered) or any(
         lowered in text.lower() for text in offered.written.values() if len(lowered) > 3
