@@ -56,10 +56,10 @@ REPLIES = [
 
 @pytest.mark.parametrize("env", [None, "general_reasoner", "carts"])
 def test_symptoms_name_the_failure_in_every_environment(env):
-    tasks = [{"question": "How fast is the cart?", "reference": "C", "options": SPEEDS}]
+    task = {"question": "How fast is the cart?", "reference": "C", "options": SPEEDS}
     if env == "carts":
-        qa.Environment("carts", tasks=tasks)
-    runs = qa.load_runs([{**tasks[0], "response": reply} for reply, _ in REPLIES])
+        qa.Environment("carts")
+    runs = qa.load_runs([{**task, "response": reply} for reply, _ in REPLIES])
     frame = qa.grade(runs, lambda row: False, progress=False).with_columns(env=pl.lit(env, pl.String))
     finished = "wrong_answer" if env == "carts" else "wrong_choice"
     assert modes(frame) == [mode or finished for _, mode in REPLIES]
@@ -74,7 +74,7 @@ def test_an_option_named_in_passing_was_chosen(ending):
 
 def test_an_environment_keeps_its_own_modes():
     own = {"loop": pl.col("answer").str.contains("cart")}
-    qa.Environment("own_carts", tasks=[{"question": "How fast?", "reference": "C"}], failure_modes=own)
+    qa.Environment("own_carts", failure_modes=own)
     frame = graded([False] * 2, env="own_carts", reference="C", answer=["The cart is fast. The answer is (F).", "F"])
     assert modes(frame.with_columns(options=SPEEDS)) == ["loop", "not_an_option"]
 
