@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
@@ -64,7 +64,8 @@ def topics(frame: pl.DataFrame, ax: Axes | None = None, *, top: int = 20) -> Axe
     ax = canvas.dot_plot(ax, title, canvas.names(shown, lines), notes, dots)
     for marks, part in zip(ax.lines[-len(series) :], series.values(), strict=True):
         marks.set(markerfacecolor="white", markeredgewidth=0.8)
-        x, y = (pl.Series(each).filter(part.select(_DIFFERS).to_series()) for each in marks.get_data(orig=False))
+        places: Any = marks.get_xydata()
+        x, y = places[part.select(_DIFFERS).to_series().to_numpy()].T
         ax.scatter(x, y, 48, color=marks.get_color(), marker=marks.get_marker(), zorder=3)
     ax.axvline(0, color=GREY, linewidth=0.9, zorder=1)
     limit = 108 * max(0.01, *drawn["versus_rest"].abs())
