@@ -95,8 +95,8 @@ def _as_texts(rows: pl.DataFrame) -> pl.DataFrame:
         quarter = (_KIND.rank("min") - 1) * 4 // _KIND.count()
         least, most = (end.over(quarter).round_sig_figs(6) for end in (_KIND.min(), _KIND.max()))
         kinds = kinds.to_frame().select(pl.format("{} to {}", least, most)).to_series()
-    texts = pl.lit(kinds.cast(pl.String))
-    return rows.with_columns(kind=pl.when(texts.is_not_null()).then(pl.concat_list(texts)))
+    text = pl.lit(kinds.cast(pl.String))
+    return rows.with_columns(kind=pl.when(text.is_not_null()).then(pl.concat_list(text)))
 
 
 def _require_same_causes(a: pl.DataFrame, b: pl.DataFrame) -> None:
