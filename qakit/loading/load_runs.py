@@ -104,13 +104,16 @@ def _load_all(loader: "_Loader", paths: Mapping[Path, bool]) -> list[Loaded]:
         try:
             loaded.append(loader.path(path, is_one_of_several=True))
         except QakitError as error:
-            if loader.steps is not None:
+            if is_named:
+                is_run = True
+            elif loader.steps is not None:
                 is_run = is_dump(path)
             elif path.is_dir() or reader_for(path):
                 is_run = not isinstance(error, NoAnswers)
             else:  # tools write tables of their own, and settings are often JSON
-                is_run = are_tables and not isinstance(error, FixableError) and kind_of(path) != ".json"
-            if is_named or is_run:
+                is_damaged = not isinstance(error, FixableError) and path.stat().st_size > 0
+                is_run = are_tables and is_damaged and kind_of(path) != ".json"
+            if is_run:
                 error.args = (str(error) if str(path) in str(error) else f"{path}: {error}",)
                 raise
             left_out[path] = error

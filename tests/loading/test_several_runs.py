@@ -36,7 +36,15 @@ def test_a_list_a_glob_and_a_folder_load_each_file_once():
     Path("runs/latest").symlink_to("deep")
     Path("runs/deep/up").symlink_to("..")
     both = ["runs/a.csv", Path("runs/deep/b[1].csv")]
-    for source in (both, tuple(both), iter(both), "runs", "runs/*", ["runs", "./runs/a.csv", "runs/deep/*.csv"]):
+    for source in (
+        both,
+        tuple(both),
+        set(both),
+        iter(both),
+        "runs",
+        "runs/*",
+        ["runs", "./runs/a.csv", "runs/deep/*.csv"],
+    ):
         assert sizes(source) == {"a": 2, "b[1]": 2}
     for source, message in (("runs/*.tsv", "matches no run"), ([*both, "runs/c.csv"], r"c\.csv")):
         with pytest.raises(qa.QakitError, match=message):
@@ -81,7 +89,8 @@ def test_other_data_is_named_and_left_out_but_damage_is_an_error():
     table("runs/a.csv")
     Path("runs/scores.csv").write_text("model,accuracy\na,0.5\n")
     Path("runs/config.json").write_text('{"seed": 1}')
-    with pytest.warns(UserWarning, match=r"config\.json, runs/scores\.csv"):
+    Path("runs/empty.csv").touch()
+    with pytest.warns(UserWarning, match=r"config\.json, runs/empty\.csv, runs/scores\.csv"):
         assert sizes("runs") == {"a": 2}
     with pytest.raises(qa.QakitError, match=r"runs/scores\.csv"):
         qa.load_runs(["runs/a.csv", "runs/scores.csv"])

@@ -18,6 +18,8 @@ _HIDDEN = (".", "~$", "__MACOSX")  # `~$` begins the lock file of an open workbo
 
 def find_paths(source: Any) -> dict[Path, bool] | None:
     """Return each file, saved folder and trainer's folder once, and whether the user named it. None for a table."""
+    if isinstance(source, set):
+        source = sorted(source, key=str)
     given = source if isinstance(source, list | tuple) else [source]
     if not given or not all(isinstance(each, str | os.PathLike) for each in given):
         return None
