@@ -81,7 +81,7 @@ def test_awkward_names_stay_inside_the_figure_and_rcparams_stay_as_they_were(inp
 def test_one_row_and_no_rows_are_drawn_on_the_axes_given(inputs, name):
     _, (one, none) = plt.subplots(2)
     frame = inputs[name].head(1)
-    if name == "differences":
+    if name in ("differences", "explain"):
         frame = inputs[name].group_by("run").head(1)
     assert getattr(plots, name)(frame, one) is one
     if name in ("patterns", "symptoms", "topics"):  # one row has nothing to be set against, and the figure says so
