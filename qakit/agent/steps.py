@@ -36,13 +36,12 @@ def paired_calls(rows: pl.DataFrame) -> pl.DataFrame:
     )
     steps = []
     for shared in _PAIRED_BY:
-        keys = [ROW, *shared]
-        nth = pl.int_range(pl.len()).over(keys).alias("nth")
-        answers = results.select(*keys, nth, "result", "answered_at")
-        pairs = (
-            calls.with_columns(nth).join(answers, on=[*keys, "nth"]).filter(pl.col("called_at") < pl.col("answered_at"))
-        )
-        steps.append(pairs.drop("nth"))
+        key = pl.when(pl.col(shared[-1]).is_not_null()).then(pl.struct(ROW, *shared).hash())
+        # The nth call with a key gets the nth result with it. Ranks count that much faster than a window does.
+        keys = {"key": key, "nth": key.rank("ordinal") - key.rank("min")}
+        pairs = calls.with_columns(**keys).join(results.select("result", "answered_at", **keys), on=list(keys))
+        pairs = pairs.filter(pl.col("called_at") < pl.col("answered_at")).drop(*keys)
+        steps.append(pairs)
         calls = calls.join(pairs, on="call", how="anti", maintain_order="left")
         results = results.join(pairs, on=[ROW, "answered_at"], how="anti", maintain_order="left")
         if calls.is_empty() or results.is_empty():

@@ -3,6 +3,7 @@ import random
 
 import polars as pl
 import pytest
+import scripted_runs
 
 import qakit as qa
 from qakit.schema import TYPES
@@ -124,3 +125,10 @@ def test_messages_of_another_form_are_refused_with_advice_that_works():
     with pytest.raises(qa.QakitError, match="load_runs"):
         qa.tool_steps(own)
     assert qa.tool_steps(qa.load_runs(own))["result"].to_list() == ["Ash"]
+
+
+def test_a_live_run_has_as_many_steps_as_it_counts_calls():
+    searches = scripted_runs.searches("searcher", 0, 2, 4)
+    steps = qa.tool_steps(searches)
+    assert steps.height == searches["tool_calls"].sum() > searches.height
+    assert steps["turn"].max() == searches["turns"].max()
