@@ -117,7 +117,7 @@ def mark_failure(steps: list[Step], row: Row, quote: Wanted | None) -> None:
     if quote and (quoting := [step for step in acts if step.holds(quote)]):
         quoting[0].failure = "the cause's quote is here"
     elif showing := [step for step in work if HAS_REFERENCE in step.facts]:
-        showing[0].failure = "first seen here, and missed"
+        showing[0].failure = "seen here, yet graded wrong"
     elif row.get("stop") == "max_turns":
         acts[-1].failure = "ran out of turns"
     elif work and ERROR in work[-1].facts:
