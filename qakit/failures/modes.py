@@ -10,13 +10,15 @@ from qakit.envs.arguments import OTHER_MODE
 from qakit.errors import warn
 from qakit.failures.symptoms import symptom_lists
 from qakit.failures.tool_modes import TOOL_MODES, tool_modes
-from qakit.replies import breaks_off, read_each, with_current_finals
+from qakit.replies import breaks_off, read_each, stated_answers, with_current_finals
 from qakit.replies.declining import declining
 from qakit.schema import FAILURE_MODES, make_room
 from qakit.scores.summary import require_graded, score_columns
 from qakit.scores.tasks import reference_votes
 
 _LEAST_RUNS, _LEAST_AGREEMENT = 3, 0.8
+# Eight words or more, then no full stop, closing mark or option's letter: "... and so the force on the sec"
+_OPEN_ENDED = r"""(?x) (?:\S+\s+){7} \S* [^.?!。"'”’)\]*$\sA-Z] \s*$"""
 
 
 def failure_modes(graded: pl.DataFrame) -> pl.DataFrame:
@@ -77,8 +79,27 @@ def _with_symptoms(graded: pl.DataFrame, modes: pl.Series, symptoms: pl.Series) 
     }
     for symptom, vaguer in replaced.items():
         modes = modes.scatter((symptoms.list.contains(symptom) & modes.is_in(vaguer)).arg_true(), symptom)
+    unchosen = modes.is_in(["not_an_option", OTHER_MODE]).arg_true()
+    modes = modes.scatter(unchosen.filter(_stops_before_choosing(graded[unchosen])), "truncated")
     rest = modes.is_in(finished).arg_true()
     return modes.scatter(rest, tool_modes(graded[rest], symptoms.gather(rest)).fill_null(modes.gather(rest)))
+
+
+def _stops_before_choosing(rows: pl.DataFrame) -> pl.Series:
+    """A reply to a task with options is not finished until it picks one, so less evidence shows that it broke off."""
+    if rows.schema.get("options") != pl.List(pl.String):
+        return pl.repeat(False, rows.height, eager=True)
+    answer = pl.col("answer").cast(pl.String)
+    is_open = (pl.col("options").list.len() > 0) & answer.str.contains(_OPEN_ENDED)
+    cases = rows.select(pl.when(is_open).then(answer), "options").iter_rows()
+    return pl.Series([text is not None and not _may_choose(text, options) for text, options in cases], dtype=pl.Boolean)
+
+
+def _may_choose(text: str, options: list[str | None]) -> bool:
+    ending = text.strip().lower()
+    return bool(stated_answers(text)) or any(
+        option and ending.endswith(option.strip(" .").lower()) for option in options
+    )
 
 
 def _modes(rows: pl.DataFrame, frame: pl.DataFrame, saved: pl.Series | None) -> pl.Series:
