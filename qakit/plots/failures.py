@@ -25,12 +25,14 @@ if TYPE_CHECKING:
 
 _WITH_FUNNEL = next(env for env in BUILT_IN.values() if env.search_steps)
 _STEPS = _WITH_FUNNEL.search_steps
-# A mode keeps its colour from figure to figure. Those that share one come from different environments.
+# A mode keeps its colour from figure to figure. Of two that share one in a figure, the second is hatched.
 _COLOURS = {
     **dict(zip(("overconfident", "hedged", "opposite"), (ORANGE, SKY, RED), strict=True)),
     **dict(zip(("near_miss", "wrong_sign", "wrong_scale", "wrong_unit"), (SKY, ORANGE, BLUE, GREEN), strict=True)),
     **dict(zip(_STEPS, (GREEN, BLUE, SKY, ORANGE, RED), strict=True)),
     **{"wrong_choice": RED, "wrong_answer": WINE, "no_answer": PINK, "unsure": OLIVE, "truncated": INDIGO},
+    **{"loop": BLUE, "refusal": ORANGE, "not_an_option": GREEN, "answer_contradicts_working": PINK},
+    **{"never_looked": SKY, "never_saw": OLIVE, "saw_and_missed": RED},
     **{"max_turns": INDIGO, "error": GREY, "ungraded": GREY, "correct": PALE, "guessed": PALE},
 }
 # A funnel's lines: its steps, the right answers after the last step, and those without it.
