@@ -36,7 +36,7 @@ _COLOURS = {
     **{"max_turns": INDIGO, "error": GREY, "ungraded": GREY, "correct": PALE, "guessed": PALE},
 }
 # A funnel's lines: its steps, the right answers after the last step, and those without it.
-_GENERAL_LINES = ("Called a tool", "Saw the reference word for word", "Then answered rightly", "Right without that")
+_GENERAL_LINES = ("Called a tool", "Saw the exact reference", "Then answered rightly", "Right, without seeing it")
 _DETAILED_LINES = (
     *("Searched", "Found the review", "Opened it", "Reached the reason"),
     *("Answered rightly", "Right, but guessed"),
