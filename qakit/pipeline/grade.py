@@ -82,7 +82,8 @@ def grade(
     shown = columns_read([each for each in graders if each.backends], runs.columns)
     job = _Grading(by_env, [name for name in runs.columns if name in read])
     exact_envs = [name for name, listed in by_env.items() if not listed]
-    lists = {name: ", ".join(map(_describe, listed)) or "exact" for name, listed in by_env.items()}
+    described = {name: [_describe(each, runs.columns) for each in listed] for name, listed in by_env.items()}
+    lists = {name: ", ".join(listed) or "exact" for name, listed in described.items()}
     whole_list = pl.col("env").replace_strict(lists, default=None, return_dtype=pl.String)
     return execute(
         job,
@@ -97,10 +98,13 @@ def grade(
     )
 
 
-def _describe(grader: Grader) -> str:
+def _describe(grader: Grader, columns: Collection[str]) -> str:
     """Name a grader so that one which would decide otherwise has another name, even if both are lambdas."""
     if grader.keyless:
         return str(grader.settings()[-1])
+    if grader.backends:  # `agreement` looks here for a judge that was shown the labels
+        others = sorted(set(grader.reads(columns)) - {*_NEEDED, *_READ_IF_THERE})
+        return " ".join([grader.name, *(f"{{{name}}}" for name in others)])
     code = getattr(getattr(grader, "function", None), "__code__", None)
     return f"{grader.name} #{code_hash([code])}" if code else grader.name
 
