@@ -10,7 +10,7 @@ import scripted_runs
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from qakit.views.rendering import number, percent, rich, row_html, table_html
+from qakit.views.rendering import number, one_line, percent, rich, row_html, table_html
 
 FRAGMENTS = [
     *("<script>alert(1)</script>", "<img src=x onerror=alert(1)>", "</div>", "<!--", '" onclick="x', "&#x3C;b&#x3E;"),
@@ -43,7 +43,7 @@ FRAGMENTS = [
 hostile = st.lists(st.sampled_from(FRAGMENTS) | st.text(max_size=3), max_size=12).map("".join)
 TAGS = """div span p b a em strong code pre hr ul ol li blockquote table thead tbody tr th td details summary mark math
 mrow mi mn mo mtext mfrac msqrt mroot msub msup msubsup mover munder munderover mspace mstyle mpadded mtable mtr mtd"""
-ATTRIBUTES = """class href title target rel value open data-kind display stretchy fence accent largeop movablelimits
+ATTRIBUTES = """class href title target rel value open data-kind data-quote data-quotes display stretchy fence accent largeop movablelimits
 displaystyle width minsize maxsize linethickness form mathvariant columnalign scriptlevel"""
 
 
@@ -88,6 +88,7 @@ def assert_inert(markup):
 @given(hostile, st.sampled_from(["{}", "${}$", r"\[{}\]", r"\boxed{{{}}}"]))
 def test_hostile_text_never_becomes_markup(text, around):
     assert_inert(rich(around.format(text)))
+    assert_inert(f"<div>{one_line(around.format(text), 40)}</div>")
 
 
 @settings(max_examples=30, deadline=None, derandomize=True)
@@ -104,6 +105,9 @@ def test_no_column_of_a_row_becomes_markup(text, find, raw):
     [
         *("$x^2$", "$5x$", "$ x^2 $", "10$^3$", "the $n$th", r"\(a_1 * b_1\)", r"\boxed{\frac{1}{2}}", "$$a$$"),
         *("\\[\na\n- b\n= c\n\\]", r"$$\begin{aligned}a&=b\\c&=d\end{aligned}$$", "It is $20 an acre ($q$)."),
+        *(r"\frac{5}{6}", r"-X^7 + \frac{59X^6}{7} - 3X^5 + C", r"90^\circ", "x^{10}", r"\frac{2x**7}{5}"),
+        *(r"It gave '\sqrt[3]{2}', which is wrong.", r"Answer:\left(3, \frac{\pi}{2}\right)", r"2 \cdot 3"),
+        r"\begin{pmatrix}1&2\\3&4\end{pmatrix}",
     ],
 )
 def test_maths_is_typeset(text):
@@ -125,10 +129,29 @@ def test_maths_is_typeset(text):
             "<answer>4</answer>",
         ),
         *("# . #\n* . .", "[1]: not a link", "[a](javascript:x)", ">5", "> " * 30 + "deep"),
+        *(r"C:\sum\pi", r"one\ntwo \d+", r"\frac{1}{2", r"\nosuch{a}", "x^10 + 2"),
     ],
 )
 def test_money_broken_latex_and_symbols_stay_as_typed(text):
     assert parsed(rich(text)).text_content() == text
+
+
+def test_a_bare_formula_takes_in_no_word_and_joins_no_numbers():
+    shown = parsed(rich(r"It's a \frac{1}{2} a day, x^10 + \pi r^2 or \frac{1}{3} 4 times."))
+    assert [each.text_content() for each in shown.xpath("//math")] == ["12", "πr2", "13"]
+    assert shown.text_content() == "It's a 12 a day, x^10 + πr2 or 13 4 times."
+
+
+def test_bare_latex_is_typeset_wherever_a_row_shows_it():
+    names = ("question", "reference", "answer", "rationale", "response")
+    row = dict.fromkeys(names, r"\frac{5}{6}")
+    assert len(page(row).xpath("//mfrac")) == len(names)
+    assert not page(row, raw=True).xpath("//math")
+
+
+def test_one_line_ends_in_no_formula():
+    line = parsed(one_line("Is\n$\\frac{5}{6} + \\frac{1}{6}$ more than one?", 10))
+    assert (len(line.xpath("//mfrac")), line.text_content()) == (2, "Is 56+16…")
 
 
 def test_markdown_is_rendered_unless_raw():
@@ -265,6 +288,16 @@ def cited(quote, index, *messages):
 def test_exactly_the_quoted_passage_of_the_quoted_message_is_marked(quote, reply, marked):
     messages = {"role": "user", "content": f"Is it so that {quote}?"}, {"role": "assistant", "content": reply}
     assert "".join(cited(quote, 1, *messages)) == marked
+
+
+def test_a_causes_quote_stands_beside_it_and_is_marked_where_the_model_wrote_it():
+    row = {"question": "Is x = 3 + 2?", "response": "Not x = 3 - 2 but x = 3 + 2.", "cause": "slip"}
+    row |= {"cause_quote": "x = 3 + 2", "x": True, "x_quote": "but x = 3 + 2."}
+    row |= dict.fromkeys(["x_rationale", "x_cost_usd", "x_error"])
+    shown = page(row)
+    assert "x = 3 + 2" in fields(row)["Cause"]
+    assert [quote.get("data-quote") for quote in shown.find_class("qk-quote")] == ["0", "1"]
+    assert [(mark.text, mark.get("data-quotes")) for mark in shown.xpath("//mark")] == [("but x = 3 + 2.", "0 1")]
 
 
 def test_a_quote_is_marked_in_the_question_a_call_or_a_result():

@@ -1,5 +1,6 @@
 """HTML for the widgets and the report. What a task, a model or a web page wrote never becomes markup."""
 
+from qakit.views.rendering.formulas import one_line
 from qakit.views.rendering.markdown import rich
 from qakit.views.rendering.rows import row_html
 from qakit.views.rendering.tables import table_html
@@ -11,6 +12,7 @@ __all__ = [
     "counted",
     "heading",
     "number",
+    "one_line",
     "percent",
     "render",
     "rich",

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from markupsafe import Markup
 
-from qakit.views.rendering.marks import Piece
+from qakit.views.rendering.marks import Piece, highlighted, visible
 from qakit.views.rendering.mathml import mathml
 
 PLACEHOLDER = re.compile("\ue000([0-9]+)\ue001")
@@ -23,22 +23,40 @@ _SPECIAL = re.compile(
     | \$\$ (?P<dollars> (?: [^\\$] | \\. )+ ) \$\$
     | \\\[ (?P<brackets> (?: [^\\] | \\[^\[\]] )+ ) \\\]
     | \\\( (?P<parentheses> (?: [^\\] | \\[^()] )+ ) \\\)
-    | (?P<environment> \\begin\{ (?P<name> (?:align|equation|gather|eqnarray) \*? ) \}
+    | (?P<environment> \\begin\{ (?P<name> (?:align|equation|gather|eqnarray|[pbv]?matrix|cases) \*? ) \}
         (?: (?! \\begin\{ (?P=name) ) . )*? \\end\{ (?P=name) \} )
     | (?P<box> \\boxed [ ]? """
     + _braces(6)
     + r""" )
     | (?P<money> \\\$ )
     | \$ (?P<dollar> (?: [^\\$\n] | \\[^\n] )+ ) \$ (?! [0-9A-Z] )
-    | (?P<literal>
-          (?<= [a-zA-Z0-9)\]}] ) \*{1,2} (?= [a-zA-Z0-9(\[\\] )    # 2*3*4 and x**2 are not emphasis
-        | ^ [#*+>-] (?: [ ][^\s$] ){2,} [ ]* $                     # a row of a grid: "# . # X"
-        | ^ [^\w\s|`$\\-]{3,} $                                    # "#..*#"
-        | ^ > (?= \S )                                             # ">5"
-      )
     """,
     re.VERBOSE | re.DOTALL | re.MULTILINE,
 )
+_LITERAL = re.compile(
+    r"""(?P<literal>
+        (?<= [a-zA-Z0-9)\]}] ) \*{1,2} (?= [a-zA-Z0-9(\[\\] )    # 2*3*4 and x**2 are not emphasis
+      | ^ [#*+>-] (?: [ ][^\s$] ){2,} [ ]* $                     # a row of a grid: "# . # X"
+      | ^ [^\w\s|`$\\-]{3,} $                                    # "#..*#"
+      | ^ > (?= \S )                                             # ">5"
+    )""",
+    re.VERBOSE | re.MULTILINE,
+)
+_TERM = rf"""(?:
+      \\ (?! begin | end ) [a-zA-Z]++ (?: \[ \d+ \] )? (?: {_braces(6)} )*+
+    | [\^_] (?: {_braces(6)} | (?= \\ ) | [a-zA-Z0-9] (?! \.? \d ) )    # TeX would raise only the 1 of x^10
+    | \d++ (?: \. \d++ )? | [()] | \\[,;!%{{}}]
+    | (?: (?<= [\d}})] ) [a-zA-Z]{{1,3}} | [a-zA-Z] ) (?! ['’]? [a-zA-Z] )    # a variable, and no word
+)"""
+# Terms in a row, as in "-X^7 + \frac{5}{6}x". With a _COMMAND among them they are a formula, even without $ signs.
+_BARE = re.compile(
+    rf"""(?P<bare>
+        (?<! [a-zA-Z0-9\\^_] ) (?<! \b[A-Z]: | [a-z]['’] ) (?! a[ ]\\ ) -? {_TERM}    # not in C:\sum or in it's
+        (?: (?: [ ]? [-+=/<>,] [ ]? -? | [ ] (?= [\\(] ) | (?<= [a-z]{{2}} ) [ ] | [ ] (?= [b-z] ) )? {_TERM} )*+
+    )""",
+    re.VERBOSE,
+)
+_COMMAND = re.compile(r"\\[a-zA-Z]{2}|\^\{")
 _DISPLAYED = ("dollars", "brackets", "environment")
 _TEX_SIGN = re.compile(r"[\\^_=]")
 _GROUP = re.compile(r"\{[^{}]*\}")
@@ -51,22 +69,48 @@ def set_aside(text: str) -> tuple[str, list[Piece]]:
     parts: list[str] = []
     pieces: list[Piece] = []
     done = 0
-    for found in _specials(text):
+    for found in sorted([*_specials(text), *_LITERAL.finditer(text)], key=re.Match.start):
+        if found.start() < done:
+            continue
+        if found.lastgroup == "code":
+            parts.append(text[done : found.end()])
+            done = found.end()
+            continue
         parts.append(f"{text[done : found.start()]}\ue000{len(pieces)}\ue001")
         pieces.append(_piece(found))
         done = found.end()
     return "".join(parts) + text[done:], pieces
 
 
+def one_line(text: str, limit: int) -> Markup:
+    """Return the start of a text with its formulas typeset. It ends after about `limit` characters, and in no formula."""
+    line, aside = set_aside(visible(" ".join(text[: 4 * limit].split())))
+    pieces = []
+    for place, part in enumerate(PLACEHOLDER.split(line)):
+        piece = aside[int(part)] if place % 2 else Piece(part)
+        if piece.markup is None and len(piece.text) > limit:
+            pieces.append(Piece(f"{piece.text[:limit]}…"))
+            break
+        pieces.append(piece)
+        limit = max(limit - len(piece.text), 0)
+    return highlighted(pieces, [])
+
+
 def _specials(text: str) -> Iterator[re.Match[str]]:
-    place = 0
+    place = done = 0
     while found := _SPECIAL.search(text, place):
         if found.lastgroup in ("dollar", "dollars") and _is_money(found):
             place = found.start() + 1  # its second sign may yet open a formula
             continue
-        if found.lastgroup != "code":
-            yield found
-        place = found.end()
+        yield from _bare(text, done, found.start())
+        yield found
+        place = done = found.end()
+    yield from _bare(text, done, len(text))
+
+
+def _bare(text: str, start: int, end: int) -> Iterator[re.Match[str]]:
+    if _COMMAND.search(text, start, end):
+        yield from (found for found in _BARE.finditer(text, start, end) if _COMMAND.search(found[0]))
 
 
 def _is_money(found: re.Match[str]) -> bool:

@@ -52,7 +52,7 @@ def _once_rendered(wanted: Sequence[Wanted], source: str, rendered: str) -> list
         elif hits := len(each.pattern.findall(source)):
             if len(each.rendered.findall(rendered)) != hits:
                 return None
-            found.append(Wanted(each.kind, each.rendered))
+            found.append(each._replace(pattern=each.rendered))
     return found
 
 

@@ -32,6 +32,7 @@ class Wanted(NamedTuple):
     kind: str
     pattern: re.Pattern[str]
     rendered: re.Pattern[str] | None = None  # for an exact passage: how it reads once Markdown is rendered
+    number: int | None = None  # of a quote, among its row's
 
 
 class Piece(NamedTuple):
@@ -54,14 +55,14 @@ def searched(typed: str) -> Wanted:
     return Wanted("search", re.compile(pattern, re.IGNORECASE))
 
 
-def quoted(quote: str) -> Wanted:
+def quoted(quote: str, number: int) -> Wanted:
     """Highlight exactly this passage. Only its spacing may differ, and the Markdown marks that rendering removes."""
 
     def exact(text: str) -> str:
         return not_within_number(r"\s+".join(map(re.escape, text.split())))
 
     rendered = exact(_LINE_MARK.sub("", quote)).replace(r"\*", r"\*?+").replace("`", "`?+")
-    return Wanted("quote", re.compile(exact(quote)), re.compile(rendered))
+    return Wanted("quote", re.compile(exact(quote)), re.compile(rendered), number)
 
 
 def accepted(answers: Sequence[str]) -> Wanted:
@@ -115,14 +116,18 @@ def highlighted(pieces: Sequence[Piece], wanted: Sequence[Wanted], *, as_echo: b
     """Join pieces, with a <mark> on what is wanted. A hit may run through bold text and formulas.
 
     Only a hit's first mark has the class `qk-hit`, to which a reader jumps. An echo of a text has none.
+    `data-quotes` lists the numbers of the quotes that begin in the hit, since one may hide another.
     """
     text = "".join(piece.text for piece in pieces)
     kinds = [""]
     hit_at = [0] * len(text)  # for each character, a place in `kinds`
-    for kind, pattern, _ in wanted:
+    quote_starts = []
+    for kind, pattern, _, number in wanted:
         for found in itertools.islice(pattern.finditer(text), _MOST_HITS):
             hit_at[found.start() : found.end()] = [len(kinds)] * len(found[0])
             kinds.append(kind)
+            if number is not None:
+                quote_starts.append((number, found.start()))
     begun = set()
 
     def marked(content: str, hit: int) -> Markup:
@@ -130,7 +135,9 @@ def highlighted(pieces: Sequence[Piece], wanted: Sequence[Wanted], *, as_echo: b
             return escape(content)
         name = "qk-hit-more" if as_echo or hit in begun else "qk-hit"
         begun.add(hit)
-        return Markup('<mark class="{}" data-kind="{}">{}</mark>').format(name, kinds[hit], content)
+        numbers = " ".join(str(number) for number, at in quote_starts if hit_at[at] == hit)
+        quotes = Markup(' data-quotes="{}"').format(numbers) if numbers else ""
+        return Markup('<mark class="{}" data-kind="{}"{}>{}</mark>').format(name, kinds[hit], quotes, content)
 
     parts = []
     start = 0

@@ -42,7 +42,7 @@ class Option(NamedTuple):
 
 class _Quote(NamedTuple):
     wanted: Wanted
-    message: int | None  # its index, if that is known
+    step: Step | None  # where it stands, if the transcript shows it
 
 
 @dataclass
@@ -57,8 +57,8 @@ class _Reader:
 
     def of(self, *steps: Step) -> "_Reader":
         """Return a reader that also highlights the quotes from these steps."""
-        indices = {None, *(index for step in steps for index in step.indices)}
-        return replace(self, wanted=[quote.wanted for quote in self.quotes if quote.message in indices] + self.wanted)
+        here = [wanted for wanted, source in self.quotes if source is None or any(source is step for step in steps)]
+        return replace(self, wanted=here + self.wanted)
 
     def prose(self, text: object, inline: bool = False) -> Markup:
         return self.typed(text) if self.raw else rich(text, self.wanted, inline=inline, longest=self.longest)
@@ -90,19 +90,19 @@ def row_html(row: Row, *, raw: bool = False, find: str = "", hide_verdict: bool 
         row = {name: row[name] for name in _NEUTRAL if name in row}
     tags = [name for name in row if all(f"{name}_{suffix}" in row for suffix in ("rationale", "cost_usd", "error"))]
     quotes = {
-        name: _Quote(marks.quoted(quote), row.get(f"{name}_message"))
-        for name in ("cause", *tags)
+        name: marks.quoted(quote, number)
+        for number, name in enumerate(["cause", *tags])
         if isinstance(quote := row.get(f"{name}_quote"), str) and plain(quote)
     }
     search = marks.searched(find) if plain(find) else None
     reference = _reference(row)
-    every_step = outline(row, _listed(row, "aliases"), [quote.wanted for quote in quotes.values()])
+    every_step = outline(row, _listed(row, "aliases"), list(quotes.values()))
     steps = [step for step in every_step if not _only_asks(step, row)]
-    mark_failure(steps, row, quotes["cause"].wanted if "cause" in quotes else None)
+    mark_failure(steps, row, quotes.get("cause"))
     reader = _Reader(
         raw=raw,
         wanted=[search] if search else [],
-        quotes=list(quotes.values()),
+        quotes=[_located(quote, row.get(f"{name}_message"), every_step) for name, quote in quotes.items()],
         reference=[reference] if reference else [],
         longest=min(max(_LONGEST_ROW // max(len(steps), 1), _SHORTEST_SHARE), marks.LONGEST),
     )
@@ -116,6 +116,7 @@ def row_html(row: Row, *, raw: bool = False, find: str = "", hide_verdict: bool 
         question=_without_options(str(row.get("question") or ""), options),
         asking=[step for step in every_step if _only_asks(step, row)],
         tags={name: str(row[name]) if isinstance(row[name], str) else cell_text(row[name], name) for name in tags},
+        quotes=quotes,
         options=options,
         aliases=_listed(row, "aliases"),
         symptoms=_listed(row, "symptoms"),
@@ -126,6 +127,12 @@ def row_html(row: Row, *, raw: bool = False, find: str = "", hide_verdict: bool 
         components=_components(row),
     )
     return scoped(page)
+
+
+def _located(quote: Wanted, message: int | None, steps: list[Step]) -> _Quote:
+    """Find the step that a quote is from: that of its message, or else the model's first that holds it."""
+    holding = [step for step in steps if step.holds(quote) and (message is None or message in step.indices)]
+    return _Quote(quote, min(holding, key=lambda step: step.role not in ("call", "assistant"), default=None))
 
 
 def _listed(row: Row, column: str) -> list[str]:
