@@ -83,7 +83,7 @@ def set_aside(text: str) -> tuple[str, list[Piece]]:
 
 
 def one_line(text: str, limit: int) -> Markup:
-    """Return the start of a text with its formulas typeset. It ends after about `limit` characters, and in no formula."""
+    """Return about the first `limit` characters of a text, with its formulas whole and typeset."""
     line, aside = set_aside(visible(" ".join(text[: 4 * limit].split())))
     pieces = []
     for place, part in enumerate(PLACEHOLDER.split(line)):
