@@ -43,8 +43,8 @@ FRAGMENTS = [
 hostile = st.lists(st.sampled_from(FRAGMENTS) | st.text(max_size=3), max_size=12).map("".join)
 TAGS = """div span p b a em strong code pre hr ul ol li blockquote table thead tbody tr th td details summary mark math
 mrow mi mn mo mtext mfrac msqrt mroot msub msup msubsup mover munder munderover mspace mstyle mpadded mtable mtr mtd"""
-ATTRIBUTES = """class href title target rel value open data-kind data-quote data-quotes display stretchy fence
-accent largeop movablelimits displaystyle width minsize maxsize linethickness form mathvariant columnalign scriptlevel"""
+ATTRIBUTES = """class href title target rel value open data-kind data-quote data-quotes display stretchy fence accent
+largeop movablelimits displaystyle width minsize maxsize linethickness form mathvariant columnalign scriptlevel"""
 
 
 def parsed(markup):
