@@ -22,7 +22,7 @@ def error_text(error: Exception) -> str:
 
 
 class Panel(anywidget.AnyWidget):
-    """A widget that shows its own errors, and leaves a static view for wherever there is no kernel."""
+    """A widget that shows its own errors, says when its kernel is gone, and leaves a static view for other viewers."""
 
     script: ClassVar[str]  # a file in views/static/, as are the styles
     styles: ClassVar[tuple[str, ...]] = ()
@@ -30,7 +30,7 @@ class Panel(anywidget.AnyWidget):
     problem = traitlets.Unicode().tag(sync=True)
 
     def __init__(self, **traits: Any) -> None:
-        self._esm = static_file(self.script)
+        self._esm = static_file(self.script).replace("export default", "const ownScript =") + static_file("panel.js")
         self._css = str(stylesheet("qakit.css", *self.styles))
         super().__init__(**traits)
         self._view_id = self.model_id

@@ -97,7 +97,7 @@ def test_new_weights_new_scores_and_the_mixer_make_no_call_even_without_the_cach
     mixer = qa.mix_rewards(scored, components=stricter)
     mixer.act({"mix": 0, "kind": "weigh", "name": "quality", "weight": 2})
     assert "qa.audit_reward" in mixer.static_html()
-    assert eval(mixer._mixes[0].code(), {"pl": pl, "scored": scored})["reward"].to_list() == [2 * n for n in PAID]
+    assert eval(mixer._mixes[0].code(), {"pl": pl, "mixer": mixer})["reward"].to_list() == [2 * n for n in PAID]
     assert not judge.seen
     assert qa.grade(scored, qa.Rules()).columns == rows.columns
 

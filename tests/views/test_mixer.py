@@ -1,3 +1,4 @@
+import functools
 import warnings
 
 import ipywidgets
@@ -22,7 +23,7 @@ def closed():
 @pytest.fixture
 def no_search(monkeypatch):
     """Skip the audit's search, which takes most of its time."""
-    monkeypatch.setattr("qakit.views.mixer.mix.audit_reward", lambda *given: qa.audit_reward(*given, search=False))
+    monkeypatch.setattr("qakit.views.mixer.mix.audit_reward", functools.partial(qa.audit_reward, search=False))
 
 
 def sums(count=6, **columns):
@@ -43,11 +44,11 @@ def weigh(mixer, mix=0, **weights):
         mixer.act({"kind": "weigh", "mix": mix, "name": name, "weight": weight})
 
 
-def reproduced(mixer, **variables):
+def reproduced(mixer):
     """Run the mixer's line of code, and check it against the numbers on show."""
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        rows = eval(page(mixer).findtext(".//code"), {"qa": qa, "pl": pl, **variables})
+        rows = eval(page(mixer).findtext(".//code"), {"qa": qa, "pl": pl, "mixer": mixer})
     gap = rows.filter("correct")["reward"].mean() - rows.filter(~pl.col("correct"))["reward"].mean()
     assert f"Mean reward {rows['reward'].mean():.3f} over {rows['reward'].count()} rows" in text(mixer)
     assert f"wrong answers {gap:z.3f}" in text(mixer)
@@ -91,9 +92,9 @@ def test_the_line_of_code_gives_the_numbers_for_each_rubric_of_a_mixed_frame():
     mixer = qa.mix_rewards(everything)
     for at, part in enumerate(parts):
         mixer.act({"kind": "choose", "mix": at})
-        assert_series_equal(reproduced(mixer, scored=everything)["reward"], part["reward"])
+        assert_series_equal(reproduced(mixer)["reward"], part["reward"])
         weigh(mixer, at, accuracy=0.125)
-        assert reproduced(mixer, scored=everything)["run"].equals(part["run"])
+        assert reproduced(mixer)["run"].equals(part["run"])
     assert "another tool's" in text(mixer)
 
 
@@ -103,12 +104,44 @@ def test_own_components_keep_their_scale_and_reach_the_audit_and_the_code():
     scored = qa.reward_breakdown(pubmedqa("a", 0.6), components=own, weights={"length": -0.0004, "accuracy": 3})
     without = qa.mix_rewards(scored)
     assert "counts thinking, length as 0" in text(without)
-    reproduced(without, scored=scored)
+    reproduced(without)
     mixer = qa.mix_rewards(scored, components=own)
     assert (mixer.weights["length"], mixer.weights["accuracy"]) == (-0.0004, 3)
-    reproduced(mixer, scored=scored, components=own)
+    reproduced(mixer)
     best = qa.audit_reward(scored, components=own, weights=mixer.weights, search=False).row(1, named=True)
     assert f"Best know-nothing policy {best['reward']:.3f}" in text(mixer)
+
+
+@pytest.mark.usefixtures("no_search")
+def test_the_line_of_code_is_for_the_rows_and_components_that_were_passed():
+    relative = {"length": LENGTH["length"] / LENGTH["length"].sum()}
+    for own in ({}, LENGTH, relative):
+        scored = qa.reward_breakdown(pubmedqa("a", 0.6), components=own, weights=dict.fromkeys(own, 0.5))
+        part = scored.filter(~pl.col("correct") | (pl.int_range(pl.len()) % 3 == 0))
+        mixer = qa.mix_rewards(part, components=own)
+        assert_series_equal(reproduced(mixer)["reward"], part["reward"])
+    weigh(mixer, **dict.fromkeys(mixer.weights, 0))
+    assert page(mixer).find(".//code") is None
+
+
+@pytest.mark.usefixtures("no_search")
+def test_the_line_of_code_leaves_out_the_same_rows_without_a_reference():
+    graded = sums().with_columns(reference=pl.lit(None, pl.String), correct=pl.lit(None, pl.Boolean))
+    mixer = qa.mix_rewards(qa.reward_breakdown(graded, components=LENGTH, weights={"length": 1}), components=LENGTH)
+    for accuracy, paid in [(0, 6), (1, 0)]:
+        weigh(mixer, accuracy=accuracy)
+        rows = eval(page(mixer).findtext(".//code"), {"qa": qa, "pl": pl, "mixer": mixer})
+        assert rows["reward"].count() == paid and f"over {paid} rows" in text(mixer)
+
+
+@pytest.mark.usefixtures("no_search")
+def test_the_audited_tasks_do_not_depend_on_the_order_of_the_rows(monkeypatch):
+    monkeypatch.setattr("qakit.views.mixer.mix._AUDITED_TASKS", 10)
+    scored = pubmedqa("a", 0.6).sort("reference")
+    best = qa.audit_reward(scored, n=10, search=False).filter(pl.col("verdict") != "honest")["reward"].max()
+    for rows in (scored, scored.reverse()):
+        said = text(qa.mix_rewards(rows))
+        assert "uses 10 of the 30 tasks" in said and f"Best know-nothing policy {best:.3f}" in said
 
 
 @pytest.mark.usefixtures("no_search")

@@ -71,19 +71,20 @@ class Mix:
         }
 
     def code(self) -> str:
-        """Return the line that scores these rows as shown, in the names of `mix_rewards`' arguments."""
-        rows = "scored"
+        """Return the line that scores these rows as shown. Only the widget knows which rows it was given."""
+        rows = "mixer.scored"
         if self._filter:
             rows += f".filter({', '.join(f'{name}={_literal(value)}' for name, value in self._filter.items())})"
-        if self._obstacle or self._unknown or (self._own and not self._uses_all_components):
-            # reward_breakdown could not compute the components again, so the frame's own are weighed.
+        is_open_ended = self._rows.select(lacks_reference(self._rows).any()).item()
+        if is_open_ended or self._obstacle or self._unknown or (self._own and not self._uses_all_components):
+            # reward_breakdown would waive a component or could not compute it again, so the frame's own are weighed.
             terms = [f"{weight} * pl.col({_literal(f'r_{name}')})" for name, weight in self.weights.items() if weight]
             paid = 'pl.col("correct").is_not_null()'
-            if self._rows.select(lacks_reference(self._rows).any()).item():
+            if is_open_ended:
                 paid += ' | pl.col("reference").is_null()'
-            reward = f"pl.when({paid}).then({' + '.join(terms) or 0.0})"
+            reward = f"pl.when({paid}).then({' + '.join(terms)})"
             return f"{rows}.with_columns(reward={reward}, weights=pl.lit({json.dumps(self.weights)!r}))"
-        own = " components=components," if self._own else ""
+        own = " components=mixer.components," if self._own else ""
         return f"qa.reward_breakdown({rows}, {_literal(self.rubric)},{own} weights={_literal(self.weights)})"
 
     @property
@@ -97,18 +98,17 @@ class Mix:
 
     def _audited(self) -> Audit:
         caveats = []
-        rows = self._rows
-        tasks = rows["task_id"].unique(maintain_order=True)
-        if len(tasks) > _AUDITED_TASKS:
-            caveats.append(f"The audit uses {_AUDITED_TASKS:,} of the {len(tasks):,} tasks, drawn at random.")
-            rows = rows.filter(pl.col("task_id").is_in(tasks.sample(_AUDITED_TASKS, seed=0).implode()))
+        tasks = self._rows.filter(~lacks_reference(self._rows))["task_id"].n_unique()
+        n = _AUDITED_TASKS if tasks > _AUDITED_TASKS else None
+        if n:
+            caveats.append(f"The audit uses {n:,} of the {tasks:,} tasks, drawn at random.")
         if self._unknown:
             caveats.append(f"The audit counts {', '.join(self._unknown)} as 0. Pass components= to mix_rewards.")
         components = {**self._own, **dict.fromkeys(self._unknown, pl.lit(0.0))}
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", QakitWarning)
             try:
-                policies = audit_reward(rows, self.rubric, components, self.weights)
+                policies = audit_reward(self._rows, self.rubric, components, self.weights, n=n)
             except QakitError as error:
                 return Audit([str(error)])
         caveats += [str(each.message) for each in caught if each.category is QakitWarning]

@@ -17,8 +17,8 @@ def mix_rewards(scored: pl.DataFrame, *, components: Mapping[str, Component] | N
     """Return a widget with a slider for each weight of a reward, which shows what the mix pays for. It makes no call.
 
     Reads the columns added by `reward_breakdown`. If you gave that `components`, give them here too, so that the audit
-    can score them. `.weights` is the result, and the widget shows the line of code that reproduces its numbers. A frame
-    with several rubrics is mixed one rubric at a time.
+    can score them. `.weights` is the result. The widget shows the line of code that reproduces its numbers, which reads
+    your arguments back as `mixer.scored` and `mixer.components`. Several rubrics are mixed one at a time.
 
     >>> mixer = qa.mix_rewards(scored)
     >>> mixer
@@ -37,9 +37,11 @@ class Mixer(Panel):
 
     def __init__(self, scored: pl.DataFrame, components: Mapping[str, Component]) -> None:
         super().__init__()
+        self.scored, self.components = scored, components
         groups = scored.select(KEYS).filter(pl.col("weights").is_in(list(weights_of(scored))))
         self._mixes = [Mix(scored, key, components) for key in groups.unique(maintain_order=True).to_dicts()]
         self._chosen = 0
+        self._answered: str | None = None  # the id of the browser's last action, by which it knows what is up to date
         self._audit()
 
     @property
@@ -59,6 +61,7 @@ class Mixer(Panel):
                 mix.weights = dict(mix.start)
             case "audit":
                 mix.run_audit()
+        self._answered = action.get("id")
         self._draw()
 
     def static_html(self) -> str:
@@ -73,9 +76,10 @@ class Mixer(Panel):
     def _draw(self) -> None:
         start = self._mixes[self._chosen].start if self._mixes else {}
         sliders = [{"name": name, "weight": weight, "start": start[name]} for name, weight in self.weights.items()]
+        rubrics = [mix.title for mix in self._mixes]
         with self.hold_sync():
-            self._controls = {"rubrics": [mix.title for mix in self._mixes], "chosen": self._chosen, "sliders": sliders}
             self._results = self._page(is_static=False)
+            self._controls = {"rubrics": rubrics, "chosen": self._chosen, "sliders": sliders, "id": self._answered}
 
     def _page(self, is_static: bool) -> str:
         return render("mixer.html", mix=self._mixes[self._chosen] if self._mixes else None, is_static=is_static)

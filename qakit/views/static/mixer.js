@@ -61,8 +61,9 @@ function render({ model, el }) {
   const choice = element("div", { className: "mixer-choice" }, "Rubric", menu, reset);
   const controls = element("div", { className: "qk-controls" }, choice, sliders);
   const problem = element("div", { className: "qk-error", role: "alert" });
-  const results = element("div", {});
-  const root = element("div", { className: "mixer" }, controls, problem, results);
+  const waiting = element("div", { className: "mixer-waiting", ariaLive: "polite" });
+  const results = element("div", { className: "mixer-results" });
+  const root = element("div", { className: "mixer" }, controls, problem, waiting, results);
   el.append(root);
   // JupyterLab takes the arrows and Enter for itself, unless the focused element itself says not to.
   root.addEventListener("focusin", ({ target }) => target.setAttribute("data-lm-suppress-shortcuts", "true"));
@@ -70,12 +71,23 @@ function render({ model, el }) {
   let shown = null;
   let rows = [];
   let timer;
+  let unanswered = null; // the id of the latest change, until the results are for it
 
   // Each change is sent at once. The audit takes a moment, so it waits until the weights are at rest.
   function send(action) {
-    model.send(action);
+    const id = String(Math.random());
+    unanswered = id;
+    drawStaleness();
+    model.send({ ...action, id });
     clearTimeout(timer);
-    timer = setTimeout(() => model.send({ kind: "audit", mix: action.mix }), AUDIT_PAUSE_MS);
+    timer = setTimeout(() => model.send({ kind: "audit", mix: action.mix, id }), AUDIT_PAUSE_MS);
+  }
+
+  function drawStaleness() {
+    const isStale = unanswered !== null;
+    root.classList.toggle("mixer-stale", isStale);
+    waiting.textContent = isStale ? "Out of date: these results are for earlier weights." : "";
+    results.querySelector("[data-copy]")?.toggleAttribute("disabled", isStale);
   }
 
   function buildRows(weights) {
@@ -85,7 +97,10 @@ function render({ model, el }) {
   }
 
   function drawControls() {
-    const { rubrics, chosen, sliders: weights } = model.get("_controls");
+    const { rubrics, chosen, sliders: weights, id } = model.get("_controls");
+    if (unanswered !== null && id !== unanswered) return; // the answer to an earlier change must not move a slider back
+    unanswered = null;
+    drawStaleness();
     controls.hidden = rubrics.length === 0;
     if (chosen !== shown) {
       shown = chosen;
@@ -100,6 +115,7 @@ function render({ model, el }) {
     results.innerHTML = model.get("_results");
     problem.textContent = model.get("problem");
     problem.hidden = !problem.textContent;
+    drawStaleness();
   }
 
   menu.addEventListener("change", () => send({ kind: "choose", mix: menu.selectedIndex }));
