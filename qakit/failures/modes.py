@@ -48,15 +48,16 @@ def failure_modes(graded: pl.DataFrame) -> pl.DataFrame:
     require_graded(graded, "failure_modes", "reference", "answer")
     saved = graded.get_column("failure_mode", default=None) if FAILURE_MODES.is_in(graded) else None
     graded = make_room(graded, FAILURE_MODES)
-    rows = score_columns(graded, ["run"], ["env", "answer", "response", "stop", "verdict"])
+    rows = score_columns(graded, ["run"], ["env", "reference", "answer", "response", "stop", "verdict"])
     current = with_current_finals(graded)
     # Symptoms are mostly polars' work and the rest mostly Python's, so side by side they use two cores.
     with ThreadPoolExecutor(1) as pool:
         symptoms = pool.submit(symptom_lists, current)
         modes = _modes(rows, current, saved)
         is_suspect = rows["task_id"].is_in(_suspects(graded))
-    modes = _with_symptoms(graded, modes, symptoms.result())
-    return graded.with_columns(failure_mode=modes, suspect_reference=is_suspect, symptoms=symptoms.result())
+    facts = symptoms.result().hstack(rows.select("answer", "reference"))
+    modes = _with_symptoms(graded, modes, facts)
+    return graded.with_columns(failure_mode=modes, suspect_reference=is_suspect, symptoms=facts["symptoms"])
 
 
 def mode_order(env_names: Iterable[str | None] = ()) -> list[str]:
@@ -67,7 +68,7 @@ def mode_order(env_names: Iterable[str | None] = ()) -> list[str]:
     return list(dict.fromkeys([*general, *(mode for env in envs for mode in env.mode_names), OTHER_MODE]))
 
 
-def _with_symptoms(graded: pl.DataFrame, modes: pl.Series, symptoms: pl.Series) -> pl.Series:
+def _with_symptoms(graded: pl.DataFrame, modes: pl.Series, facts: pl.DataFrame) -> pl.Series:
     """Replace each mode that the symptoms say more about. An environment's own modes stay."""
     finished = [*default_environment().mode_names, OTHER_MODE]
     replaced = {
@@ -78,11 +79,11 @@ def _with_symptoms(graded: pl.DataFrame, modes: pl.Series, symptoms: pl.Series) 
         "answer_contradicts_working": finished,
     }
     for symptom, vaguer in replaced.items():
-        modes = modes.scatter((symptoms.list.contains(symptom) & modes.is_in(vaguer)).arg_true(), symptom)
+        modes = modes.scatter((facts["symptoms"].list.contains(symptom) & modes.is_in(vaguer)).arg_true(), symptom)
     unchosen = modes.is_in(["not_an_option", OTHER_MODE]).arg_true()
     modes = modes.scatter(unchosen.filter(_stops_before_choosing(graded[unchosen])), "truncated")
     rest = modes.is_in(finished).arg_true()
-    return modes.scatter(rest, tool_modes(graded[rest], symptoms.gather(rest)).fill_null(modes.gather(rest)))
+    return modes.scatter(rest, tool_modes(facts[rest]).fill_null(modes.gather(rest)))
 
 
 def _stops_before_choosing(rows: pl.DataFrame) -> pl.Series:

@@ -4,32 +4,25 @@ import re
 
 import polars as pl
 
-from qakit.agent.steps import IS_WORK
-from qakit.failures.tool_steps import read_steps
-from qakit.messages import ROW
 from qakit.replies import stated_answers
-from qakit.schema import TYPES
 from qakit.text import fold
 
 TOOL_MODES = ("never_looked", "never_saw", "saw_and_missed")
 _MOST_WORDS = 6  # a page may well say the same as a longer reference in other words
 
 
-def tool_modes(rows: pl.DataFrame, symptoms: pl.Series) -> pl.Series:
-    """Return one of TOOL_MODES for each wrong row, or null where it had no tools or what it saw is not known."""
-    never_looked, never_saw, saw_and_missed = TOOL_MODES
-    modes = pl.select(pl.when(symptoms.list.contains("no_tool_use")).then(pl.lit(never_looked))).to_series()
-    if rows.schema.get("messages") != TYPES["messages"]:
-        return modes
-    saw = read_steps(rows).filter(IS_WORK).group_by(ROW).agg(saw=pl.col("holds_reference").any(ignore_nulls=False))
-    known = saw.hstack(rows.select(pl.col("answer", "reference").cast(pl.String))[saw[ROW]]).drop_nulls()
-    known = known.filter(pl.col("saw") | (pl.col("reference").str.count_matches(r"\S+") <= _MOST_WORDS))
+def tool_modes(rows: pl.DataFrame) -> pl.Series:
+    """Return one of TOOL_MODES for each wrong row, or null where it had no tools or what it saw is not known.
+
+    Reads `answer`, `reference`, and the `looked` and `saw` of `search_progress`.
+    """
+    looked, saw, reference = pl.col("looked"), pl.col("saw"), pl.col("reference")
+    is_known = looked & saw.is_not_null() & (saw | (reference.str.count_matches(r"\S+") <= _MOST_WORDS))
+    pairs = rows.select(pl.when(is_known).then(pl.col("answer", "reference"))).iter_rows()
     # An answer that holds the reference did not miss it. More often the grader or the reference is at fault.
-    missed = known.filter(
-        pl.Series([not _gives(*pair) for pair in known["answer", "reference"].rows()], dtype=pl.Boolean)
-    )
-    names = missed["saw"].replace_strict({True: saw_and_missed, False: never_saw}, return_dtype=pl.String)
-    return modes.scatter(missed[ROW], names)
+    missed = pl.Series([None not in pair and not _gives(*pair) for pair in pairs], dtype=pl.Boolean)
+    tests = zip(TOOL_MODES, (~looked, ~saw & missed, saw & missed), strict=True)
+    return rows.select(pl.coalesce(pl.when(test).then(pl.lit(mode)) for mode, test in tests)).to_series()
 
 
 def _gives(answer: str, reference: str) -> bool:

@@ -52,7 +52,7 @@ def symptoms(frame: pl.DataFrame, ax: Axes | None = None) -> Axes:
 def symptom_rates(frame: pl.DataFrame) -> tuple[list[str], dict[bool, dict[str, Any]]]:
     """Return the symptoms that occur, those that lean most towards wrong rows first, and their rates by `correct`."""
     is_read = FAILURE_MODES.is_in(frame) and "symptoms" in frame.columns and not frame["symptoms"].has_nulls()
-    found = frame["symptoms"] if is_read else symptom_lists(frame)
+    found = (frame if is_read else symptom_lists(frame))["symptoms"]
     stage = ["run", *step_key(frame)]
     rows = score_columns(frame, stage).with_columns(symptoms=found).drop_nulls("correct")
     # Mantel and Haenszel's weights: both sides of a run weigh right * wrong / (right + wrong).

@@ -36,6 +36,10 @@ def symptom_flags(frame: pl.DataFrame) -> pl.DataFrame:
 
     No column is required: the rows may be ungraded and without references. What cannot be read is false.
     """
+    return _with_flags(frame).select(SYMPTOMS)
+
+
+def _with_flags(frame: pl.DataFrame) -> pl.DataFrame:
     rows = _readable(with_current_finals(frame))
     rows = rows.hstack(tools.tool_symptoms(rows))
     rows = rows.with_columns(loop=looping(rows["text"]))
@@ -50,13 +54,13 @@ def symptom_flags(frame: pl.DataFrame) -> pl.DataFrame:
         answer_contradicts_working=answers.contradicts_working(rows),
         not_an_option=answers.not_an_option(rows),
     )
-    return rows.select(pl.col(SYMPTOMS).fill_null(False))
+    return rows.with_columns(pl.col(SYMPTOMS).fill_null(False))
 
 
-def symptom_lists(frame: pl.DataFrame) -> pl.Series:
-    """Return the names of each row's symptoms."""
+def symptom_lists(frame: pl.DataFrame) -> pl.DataFrame:
+    """Return the names of each row's `symptoms`, beside its `search_progress`."""
     names = pl.concat_list(pl.when(name).then(pl.lit(name)) for name in SYMPTOMS).list.drop_nulls()
-    return symptom_flags(frame).select(symptoms=names).to_series()
+    return _with_flags(frame).select("looked", "saw", symptoms=names)
 
 
 def search_progress(frame: pl.DataFrame) -> pl.DataFrame:
