@@ -260,3 +260,11 @@ def test_a_figure_counts_only_the_runs_that_it_draws(scored):
     ax = qa.plots.reward_components(pl.concat([scored, unpaid]))
     plt.close(ax.figure)
     assert ax.get_title("left") == "Reward by domain: weak"
+
+
+def test_answers_without_a_search_get_no_empty_funnel(undrawn):
+    rows = [{"question": "Why was Smith 2001 excluded?", "reference": "Not randomised", "answer": "Too small"}]
+    graded = qa.grade(qa.load_runs(rows, env="source_quality", columns={"answer": "answer"}), lambda row: False)
+    figures = page_of(graded).xpath("//img/@alt")
+    assert any("Failure modes" in name for name in figures)
+    assert not any("funnel" in name for name in figures)

@@ -3,7 +3,6 @@
 import polars as pl
 
 import qakit.plots as plots
-from qakit.envs import find_environment
 from qakit.failures.diagnosis.shares import cause_shares
 from qakit.failures.patterns import patterns
 from qakit.failures.symptoms import search_progress, symptom_flags
@@ -59,7 +58,7 @@ def modes(rows: pl.DataFrame) -> Blocks:
     yield table(runs.join(counts, "run", maintain_order="left"), "Table: rows in each mode")
     if fixed_labels(rows["env"][0]):
         yield figure(plots.confusion, rows)
-    if ((env := find_environment(rows["env"][0])) and env.search_steps) or search_progress(rows)["looked"].any():
+    if search_progress(rows)["looked"].any():
         yield figure(plots.search_funnel, rows)
 
 
