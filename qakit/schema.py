@@ -280,7 +280,7 @@ def _maker_of(names: Collection[str]) -> str | None:
     if any(name in TASK for name in names):
         return "load_tasks"
     for added in _COLUMN_SETS:
-        if added.reserved and any(name in added.columns for name in names):
+        if (added.reserved or added is DIAGNOSIS) and any(name in added.columns for name in names):
             return added.function
     return None
 

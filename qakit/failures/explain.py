@@ -17,7 +17,7 @@ _FIGURES = ("share_a", "share_b", "points", "low", "high", "p_value", "p_unadjus
 _COLUMNS = ("kind", *_FIGURES, "examples", "n", "run_a", "run_b", "kind_name")
 _MOST_KINDS, _MOST_NUMBERS, _EXAMPLES = 40, 12, 5
 _ROW, _CELL = "_row", "_cell"  # a row's place in its frame; a kind within a GROUP
-_KIND, _PART = pl.col("kind"), pl.col("part")
+_KIND, _PART, _PLACE = pl.col("kind"), pl.col("part"), pl.int_range(pl.len()).alias(_ROW)
 
 
 def explain(a: pl.DataFrame, b: pl.DataFrame, by: By = None, *, column: str = "failure_mode") -> pl.DataFrame:
@@ -42,8 +42,7 @@ def explain(a: pl.DataFrame, b: pl.DataFrame, by: By = None, *, column: str = "f
         raise QakitError(f"explain takes one column's name as column=, not {column!r}.")
     keys = key_columns(a, by, "explain", (*_COLUMNS, "difference"))
     key_columns(b, by, "explain")
-    a, b = (frame.with_columns(pl.int_range(pl.len()).alias(_ROW)) for frame in (a, b))
-    rows, keys = two_runs(a, b, keys, "correct", "explain", [_ROW])
+    rows, keys = two_runs(a.with_columns(_PLACE), b.with_columns(_PLACE), keys, "correct", "explain", [_ROW])
     groups, pairs = grouped(task_pairs(task_means(rows, keys, "explain")[0], keys, "explain"), keys)
     totals = gaps(pairs, "correct", "explain")
     warn_of_ranges(totals.rename({"difference": "points"}), "points", [a, b])
@@ -71,7 +70,7 @@ def _kinds(a: pl.DataFrame, b: pl.DataFrame, column: str) -> pl.DataFrame:
             frame = failure_modes(frame)
         require(frame, [column], "explain")
         weight = pl.col("cause_weight") if column == "cause" and "cause_weight" in frame.columns else pl.lit(None)
-        rows = frame.select(_ROW, run=pl.lit(side), example="task_id", kind=column, weight=weight.cast(pl.Float64))
+        rows = frame.select(_PLACE, run=pl.lit(side), example="task_id", kind=column, weight=weight.cast(pl.Float64))
         sides.append(rows.filter(~frame["correct"].cast(pl.Boolean)))
     if column == "cause":
         _require_same_causes(a, b)

@@ -144,7 +144,8 @@ def test_refusals():
         ((a, pl.concat([a, b])), {}, "explain needs one run"),
         ((a, b.with_columns(pl.col("task_id") + "z")), {}, "no task_id"),
         ((a.with_columns(grader=pl.lit("p")), b.with_columns(grader=pl.lit("q"))), {}, "different graders"),
-        ((a, b), {"column": "absent"}, "absent"),
+        ((a, b), {"column": "absent"}, "absent(?!.*_row)"),
+        ((causes[0], b), {"column": "cause"}, "Call diagnose first"),
         ((a, b), {"column": ["why"]}, "one column"),
         (causes, {"column": "cause"}, "causes=a"),
     ]:
