@@ -12,7 +12,7 @@ import polars as pl
 
 from qakit.errors import QakitError
 from qakit.schema import require
-from qakit.scores.steps import pooled_steps
+from qakit.scores.summary import pooled_steps, require_graded
 from qakit.scores.undecided import ASK_A_JUDGE, how_to_decide
 from qakit.text import plain
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 # Okabe and Ito's colours, then some of Paul Tol's: both sets were made to survive colour blindness.
 BLUE, ORANGE, GREEN, RED, PINK, SKY = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9"
-YELLOW, INDIGO, WINE, OLIVE, GREY, PALE = "#f0e442", "#332288", "#882255", "#999933", "#777777", "#c8c8c8"
+INDIGO, WINE, OLIVE, GREY, PALE = "#332288", "#882255", "#999933", "#777777", "#c8c8c8"
 COLOURS = (BLUE, ORANGE, GREEN, RED, PINK, SKY, INDIGO, WINE, OLIVE, GREY)
 _MARKERS = "osD^vPX"  # seven against ten colours, so that no pair comes back before the seventieth
 _HATCHES = (None, "////", "....", "xxxx")
@@ -149,6 +149,30 @@ def make_title(
     if "steps_pooled" in frame.columns:
         steps = frame.select(pl.max("steps_pooled")).item()
     return f"{title} ({steps:,} steps pooled)" if steps else title
+
+
+def two_runs(frame: pl.DataFrame, caller: str, advice: str) -> list[pl.DataFrame]:
+    """Split a graded frame into its baseline and its other run. An empty frame has neither."""
+    require_graded(frame, caller)
+    runs = frame.partition_by("run", maintain_order=True)
+    if len(runs) not in (0, 2):
+        raise QakitError(f"{caller} needs two runs, and got {len(runs)}. Pass it {advice}.")
+    return runs
+
+
+def gap_title(table: pl.DataFrame, keys: Sequence[str]) -> str:
+    """Say which run is taken from which. Two steps of a training run have one name."""
+    a = "its baseline" if "run_a" in keys else table["run_a"][0]
+    b = "Each run" if "run_b" in keys else table["run_b"][0]
+    a, b = (run if len(run) <= 44 else f"{run[:21]}…{run[-22:]}" for run in (a, b))
+    return f"{b} minus {a}" if a != b else f"b minus a: {a}"
+
+
+def share_note(share: float | None, low: float | None, high: float | None) -> str:
+    """Format a share or, where it is undecided, its range."""
+    if share is not None:
+        return f"{share:.0%}"
+    return "" if low is None or high is None else f"{100 * low:.0f}–{high:.0%}"
 
 
 def size_note(n: int, left_out: int, why: str) -> str:

@@ -157,11 +157,11 @@ def search_funnel(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "run"
     if len(names) > _MOST_SERIES:
         canvas.check_size(len(names))
         cells = ((y, *point) for y, row in enumerate(points) for point in row if point[2] is not None)
-        content = {(y, x): (it or 0, _share(it, low, high)) for y, x, it, low, high in cells}
+        content = {(y, x): (it or 0, canvas.share_note(it, low, high)) for y, x, it, low, high in cells}
         ax = canvas.styled_axes(ax, title, 0.31 * len(names) + 0.7)
         canvas.grid(ax, names, stages, content)
         return ax
-    notes = [] if several else [_share(*point[1:]) for point in points[0]]
+    notes = [] if several else [canvas.share_note(*point[1:]) for point in points[0]]
     ax = canvas.dot_plot(ax, title, stages, notes, dict(zip(names, points, strict=True)), bars=True)
     ax.axhline(len(stages) - 1.5, color=GREY, linewidth=0.6, linestyle=":")
     label = "Share of episodes, with 95% interval"
@@ -178,13 +178,6 @@ def _funnel_steps(frame: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame, list
         return own, detailed, list(_DETAILED_LINES)
     steps = pl.concat([detailed.select(looked="searched", saw="saw"), general])
     return pl.concat([own, others]), steps, list(_GENERAL_LINES)
-
-
-def _share(share: float | None, low: float | None, high: float | None) -> str:
-    """Format a share or, where it is undecided, its range."""
-    if share is not None:
-        return f"{share:.0%}"
-    return "" if low is None or high is None else f"{100 * low:.0f}–{high:.0%}"
 
 
 def causes(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "run") -> Axes:

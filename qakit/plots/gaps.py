@@ -6,12 +6,10 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from qakit.errors import QakitError
 from qakit.failures.explain import explain as explain_gap
 from qakit.plots import canvas
 from qakit.plots.canvas import BLUE, GREY, PALE, RED, TEXT
 from qakit.scores.intervals import By
-from qakit.scores.summary import require_graded
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -27,10 +25,7 @@ def explain(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = None, colum
     """
     caller, table = "plots.explain", frame
     if not canvas.is_table(frame, "kind", "points"):
-        require_graded(frame, caller)
-        runs = frame.partition_by("run", maintain_order=True)
-        if len(runs) not in (0, 2):
-            raise QakitError(f"{caller} needs two runs, and got {len(runs)}. Pass it qa.explain(a, b).")
+        runs = canvas.two_runs(frame, caller, "qa.explain(a, b)")
         table = explain_gap(runs[0], runs[1], by, column=column) if runs else frame
     if table.is_empty():
         return canvas.blank(ax, "Gap by kind of failure")
@@ -39,10 +34,7 @@ def explain(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = None, colum
     canvas.require_unique(table, [*keys, "kind"], caller)
 
     lines = pl.concat(_waterfall(part, keys, values) for values, part in canvas.split(table, keys).items())
-    a = "its baseline" if "run_a" in keys else table["run_a"][0]
-    b = "Each run" if "run_b" in keys else table["run_b"][0]
-    title = f"{b} minus {a}" if a != b else f"b minus a: {a}"
-    ax = canvas.row_axes(ax, title, lines["name"].to_list(), lines["note"].to_list())
+    ax = canvas.row_axes(ax, canvas.gap_title(table, keys), lines["name"].to_list(), lines["note"].to_list())
     ax.use_sticky_edges = False
     ax.axvline(0, color=GREY, linewidth=0.9)
     for y, line in enumerate(lines.iter_rows(named=True)):

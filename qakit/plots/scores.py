@@ -111,10 +111,7 @@ def differences(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "domain
     caller = "plots.differences"
     source = frame
     if not is_table(frame, "difference", "p_value"):
-        require_graded(frame, caller)
-        runs = frame.partition_by("run", maintain_order=True)
-        if len(runs) not in (0, 2):
-            raise QakitError(f"{caller} needs two runs, and got {len(runs)}. Pass it qa.compare(a, b, by=...).")
+        runs = canvas.two_runs(frame, caller, "qa.compare(a, b, by=...)")
         frame = compare(runs[0], runs[1], by) if runs else frame
     if frame.is_empty():
         return canvas.blank(ax, "Paired difference")
@@ -122,11 +119,8 @@ def differences(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "domain
     keys = [key for key in keys if key not in ("run_a", "run_b", "value_name") or frame[key].n_unique() > 1]
     compared = frame["value_name"].unique().to_list() if "value_name" in frame.columns else ["correct"]
     scale = 100 if compared == ["correct"] else 1
-    a = "its baseline" if "run_a" in keys else frame["run_a"][0]
-    b = "Each run" if "run_b" in keys else frame["run_b"][0]
     names = [name_of(keys, values) for values in split(canvas.require_unique(frame, keys, caller), keys)]
-    title = " minus ".join(run if len(run) <= 44 else f"{run[:21]}…{run[-22:]}" for run in (b, a))
-    ax = canvas.effect_plot(ax, title, names, frame, "difference", scale)
+    ax = canvas.effect_plot(ax, canvas.gap_title(frame, keys), names, frame, "difference", scale)
     corrected = "p_unadjusted" in frame.columns and not frame["p_unadjusted"].equals(frame["p_value"])
     subject = "accuracy (points)" if scale > 1 else canvas.wrap(compared[0] if len(compared) == 1 else "each value")
     label = f"Paired difference in {subject}, with 95% interval"
@@ -195,7 +189,7 @@ def pass_at_k(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = None, pic
 
 def _pass_grid(ax: Axes, names: list[str], curves: list[pl.DataFrame], ks: list[int]) -> Axes:
     def cell(share: float | None, low: float, high: float) -> tuple[float, str]:
-        return (math.nan, f"{100 * low:.0f}–{high:.0%}") if share is None else (share, f"{share:.0%}")
+        return math.nan if share is None else share, canvas.share_note(share, low, high)
 
     content: dict[tuple[int, int], tuple[float, str]] = {}
     for y, curve in enumerate(curves):

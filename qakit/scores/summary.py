@@ -6,11 +6,10 @@ import polars as pl
 
 from qakit.envs import find_environment
 from qakit.errors import QakitError
-from qakit.schema import FAILED_STOPS, ROW_KEY, TYPES, require, require_frame, require_unique_rows
+from qakit.schema import FAILED_STOPS, ROW_KEY, TYPES, require, require_frame, require_unique_rows, step_key
 from qakit.scores.against_rest import against_rest
 from qakit.scores.intervals import GROUP, VALUE, By, Value, grouped, key_columns, means, rates, read_value, table
 from qakit.scores.paid import PAID_COLUMNS, has_paid_reward, paid_figures, payments, with_gains
-from qakit.scores.steps import pooled_steps
 from qakit.scores.undecided import UNDECIDED, Scale, bounded, mostly_decided, undecided, warn_of_ranges
 
 _CORRECT = pl.col("correct")
@@ -92,6 +91,15 @@ def summarize(frame: pl.DataFrame, by: By = None, *, value: Value | None = None)
     summary = table(groups, *parts)
     warn_of_ranges(summary, "accuracy", [frame])
     return with_gains(summary, keys) if was_paid and "step" in keys else summary
+
+
+def pooled_steps(frame: pl.DataFrame, keys: Sequence[str] = ()) -> int:
+    """Count the steps of the longest run, if grouping by `keys` would pool several of them. Otherwise return 0."""
+    if "step" in keys or frame.is_empty() or not step_key(frame):
+        return 0
+    steps = pl.col("step").n_unique()
+    most = frame.select((steps.over("run") if "run" in frame.columns else steps).max()).item()
+    return most if most > 1 else 0
 
 
 def summarize_over_steps(frame: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:

@@ -8,8 +8,7 @@ from qakit.plots.paid import FEW_STEPS
 from qakit.plots.trends import level
 from qakit.schema import drop_from
 from qakit.scores.paid import IS_PAID, has_paid_reward, payments
-from qakit.scores.steps import pooled_steps
-from qakit.scores.summary import summarize, summarize_over_steps
+from qakit.scores.summary import pooled_steps, summarize, summarize_over_steps
 from qakit.training.advantages import advantages
 from qakit.training.trend import trends
 from qakit.views.reporting.blocks import SAMPLES, TOP, Blocks, figure, finding, heading, listed, note, transcript
