@@ -214,26 +214,18 @@ def _complete(done: pl.DataFrame, model: str, configs: Mapping[str, Json]) -> pl
 
 
 def agent_for(
-    env: str | Environment,
-    model: str | AnyModel | None = None,
+    env: Environment,
     *,
     search: Any = None,
     split: str | None = None,
     system: str | None = None,
     max_turns: int | None = None,
-    tools: Sequence[Callable[..., Any]] = (),
-    find: bool = True,
-    blocked: Sequence[str] | None = None,
     search_key: str | None = None,
 ) -> Agent:
-    """Return the agent that `run_agent` would use. It has no model where a trainer does the sampling."""
-    env = environment(env)
+    """Return the agent that `run_agent` would use, without a model: a trainer does the sampling."""
     check_search(search, [env])
-    browser = browser_for(env, search, split, find, blocked)
-    if browser:
-        browser = browser.with_key(search_key)
-    backend = None if model is None else as_backend(model)
-    return Setup(backend, env, system, browser, tools, max_turns).agent()
+    browser = browser_for(env, search, split)
+    return Setup(None, env, system, browser.with_key(search_key) if browser else None, (), max_turns).agent()
 
 
 def check_search(search: Any, envs: Sequence[Environment]) -> None:
