@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from qakit.engine.calls import Calls, Execution, Json, Request, RowUsage, always
+from qakit.engine.calls import Calls, Execution, Json, Request, RowUsage
 from qakit.engine.failures import TryAgain
 from qakit.engine.loop import shared_client
 from qakit.errors import QakitError
@@ -129,23 +129,14 @@ class Hosted(Backend):
         keyed.model._credentials = keyed._credentials = replace(self._credentials, api_key=key)
         return keyed
 
-    async def ask(
-        self,
-        turn: Turn,
-        calls: Calls,
-        usage: RowUsage,
-        *,
-        kind: str,
-        number: int,
-        keep: Callable[[Json], bool] = always,
-    ) -> Json:
+    async def ask(self, turn: Turn, calls: Calls, usage: RowUsage, **options: Any) -> Json:
         checkpoint = self._checkpoint
         if not checkpoint.was_looked_up and calls.execution.cache:
             await self._one_at_a_time(checkpoint.look_up, calls)
         try:
-            answer = await super().ask(turn, calls, usage, kind=kind, number=number, keep=keep)
+            answer = await super().ask(turn, calls, usage, **options)
         except _OtherCheckpoint:
-            answer = await super().ask(turn, calls, usage, kind=kind, number=number, keep=keep)
+            answer = await super().ask(turn, calls, usage, **options)
         checkpoint.was_relied_on = True
         return answer
 

@@ -57,12 +57,8 @@ class Problem(NamedTuple):
                 return QakitError(_STOPS_RUN[meaning].format(service=service, said=said))
             case Meaning.FAULT | Meaning.GATEWAY_CUT:
                 return TryAgain(said, "fault", self.after)
-            case Meaning.THROTTLED:
-                return TryAgain(said, "throttled", self.after)
-            case Meaning.UNAVAILABLE:
-                return TryAgain(said, "unavailable", self.after)
-            case Meaning.CROWDED:
-                return TryAgain(said, "crowded", self.after)
+            case Meaning.THROTTLED | Meaning.UNAVAILABLE | Meaning.CROWDED:
+                return TryAgain(said, self.meaning.value, self.after)
             case Meaning.NO_CAPACITY:
                 return TryAgain(f"{said}; without service_tier there may be room", "no_capacity", self.after)
             case Meaning.OVERFLOW:
