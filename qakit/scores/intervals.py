@@ -63,11 +63,6 @@ def value_name(value: Value) -> str:
     return value.meta.output_name() if value.meta.is_column_selection(allow_aliasing=True) else "value"
 
 
-def is_rate(value: pl.Expr) -> pl.Expr:
-    """Return whether a number is only ever 0 or 1."""
-    return ((value == 0) | (value == 1)).all()
-
-
 def grouped(frame: pl.DataFrame, keys: Sequence[str]) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Return the groups (runs as they come, the rest sorted), and the rows with their GROUP and independent UNIT.
 
@@ -158,7 +153,8 @@ def means(rows: pl.DataFrame, value: pl.Expr, name: str, prefix: str | None = No
     """
     number = pl.col(VALUE)
     rows = rows.select(GROUP, UNIT, value.cast(pl.Float64).alias(VALUE)).filter(number.is_finite())
-    kinds = rows.group_by(GROUP).agg(is_rate=is_rate(number), least_row=number.min(), most_row=number.max())
+    is_rate = ((number == 0) | (number == 1)).all()
+    kinds = rows.group_by(GROUP).agg(is_rate=is_rate, least_row=number.min(), most_row=number.max())
     others = kinds.filter(~pl.col("is_rate"))
     of_rates = rates(rows.join(others, on=GROUP, how="anti"), number, name, prefix)
     if others.is_empty():

@@ -13,7 +13,7 @@ from qakit.engine.calls import Execution
 from qakit.engine.fingerprints import model_hashes
 from qakit.engine.out_folder import destination
 from qakit.engine.saved_runs import POSITION
-from qakit.errors import QakitError, check_count, quietly, warn
+from qakit.errors import check_count, quietly, warn
 from qakit.failures.diagnosis.causes import (
     BAD_REFERENCE,
     Causes,
@@ -27,7 +27,8 @@ from qakit.failures.diagnosis.notes import as_example, write_note
 from qakit.failures.diagnosis.steps import Steps
 from qakit.graders.judge import Judge, as_judge
 from qakit.models.backend import AnyModel, as_backend, unpriced
-from qakit.schema import DIAGNOSIS, OTHER_CAUSE, ROW_KEY, make_room, require, require_unique_rows
+from qakit.schema import DIAGNOSIS, OTHER_CAUSE, make_room
+from qakit.scores.summary import require_graded
 
 _SHOWN = ("question", "reference", "messages", "response", "answer", "stop")
 _SHOWN_IF_THERE = ("aliases", "options", "final_answer", "earlier_turns")
@@ -64,19 +65,14 @@ def diagnose(
 
     >>> qa.plots.causes(qa.diagnose(graded, n=200, budget_usd=5))
     """
-    require(graded, [*_SHOWN, *ROW_KEY, "domain", "correct"], "diagnose")
-    require_unique_rows(graded, "diagnose")
-    if graded.schema["correct"] != pl.Boolean:
-        raise QakitError(
-            f"diagnose needs true or false in `correct`, not {graded.schema['correct']}. Call grade first."
-        )
+    require_graded(graded, "diagnose", *_SHOWN, "domain")
     check_count("n", n)
     check_count("seed", seed, least=0)
     given = None if causes is None else given_causes(causes)
     backend = as_backend(as_judge(judge).model)
     how = Execution(**execution)
     require_prices(unpriced(backend), how)
-    graded = make_room(graded, DIAGNOSIS)
+    graded = make_room(graded, DIAGNOSIS).cast({"correct": pl.Boolean})
     out = None
     if how.out is not None:
         settings = {"judge": backend.describe(), "n": int(n), "seed": int(seed), "causes": given}
@@ -124,7 +120,8 @@ def _with_causes(steps: Steps, notes: pl.DataFrame, given: Causes | None) -> pl.
 
     causes = given or with_standing_causes({})
     if given is None and (waiting := notes.filter(is_open)).height:
-        formed = steps.run("diagnose: form causes", form_causes, _in_one_call(waiting), {"cause_list": pl.String()})
+        one_call = waiting.select(notes=pl.col("cause_detail").implode())
+        formed = steps.run("diagnose: form causes", form_causes, one_call, {"cause_list": pl.String()})
         notes = _charged(notes, formed.with_columns(waiting[POSITION].implode()))
         if formed["cause_list"].item():
             causes = json.loads(formed["cause_list"].item())
@@ -137,10 +134,6 @@ def _with_causes(steps: Steps, notes: pl.DataFrame, given: Causes | None) -> pl.
         cause_description=pl.col("cause").replace_strict(causes, default=None, return_dtype=pl.String),
         cause_list=pl.when(pl.col("cause").is_not_null()).then(pl.lit(json.dumps(causes, ensure_ascii=False))),
     )
-
-
-def _in_one_call(notes: pl.DataFrame) -> pl.DataFrame:
-    return notes.select(notes=pl.col("cause_detail").implode())
 
 
 def _sorted(steps: Steps, notes: pl.DataFrame, waiting: pl.DataFrame, causes: Causes) -> pl.DataFrame:

@@ -63,19 +63,16 @@ def as_example(row: Json) -> str:
 
 def _prompt(row: Json, transcript: str) -> str:
     question = question_with_options(row["question"] or "", row.get("options"))
+    answer = row.get("final_answer") or row["answer"] or "(none)"
     sections = {
         "The question": without_middle(question, _LONGEST_QUESTION),
         "The reference answer": without_middle("\nAlso right: ".join(references(row)), _LONGEST_QUESTION),
         "Another reply to this task, which was graded right (for comparison; do not quote it)": row["right_example"],
         "The transcript that was graded wrong": transcript,
-        "The answer that was read from it": without_middle(_answer(row), _LONGEST_ANSWER),
+        "The answer that was read from it": without_middle(answer, _LONGEST_ANSWER),
         "Why it ended": None if row["stop"] == "answered" else row["stop"],
     }
     return "\n\n".join(f"{heading}:\n{fence(text)}" for heading, text in sections.items() if text)
-
-
-def _answer(row: Json) -> str:
-    return row.get("final_answer") or row["answer"] or "(none)"
 
 
 def _read_note(reply: str) -> Json | None:
