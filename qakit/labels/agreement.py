@@ -1,12 +1,14 @@
 """How far a grader can be trusted, measured against labels."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import polars as pl
 
 from qakit.errors import QakitError, warn
 from qakit.labels import judges
-from qakit.labels.measures import TAKEN, counts, labelled_groups, measures, no_labels
+from qakit.labels.leaks import refuse_leaked_verdicts
+from qakit.labels.measures import ANNOTATOR, TAKEN, between_people, counts, labelled_groups, measures, no_labels
 from qakit.labels.values import read_labels
 from qakit.schema import FLIP_GAINS, FLIPPED, FLIPS, ROW_KEY, drop_from, make_room, require, require_frame
 from qakit.scores.comparison import paired
@@ -28,7 +30,10 @@ def agreement(
     `ungraded`, `compared` (rows with both a label and a verdict), `accuracy`, `kappa` (Cohen's), `false_accept` (the
     share of wrong answers accepted) and `false_reject` (of right ones rejected), the last four each with `_low` and
     `_high`: 95%, clustered by task. `column` checks another column instead, such as the categories of `tag` or
-    `diagnose` against labels of the same categories.
+    `diagnose` against labels of the same categories, by default those in `<column>_label`.
+
+    Where several people labelled a row, `people_kappa` (with `_low` and `_high`) is their agreement on those
+    `people_compared` rows, of which `tied` have no majority. `label="annotators"` gives each pair of people a row.
 
     Several gradings of the same rows, as a dict, a list, or one frame in which `by` tells them apart, also get
     `cost_usd`, `usd_per_1000`, `best` (the highest kappa), `difference` (accuracy minus the best's, paired, with `_low`
@@ -37,23 +42,34 @@ def agreement(
     >>> qa.agreement(qa.with_labels(graded), by="fold")
     >>> qa.agreement({"small": qa.grade(runs, small), "large": qa.grade(runs, large)})
     >>> qa.agreement(tagged, label="my_logic", column="logic")
+    >>> qa.agreement(qa.with_labels(graded, ["ana.jsonl", "ben.jsonl"]), label="annotators")
     """
     if not isinstance(column, str) or not isinstance(label, str | None):
         raise QakitError("agreement takes the names of columns as label= and column=. Pass several frames as a list.")
     separate = isinstance(graded, Mapping | list | tuple)
+    given: Any = graded.values() if isinstance(graded, Mapping) else graded if separate else [graded]
+    frames = [require_frame(frame, "agreement") for frame in given]
+    own_label = "label" if column == "correct" else f"{column}_label"
+    with_own = [frame for frame in frames if own_label in frame.columns]
+    if label == "annotators" and frames:
+        frame = (with_own or frames)[0]
+        return judges.annotators(frame, own_label, key_columns(frame, by, "agreement", [*TAKEN, ANNOTATOR]))
+    if label == "label" and with_own:
+        label = own_label
+
     if isinstance(graded, Mapping | list | tuple):
         asked = [key for key in (by if isinstance(by, list | tuple) else [by]) if isinstance(key, str)]
         frame = judges.stacked(graded, column, label, asked)
         graders = [judges.JUDGE]
         keys = list(dict.fromkeys([*graders, *key_columns(frame, by, "agreement", TAKEN)]))
     else:
-        frame = require_frame(graded, "agreement")
+        frame = frames[0]
         keys = key_columns(frame, by, "agreement", TAKEN)
         graders = judges.grader_keys(frame, keys)
 
     several = bool(graders) and frame.n_unique(graders) > 1
     has_labels = label is not None and label in frame.columns and frame[label].count() > 0
-    if several and not has_labels and label in (None, "label"):
+    if several and not has_labels and label in (None, "label", own_label):
         result = judges.against_each_other(frame, keys, graders, column)
     elif label is None:
         raise no_labels("agreement", label)
@@ -61,7 +77,7 @@ def agreement(
         result = judges.against_labels(frame, label, keys, graders, column, only_shared=separate)
     else:
         groups, rows = labelled_groups(frame, label, keys, "agreement", column)
-        result = table(groups, counts(rows), *measures(rows))
+        result = table(groups, counts(rows), *measures(rows), *between_people(frame, rows, label))
     # The names were an Enum, to keep the order in which they were given.
     return result.cast({pl.selectors.matches("^(other_)?judge$"): pl.String}) if separate else result
 
@@ -78,6 +94,8 @@ def flips(a: pl.DataFrame, b: pl.DataFrame, *, label: str = "label") -> pl.DataF
     """
     for frame in (a, b):
         require_graded(frame, "flips", "answer", "verdict")
+        if label in a.columns or label in b.columns:
+            refuse_leaked_verdicts(frame, label)
     a = a.cast({"task_id": pl.String})
     b = b.cast({"task_id": pl.String})
     rows = _side_by_side(a, b)

@@ -3,7 +3,7 @@
 import polars as pl
 
 from qakit.errors import QakitError, warn
-from qakit.labels.measures import LABEL, SAID, TAKEN, counts, labelled_groups
+from qakit.labels.measures import LABEL, SAID, TAKEN, counts, labelled_groups, ties
 from qakit.labels.queues import NOT_RANDOM
 from qakit.schema import require_frame, step_key
 from qakit.scores.intervals import (
@@ -27,8 +27,8 @@ def corrected_accuracy(graded: pl.DataFrame, label: str = "label", *, by: By = N
     """Return each run's accuracy as the labellers would have found it, from labels on a random draw of its rows.
 
     Reads `correct`, the labels and `label_queue`, and uses prediction-powered inference. Labels from the informative
-    queue, or drawn from another run, are left out. A group whose other labels are plainly no random draw gets null,
-    and if no group is left that is an error.
+    queue, or drawn from another run, are left out, and so are ties between people. A group whose other labels are
+    plainly no random draw gets null, and if no group is left that is an error.
 
     Returns `run`, a training run's `step`, the `by` columns, `n`, `unlabelled`, `ungraded`, `compared` (the labels
     used), `accuracy`, `low`, `high` (95%), and its two ingredients, each with `_low` and `_high`: `judged` (the
@@ -43,11 +43,12 @@ def corrected_accuracy(graded: pl.DataFrame, label: str = "label", *, by: By = N
     if label == "label" and "label_queue" in graded.columns:  # the queue says nothing about other columns of labels
         is_picked = pl.col("label_queue").cast(pl.String).is_in(NOT_RANDOM).fill_null(False)
     marks = graded.with_columns(undecided(graded).alias(UNDECIDED), _picked=is_picked).select(UNDECIDED, "_picked")
-    rows = rows.with_columns(marks).hstack(_traits(graded, rows))
+    rows = rows.with_columns(*marks, ties(graded, label)).hstack(_traits(graded, rows))
     # Where every row has a label, it does not matter how they were chosen.
-    rows = rows.with_columns(pl.col("_picked") & LABEL.is_not_null() & LABEL.has_nulls().over(GROUP))
-    left_out = rows.group_by(GROUP).agg(informative_labels=pl.sum("_picked"))
-    rows = rows.with_columns(_label=pl.when(~pl.col("_picked")).then(LABEL))
+    was_seen, picked = LABEL.is_not_null() | pl.col("_tied"), pl.col("_picked")
+    rows = rows.with_columns(picked & ~was_seen.all().over(GROUP))
+    left_out = rows.group_by(GROUP).agg(informative_labels=(picked & LABEL.is_not_null()).sum())
+    rows = rows.with_columns(_label=pl.when(~picked).then(LABEL), _drawn=was_seen & ~picked)
 
     scored = rows.filter(SAID.is_not_null() | pl.col(UNDECIDED))  # an outage says nothing about being right
     biased = _biased_draws(scored)
@@ -95,7 +96,7 @@ def _biased_draws(rows: pl.DataFrame) -> pl.DataFrame:
     """
     from scipy import special
 
-    has_label = LABEL.is_not_null().cast(pl.Float64)
+    has_label = pl.col("_drawn").cast(pl.Float64)  # a tie was drawn too, and ties may well go with the verdict
     cases = rows.select(GROUP, UNIT, pl.col("_traits").struct.unnest(), drawn=has_label - has_label.mean().over(GROUP))
     cases = cases.unpivot(index=[GROUP, UNIT, "drawn"], variable_name="trait")
     test = [GROUP, "trait", "tested"]

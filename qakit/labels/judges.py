@@ -1,4 +1,4 @@
-"""Several graders of the same rows, against labels or against each other."""
+"""Several graders or annotators of the same rows, against labels or against each other."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -6,7 +6,20 @@ from collections.abc import Iterable, Mapping, Sequence
 import polars as pl
 
 from qakit.errors import QakitError, warn
-from qakit.labels.measures import LABEL, SAID, accuracy_and_kappa, counts, labelled_groups, measures
+from qakit.labels.leaks import refuse_leaked_verdicts
+from qakit.labels.measures import (
+    ANNOTATOR,
+    LABEL,
+    ROW,
+    SAID,
+    VOTE,
+    accuracy_and_kappa,
+    between_people,
+    counts,
+    labelled_groups,
+    measures,
+    votes,
+)
 from qakit.labels.values import read_labels
 from qakit.schema import ROW_KEY, require, require_unique_rows
 from qakit.scores.comparison import paired
@@ -14,7 +27,6 @@ from qakit.scores.intervals import GROUP, UNIT, arrays, table, with_figures
 
 Gradings = Mapping[str, pl.DataFrame] | Sequence[pl.DataFrame]
 JUDGE = "judge"
-_ROW = "_row"
 _BOARD = "_board"  # the graders that are compared: those within one group of the other keys
 _FIRST, _SECOND = "_first", "_second"
 
@@ -27,8 +39,10 @@ def stacked(gradings: Gradings, column: str, label: str | None, keys: list[str])
     for frame in frames:
         require(frame, [*ROW_KEY, column], "agreement")
         require_unique_rows(frame, "agreement")
+        if label is not None and column == "correct":
+            refuse_leaked_verdicts(frame, label)
     names = _distinct([str(name) for name in gradings] if isinstance(gradings, Mapping) else map(_name, frames))
-    kept = dict.fromkeys([*ROW_KEY, "cluster", "answer", column, _cost(column), label, *keys])
+    kept = dict.fromkeys([*ROW_KEY, "cluster", "answer", column, _cost(column), label, f"{label}_votes", *keys])
     parts = []
     for name, frame in zip(names, frames, strict=True):
         part = frame.select(each for each in kept if each in frame.columns).cast({"task_id": pl.String})
@@ -51,7 +65,11 @@ def stacked(gradings: Gradings, column: str, label: str | None, keys: list[str])
             f"agreement uses the {shared.n_unique(ROW_KEY):,} of {rows.n_unique(ROW_KEY):,} rows that all frames have."
         )
     # Labels, and the folds that come with them, may have been joined to only one of the frames.
-    lent = [name for name in dict.fromkeys([label, *keys]) if name in shared.columns and name not in ROW_KEY]
+    lent = [
+        name
+        for name in dict.fromkeys([label, f"{label}_votes", *keys])
+        if name in shared.columns and name not in ROW_KEY
+    ]
     lent = [name for name in lent if name == label or any(name not in frame.columns for frame in frames)]
     return shared.with_columns(pl.col(name).drop_nulls().first().over(ROW_KEY) for name in lent if name)
 
@@ -72,15 +90,16 @@ def against_labels(
     groups, rows = _rows(frame, label, keys, graders, column)
     # A grader that has no verdict at all is not waited for.
     working = pl.col(GROUP).filter(SAID.is_not_null()).n_unique().over(_BOARD)
-    all_said = SAID.count().over(_BOARD, _ROW) == working
+    all_said = SAID.count().over(_BOARD, ROW) == working
     shared = rows.filter(all_said)
     sizes = counts(rows)
     if only_shared:
-        if left_out := rows.filter(~all_said, SAID.is_not_null(), LABEL.is_not_null())[_ROW].n_unique():
+        if left_out := rows.filter(~all_said, SAID.is_not_null(), LABEL.is_not_null())[ROW].n_unique():
             warn(f"agreement leaves out {left_out:,} labelled rows on which not every grader has a verdict.")
         compared = counts(shared).select(GROUP, "compared")
         sizes = sizes.drop("compared").join(compared, on=GROUP, how="left").fill_null(0)
-    return table(groups, sizes, *measures(shared if only_shared else rows), _costs(rows), _against_best(shared))
+    figures = [*measures(shared if only_shared else rows), *between_people(frame, rows, label)]
+    return table(groups, sizes, *figures, _costs(rows), _against_best(shared))
 
 
 def against_each_other(frame: pl.DataFrame, keys: list[str], graders: list[str], column: str) -> pl.DataFrame:
@@ -99,6 +118,22 @@ def against_each_other(frame: pl.DataFrame, keys: list[str], graders: list[str],
     return table(names, sizes, accuracy_and_kappa(pairs))
 
 
+def annotators(frame: pl.DataFrame, label: str, keys: list[str]) -> pl.DataFrame:
+    """Return a row for each pair of people, from the rows that both labelled."""
+    given = votes(frame, label)
+    if given[ROW].is_unique().all():
+        people = ", ".join(given[ANNOTATOR].unique().sort().head(5))
+        found = f"none among the labels by {people}" if people else f"no named person's label in {label}_votes"
+        raise QakitError(
+            f'agreement(label="annotators") needs rows that two people labelled, and found {found}. '
+            "Call with_labels on everyone's files, or on a table with an `annotator` column."
+        )
+    kept = [name for name in dict.fromkeys([*ROW_KEY, "cluster", *keys]) if name in frame.columns]
+    require(frame, ROW_KEY, "agreement")
+    rows = frame.select(kept)[given[ROW]].hstack(given.select(ANNOTATOR, VOTE)).sort(ANNOTATOR)
+    return against_each_other(rows, [*keys, ANNOTATOR], [ANNOTATOR], VOTE).drop("ungraded")
+
+
 def _rows(
     frame: pl.DataFrame, label: str | None, keys: list[str], graders: list[str], column: str
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -106,11 +141,11 @@ def _rows(
     others = [key for key in keys if key not in graders]
     cost = pl.col(_cost(column)) if _cost(column) in frame.columns else pl.lit(None)
     added = frame.with_columns(
-        pl.struct(ROW_KEY).hash().alias(_ROW),
+        pl.struct(ROW_KEY).hash().alias(ROW),
         (pl.struct(others).hash() if others else pl.lit(0)).alias(_BOARD),
         _cost=cost.cast(pl.Float64),
     )
-    return groups, rows.hstack(added.select(_ROW, _BOARD, "_cost"))
+    return groups, rows.hstack(added.select(ROW, _BOARD, "_cost"))
 
 
 def _costs(rows: pl.DataFrame) -> pl.DataFrame:
@@ -150,9 +185,9 @@ def _against_best(rows: pl.DataFrame) -> pl.DataFrame:
 
 def _pairs(rows: pl.DataFrame, value: pl.Expr) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Return each pair of graders as a GROUP, and each row's value under the first (`_a`) and the second (`_b`)."""
-    first = rows.select(_BOARD, _ROW, UNIT, pl.col(GROUP).alias(_FIRST), _a=value)
-    second = rows.select(_BOARD, _ROW, pl.col(GROUP).alias(_SECOND), _b=value)
-    pairs = first.join(second, on=[_BOARD, _ROW]).filter(pl.col(_FIRST) < pl.col(_SECOND))
+    first = rows.select(_BOARD, ROW, UNIT, pl.col(GROUP).alias(_FIRST), _a=value)
+    second = rows.select(_BOARD, ROW, pl.col(GROUP).alias(_SECOND), _b=value)
+    pairs = first.join(second, on=[_BOARD, ROW]).filter(pl.col(_FIRST) < pl.col(_SECOND))
     names = pairs.select(_FIRST, _SECOND).unique().sort(_FIRST, _SECOND).with_row_index(GROUP)
     return names, pairs.join(names, on=[_FIRST, _SECOND])
 

@@ -1,15 +1,19 @@
 """Rows that hold what a grader said beside a label, and how often the two agree."""
 
+from typing import Any
+
 import polars as pl
 
 from qakit.errors import QakitError
+from qakit.labels.leaks import refuse_leaked_verdicts
 from qakit.labels.values import read_categories, read_labels
 from qakit.schema import ROW_KEY, require, require_unique_rows
-from qakit.scores.intervals import GROUP, arrays, grouped, rates, with_figures
+from qakit.scores.intervals import GROUP, UNIT, arrays, grouped, rates, table, with_figures
 from qakit.scores.summary import score_columns
 
 SAID, LABEL = pl.col("_said"), pl.col("_label")
 TAKEN = ("n", "unlabelled", "ungraded", "compared", "accuracy", "kappa", "low", "high", "judged", "labels")
+ANNOTATOR, VOTE, ROW = "annotator", "_vote", "_row"
 
 
 def labelled_groups(
@@ -17,6 +21,8 @@ def labelled_groups(
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Return the groups, and the rows in their order with SAID and LABEL: true and false, or else categories."""
     require(graded, [column], caller)
+    if label is not None and column == "correct":
+        refuse_leaked_verdicts(graded, label)
     typed = graded.with_columns(_label=None) if label not in graded.columns else graded
     source = label if label is not None and label in graded.columns else "_label"
     if column == "correct" or graded.schema[column] == pl.Boolean:
@@ -58,6 +64,49 @@ def measures(rows: pl.DataFrame) -> list[pl.DataFrame]:
         parts.append(rates(both.filter(~LABEL), SAID, "false_accept"))
         parts.append(rates(both.filter(LABEL), ~SAID, "false_reject"))
     return parts
+
+
+def votes(frame: pl.DataFrame, label: str) -> pl.DataFrame:
+    """Return each named person's VOTE behind the column `label`, with the ANNOTATOR and the number of its ROW."""
+    name = f"{label}_votes"
+    fields = getattr(getattr(frame.schema.get(name), "inner", None), "fields", ())
+    if not {ANNOTATOR, "label"} <= {field.name for field in fields}:
+        return pl.DataFrame(schema={ROW: pl.UInt32, ANNOTATOR: pl.String, VOTE: pl.Boolean})
+    vote = pl.col(name).struct
+    given = frame.select(name).with_row_index(ROW).filter(pl.col(name).list.len() > 0).explode(name)
+    given = given.select(ROW, vote[ANNOTATOR], vote["label"].alias(VOTE)).drop_nulls()
+    return given if given.schema[VOTE] == pl.Boolean else given.with_columns(read_categories(given, VOTE, VOTE)[0])
+
+
+def ties(frame: pl.DataFrame, label: str = "label") -> pl.Series:
+    """Return whether each row lacks a label only because its votes are tied."""
+    has_votes = pl.int_range(pl.len(), dtype=pl.UInt32).is_in(votes(frame, label)[ROW].implode())
+    return frame.select(_tied=pl.col(label).is_null() & has_votes).to_series()
+
+
+def between_people(frame: pl.DataFrame, rows: pl.DataFrame, label: str) -> list[pl.DataFrame]:
+    """Return the kappa between the people who labelled each GROUP of the frame's `rows`, if any row has two votes.
+
+    It pools every two votes on a row: Cohen's kappa for two people, and Fleiss's for more. Ties count, though a
+    grader's figures leave them out, since that is where people disagree.
+    """
+    given = votes(frame, label)
+    pairs = given.rename({VOTE: "_said"}).join(given.rename({VOTE: "_label", ANNOTATOR: "_other"}), on=ROW)
+    pairs = pairs.filter(pl.col(ANNOTATOR) != pl.col("_other"))
+    if pairs.is_empty():
+        return []
+    pairs = pairs.hstack(rows.select(GROUP, UNIT).with_columns(ties(frame, label))[pairs[ROW]])
+    # Fleiss's kappa is Cohen's over the pairs in both orders.
+    pairs = pairs.filter((pl.col(ANNOTATOR) < pl.col("_other")) | (pl.col(ANNOTATOR).n_unique().over(GROUP) > 2))
+    kappas = accuracy_and_kappa(pairs).select(GROUP, pl.col("kappa", "kappa_low", "kappa_high").name.prefix("people_"))
+    return [kappas, pairs.unique(ROW).group_by(GROUP).agg(people_compared=pl.len(), tied=pl.sum("_tied"))]
+
+
+def people_kappa(frame: pl.DataFrame) -> dict[str, Any]:
+    """Return the figures of `between_people` for a whole frame, graded or not. Empty if no row has two votes."""
+    groups, rows = grouped(frame, [])
+    parts = between_people(frame, rows, "label")
+    return table(groups, *parts).row(0, named=True) if parts else {}
 
 
 def accuracy_and_kappa(rows: pl.DataFrame) -> pl.DataFrame:

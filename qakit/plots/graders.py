@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 _AGREEMENT = {
     "accuracy": "Agreement",
     "kappa": "Cohen's kappa",
+    "people_kappa": "Kappa between people",
     "false_accept": "Wrong answers accepted",
     "false_reject": "Right answers rejected",
 }
@@ -49,8 +51,10 @@ def agreement(
     # Categories and pairs of graders have no false accepts, and pairs have no labels.
     shown = {name: title for name, title in _AGREEMENT.items() if name in ("accuracy", "kappa", *table.columns)}
     of_pairs = "unlabelled" not in table.columns and any(name.startswith("other_") for name in table.columns)
-    ax = _measures(ax, "Agreement of graders" if of_pairs else "Agreement with labels", table, shown, "plots.agreement")
-    ax.set_xlim(min([0, *(table["kappa_low"].drop_nulls() - 0.02)]), 1)
+    whose = "of people" if "other_annotator" in table.columns else "of graders" if of_pairs else "with labels"
+    ax = _measures(ax, f"Agreement {whose}", table, shown, "plots.agreement")
+    lows = [low - 0.02 for column in table.select(pl.selectors.ends_with("kappa_low")) for low in column.drop_nulls()]
+    ax.set_xlim(min([0, *lows]), 1)
     ax.set_xlabel("Share of rows, or kappa, with 95% interval", **TEXT)
     return ax
 
@@ -66,7 +70,7 @@ def judges(
     """Draw each grader's kappa, with its 95% interval, against its cost. A hollow mark is surely worse than the best.
 
     Reads `correct`, `label` and `grade_cost_usd`. Takes several gradings of the same labelled rows, as `agreement`
-    does, or its table of them.
+    does, or its table of them. A dashed line is the kappa between people, where several labelled the same rows.
 
     >>> qa.plots.judges({"small": qa.grade(runs, small), "large": qa.grade(runs, large)})
     """
@@ -82,6 +86,8 @@ def judges(
     canvas.check_size(table.height)
     rows = table.rows(named=True)
     names = [f"{name} ({_rank_note(row)})" for name, row in zip(canvas.names(table, keys), rows, strict=True)]
+    people = _people(table, keys)
+    names += people
     ax = canvas.styled_axes(
         ax, f"{title}: {table.select(pl.max('compared')).item():,} rows", 2.6 + canvas.legend_height(names)
     )
@@ -95,10 +101,24 @@ def judges(
             continue
         ax.vlines(x, row["kappa_low"], row["kappa_high"], color=look["color"], linewidth=1.3, alpha=0.75)
         handles += ax.plot([x], [row["kappa"]], linestyle="none", **look)
+    for (kappa, low, high), dashes in zip(people.values(), itertools.cycle(["--", ":", "-."])):
+        ax.axhspan(low, high, color=GREY, alpha=0.12, linewidth=0)
+        handles.append(ax.axhline(kappa, color=GREY, linewidth=1.1, linestyle=dashes))
     ax.grid(True, **canvas.GRID)
     ax.set_ylabel("Cohen's kappa, with 95% interval", **TEXT)
     canvas.legend(ax, handles, names)
     return ax
+
+
+def _people(table: pl.DataFrame, keys: Sequence[str]) -> dict[str, tuple[float, ...]]:
+    """Return each distinct kappa between people, with its interval, under its name in the legend."""
+    if "people_kappa" not in table.columns:
+        return {}
+    figures = pl.col("people_kappa", "people_kappa_low", "people_kappa_high")
+    distinct = table.drop_nulls("people_kappa").filter(pl.struct(figures.round(9)).is_first_distinct())
+    groups = [key for key in keys if distinct[key].n_unique() > 1]
+    names = [f"between people, {name}" for name in canvas.names(distinct, groups)] if groups else ["between people"]
+    return dict(zip(names, distinct.select(figures).rows(), strict=False))
 
 
 def _is_worse(row: Mapping[str, Any]) -> bool:

@@ -18,6 +18,8 @@ from qakit.labels.alignment.folds import labelled, reaching_judge, split
 from qakit.labels.alignment.result import AlignedJudge
 from qakit.labels.alignment.scores import always_contradicted, held_out_result
 from qakit.labels.alignment.search import Search
+from qakit.labels.leaks import refuse_leaking_prompt
+from qakit.labels.measures import people_kappa
 from qakit.labels.probe_grader import must_fail_runs
 from qakit.models.backend import AnyModel, as_backend, unpriced
 from qakit.schema import ROW_KEY, require, require_unique_rows
@@ -60,8 +62,10 @@ def align_judge(
     require_prices(unpriced(as_backend(given.model), writing), how)
 
     rows = reaching_judge(labelled(graded), earlier)
+    refuse_leaking_prompt(given.prompt or "")
     tuning, held_out = split(rows, placeholders(given.prompt or "", rows.columns))
     prompt = given.prompt or _environments_prompt(rows)
+    refuse_leaking_prompt(prompt)
     for message in prompt_warnings(prompt, rows.columns):
         warn(message)
     probe_rows = must_fail_runs(tuning.unique("task_id", keep="first", maintain_order=True).head(probes))
@@ -75,10 +79,17 @@ def align_judge(
             search.improve(tuning, probe_rows, rounds)
         tested = [search.grade(held_out, each) for each in dict.fromkeys([prompt, search.prompt])]
         suspects = pl.concat([always_contradicted(search.gradings), always_contradicted(tested)])
-        aligned = AlignedJudge(given, search.prompt, search.history(), held_out_result(tested), suspects)
+        history = _with_people(search.history(), rows.filter(fold="tune"))
+        result = _with_people(held_out_result(tested), rows.filter(fold="held_out"))
+        aligned = AlignedJudge(given, search.prompt, history, result, suspects)
     _report_failures(aligned.history, [*search.gradings, *tested])
     _say(aligned.summary, how.progress)
     return aligned
+
+
+def _with_people(table: pl.DataFrame, fold: pl.DataFrame) -> pl.DataFrame:
+    figures = people_kappa(fold.unique(["task_id", "answer"]))
+    return table.with_columns(**{name: pl.lit(value) for name, value in figures.items()})
 
 
 def _find_judge(argument: Any) -> tuple[list[Any], Judge]:

@@ -7,6 +7,7 @@ import polars as pl
 
 from qakit.errors import QakitError, quietly, warn
 from qakit.graders.decision import Row
+from qakit.labels.measures import ties
 from qakit.labels.values import read_labels
 from qakit.labels.with_labels import task_folds
 from qakit.pipeline.grade import grade
@@ -18,13 +19,14 @@ _LEAST_OF_A_KIND = 2
 
 
 def labelled(graded: pl.DataFrame) -> pl.DataFrame:
-    """Keep the rows with a label, and give each a `label_note` and a `fold`."""
+    """Keep the rows with a label or a tie, and give each a `label_note` and a `fold`."""
     if "label" not in graded.columns:
         raise QakitError(
             f"align_judge found no column `label`. Label at least {2 * LEAST_ROWS} rows, and better 50, in explore "
             "or in a file. Then pass with_labels(graded)."
         )
-    rows = graded.with_columns(read_labels(graded, "label")).drop_nulls("label")
+    rows = graded.with_columns(read_labels(graded, "label"))
+    rows = rows.filter(pl.col("label").is_not_null() | ties(rows))
     has_folds = "fold" in rows.columns and set(map(str, rows["fold"])) <= set(FOLDS)
     notes = pl.col("label_note") if "label_note" in rows.columns else pl.lit(None)
     rows = rows.with_columns(
@@ -51,12 +53,12 @@ def reaching_judge(rows: pl.DataFrame, earlier: Sequence[Any]) -> pl.DataFrame:
 
 
 def split(rows: pl.DataFrame, shown: Sequence[str]) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Return the tuning rows and the held-out rows, in an order that does not depend on the frame's.
+    """Return the tuning rows and the held-out rows, without ties, in an order that does not depend on the frame's.
 
     Rows that look alike to the judge, which is `shown` these columns, share one label and so count once.
     """
     alike = list(dict.fromkeys(["task_id", "answer", "label", *shown]))
-    rows = rows.sort("label_note", descending=True).unique(alike, keep="first")
+    rows = rows.drop_nulls("label").sort("label_note", descending=True).unique(alike, keep="first")
     order = pl.Series([digest(repr(row)) for row in rows.select(alike).iter_rows()], dtype=pl.String)
     rows = rows[order.arg_sort()]
     tuning = rows.filter(pl.col("fold") == "tune")

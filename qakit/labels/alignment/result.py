@@ -33,7 +33,17 @@ class AlignedJudge(Judge):
             change = "The judge is unchanged: it already agrees with every tuning label."
         else:
             change = "The judge is unchanged: no proposal helped."
-        return f"{change} {self._evidence(changed=bool(rules))}"
+        return f"{change} {self._evidence(changed=bool(rules))}{self._people()}"
+
+    def _people(self) -> str:
+        result = self.held_out.row(0, named=True)
+        if result.get("people_kappa") is None:
+            return ""
+        return (
+            f" Between people, kappa is {result['people_kappa']:.2f} ({result['people_kappa_low']:.2f} to "
+            f"{result['people_kappa_high']:.2f}) on {result['people_compared']} held-out answers; the judge's leaves "
+            f"out the {result['tied']} that are tied."
+        )
 
     def _rules(self) -> list[str]:
         return list(self.history.filter("kept")["rules"][-1])

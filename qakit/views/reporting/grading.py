@@ -1,5 +1,7 @@
 """The sections on whether the grades can be trusted."""
 
+from typing import Any
+
 import polars as pl
 
 import qakit.plots as plots
@@ -16,7 +18,13 @@ from qakit.text import shorten
 from qakit.views.reporting.blocks import TOP, Blocks, figure, finding, note, with_interval
 from qakit.views.reporting.tables import table
 
-_AGREEMENT = {"accuracy": "Agreement", "compared": "Labelled and graded"}
+_AGREEMENT = {
+    "accuracy": "Agreement",
+    "compared": "Labelled and graded",
+    "people_kappa": "Kappa between people",
+    "people_compared": "Labelled by several",
+}
+_PEOPLE = {"accuracy": "Agreement", "compared": "Labelled by both"}
 _CORRECTED = {"accuracy": "Corrected accuracy", "judged": "By the grader alone", "compared": "Random labels"}
 
 
@@ -59,16 +67,28 @@ def labels(rows: pl.DataFrame) -> Blocks:
     if overall["compared"]:
         share = with_interval(overall["accuracy"], overall["accuracy_low"], overall["accuracy_high"])
         yield finding(f"The grades agree with {share} of {overall['compared']:,} labelled rows.")
+    if overall["kappa"] is not None and overall.get("people_kappa") is not None:
+        yield finding(
+            f"Their kappa with the majority is {_kappa(overall, 'kappa')}. Between people it is "
+            f"{_kappa(overall, 'people_kappa')}, on {overall['people_compared']:,} rows, of which {overall['tied']:,} "
+            "are tied and have no label."
+        )
     by_run = agreement(rows, by="run")
     yield figure(plots.agreement, by_run)
     yield table(by_run.drop("n", "unlabelled"), "Table: agreement", headings=_AGREEMENT)
+    if "people_kappa" in overall:
+        yield table(agreement(rows, "annotators").drop("n"), "Table: agreement between people", headings=_PEOPLE)
     if "label_queue" in rows.columns and rows["label_queue"].eq(RANDOM).any():
         drawn = rows.with_columns(label=pl.when(pl.col("label_queue") == RANDOM).then("label"))
         with quietly():  # a run without such labels is left out
             corrected = corrected_accuracy(drawn).drop_nulls("accuracy")
-        yield note("The corrected accuracy is what the labeller would have found. It uses the labels on random rows.")
+        yield note("The corrected accuracy is what the labellers would have found. It uses the labels on random rows.")
         shown = corrected.select("run", "compared", "judged", "accuracy", "low", "high")
         yield table(shown, shares=["judged"], headings=_CORRECTED)
+
+
+def _kappa(row: dict[str, Any], name: str) -> str:
+    return f"{row[name]:.2f} ({row[f'{name}_low']:.2f} to {row[f'{name}_high']:.2f})"
 
 
 def suspects(rows: pl.DataFrame) -> Blocks:
