@@ -3,8 +3,6 @@
 from enum import StrEnum
 from typing import Any, Literal
 
-import polars as pl
-
 
 class Kind(StrEnum):
     """Why a row has no result."""
@@ -19,12 +17,11 @@ class Kind(StrEnum):
 
 _STOPS = {Kind.OVER_BUDGET: "skipped", Kind.NOT_CACHED: "skipped", Kind.REFUSED: "refused"}
 
-# Saved runs hold these words, and `kind_of` reads them back.
+# Saved runs hold these words, and `scores.undecided` reads some of them back.
 OVER_BUDGET = "The budget was spent. Repeat the call with a larger budget_usd."
 NOT_CACHED = 'Not in the cache, and cache="only" makes no call.'
 UNFINISHED = "The call was stopped before this row, or is still running. Repeat it to finish."
 NOT_ANSWERING = "is not answering"
-
 CANCELLED = "Cancelled before the call was made."
 RESUME = "Check the address and the service, then repeat the call: it resumes from the cache."
 
@@ -67,21 +64,3 @@ class TryAgain(Exception):
         self.cause = cause
         self.after = after
         self.billed = billed
-
-
-def kind_of(error_column: str) -> pl.Expr:
-    """Return the kind of each failure in a finished frame, which keeps only the text; null where nothing failed.
-
-    TOO_LONG and REFUSED are stored in the provider's own words, so they come back as ERROR.
-    """
-    text = pl.col(error_column)
-    return (
-        pl.when(text == OVER_BUDGET)
-        .then(pl.lit(Kind.OVER_BUDGET.value))
-        .when(text == NOT_CACHED)
-        .then(pl.lit(Kind.NOT_CACHED.value))
-        .when(text.str.contains(f" {NOT_ANSWERING} (", literal=True))
-        .then(pl.lit(Kind.OUTAGE.value))
-        .when(text.is_not_null())
-        .then(pl.lit(Kind.ERROR.value))
-    )

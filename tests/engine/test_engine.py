@@ -16,7 +16,7 @@ import qakit as qa
 from qakit.engine import retry
 from qakit.engine.calls import Execution, RowUsage
 from qakit.engine.engine import Engine
-from qakit.engine.failures import Kind, RowFailed, kind_of
+from qakit.engine.failures import NOT_CACHED, OVER_BUDGET, Kind, RowFailed
 from qakit.errors import QakitWarning
 from qakit.models.backend import as_backend
 from qakit.models.turn import Turn
@@ -42,7 +42,7 @@ def test_what_is_free_runs_on_no_budget(server):
     assert searched["tool_calls"][0] > 1
 
 
-def test_stored_failures_give_their_kind(server):
+def test_stored_failures_say_why(server):
     server.reply = lambda seen: error(503 if "Q0" in seen.prompt else 422)
     with pytest.warns(QakitWarning) as warned:
         runs = pl.concat(
@@ -54,9 +54,9 @@ def test_stored_failures_give_their_kind(server):
             ]
         )
     assert "skipped 1 of 1" in str(warned[0].message)
-    kinds = runs.select(kind_of("error")).to_series().to_list()
-    assert kinds == [Kind.OVER_BUDGET, Kind.NOT_CACHED, Kind.OUTAGE, Kind.ERROR, None]
-    assert runs.filter(kind_of("error") == Kind.NOT_CACHED)["stop"].to_list() == ["skipped"]
+    assert runs["error"].head(2).to_list() == [OVER_BUDGET, NOT_CACHED]
+    assert runs["error"].str.contains(" is not answering (", literal=True).to_list()[2:] == [True, False, None]
+    assert runs["stop"].to_list() == ["skipped", "skipped", "error", "error", "answered"]
 
 
 def test_an_error_that_only_sounds_like_an_outage_is_none():

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from qakit.engine.failures import Kind, kind_of
+from qakit.engine.failures import NOT_CACHED
 from qakit.engine.progress import Tally
 from qakit.envs import default_environment, environment
 from qakit.errors import QakitError
@@ -220,7 +220,7 @@ class Tuning:
         """Grade from the cache alone, to see what is missing from it."""
         graders = self.graders(prompt)
         dry: dict[str, Any] = {"cache": "only", "cache_dir": self.execution["cache_dir"], "progress": progress}
-        missing = grade(self.frame, graders, **dry).filter(kind_of("grade_error") == Kind.NOT_CACHED.value)
+        missing = grade(self.frame, graders, **dry).filter(grade_error=NOT_CACHED)
         rows = missing.height
         if rows and self.backend.is_cached:  # equal requests are sent once, but only through the cache
             read = {"env", "question", "options", "reference", "aliases", "answer"}
