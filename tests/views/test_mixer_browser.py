@@ -14,7 +14,7 @@ scored = pl.concat([shaped, qa.reward_breakdown(shaped, "accuracy").with_columns
 
 def test_weights_outlast_a_busy_kernel_and_the_line_gives_the_numbers_of_a_filtered_frame(jupyter):
     with jupyter.notebook(SETUP) as lab:
-        mixer = lab.run("mixer = qa.mix_rewards(scored.filter(pl.col('reference') != 'no'))\nmixer").locator(
+        mixer = lab.run("mixer = qa.mix_rewards(scored.filter(pl.int_range(pl.len()) >= 5))\nmixer").locator(
             ".qk-panel"
         )
         lab.expect(mixer).to_contain_text("95% interval")
