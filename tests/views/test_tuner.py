@@ -63,7 +63,7 @@ def words(page):
 
 
 def text(tuner):
-    return " ".join([tuner.calls, *(job["text"] for job in tuner.jobs), words(tuner.results)])
+    return " ".join([tuner.calls, tuner.suggest_calls, *(job["text"] for job in tuner.jobs), words(tuner.results)])
 
 
 def until(condition):
@@ -85,7 +85,7 @@ def run(tuner, kind="grade", **action):
 
 
 def cancel(tuner):
-    tuner.act({"type": "cancel", "job": tuner.jobs[-1]["id"]})
+    tuner.act({"type": tuner.jobs[-1]["button"].lower(), "job": tuner.jobs[-1]["id"]})
 
 
 def hold(server, after=0):
@@ -229,6 +229,59 @@ def test_a_second_cancel_abandons_calls_and_says_so(server):
     cancel(tuner)
     until(lambda: tuner.can_start)
     assert "Abandoned 7 calls in flight, which may be billed" in text(tuner) and calls(tuner) == 7
+    assert tuner.versions["state", "ungraded"].row(1) == ("partial", 7)
+
+
+@pytest.mark.parametrize("failure", [(401, "Incorrect API key"), (503, "Down")])
+def test_a_failure_that_stops_the_grading_keeps_the_verdicts_that_were_paid_for(server, short_waits, failure):
+    server.reply = lambda seen: verdict("correct") if seen.number < 5 else error(*failure)
+    frame = answers(30)
+    tuner = qa.tune(frame, qa.Judge("gpt-6-luna"), probes=0, concurrency=1)
+    run(tuner)
+    assert tuner.jobs[0]["failed"] and tuner.versions["state", "ungraded"].row(1) == ("partial", 25)
+    assert re.search("No verdict for 25 rows.*(Incorrect API key|Down)", words(tuner.results)) and calls(tuner) == 25
+    restart()
+    qa.clear_cache()
+    assert qa.tune(frame, qa.Judge("gpt-6-luna"), probes=0).versions["state", "ungraded"].row(1) == ("partial", 25)
+
+
+@pytest.mark.parametrize("column", ["label", "label_note", "label_votes", "source_label"])
+def test_a_prompt_that_shows_the_labels_is_refused_before_any_call(server, column):
+    prompt = f"Is {{answer}} the same as {{reference}}? {{{column}}}"
+    refused = pytest.raises(qa.QakitError, match=rf"Remove \{{{column}\}}")
+    with refused:
+        qa.tune(answers(), qa.Judge(prompt=prompt))
+    tuner = qa.tune(answers(45))
+    for click in ("grade", "suggest"):
+        with refused:
+            tuner.act({"type": click, "prompt": prompt})
+    assert "Remove" in tuner.draft["warnings"][0] and tuner.can_start and not server.seen
+
+
+def test_a_frames_own_folds_are_used():
+    frame = exact(answers()).with_columns(fold=pl.Series(["tune"] * 3 + ["held_out"] * 9, dtype=pl.Categorical))
+    tuner = qa.tune(frame, qa.Judge(lenient), probes=0)
+    assert "3 tuning labels" in text(tuner) and "9 held-out labels" in text(tuner) and "other values" not in tuner.shell
+    other = qa.tune(frame.with_columns(fold=pl.int_range(12) % 5), qa.Judge(lenient), probes=0)
+    assert "other values" in other.shell
+    assert other.versions.equals(qa.tune(frame.drop("fold"), qa.Judge(lenient), probes=0).versions)
+
+
+def test_suggest_says_its_most_calls_before_the_click(server):
+    frame = answers(45).with_columns(label=pl.when(pl.int_range(45) > 0).then("label"))
+    tuner = qa.tune(frame, qa.Judge("gpt-6-luna"), probes=0)
+
+    def most():
+        return int(until(lambda: re.search(r"Up to ([\d,]+) calls", tuner.suggest_calls))[1].replace(",", ""))
+
+    before = most()
+    tuner.act({"type": "label", "row": "0", "label": "right"})
+    announced = most()
+    assert announced > before and not server.seen
+    run(tuner, "suggest")
+    assert 0 < len(server.seen) <= announced
+    few = qa.tune(answers(), qa.Judge(lenient), probes=0)
+    until(lambda: "Add at least" in few.suggest_calls)
 
 
 def test_cancelling_a_function_does_not_promise_a_cache():

@@ -8,12 +8,14 @@ from typing import Any
 import polars as pl
 
 from qakit.engine.failures import NOT_CACHED
-from qakit.engine.progress import Tally
+from qakit.engine.progress import Progress, Tally
 from qakit.envs import default_environment, environment
 from qakit.errors import QakitError
 from qakit.graders.judge import Judge, placeholders, prompt_warnings
 from qakit.graders.protocol import Grader
+from qakit.labels.alignment.align_judge import align_judge
 from qakit.labels.labelled_rows import LabelledRows
+from qakit.labels.leaks import label_leak, refuse_leaked_verdicts, refuse_leaking_prompt
 from qakit.labels.probe_grader import probe_grader
 from qakit.labels.queues import INFORMATIVE
 from qakit.labels.tuning.prompt_store import PromptStore, prompts_folder
@@ -22,11 +24,15 @@ from qakit.migrations.judge_prompts import released_prompt
 from qakit.migrations.variants import released_ids, released_keys
 from qakit.models.backend import as_backend
 from qakit.pipeline.grade import columns_read, grade, graders_for
-from qakit.schema import GRADE, ROW_KEY, drop_from
+from qakit.schema import FOLDS, GRADE, ROW_KEY, drop_from
 from qakit.text import digest
 
 Location = str | os.PathLike[str] | None
 _SEEN = "seen"  # a digest of a row's key and of all that the judge is shown of it
+
+
+class _Announced(Exception):
+    """Ends `align_judge` once it has reported the most calls that it may make."""
 
 
 @dataclass
@@ -61,9 +67,15 @@ class Tuning:
         commonest_first = frame["env"].value_counts().sort("count", "env", descending=True)["env"].to_list()
         self.envs: list[str] = commonest_first or [default_environment().name]
         self.given_prompt = self.judge.prompt or environment(self.envs[0]).judge_prompt
+        refuse_leaking_prompt(self.given_prompt)
+        refuse_leaked_verdicts(frame)
         self.store = PromptStore(prompts_folder(prompts, self.envs, self.backend.name))
         self._labels = LabelledRows(frame, labels)
         self._folds = self._labels.folds()
+        own_folds = frame["fold"] if "fold" in frame.columns else pl.Series()
+        self.has_other_folds = not {str(fold) for fold in own_folds.drop_nulls().unique()} <= set(FOLDS)
+        if own_folds.count() and not self.has_other_folds:
+            self._folds = own_folds.cast(pl.String).fill_null(self._folds)
         self._columns = drop_from(frame, "grade").columns
         self._digests: dict[tuple[str, ...], pl.Series] = {}
         self.versions: list[Version] = []
@@ -96,6 +108,8 @@ class Tuning:
         return [edited if each is self.judge else each for each in self._given]
 
     def warnings(self) -> list[str]:
+        if leak := label_leak(self.draft):
+            return [leak]
         return prompt_warnings(self.draft, self._columns) if self.draft.strip() else []
 
     def save_draft(self, prompt: str) -> None:
@@ -154,7 +168,7 @@ class Tuning:
         for prompt in self.store.prompts("version"):
             saved = self.store.read_table(self._verdicts_name(prompt))
             graded = None
-            if saved is not None:
+            if saved is not None and not label_leak(prompt):
                 saved = self._upgraded(saved, prompt)
                 verdicts = self._seen(prompt).to_frame().join(saved, on=_SEEN, how="left", maintain_order="left")
                 if verdicts["correct"].count() or verdicts["grade_error"].count():
@@ -216,10 +230,28 @@ class Tuning:
                 saved = pl.concat([saved, renamed]).unique(_SEEN, keep="first", maintain_order=True)
         return saved
 
+    def _dry_run(self, progress: Progress) -> dict[str, Any]:
+        return {"cache": "only", "cache_dir": self.execution["cache_dir"], "progress": progress}
+
+    def cached_verdicts(self, prompt: str, reason: str) -> pl.DataFrame:
+        """Grade without a call. `reason` is the error of the rows that would need one."""
+        graded = grade(self.frame, self.graders(prompt), **self._dry_run(False))
+        return graded.with_columns(pl.col("grade_error").replace(NOT_CACHED, reason))
+
+    def most_calls_to_suggest(self, prompt: str) -> int:
+        def announce(tally: Tally) -> None:
+            raise _Announced(tally.total)
+
+        try:
+            align_judge(self.labelled, self.graders(prompt), **self._dry_run(announce))
+        except _Announced as announced:
+            return int(announced.args[0])
+        raise AssertionError("align_judge did not report its calls")
+
     def count_calls(self, prompt: str, progress: Callable[[Tally], None]) -> CallCount:
         """Grade from the cache alone, to see what is missing from it."""
         graders = self.graders(prompt)
-        dry: dict[str, Any] = {"cache": "only", "cache_dir": self.execution["cache_dir"], "progress": progress}
+        dry = self._dry_run(progress)
         missing = grade(self.frame, graders, **dry).filter(grade_error=NOT_CACHED)
         rows = missing.height
         if rows and self.backend.is_cached:  # equal requests are sent once, but only through the cache

@@ -1,4 +1,5 @@
 const TYPING_PAUSE = 200; // milliseconds
+const PATIENCE = 1000; // milliseconds, after which a kernel that has not answered is called busy
 
 function element(className, text) {
   return Object.assign(document.createElement("div"), { className, textContent: text });
@@ -34,6 +35,7 @@ function render({ model, el }) {
   const box = root.querySelector("textarea");
   let edit = null; // names the latest typing, until the kernel has answered it
   let timer = null;
+  let stopping = null; // the job and the button of a Cancel or Abandon, until the kernel has answered it
 
   function send(action) {
     clearTimeout(timer);
@@ -69,17 +71,33 @@ function render({ model, el }) {
       const [button, bar, text] = lines.children[at].children;
       lines.children[at].classList.toggle("qk-error", job.failed);
       button.hidden = bar.hidden = !job.button;
-      button.dataset.job = job.id;
+      Object.assign(button.dataset, { job: job.id, type: job.button?.toLowerCase() });
+      button.disabled = isUnanswered(job);
       if (button.textContent !== job.button) button.textContent = job.button;
       bar.value = job.share;
       text.textContent = job.text;
     });
+    part("unheard").hidden = !(jobs.some(isUnanswered) && stopping.isLate);
+  }
+
+  function isUnanswered(job) {
+    return job.id === stopping?.job && job.button === stopping.button;
+  }
+
+  function awaitStop(button) {
+    const click = (stopping = { job: button.dataset.job, button: button.textContent });
+    showJobs();
+    setTimeout(() => {
+      click.isLate = true;
+      showJobs();
+    }, PATIENCE);
   }
 
   const views = {
     draft: showDraft,
     jobs: showJobs,
     calls: () => (part("calls").textContent = model.get("calls")),
+    suggest_calls: () => (part("suggest_calls").textContent = model.get("suggest_calls")),
     results: () => redraw(part("results"), model.get("results")),
     can_start: () => root.querySelectorAll("[data-starts]").forEach((each) => (each.disabled = !model.get("can_start"))),
     problem: () => {
@@ -109,6 +127,7 @@ function render({ model, el }) {
     const button = event.target.closest("button[data-type]");
     if (!button || event.detail > 1) return; // a double click on Cancel must not abandon paid calls
     send({ ...button.dataset });
+    if (button.dataset.job) awaitStop(button);
     if (button.dataset.type === "edit") box.focus();
   });
 }

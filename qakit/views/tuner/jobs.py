@@ -6,7 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import polars as pl
+
 from qakit.engine.budget import Budget
+from qakit.engine.failures import CANCELLED
 from qakit.engine.progress import Tally
 from qakit.errors import quietly
 from qakit.labels.alignment.align_judge import align_judge
@@ -46,9 +49,9 @@ class Job:
         self._changed(self)
         threading.Thread(target=self._run, args=[work], name="qakit-tuner", daemon=True).start()
 
-    def cancel(self) -> None:
-        """Let the calls in flight land or, the second time, abandon them."""
-        self._is_abandoned = self._budget.cancelled
+    def cancel(self, *, abandon: bool = False) -> None:
+        """Start no other call. Those in flight land, unless they are abandoned."""
+        self._is_abandoned |= abandon
         self._budget.cancelled = True
         self._changed(self)
 
@@ -57,9 +60,14 @@ class Job:
         number = tuning.number_of(self.prompt)
         graders = tuning.graders(self.prompt)
         self._stage = f"Grading version {number}"
-        graded = grade(tuning.frame, graders, **self._execution())
-        tuning.save_verdicts(self.prompt, graded)
-        self.graded = number
+        try:
+            graded = grade(tuning.frame, graders, **self._execution())
+        except Exception as error:  # the verdicts that were paid for are in the cache
+            reason = CANCELLED if isinstance(error, Stopped) else error_text(error)
+            if (graded := tuning.cached_verdicts(self.prompt, reason))["correct"].count():
+                self._keep(graded, number)
+            raise
+        self._keep(graded, number)
         said = f"Version {number} got verdicts for {graded['correct'].count():,} of {counted(graded.height, 'row')}"
         if not tuning.probed.is_empty() and not self._budget.cancelled:
             self._stage = f"Probing version {number}"
@@ -68,6 +76,10 @@ class Job:
             total = int(probes["n"].sum())
             said += f" and {total - int(probes['ungraded'].sum()):,} of {counted(total, 'probe')}"
         return f"Cancelled. {said}. {self._what_is_cached()}" if self._budget.cancelled else f"{said}."
+
+    def _keep(self, graded: pl.DataFrame, number: int) -> None:
+        self.tuning.save_verdicts(self.prompt, graded)
+        self.graded = number
 
     def suggest(self) -> str:
         tuning = self.tuning

@@ -3,7 +3,7 @@
 import os
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import polars as pl
@@ -14,6 +14,7 @@ from qakit.engine.folders import cache_folder
 from qakit.errors import check_count, quietly
 from qakit.graders.judge import Judge
 from qakit.graders.protocol import OneGrader
+from qakit.labels.leaks import label_leak, refuse_leaking_prompt
 from qakit.labels.tuning.session import Tuning
 from qakit.labels.tuning.versions import PLACE, flips_between, versions_table
 from qakit.schema import require, require_unique_rows
@@ -69,7 +70,8 @@ class Tuner(Panel):
 
     shell = traitlets.Unicode().tag(sync=True)
     draft = traitlets.Dict().tag(sync=True)  # the prompt, and the last edit in the browser that it includes
-    calls = traitlets.Unicode().tag(sync=True)
+    calls = traitlets.Unicode().tag(sync=True)  # what Grade would take
+    suggest_calls = traitlets.Unicode().tag(sync=True)
     jobs: "traitlets.List[dict[str, Any]]" = traitlets.List().tag(sync=True)  # traitlets 5.7 has no generics
     can_start = traitlets.Bool().tag(sync=True)
     results = traitlets.Unicode().tag(sync=True)
@@ -123,6 +125,7 @@ class Tuner(Panel):
             "grade": self._grade,
             "suggest": self._suggest,
             "cancel": lambda: self._cancel(action["job"]),
+            "abandon": lambda: self._cancel(action["job"], abandon=True),
             "show": lambda: self._choose(int(action["version"])),
             "compare": lambda: self._compare(int(action["version"])),
             "more": self._list_more,
@@ -137,32 +140,34 @@ class Tuner(Panel):
             self._edit = action.get("edit", self._edit)
             try:
                 # Spending must stop even if the disk is full.
-                if "prompt" in action and action["type"] != "cancel":
+                if "prompt" in action and action["type"] not in ("cancel", "abandon"):
                     self._tuning.save_draft(clean(action["prompt"]))
                 handlers[action["type"]]()
             finally:
                 self._show_draft()
                 if self._tuning.draft != before:
                     self._recount()
-            if action["type"] not in ("draft", "cancel", "suggest"):
+            if action["type"] not in ("draft", "cancel", "abandon", "suggest"):
                 self._reload()
 
     def _grade(self) -> None:
         if self.can_start:  # a double click arrives before the browser hears that the button is off
+            refuse_leaking_prompt(self._tuning.draft)
             self._tuning.store.keep_version(self._tuning.draft)
             job = Job(self._tuning, _tell_tuners)
             job.start(job.grade)
 
     def _suggest(self) -> None:
         if self.can_start:
+            refuse_leaking_prompt(self._tuning.draft)
             self._tuning.read_labels()
             job = Job(self._tuning, _tell_tuners)
             job.start(job.suggest)
 
-    def _cancel(self, job_id: str) -> None:
+    def _cancel(self, job_id: str, *, abandon: bool = False) -> None:
         for job in JOBS.values():
             if job.id == job_id and job.is_running:
-                job.cancel()
+                job.cancel(abandon=abandon)
 
     def _take_suggestion(self, *, as_version: bool) -> None:
         store = self._tuning.store
@@ -192,12 +197,14 @@ class Tuner(Panel):
         self._tuning.read_labels()
         self._tuning.read_versions()
         self._show_results()
+        if not self._tuning.labelled["label"].equals(self._counted_labels):
+            self._recount()
 
     def _follow(self, job: Job) -> None:
         if job.tuning.store.folder == self._tuning.store.folder:
             if job.is_running:
                 self._stop_counting.set()
-                self.calls = ""
+                self.calls = self.suggest_calls = ""
             else:
                 self._show_outcome(job)
         self._show_jobs()
@@ -250,12 +257,16 @@ class Tuner(Panel):
         )
 
     def _recount(self) -> None:
+        self._counted_labels = self._tuning.labelled["label"]
         self._stop_counting.set()
         own = JOBS.get(self._tuning.store.folder)
         if own and own.is_running:  # the count would be out of date at once
             return
         self._stop_counting = threading.Event()
-        self.calls = "Counting calls…"
+        if label_leak(self._tuning.draft):
+            self.calls = self.suggest_calls = ""
+            return
+        self.calls = self.suggest_calls = "Counting calls…"
         arguments = [self._tuning.draft, self._stop_counting]
         threading.Thread(target=self._count, args=arguments, name="qakit-tuner", daemon=True).start()
 
@@ -264,20 +275,31 @@ class Tuner(Panel):
             if stop.is_set():
                 raise Stopped
 
-        if stop.wait(_TYPING_PAUSE):
-            return
-        try:
-            with quietly():
-                count = self._tuning.count_calls(prompt, check)
-        except Exception as error:
-            said = f"The calls could not be counted. {error_text(error)}"
-        else:
+        def to_suggest() -> str:
+            return f"Up to {counted(self._tuning.most_calls_to_suggest(prompt), 'call')} to suggest rules."
+
+        def to_grade() -> str:
+            count = self._tuning.count_calls(prompt, check)
             total = count.rows + count.probes
             parts = f"{count.rows:,} for {counted(self._tuning.frame.height, 'row')}, {count.probes:,} for the probes"
-            said = f"Up to {counted(total, 'call')} to grade: {parts}." if total else "No calls needed to grade."
-        with _LOCK:
-            if not stop.is_set():
-                self.calls = said
+            return f"Up to {counted(total, 'call')} to grade: {parts}." if total else "No calls needed to grade."
+
+        if stop.wait(_TYPING_PAUSE):
+            return
+        for trait, describe in (("suggest_calls", to_suggest), ("calls", to_grade)):
+            said = _text_or_error(describe)
+            with _LOCK:
+                if stop.is_set():
+                    return
+                setattr(self, trait, said)
+
+
+def _text_or_error(describe: Callable[[], str]) -> str:
+    try:
+        with quietly():
+            return describe()
+    except Exception as error:
+        return error_text(error)
 
 
 def _tell_tuners(job: Job) -> None:
