@@ -125,6 +125,8 @@ def redact(text: str, secrets: Iterable[str | None] = ()) -> str:
 
 def _hide_if_secret(pair: re.Match[str]) -> str:
     name = pair["name"]
+    if pair["value"] == "...":  # advice, such as Model(api_key=...)
+        return pair[0]
     if pair["in_query"]:
         is_secret = is_secret_name(name) or name.lower() in _KEYS_IN_QUERIES
     else:  # a bare "key" is usually a dict's

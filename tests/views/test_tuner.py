@@ -305,7 +305,11 @@ def test_rows_without_a_verdict_are_no_flips(server):
     server.reply = lambda seen: error(401, "Incorrect API key", "invalid_api_key")
     tuner = qa.tune(exact(answers()), qa.Judge("gpt-6-luna"), probes=0)
     run(tuner)
-    assert "Incorrect API key" in text(tuner) and tuner.versions["state"][1] == "not graded"
+    assert (
+        "Incorrect API key" in text(tuner)
+        and "[hidden]" not in text(tuner)
+        and tuner.versions["state"][1] == "not graded"
+    )
     server.reply = lambda seen: "Mumble." if "banana" in seen.prompt else verdict("correct")
     run(tuner)
     assert "Incorrect API key" not in text(tuner) and tuner.versions["state", "ungraded"].row(1) == ("partial", 4)
