@@ -6,7 +6,7 @@ so a change here needs a migration.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import polars as pl
 
@@ -21,6 +21,12 @@ _ID = re.compile(
     """,
     re.VERBOSE | re.DOTALL,
 )
+
+
+def make_stem(env: str | None, source_id: str | None, content: Iterable[str | None]) -> str:
+    """Return `env:source_id:hash`. `content` is the question, the reference and whatever else the environment shows."""
+    texts = [" ".join((text or "").split()) for text in content]
+    return ":".join(filter(None, (env, source_id, digest(texts, 12))))
 
 
 def without_variant(task_id: str) -> str:

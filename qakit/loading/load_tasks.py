@@ -23,7 +23,6 @@ from qakit.frames import nested
 from qakit.loading.task_files import checks
 from qakit.loading.task_files.cells import read_earlier_turns, read_lists
 from qakit.loading.task_files.columns import USUAL_NAMES, pick_columns, usual_names
-from qakit.loading.task_files.ids import number_duplicates
 from qakit.loading.task_files.open_ended import criteria_column, is_open_ended, read_criteria
 from qakit.loading.task_files.option_layouts import find_layout
 from qakit.loading.task_files.passages import with_passage
@@ -33,6 +32,7 @@ from qakit.schema import TASK, drop_from, set_aside
 from qakit.tables.advice import with_tried_advice
 from qakit.tables.headers import match_columns
 from qakit.tables.table import Table, read_table
+from qakit.task_ids import numbered
 from qakit.text import shorten
 
 _SPLIT_COLUMNS = ("set", "subset", "partition", "data_split", "dataset_split", "split_name", "fold")
@@ -142,7 +142,7 @@ def _new_tasks(
         if reading.options and tasks.schema.get("options") != TEXTS:
             checks.refuse_unshown_options(tasks, table, bool(env.labels))
     checks.check_rows(tasks, table, needs_references=env.may_read_reference and not reading.open_ended)
-    return number_duplicates(tasks)
+    return tasks.with_columns(task_id=numbered(tasks["task_id"]))
 
 
 def _check_source(source: Any, options: Mapping[str, Any]) -> None:
@@ -168,7 +168,7 @@ def _published_tasks(env: Environment, split: str | None, options: Mapping[str, 
         warn(f"{table.name} has {blank.sum()} rows without a question, which are left out.")
         table = Table(table.frame.filter(~blank), table.name)
     tasks = as_tasks(table, env, table.pick(usual_names(env)), reading=AS_THEY_ARE)
-    return number_duplicates(tasks).with_columns(split=pl.lit(split))
+    return tasks.with_columns(task_id=numbered(tasks["task_id"]), split=pl.lit(split))
 
 
 def _with_task_types(table: Table) -> pl.DataFrame:
@@ -209,7 +209,7 @@ def _loaded_before(table: Table, env: Environment | None) -> pl.DataFrame:
     moved = as_tasks(Table(rows, table.name), env, picked, reading=AS_THEY_ARE)
     if env.prompt is None:  # the earlier prompt may hold more than the question, such as an abstract
         moved = moved.with_columns(tasks["prompt"])
-    return number_duplicates(moved)
+    return moved.with_columns(task_id=numbered(moved["task_id"]))
 
 
 def _reworded(tasks: pl.DataFrame, env: Environment, name: str) -> pl.DataFrame:

@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from qakit.schema import RUN
-from qakit.text import digest
+from qakit.task_ids import make_stem
 
 Line = dict[str, Any]  # of the label store
 
@@ -45,6 +45,5 @@ def follow_questions(lines: Sequence[Line], frame: pl.DataFrame) -> list[Line]:
 
 
 def _released_ids(row: dict[str, Any]) -> set[str]:
-    texts = [" ".join((text or "").split()) for text in (row["first"], row.get("source_reference") or row["reference"])]
-    checksums = [digest([*texts, *content], 12) for content in _CONTENTS]
-    return {":".join(filter(None, (row["env"], each, last))) for each in (row["source_id"], None) for last in checksums}
+    texts = row["first"], row.get("source_reference") or row["reference"]
+    return {make_stem(row["env"], each, texts + more) for each in (row["source_id"], None) for more in _CONTENTS}

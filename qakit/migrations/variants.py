@@ -18,7 +18,7 @@ import polars as pl
 from qakit.migrations.first_questions import follow_questions
 from qakit.options import question_with_options
 from qakit.schema import ROW_KEY, TASK
-from qakit.task_ids import numbered, with_variants, without_variant
+from qakit.task_ids import make_stem, numbered, with_variants, without_variant
 from qakit.text import digest
 
 _NUMBER = re.compile(r"(?<=[0-9a-f]{12})-(\d{1,5})$")  # the -2 of a twin or a copy
@@ -108,8 +108,7 @@ def _shown_passage(row: Mapping[str, Any]) -> str | None:
 
 
 def _stem(row: Mapping[str, Any], *content: str | None) -> str:
-    texts = [" ".join((text or "").split()) for text in (row["question"], *content)]
-    return ":".join(filter(None, (row.get("env"), row.get("source_id"), digest(texts, 12))))
+    return make_stem(row.get("env"), row.get("source_id"), (row["question"], *content))
 
 
 def upgrade_folder_ids(rows: pl.DataFrame, file: Path, version: int) -> pl.DataFrame:

@@ -14,7 +14,6 @@ from qakit.frames import nested
 from qakit.loading.task_files import cells
 from qakit.loading.task_files.answer_keys import FINDERS
 from qakit.loading.task_files.columns import require_columns
-from qakit.loading.task_files.ids import stems
 from qakit.loading.task_files.multiple_choice import Choice, answers_for, read_choices
 from qakit.loading.task_files.open_ended import criteria_column, read_criteria
 from qakit.loading.task_files.option_layouts import find_layout
@@ -26,7 +25,7 @@ from qakit.references import parts_of
 from qakit.replies.declining import UNANSWERABLE
 from qakit.schema import RESERVED, TASK, set_aside
 from qakit.tables.table import Table
-from qakit.task_ids import with_variants
+from qakit.task_ids import make_stem, with_variants
 
 TEXTS = pl.List(pl.String)
 _REFERENCE_KINDS = tuple({**FINDERS, **SHAPES})
@@ -90,7 +89,10 @@ def as_tasks(
     hashed = tasks if reading.open_ended else as_released(tasks, table, picked, read.answers.texts)
     if any(read.earlier):
         hashed = hashed.with_columns(question=_conversations(read, reading).fill_null(hashed["question"]))
-    tasks = tasks.with_columns(task_id=stems(hashed, env) if ids is None else ids).drop(SHOWN, strict=False)
+    if ids is None:
+        parts = hashed.select("source_id", "question", "reference", *env.content).iter_rows()
+        ids = pl.Series([make_stem(env.name, source_id, content) for source_id, *content in parts], dtype=pl.String)
+    tasks = tasks.with_columns(task_id=ids).drop(SHOWN, strict=False)
 
     # The reference comes last, since it is a letter only if the prompt letters the options.
     references = _chosen(tasks, read.choices, env, answered) if read.choices else read.references
