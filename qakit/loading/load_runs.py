@@ -17,11 +17,11 @@ from qakit.loading.logs.lm_eval import NoAnswers
 from qakit.loading.logs.log import Log
 from qakit.loading.runs.log import from_log
 from qakit.loading.runs.paths import find_paths
-from qakit.loading.runs.rows import warn_of_unanswered
 from qakit.loading.runs.saved import from_saved, is_saved_run
 from qakit.loading.runs.several import Loaded, joined, told_apart
 from qakit.loading.runs.table import from_table
 from qakit.loading.task_files.tasks import Reading
+from qakit.schema import TASK, require
 from qakit.tables.advice import FixableError, with_tried_advice
 from qakit.tables.files import kind_of, stem_of
 from qakit.tables.table import read_table
@@ -87,12 +87,16 @@ def load_each(source: Any, *, name: str | None = None, **arguments: Any) -> list
     loader = _Loader(**arguments)
     paths = find_paths(source)
     if paths is None:
-        return [Loaded(Path(), loader.table(source, name))]
-    loaded = [loader.path(next(iter(paths)), name)] if len(paths) == 1 else told_apart(_load_all(loader, paths), name)
-    answers = [each.runs["task_id"] for each in loaded if each.reader and not each.folder]
-    if loader.tasks is not None and answers:  # a trainer draws only some of its tasks
-        where = loaded[0].path.name if len(loaded) == 1 else shorten(str(source), 80)
-        warn_of_unanswered(loader.tasks, pl.concat(answers).to_frame(), where)
+        loaded = [Loaded(Path(), loader.table(source, name))]
+    elif len(paths) == 1:
+        loaded = [loader.path(next(iter(paths)), name)]
+    else:
+        loaded = told_apart(_load_all(loader, paths), name)
+    if loader.tasks is not None and not any(each.folder for each in loaded):  # a trainer draws only some of its tasks
+        answered = pl.concat(each.runs["task_id"] for each in loaded).n_unique()
+        asked = loader.tasks["task_id"].n_unique()
+        if answered < asked:
+            warn(f"There are answers to {answered:,} of the {asked:,} tasks. Every figure leaves the others out.")
     return loaded
 
 
@@ -140,6 +144,8 @@ class _Loader:
 
     def __post_init__(self) -> None:
         self.reading()  # checks the arguments
+        if self.tasks is not None:
+            require(self.tasks, TASK, "load_runs")
         if self.tasks is not None and (self.reference_is or not self.worked_solutions):
             raise QakitError("tasks= brings the references. Pass reference_is= or worked_solutions= to load_tasks.")
 

@@ -14,7 +14,7 @@ from qakit.loading.runs.rows import tasks_of_rows, with_equal_wording_apart
 from qakit.loading.task_files.tasks import Reading, as_tasks
 from qakit.messages import Json
 from qakit.options import LETTERS
-from qakit.schema import RESERVED, TASK, require, set_aside
+from qakit.schema import RESERVED, TASK, set_aside
 from qakit.tables.table import Table
 from qakit.tables.typed_values import as_text, as_texts, to_series
 from qakit.task_ids import with_variants
@@ -25,7 +25,6 @@ _TASK_COLUMNS = pl.Schema({name: TASK[name] for name in ("source_id", "question"
 
 def matched_tasks(log: Log, questions: list[Question], tasks: pl.DataFrame) -> pl.DataFrame:
     """Return the user's task for each question, found by its id, its prompt or its text."""
-    require(tasks, TASK, "load_runs")
     by_text = {}
     for task_id, text, prompt in tasks["task_id", "question", "prompt"].iter_rows():
         by_text[text] = task_id

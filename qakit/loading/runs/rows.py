@@ -10,12 +10,12 @@ from qakit.agent.text_calls import calls_in_text
 from qakit.agent.tools import ANSWER_TOOLS
 from qakit.conversations import openings
 from qakit.envs import Environment, environment
-from qakit.errors import QakitError, warn
+from qakit.errors import QakitError
 from qakit.frames import once_each
 from qakit.messages import Json, message
 from qakit.migrations.variants import places_by_released_id
 from qakit.replies import FINAL_ANSWER, THINKING, read_label
-from qakit.schema import RUN, TASK, drop_from, keep_own, require
+from qakit.schema import RUN, drop_from, keep_own
 from qakit.tables.literals import unpacked
 from qakit.tables.typed_values import as_text
 
@@ -31,7 +31,6 @@ _UNRUN_CALL = (
 
 def tasks_of_rows(tasks: pl.DataFrame, ids: Sequence[str | None], where: Where) -> pl.DataFrame:
     """Return the task of each id, which is a `task_id` or a `source_id`."""
-    require(tasks, TASK, "load_runs")
     tasks = drop_from(tasks, "run_agent").unique("task_id", keep="first", maintain_order=True)
     places: dict[str | None, int | None] = {}  # None where several tasks share the id
     for place, source_id in enumerate(tasks["source_id"]):
@@ -84,13 +83,6 @@ def _as_submission(call: Json) -> Json:
     if not isinstance(given, dict) or len(given) != 1 or "answer" in given:
         return call
     return {**call, "arguments": json.dumps({"answer": as_text(*given.values())})}
-
-
-def warn_of_unanswered(tasks: pl.DataFrame, runs: pl.DataFrame, name: str) -> None:
-    answered = runs["task_id"].n_unique()
-    asked = tasks["task_id"].n_unique()
-    if answered < asked:
-        warn(f"{name} has answers to {answered:,} of the {asked:,} tasks. Every figure leaves the others out.")
 
 
 def with_answers(runs: pl.DataFrame, calls_were_run: bool = False) -> pl.DataFrame:

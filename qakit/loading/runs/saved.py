@@ -5,9 +5,9 @@ import polars as pl
 from qakit.conversations import EARLIER
 from qakit.envs import Environment
 from qakit.errors import QakitError, warn
-from qakit.loading.runs.rows import tasks_of_rows, warn_of_unanswered, with_final_answers
+from qakit.loading.runs.rows import tasks_of_rows, with_final_answers
 from qakit.migrations.variants import upgrade_ids
-from qakit.schema import RUN, TASK, TYPES, drop_from, require
+from qakit.schema import RUN, TASK, TYPES, drop_from
 
 
 def is_saved_run(frame: pl.DataFrame) -> bool:
@@ -49,11 +49,9 @@ def _require_environment(runs: pl.DataFrame, names: list[str], where: str, argum
 
 def _on_tasks(runs: pl.DataFrame, tasks: pl.DataFrame, where: str) -> pl.DataFrame:
     """Put the rows on the user's tasks. `prompt` and `earlier_turns` stay, since they are what the model saw."""
-    require(tasks, TASK, "load_runs")
     _require_environment(runs, tasks["env"].unique().to_list(), where, "tasks=")
     rows = tasks_of_rows(tasks, _task_ids(runs, tasks), lambda row: f"{where}, row {row + 1}")
     _require_same_order(runs, rows, where)
-    warn_of_unanswered(tasks, rows, where)
     graded_on = ["question", "reference", "aliases"]
     if "verdict" in runs.columns and not rows.select(graded_on).equals(runs.select(graded_on)):
         warn(f"The grades in {where} were made on other questions or references, and are left out. Call grade again.")

@@ -11,20 +11,14 @@ from qakit.envs import OPEN_ENDED, Environment, default_environment, environment
 from qakit.errors import QakitError
 from qakit.loading.runs.log_scores import NAMES_A_VERDICT
 from qakit.loading.runs.numbered_options import with_option_numbers
-from qakit.loading.runs.rows import (
-    complete_runs,
-    tasks_of_rows,
-    warn_of_unanswered,
-    with_answers,
-    with_equal_wording_apart,
-)
+from qakit.loading.runs.rows import complete_runs, tasks_of_rows, with_answers, with_equal_wording_apart
 from qakit.loading.runs.run_columns import run_columns, verdicts_in
 from qakit.loading.runs.samples import with_a_row_per_sample
 from qakit.loading.task_files.columns import USUAL_NAMES
 from qakit.loading.task_files.open_ended import is_open_ended
 from qakit.loading.task_files.option_layouts import find_layout
 from qakit.loading.task_files.tasks import Reading, as_tasks
-from qakit.schema import FAILED_STOPS, RESERVED, ROW_KEY, RUN, TASK, require, set_aside
+from qakit.schema import FAILED_STOPS, RESERVED, ROW_KEY, RUN, set_aside
 from qakit.tables.advice import FixableError, naming
 from qakit.tables.headers import name_key
 from qakit.tables.nested_fields import steps_of
@@ -81,7 +75,6 @@ def from_table(
     table, picked = with_a_row_per_sample(table, picked)
     answer_is_unclear &= "answer" in picked
     if tasks is not None:
-        require(tasks, TASK, "load_runs")
         env = environment(tasks["env"][0]) if tasks.height else env
     elif ("answer" not in picked or "reference" in (columns or ())) and is_open_ended(table, picked, columns, env):
         reading = dataclasses.replace(reading, open_ended=True)
@@ -120,10 +113,7 @@ def from_table(
     if verdicts is not None:
         failed = runs["stop"].is_in(FAILED_STOPS)
         runs = set_aside(runs, ["source_correct"]).with_columns(source_correct=verdicts.set(failed, None))
-    if tasks is None:
-        return runs
-    warn_of_unanswered(tasks, runs, table.name)
-    return with_option_numbers(runs)
+    return runs if tasks is None else with_option_numbers(runs)
 
 
 def _pick(table: Table, columns: Mapping[str, str | None] | None, joins: bool) -> dict[str, str]:
