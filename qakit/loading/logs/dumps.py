@@ -34,6 +34,8 @@ def read_dump(path: Path, steps: Steps = None, encoding: str | None = None) -> L
     if not batches:
         raise QakitError(f"{path} holds no finished step yet. Try again when {reader.tool} has written one.")
     finish(dump, batches)
+    if reader.is_stream:  # it is in the order in which episodes ended
+        dump.rows = dump.rows.sort("step", maintain_order=True, nulls_last=True)
     return dump
 
 
@@ -44,13 +46,13 @@ def is_dump(path: Path) -> bool:
 
 
 def _find_runs(path: Path) -> list[tuple[Reader, list[StepFile]]]:
+    paths = sorted(path.rglob("*.*")) if path.is_dir() else [path]
     runs = []
     for reader in READERS:
         if not reader.locate:
             continue
-        paths = sorted(each for name in reader.patterns for each in path.rglob(name)) if path.is_dir() else [path]
         by_run: dict[Path, dict[tuple[int, bool], StepFile]] = {}
-        for file in filter(None, map(reader.locate, filter(Path.is_file, paths))):
+        for file in (found for each in paths if (found := reader.locate(each)) and each.is_file()):
             # Of two files for a step the first counts: prime-rl's `all`, of which `effective` repeats a part, and
             # its plain chunk, of which the compressed copy may be unfinished.
             by_run.setdefault(file.run, {}).setdefault((file.step, file.split != "train"), file)

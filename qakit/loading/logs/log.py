@@ -83,7 +83,6 @@ class Reader:
     read: Callable[[Path, str | None, "Log"], Iterable[Rollout] | None]
     # For a trainer, which writes a file for each step. It goes by the path alone, since the file may be half written.
     locate: Callable[[Path], StepFile | None] | None = None
-    patterns: Sequence[str] = ()  # of a trainer's file names
     beside: Sequence[str] = ()  # globs, from a log's folder, of the tool's other files
     finish: Callable[["Log"], None] | None = None  # settles what needs all of `Log.rows`
     is_stream: bool = False  # its files are chunks, in which each rollout has its own step

@@ -87,18 +87,5 @@ def _rollouts(episode: Json, split: str, place: str, log: Log, name: str | None 
         yield rollout
 
 
-def _in_order_of_steps(log: Log) -> None:
-    """The stream is in the order in which episodes ended."""
-    log.rows = log.rows.sort("step", maintain_order=True, nulls_last=True)
-
-
-STEPS = Reader("prime-rl", vf_eval.TRACES.recognises, _read_step, patterns=["traces.jsonl"], locate=_locate_step)
-STREAM = Reader(
-    "prime-rl",
-    is_chunk,
-    _read_chunk,
-    patterns=["*.jsonl*"],
-    locate=_locate_chunk,
-    finish=_in_order_of_steps,
-    is_stream=True,
-)
+STEPS = Reader("prime-rl", vf_eval.TRACES.recognises, _read_step, locate=_locate_step)
+STREAM = Reader("prime-rl", is_chunk, _read_chunk, locate=_locate_chunk, is_stream=True)

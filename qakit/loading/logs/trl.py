@@ -142,6 +142,4 @@ def _components(extras: pl.DataFrame, weights: dict[str, float]) -> dict[str, tu
     return components
 
 
-STEPS = Reader(
-    "TRL", _has_completions, _read, patterns=["completions_*.parquet"], locate=_locate, finish=_finish, has_rubric=False
-)
+STEPS = Reader("TRL", _has_completions, _read, locate=_locate, finish=_finish, has_rubric=False)

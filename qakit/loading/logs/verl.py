@@ -117,4 +117,4 @@ def _finish(log: Log) -> None:
         log.rows = log.rows.drop("r_reward")
 
 
-STEPS = Reader("verl", _is_step, _read, patterns=["*.jsonl*"], locate=_locate, finish=_finish, has_rubric=False)
+STEPS = Reader("verl", _is_step, _read, locate=_locate, finish=_finish, has_rubric=False)
