@@ -60,7 +60,8 @@ def _read(path: Path, encoding: str | None, log: Log) -> list[Rollout] | None:
     if headline and has_several_filters:  # a strict filter can miss nearly every answer, so none decides alone
         metric = min((headline.removesuffix(name) for name in filters), key=len)
         log.headline = [metric + name for name in filters]
-    log.model = _model(path.with_name(f"results_{named['time']}.json")) if named else None
+    if named and (results := path.with_name(f"results_{named['time']}.json")).is_file():
+        log.model = as_text(read_json(results)[0][1].get("model_name"))
     if not is_generated:
         return rollouts
     return [sample for rollout, line in zip(rollouts, firsts, strict=True) for sample in _repeats(rollout, line)]
@@ -79,10 +80,6 @@ class NoAnswers(QakitError):
     """The task is not one of questions and answers."""
 
 
-def _model(results: Path) -> str | None:
-    return as_text(read_json(results)[0][1].get("model_name")) if results.is_file() else None
-
-
 def _requests(line: Json) -> list[list[Any]]:
     """Return each request's arguments: a prompt, then settings or a continuation. Early versions store lists."""
     arguments = line["arguments"]
@@ -97,13 +94,13 @@ def _in_order(numbered: Json, prefix: str) -> list[Any]:
 
 
 def _scores(lines: list[Json], by_filter: bool) -> dict[str, float | None]:
-    scores = {}
+    scores: dict[str, float | None] = {}
     for line in lines:
         for metric in line.get("metrics") or [key for key in line if key not in _KEYS]:
             value = as_number(line.get(metric))  # a metric over the whole corpus, such as BLEU, logs texts
             if value is not None:
                 scores[f"{metric}_{line.get('filter')}" if by_filter else metric] = value
-    return dict(scores)
+    return scores
 
 
 def _headline(rollouts: list[Rollout]) -> str | None:

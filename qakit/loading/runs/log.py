@@ -33,15 +33,7 @@ def from_log(
     named = {run or log.model for run in log.rows["run"].fill_null(log.rows["model"]).unique()}
     if name and len(named) > 1:
         raise QakitError(f"{log.source} holds several runs, which one name= would merge. Leave it out.")
-    runs = _by_environment(log, reading, tasks, env, name)
-    runs = runs.with_columns(sample=pl.int_range(pl.len()).over("run", "task_id"))
-    return runs if tasks is None or log.is_training else with_option_numbers(runs)
-
-
-def _by_environment(
-    log: Log, reading: Reading, tasks: pl.DataFrame | None, env: Environment | None, name: str | None
-) -> pl.DataFrame:
-    """Each of the tool's environments has its own reward and way of answering, so each is read apart."""
+    # Each of the tool's environments has its own reward and way of answering, so each is read apart.
     all_questions = list(log.questions)
     environments = pl.Series(_ENVIRONMENT, [question.environment for question in all_questions], pl.String)
     rows = log.rows.with_columns(environments[log.rows[QUESTION]]).with_row_index(_POSITION)
@@ -52,11 +44,12 @@ def _by_environment(
         asked = recorded_tasks(log, questions, env, reading) if tasks is None else matched_tasks(log, questions, tasks)
         renumbered = part.with_columns(pl.col(QUESTION).rank("dense") - 1)
         frames.append(_runs(log, renumbered, questions, asked, name))
-    if len(frames) == 1:
-        return frames[0]
-    order = pl.concat([part[_POSITION] for part in parts]).arg_sort()
-    runs = pl.concat(frames, how="diagonal_relaxed")[order]
-    return with_distinct_ids(runs, rows[_ENVIRONMENT]) if tasks is None else runs
+    runs = pl.concat(frames, how="diagonal_relaxed")
+    if len(frames) > 1:
+        runs = runs[pl.concat([part[_POSITION] for part in parts]).arg_sort()]
+        runs = with_distinct_ids(runs, rows[_ENVIRONMENT]) if tasks is None else runs
+    runs = runs.with_columns(sample=pl.int_range(pl.len()).over("run", "task_id"))
+    return runs if tasks is None or log.is_training else with_option_numbers(runs)
 
 
 def _runs(

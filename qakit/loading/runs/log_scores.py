@@ -29,7 +29,10 @@ def with_scores(runs: pl.DataFrame, rows: pl.DataFrame, log: Log, logged_env: st
     failed = runs["stop"].is_in(FAILED_STOPS)
     reward = rows["reward"].set(failed | rows["reward"].is_infinite().fill_null(False), None)
     scores = {name: rows[f"r_{name}"].set(failed, None) for name in log.score_names[logged_env] if f"r_{name}" in rows}
-    weights = _weights(log.weights.get(logged_env), scores, reward, environment(runs["env"][0]))
+    stored = log.weights.get(logged_env)
+    weights: Weights | None = {name: float((stored or {}).get(name, 0)) for name in scores}
+    if stored is None and reward.count():
+        weights = _recovered_weights(scores, reward, environment(runs["env"][0]))
     if weights is None:
         weights = {**dict.fromkeys(scores, 0.0), "total": 1.0}
         scores["total"] = reward
@@ -95,19 +98,13 @@ def with_verdicts(runs: pl.DataFrame, grader: str, correct: pl.Expr, lacking: pl
     )
 
 
-def _weights(stored: Weights | None, scores: Scores, reward: pl.Series, env: Environment) -> Weights | None:
-    if stored is None and reward.count():
-        return _recovered_weights(scores, reward, env) if scores else None
-    return {name: float((stored or {}).get(name, 0)) for name in scores}
-
-
 def _recovered_weights(scores: Scores, reward: pl.Series, env: Environment) -> Weights | None:
     """Return weights that reproduce every reward: those of a known rubric, or else the only ones that do."""
     import numpy
 
     columns = {"reward": reward, **{f"r_{name}": values for name, values in scores.items()}}
     rows = pl.DataFrame(columns).drop_nulls().to_numpy()
-    if not len(rows):
+    if not scores or not len(rows):
         return None
     totals = rows[:, 0]
     parts = rows[:, 1:]

@@ -15,12 +15,7 @@ def is_saved_run(frame: pl.DataFrame) -> bool:
 
 
 def from_saved(
-    runs: pl.DataFrame,
-    name: str | None,
-    where: str,
-    *,
-    tasks: pl.DataFrame | None = None,
-    env: str | Environment | None = None,
+    runs: pl.DataFrame, name: str | None, where: str, *, tasks: pl.DataFrame | None, env: str | Environment | None
 ) -> pl.DataFrame:
     try:
         runs = runs.cast({column: kind for column, kind in TYPES.items() if column in runs.columns})

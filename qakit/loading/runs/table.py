@@ -68,7 +68,8 @@ def from_table(
         del picked["answer"]
     # In most files, a column called `answer` is the reference.
     answer_is_unclear = "answer" not in (columns or {}) and picked.get("answer", "").strip().lower() == "answer"
-    if answer_is_unclear and _may_stand_for_reference(picked, joins=tasks is not None):
+    has_qakits_names = tasks is not None and picked.get("response") == "response"
+    if answer_is_unclear and "response" in picked and "reference" not in picked and not has_qakits_names:
         raise _whose_answer(table, picked, f"has `answer` beside `{picked['response']}`")
     if answer_is_unclear and "response" not in picked and (replies := _reply_like(table, picked)):
         raise _whose_answer(table, picked, f"has `answer` beside `{replies[0]}`")
@@ -195,14 +196,6 @@ def _joined_tasks(table: Table, rest: pl.DataFrame, picked: Mapping[str, str], t
     rows = tasks_of_rows(tasks, table.text(picked["task_id"]).to_list(), table.where)
     own = rest.drop(picked["task_id"], strict=False)
     return rows.with_columns(set_aside(own, {*RESERVED, *rows.columns}))
-
-
-def _may_stand_for_reference(picked: Mapping[str, str], joins: bool) -> bool:
-    """Return whether `answer` stands beside a whole reply, with no other column that could be the reference."""
-    if "response" not in picked or "reference" in picked:
-        return False
-    has_qakits_names = joins and picked["response"] == "response"
-    return not has_qakits_names
 
 
 def _reply_like(table: Table, picked: Mapping[str, str]) -> list[str]:

@@ -108,7 +108,7 @@ def _in_own_columns(table: Table, free: Sequence[str]) -> Layout | None:
     return None
 
 
-def _distractors(table: Table, columns: list[str]) -> Layout | None:
+def _distractors(table: Table, columns: list[str]) -> Layout:
     if len(columns) > 1:
         cells = zip(*(table.text(name) for name in columns), strict=True)
         return Layout(columns, [RowOptions(list(texts)) for texts in cells], are_distractors=True)
