@@ -24,6 +24,7 @@ from qakit.loading.task_files.tasks import Reading
 from qakit.schema import TASK, require
 from qakit.tables.advice import FixableError, with_tried_advice
 from qakit.tables.files import kind_of, stem_of
+from qakit.tables.json_records import InvalidJson
 from qakit.tables.table import read_table
 from qakit.text import shorten
 
@@ -103,21 +104,11 @@ def load_each(source: Any, *, name: str | None = None, **arguments: Any) -> list
 def _load_all(loader: "_Loader", paths: Mapping[Path, bool]) -> list[Loaded]:
     """Load several paths. One that the user did not name is left out if it is other data, and not a damaged run."""
     loaded, left_out = [], {}
-    are_tables = not any(path.is_dir() or reader_for(path) for path in paths)
     for path, is_named in paths.items():
         try:
             loaded.append(loader.path(path, is_one_of_several=True))
         except QakitError as error:
-            if is_named:
-                is_run = True
-            elif loader.steps is not None:
-                is_run = is_dump(path)
-            elif path.is_dir() or reader_for(path):
-                is_run = not isinstance(error, NoAnswers)
-            else:  # tools write tables of their own, and settings are often JSON
-                is_damaged = not isinstance(error, FixableError) and path.stat().st_size > 0
-                is_run = are_tables and is_damaged and kind_of(path) != ".json"
-            if is_run:
+            if is_named or (is_dump(path) if loader.steps is not None else _is_damaged(path, error)):
                 error.args = (str(error) if str(path) in str(error) else f"{path}: {error}",)
                 raise
             left_out[path] = error
@@ -127,6 +118,15 @@ def _load_all(loader: "_Loader", paths: Mapping[Path, bool]) -> list[Loaded]:
         names = shorten(", ".join(map(str, left_out)), 400)
         warn(f"No answers were read from {names}. {next(iter(left_out.values()))}")
     return loaded
+
+
+def _is_damaged(path: Path, error: QakitError) -> bool:
+    """Return whether an error shows a fault in what may be a run, and not just that a file holds other data."""
+    if path.is_dir() or reader_for(path):
+        return not isinstance(error, NoAnswers)
+    if isinstance(error, FixableError) or not path.stat().st_size:
+        return False
+    return kind_of(path) != ".json" or isinstance(error, InvalidJson)  # settings are often JSON, of any shape
 
 
 @dataclass(frozen=True)

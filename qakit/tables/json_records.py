@@ -22,6 +22,10 @@ _FIELDS = {"question", "prompt", "input", "response", "task_id", "study", "exclu
 _LONGEST_STRAY = 40  # characters
 
 
+class InvalidJson(QakitError):
+    """The text is cut off, or is no JSON."""
+
+
 def read_json(source: str | os.PathLike[str], encoding: str | None = None) -> list[tuple[int, Any]]:
     """Return each top-level value of a JSON or JSONL file, after the number of the line it starts on."""
     return parse_json(files.read_text(source, encoding), Path(source).name)
@@ -59,7 +63,7 @@ def _invalid(error: json.JSONDecodeError, where: str, start: int) -> QakitError:
     is_torn = error.pos >= len(error.doc.rstrip()) or error.msg.startswith("Unterminated")
     fault = "is cut off" if is_torn else f"is not valid JSON ({error.msg.removesuffix(' at')})"
     near = shorten(error.doc[max(start, error.pos - 30) : error.pos + 30])
-    return QakitError(f"{where} {fault}, near {near!r}. Mend or remove that line.")
+    return InvalidJson(f"{where} {fault}, near {near!r}. Mend or remove that line.")
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -99,6 +99,22 @@ def test_other_data_is_named_and_left_out_but_damage_is_an_error():
         qa.load_runs("runs")
 
 
+@pytest.mark.parametrize(
+    ("name", "text"), [("b.csv", 'question,gold,response\nOne?,1,"It is'), ("b.json", '[{"question": "One?", "go')]
+)
+def test_a_damaged_table_beside_logs_is_an_error(name, text):
+    vf_run("runs/1a")
+    Path("runs", name).write_text(text)
+    with pytest.raises(qa.QakitError, match=f"runs/{name}.*cut off"):
+        qa.load_runs("runs")
+
+
+@pytest.mark.parametrize("load", [qa.load_runs, qa.load_tasks])
+def test_a_path_that_is_too_long_is_refused(load):
+    with pytest.raises(qa.QakitError, match="too long"):
+        load("a" * 5000 + ".csv")
+
+
 def test_the_advice_for_a_folder_has_been_tried():
     Path("runs").mkdir()
     for name in "ab":
