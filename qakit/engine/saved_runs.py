@@ -5,6 +5,7 @@ whole rows. Both carry the stage's metadata. Until its call ends, a plan also ho
 no part has yet, so that they are not missing after a crash.
 """
 
+import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -68,14 +69,16 @@ def list_plans(folder: Path) -> list[Path]:
 
 def holds_parts(folder: Path) -> bool:
     """Return whether a call has saved to this folder, or has begun to."""
-    return folder.is_dir() and bool(list_parts(folder) or list_plans(folder))
+    return os.path.isdir(folder) and bool(list_parts(folder) or list_plans(folder))
 
 
 def read_saved(path: Path) -> pl.DataFrame | None:
     """Return the rows of a folder or a file that qakit saved, free of the limits on other files; otherwise None."""
     if holds_parts(path):
         return read_parts(path)
-    if not (path.is_file() and path.suffix.lower() == ".parquet" and path.stat().st_size and verify_checksum(path)):
+    if not (
+        os.path.isfile(path) and path.suffix.lower() == ".parquet" and path.stat().st_size and verify_checksum(path)
+    ):
         return None
     read_metadata(path)  # refuses a file of a later format
     return read_file(path)

@@ -64,7 +64,7 @@ def read_bytes(source: str | os.PathLike[str], count: int = -1) -> bytes:
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise QakitError(f"{path.name} is a damaged or unfinished gzip file ({error}). Copy it again.") from None
     except OSError as error:
-        raise QakitError(f"{path} cannot be read: {error.strerror}.") from None
+        raise QakitError(f"{shorten(str(path))} cannot be read: {error.strerror}.") from None
 
 
 def read_text(source: str | os.PathLike[str], encoding: str | None = None) -> str:

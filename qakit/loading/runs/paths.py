@@ -10,7 +10,7 @@ from qakit.engine.saved_runs import holds_parts
 from qakit.errors import QakitError
 from qakit.loading.logs.dumps import is_dump
 from qakit.loading.logs.formats import reader_for
-from qakit.tables.files import kind_of
+from qakit.tables.files import kind_of, read_bytes
 
 _KINDS = (".csv", ".tsv", ".xlsx", ".parquet", ".json", ".jsonl", ".ndjson", ".eval")
 _HIDDEN = (".", "~$", "__MACOSX")  # `~$` begins the lock file of an open workbook
@@ -50,7 +50,9 @@ def _expanded(path: Path) -> list[Path]:
     found = _runs_among(_walk(matches, set()), (*_KINDS, kind_of(path)) if kind_of(path) else _KINDS)
     if not found and (matches or "*" in str(path)):
         raise QakitError(f"{path} matches no run. Check the pattern, which starts from {Path.cwd()}.")
-    return found or [path]  # a missing file gets the usual message
+    if not found:
+        read_bytes(path, 0)  # raises the usual error for a missing file
+    return found
 
 
 def _walk(paths: Iterable[Path], seen: set[Path]) -> Iterator[Path]:
