@@ -98,6 +98,8 @@ def opening(system: str | None, task: Mapping[str, Any]) -> list[Json]:
 
 def openings(frame: pl.DataFrame, system: pl.Expr | None = None) -> pl.Expr:
     """Return `opening` for each row, in the form of the `messages` column."""
+    if system is None and not has_earlier_turns(frame):  # `drop_nulls` is slow on lists of messages
+        return pl.concat_list(message("user", pl.col("prompt")))
     system = pl.lit(None, pl.String) if system is None else system
     earlier = []
     if has_earlier_turns(frame):

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from qakit.frames import nested
 from qakit.loading.examples.rows import as_runs
 from qakit.tables.downloads import fetch
 
@@ -44,8 +43,8 @@ def _replies(run: str) -> pl.DataFrame:
     }
     rows = pl.DataFrame({ours: [record[theirs] for record in records] for ours, theirs in fields.items()})
     return rows.with_columns(
-        # As one cell, since writing each row's JSON apart takes several times as long.
-        nested("options", [[record["options"] for record in records]], pl.List(pl.List(pl.String))).explode(),
+        # polars splits a text many times faster than it converts a list.
+        options=pl.Series(["\0".join(record["options"]) for record in records]).str.split("\0"),
         source_id=pl.Series([str(record["question_id"]) for record in records]),
         run=pl.lit(run),
         model=pl.lit(_FILE_NAMES[run]),

@@ -19,17 +19,17 @@ def as_runs(name: str, rows: pl.DataFrame, identity: list[pl.Expr], env: Environ
     Rows are of one task if they agree on `source_id` and, but for white space, on the texts in `identity`. The task's
     id is made of just these, so it is the same whichever runs are loaded.
     """
-    written = rows.select(content=pl.concat_str(identity, separator="|"))
-    content = once_each(written, lambda distinct: distinct.select(pl.col("content").str.replace_all(r"\s+", "")))
-    keys = rows.select("source_id").hstack(content)
-    is_first = keys.select(pl.struct(pl.all()).is_first_distinct()).to_series()
-    keys_of_tasks = keys.filter(is_first)
+    env = env or default_environment()
 
+    def make_ids(distinct: pl.DataFrame) -> pl.DataFrame:
+        keys = distinct.with_columns(pl.col("content").str.replace_all(r"\s+", "")).iter_rows()
+        return pl.DataFrame({"id": [f"{env.name}:{source_id}:{digest(text, 12)}" for source_id, text in keys]})
+
+    ids = once_each(rows.select("source_id", content=pl.concat_str(identity, separator="|")), make_ids)["id"]
+    is_first = ids.is_first_distinct()
     replies = rows.select(column for column in _ABOUT_A_REPLY if column in rows.columns)
     asked = Table(rows.drop(replies.columns).filter(is_first), name)
-    env = env or default_environment()
-    ids = pl.Series([f"{env.name}:{source_id}:{digest(text, 12)}" for source_id, text in keys_of_tasks.iter_rows()])
-    tasks = as_tasks(asked, env, {column: column for column in USUAL_NAMES if column in asked.frame.columns}, ids=ids)
-
-    places = keys.join(keys_of_tasks.with_row_index("place"), on=keys.columns, how="left", maintain_order="left")
-    return complete_runs(tasks[places["place"]].with_columns(replies), None, name)
+    picked = {column: column for column in USUAL_NAMES if column in asked.frame.columns}
+    tasks = as_tasks(asked, env, picked, ids=ids.filter(is_first))
+    places = ids.replace_strict(ids.filter(is_first), range(tasks.height), return_dtype=pl.UInt32)
+    return complete_runs(tasks[places].with_columns(replies), None, name)
