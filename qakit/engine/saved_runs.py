@@ -76,9 +76,8 @@ def read_saved(path: Path) -> pl.DataFrame | None:
     """Return the rows of a folder or a file that qakit saved, free of the limits on other files; otherwise None."""
     if holds_parts(path):
         return read_parts(path)
-    if not (
-        os.path.isfile(path) and path.suffix.lower() == ".parquet" and path.stat().st_size and verify_checksum(path)
-    ):
+    is_parquet = path.suffix.lower() == ".parquet" and os.path.isfile(path)
+    if not (is_parquet and path.stat().st_size and verify_checksum(path)):
         return None
     read_metadata(path)  # refuses a file of a later format
     return read_file(path)

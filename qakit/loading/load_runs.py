@@ -93,11 +93,12 @@ def load_each(source: Any, *, name: str | None = None, **arguments: Any) -> list
         loaded = [loader.path(next(iter(paths)), name)]
     else:
         loaded = told_apart(_load_all(loader, paths), name)
-    if loader.tasks is not None and not any(each.folder for each in loaded):  # a trainer draws only some of its tasks
-        answered = pl.concat(each.runs["task_id"] for each in loaded).n_unique()
+    keys = [each.runs["run", "task_id"] for each in loaded if not each.folder]  # a trainer draws only some of its tasks
+    if loader.tasks is not None and keys:
         asked = loader.tasks["task_id"].n_unique()
-        if answered < asked:
-            warn(f"There are answers to {answered:,} of the {asked:,} tasks. Every figure leaves the others out.")
+        counts = pl.concat(keys).group_by("run").agg(count=pl.n_unique("task_id")).filter(pl.col("count") < asked)
+        for run, count in counts.sort("count", "run").head(1).iter_rows():
+            warn(f"{run} has answers to {count:,} of the {asked:,} tasks. Every figure leaves the others out.")
     return loaded
 
 

@@ -115,6 +115,14 @@ def test_a_path_that_is_too_long_is_refused(load):
         load("a" * 5000 + ".csv")
 
 
+def test_the_run_that_lacks_tasks_is_named():
+    tasks = qa.load_tasks([{"id": each, "question": f"{each}?", "answer": "1"} for each in "xy"])
+    Path("whole.csv").write_text("id,response\nx,1\ny,1\n")
+    Path("half.csv").write_text("id,response\nx,1\n")
+    with pytest.warns(UserWarning, match="half has answers to 1 of the 2 tasks"):
+        qa.load_runs(["whole.csv", "half.csv"], tasks=tasks)
+
+
 def test_the_advice_for_a_folder_has_been_tried():
     Path("runs").mkdir()
     for name in "ab":
