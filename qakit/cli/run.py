@@ -22,7 +22,6 @@ from qakit.cli.flags import (
     require_named_search,
     task_file_options,
 )
-from qakit.engine.batch import require_prices
 from qakit.engine.budget import Budget
 from qakit.engine.calls import Execution
 from qakit.engine.out_file import make_folder
@@ -32,7 +31,7 @@ from qakit.errors import QakitError, check_count
 from qakit.graders.judge import default_model
 from qakit.graders.rules import Rules
 from qakit.loading.load_tasks import load_tasks
-from qakit.models.backend import unpriced
+from qakit.models.backend import require_prices
 from qakit.models.credentials import is_default_service
 from qakit.models.model import Model
 from qakit.pipeline.estimate_cost import estimate_cost
@@ -214,7 +213,7 @@ def _check_judges(env: Environment, grader: Any, rubric: str, budget_usd: float 
     judges += Scoring(env, rubric).backends
     for judge in judges:
         judge.require_key("judge")
-    require_prices(unpriced(*judges), Execution(budget_usd=budget_usd))
+    require_prices(Execution(budget_usd=budget_usd), *judges)
 
 
 def _default_path(args: argparse.Namespace) -> str:

@@ -177,12 +177,3 @@ def _report(job: Job, result: pl.DataFrame, failures: pl.DataFrame) -> None:
             f"{job.stage} has no result for {errors.len()} of {total} rows; "
             f"`{job.error_column}` says why. The first: {errors[0]}"
         )
-
-
-def require_prices(unpriced: Sequence[str], execution: Execution) -> None:
-    """Refuse a budget that could not be kept."""
-    if unpriced and execution.budget.limit is not None:
-        raise QakitError(
-            f"budget_usd needs the price of {unpriced[0]}. Pass Model({unpriced[0]!r}, price=(input, output)), "
-            "or --price and --judge-price, in dollars per million tokens."
-        )

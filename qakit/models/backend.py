@@ -3,6 +3,7 @@
 import functools
 from typing import Any
 
+from qakit.engine.calls import Execution
 from qakit.errors import QakitError
 from qakit.models.base import AnyModel, Backend
 from qakit.models.embedded import Embedded
@@ -10,7 +11,7 @@ from qakit.models.function import PythonFunction
 from qakit.models.hosted import Hosted
 from qakit.models.model import Model
 
-__all__ = ["AnyModel", "Backend", "as_backend", "name_of", "unpriced"]
+__all__ = ["AnyModel", "Backend", "as_backend", "name_of", "require_prices"]
 
 
 def as_backend(model: object) -> Backend:
@@ -35,6 +36,11 @@ def name_of(thing: Any) -> str:
     return getattr(thing, "__name__", type(thing).__name__)
 
 
-def unpriced(*backends: Backend) -> list[str]:
-    """Return the names of the back ends whose price is unknown."""
-    return [backend.name for backend in backends if not backend.is_priced]
+def require_prices(execution: Execution, *backends: Backend) -> None:
+    """Refuse a budget that could not be kept."""
+    for backend in backends:
+        if execution.budget.limit is not None and not backend.is_priced:
+            raise QakitError(
+                f"budget_usd needs the price of {backend.name}. Pass Model({backend.name!r}, price=(input, output)), "
+                "or --price and --judge-price, in dollars per million tokens."
+            )

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from qakit.engine.batch import execute, require_prices
+from qakit.engine.batch import execute
 from qakit.engine.calls import CacheMode, Calls, Execution, Json, RowUsage
 from qakit.engine.code_hash import code_hash
 from qakit.engine.failures import RowFailed
@@ -19,7 +19,7 @@ from qakit.errors import warn
 from qakit.graders.decision import DECLINED
 from qakit.graders.judge import Judge
 from qakit.graders.protocol import Grader, GraderArgument, as_graders, needs_judge_prompt
-from qakit.models.backend import unpriced
+from qakit.models.backend import require_prices
 from qakit.replies.declining import UNANSWERABLE, declining
 from qakit.schema import FAILED_STOPS, GRADE, JUDGE_TOKENS, ROW_KEY, Columns, drop_from, require
 
@@ -71,7 +71,7 @@ def grade(
                 environment(key)  # refuses a misspelt name
     by_env = {name: graders_for(name, grader) for name in env_names}
     graders = [each for listed in by_env.values() for each in listed]
-    require_prices([name for each in graders for name in unpriced(*each.backends)], execution)
+    require_prices(execution, *(backend for each in graders for backend in each.backends))
     for message in dict.fromkeys(message for each in graders for message in each.warnings(runs.columns)):
         warn(message)
 

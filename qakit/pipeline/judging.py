@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from qakit.engine.batch import execute, require_prices
+from qakit.engine.batch import execute
 from qakit.engine.calls import Calls, Execution, Json, RowUsage
 from qakit.engine.fingerprints import fingerprints, model_hashes
 from qakit.engine.loop import together
@@ -14,7 +14,7 @@ from qakit.engine.saved_runs import POSITION
 from qakit.errors import QakitError
 from qakit.frames import nested
 from qakit.graders.components import Judged
-from qakit.models.backend import Backend, unpriced
+from qakit.models.backend import Backend, require_prices
 from qakit.schema import JUDGING, RESERVED, Columns, checklist_columns, make_room, payable, require, tag_columns
 from qakit.text import clean, digest
 
@@ -85,7 +85,7 @@ class Judging:
         """Add the verdicts. `earlier` is the same rows with any earlier scores, whose verdicts stay if they hold."""
         require(graded, ["task_id", "question"], "reward_breakdown")
         self.check(graded)
-        require_prices(unpriced(*(each.backend for each in self._all)), execution)
+        require_prices(execution, *(each.backend for each in self._all))
         graded = make_room(graded, JUDGING)
         for each in self._all:
             graded = make_room(graded, checklist_columns(each.name) if each.column else tag_columns(each.name))

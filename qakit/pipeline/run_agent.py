@@ -12,13 +12,13 @@ from qakit.agent.loop import Agent, rollout
 from qakit.agent.tools import from_function
 from qakit.agent.web_tools import Browser
 from qakit.conversations import EARLIER, has_earlier_turns, openings, split_prompts
-from qakit.engine.batch import execute, require_prices
+from qakit.engine.batch import execute
 from qakit.engine.calls import CacheMode, Calls, Execution, RowUsage
 from qakit.engine.progress import Progress
 from qakit.envs import Environment, environment
 from qakit.errors import QakitError, check_count
 from qakit.messages import Json
-from qakit.models.backend import AnyModel, Backend, as_backend, unpriced
+from qakit.models.backend import AnyModel, Backend, as_backend, require_prices
 from qakit.replies import FINAL_ANSWER, THINKING
 from qakit.schema import FAILED_STOPS, READING, RUN, Columns, drop_from, require
 from qakit.search.backend import as_search_backend
@@ -134,7 +134,7 @@ def run_agent(
     if backend.max_concurrency and dask is None:
         concurrency = backend.max_concurrency
     execution = Execution(concurrency, cache, cache_dir, budget_usd, out, dask, progress)
-    require_prices(unpriced(backend), execution)
+    require_prices(execution, backend)
 
     tasks = _fresh(split_prompts(tasks))
     asked = ["prompt", EARLIER] if has_earlier_turns(tasks) else ["prompt"]

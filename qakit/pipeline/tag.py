@@ -7,14 +7,14 @@ from typing import Any
 
 import polars as pl
 
-from qakit.engine.batch import execute, require_prices
+from qakit.engine.batch import execute
 from qakit.engine.calls import Calls, Execution, Json, RowUsage
 from qakit.engine.saved_runs import POSITION
 from qakit.errors import QakitError
 from qakit.graders.asking import ReplyType, ask_judge, fence, finding_or_error
 from qakit.graders.judge import Judge, as_judge, fill_columns, placeholders
 from qakit.graders.transcripts import transcript_text
-from qakit.models.backend import AnyModel, Backend, as_backend, unpriced
+from qakit.models.backend import AnyModel, Backend, as_backend, require_prices
 from qakit.schema import FAILED_STOPS, RESERVED, ROW_KEY, Columns, make_room, require, tag_columns, tags_of
 from qakit.text import fold, shorten
 
@@ -65,7 +65,7 @@ def tag(
     judge = as_judge(judge)
     backend = as_backend(judge.model)
     how = Execution(**execution)
-    require_prices(unpriced(backend), how)
+    require_prices(how, backend)
 
     if earlier := tags_of(runs).get(name):  # with its quotes, even if none are asked for now
         runs = make_room(runs, earlier)

@@ -8,7 +8,6 @@ from typing import Any
 
 import polars as pl
 
-from qakit.engine.batch import require_prices
 from qakit.engine.calls import Execution
 from qakit.engine.fingerprints import model_hashes
 from qakit.engine.out_folder import destination
@@ -26,7 +25,7 @@ from qakit.failures.diagnosis.draw import draw, right_examples, weights, wrong_r
 from qakit.failures.diagnosis.notes import as_example, write_note
 from qakit.failures.diagnosis.steps import Steps
 from qakit.graders.judge import Judge, as_judge
-from qakit.models.backend import AnyModel, as_backend, unpriced
+from qakit.models.backend import AnyModel, as_backend, require_prices
 from qakit.schema import DIAGNOSIS, OTHER_CAUSE, make_room
 from qakit.scores.summary import require_graded
 
@@ -71,7 +70,7 @@ def diagnose(
     given = None if causes is None else given_causes(causes)
     backend = as_backend(as_judge(judge).model)
     how = Execution(**execution)
-    require_prices(unpriced(backend), how)
+    require_prices(how, backend)
     graded = make_room(graded, DIAGNOSIS).cast({"correct": pl.Boolean})
     out = None
     if how.out is not None:

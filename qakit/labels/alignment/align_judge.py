@@ -6,7 +6,6 @@ from typing import Any
 
 import polars as pl
 
-from qakit.engine.batch import require_prices
 from qakit.engine.calls import Execution
 from qakit.engine.progress import Progress, Tally
 from qakit.envs import environment
@@ -21,7 +20,7 @@ from qakit.labels.alignment.search import Search
 from qakit.labels.leaks import refuse_leaking_prompt
 from qakit.labels.measures import people_kappa
 from qakit.labels.probe_grader import must_fail_runs
-from qakit.models.backend import AnyModel, as_backend, unpriced
+from qakit.models.backend import AnyModel, as_backend, require_prices
 from qakit.schema import ROW_KEY, require, require_unique_rows
 
 _HELD_OUT_COST = 2.5  # times a tuning row's: two prompts, of which the last is longer
@@ -59,7 +58,7 @@ def align_judge(
     how = Execution(**execution)
     if how.out is not None:
         raise QakitError("align_judge makes no run, so it takes no out=. Save the result's .prompt, which is text.")
-    require_prices(unpriced(as_backend(given.model), writing), how)
+    require_prices(how, as_backend(given.model), writing)
 
     rows = reaching_judge(labelled(graded), earlier)
     refuse_leaking_prompt(given.prompt or "")
