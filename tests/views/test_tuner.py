@@ -354,6 +354,22 @@ def test_a_flipped_row_is_relabelled_in_place():
     assert min(tuner.versions["tune", "held_out"].row(1)) < 1
 
 
+def test_ties_are_left_out_and_peoples_kappa_stands_beside_the_judges():
+    frame = exact(answers()).with_columns(fold=pl.lit("tune"))
+    votes = [
+        [{"annotator": "ann", "label": label}, {"annotator": HOSTILE, "label": label != (at in (1, 2))}]
+        for at, label in enumerate(frame["label"])
+    ]
+    majority = pl.when(~pl.int_range(12).is_in([1, 2])).then("label")
+    frame = frame.with_columns(majority, label_note=pl.lit(""), label_votes=pl.Series(votes))
+    tuner = qa.tune(frame, qa.Judge(lenient), probes=0)
+    run(tuner)
+    assert "10 tuning labels, leaving out 2 ties" in text(tuner) and "Tied" in text(tuner)
+    # They agree on 10 of 12, and each calls 8 right: (10/12 - 5/9) / (1 - 5/9) = 0.625.
+    assert re.search(r"Kappa 1\.00 .* between people 0\.6[23] .* on 12 rows", text(tuner))
+    assert f"ann: right {HOSTILE}: wrong" in text(tuner) and "<script" not in tuner.results
+
+
 def test_a_flipped_row_is_laid_out_as_in_the_explorer():
     row = {"question": "Which?", "options": ["$x^2$", "Rome"], "reference": "A", "answer": "B", "label": False}
     tuner = qa.tune(exact(qa.load_runs([row], name="the run")), qa.Judge(lenient), probes=0)

@@ -158,7 +158,7 @@ class Tuning:
         self.read_labels()
         row = self.labelled.row(place, named=True)
         # A row that is first labelled because it flipped is no random draw.
-        queue = INFORMATIVE if row["label"] is None else None
+        queue = INFORMATIVE if row["label"] is None and not row.get("label_votes") else None
         self._labels.save_label(row, label, queue)
 
     def read_versions(self) -> None:
