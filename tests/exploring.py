@@ -6,7 +6,7 @@ import qakit as qa
 
 
 def options(explorer, column):
-    """Give a filter's choices as they read, such as "correct (4)"."""
+    """Return a filter's choices as they read, such as "correct (4)"."""
     (menu,) = (menu for menu in explorer.menus["filters"] if menu["name"] == column)
     return [text for _, text in menu["options"][1:]]
 
@@ -32,9 +32,13 @@ def shown(explorer):
     return view["entries"][view["place"] - view["start"]]
 
 
-def label(explorer, value, row=None):
+def skip(explorer, after):
+    explorer.act({"kind": "seek", "serial": explorer.view["serial"], "after": after})
+
+
+def label(explorer, value, row=None, **details):
     queue = explorer.view["recorded_queue"]
-    explorer.act({"kind": "label", "row": row or shown(explorer), "value": value, "queue": queue})
+    explorer.act({"kind": "label", "row": row or shown(explorer), "value": value, "queue": queue, **details})
 
 
 def note(explorer, text, row=None):

@@ -10,7 +10,17 @@ from qakit.errors import QakitError, quietly, warn
 from qakit.labels.agreement import agreement
 from qakit.labels.corrected import corrected_accuracy
 from qakit.labels.queues import NOT_RANDOM, RANDOM
-from qakit.labels.store import Entry, Labels, is_table, label_key, save_label, saved_labels, store_path, transcript_key
+from qakit.labels.store import (
+    Entry,
+    Labels,
+    is_table,
+    label_key,
+    save_label,
+    saved_labels,
+    store_path,
+    timestamp,
+    transcript_key,
+)
 from qakit.labels.values import read_labels
 from qakit.labels.with_labels import (
     attach_labels,
@@ -41,6 +51,7 @@ class LabelledRows:
         # Labels are always joined to what was given, so that clearing one brings back a data set's own.
         self._given = frame
         self._saved: Labels = {}
+        self.own = pl.repeat(None, frame.height, dtype=pl.Boolean, eager=True)  # the labels that the user saved
         self._store_state: object = None
         self.stranded = 0
         self.scores: dict[str, Any] = {}
@@ -53,6 +64,7 @@ class LabelledRows:
             return False
         self._saved = saved_labels(self.store, self._given) if state else {}
         self.frame = self.frame.with_columns(attach_labels(self._given, self._saved))
+        self.own = attach_labels(self._given.drop(LABELS, strict=False), self._saved)["label"]
         self.stranded = len(stranded_labels(self.frame, self._saved))
         self.scores = _scores(self.frame)
         self._store_state = state
@@ -87,20 +99,29 @@ class LabelledRows:
         return [f"{run}, sample {sample}: {note}" for (run, sample), note in notes if note and (run, sample) != own]
 
     def save_label(
-        self, row: Mapping[str, Any], label: bool | None, queue: str | None, queued: pl.Series | None = None
+        self,
+        row: Mapping[str, Any],
+        label: bool | None,
+        queue: str | None,
+        queued: pl.Series | None = None,
+        when: float | None = None,
     ) -> None:
-        """Save a label. `queued` numbers the rows on offer, in their order."""
+        """Save a label given at `when`, unless there is a newer one. `queued` numbers the rows on offer, in order."""
+        if when is not None and timestamp(when) < self._entry(row).saved.get(None, ""):
+            return
         runs: list[str] = []
         if queue == RANDOM and label is not None and queued is not None:
-            rows = self.frame.select(name for name in (*IDENTITY, *LABELS) if name in self.frame.columns)[queued]
+            rows = self.frame.select(name for name in (*IDENTITY, *LABELS) if name in self.frame.columns)
+            rows = rows.with_columns(label=self.own)[queued]
             runs = rows["run"].cast(pl.String).fill_null("").unique().sort().to_list() if "run" in rows.columns else []
             for passed in _passed_over(rows, row).iter_rows(named=True):
                 if (own := self.own_label(passed)) is not None:
                     save_label(passed, own, passed["label_note"] or "", self.store, queue, "label", runs)
-        save_label(row, label, row["label_note"] or "", self.store, queue, "label", runs)
+        save_label(row, label, row["label_note"] or "", self.store, queue, "label", runs, when)
 
-    def save_note(self, row: Mapping[str, Any], note: str) -> None:
-        save_label(row, self.own_label(row), note, self.store, only="note")
+    def save_note(self, row: Mapping[str, Any], note: str, when: float | None = None) -> None:
+        if when is None or timestamp(when) >= self._entry(row).saved.get(transcript_key(row), ""):
+            save_label(row, self.own_label(row), note, self.store, only="note", when=when)
 
     def carry_over(self) -> None:
         carry_over(self.frame, self._saved, self.store)

@@ -51,6 +51,7 @@ class Entry:
     notes: dict[Key, str] = field(default_factory=dict)  # by `transcript_key`
     wording: Wording | None = None
     ever_labelled: bool = False
+    saved: dict[Key | None, str] = field(default_factory=dict)  # when each transcript's note was, and the label (None)
     lines: list[dict[str, Any]] = field(default_factory=list)  # that set the label; none if it is from a table
 
     @property
@@ -59,6 +60,8 @@ class Entry:
         return bool(self.lines) or self.label is not None
 
     def queue_for(self, run: str) -> str | None:
+        if self.label is None:
+            return None
         return OTHER_RUN if self.queue == RANDOM and self.runs and run not in self.runs else self.queue
 
     def note_for(self, row: Mapping[str, Any]) -> str | None:
@@ -97,6 +100,11 @@ def store_path(path: str | os.PathLike[str] | None = None) -> Path:
     return Path(path).expanduser() if path else project_root() / "labels" / "labels.jsonl"
 
 
+def timestamp(when: float | None) -> str:
+    """Return seconds since 1970, or the present, as text that sorts by time."""
+    return (datetime.now(UTC) if when is None else datetime.fromtimestamp(when, UTC)).isoformat(timespec="microseconds")
+
+
 def save_label(
     row: Mapping[str, Any],
     label: bool | None,
@@ -105,6 +113,7 @@ def save_label(
     queue: str | None = None,
     only: Literal["label", "note"] | None = None,
     runs: Sequence[str] = (),
+    when: float | None = None,
 ) -> None:
     """Append a label and a note for this row, or `only` one of them. The latest wins, and None removes."""
     file = store_path(path)
@@ -118,7 +127,7 @@ def save_label(
         "label": label,
         "note": note,
         "queue": queue,
-        "saved": datetime.now(UTC).isoformat(timespec="seconds"),
+        "saved": timestamp(when),
     }
     if queue == RANDOM and runs:
         record["runs"] = list(runs)
@@ -178,12 +187,15 @@ def _apply(record: dict[str, Any], labels: Labels) -> None:
     if record.get("only") == "note":
         run, sample = map(_text, record["transcript"])
         entry.notes[run, sample] = note
+        entry.saved[run, sample] = str(record.get("saved", ""))
         return
     if record.get("only") != "label":
         entry.note = note
     entry.label = label
-    entry.queue = None if label is None else _queue(entry.queue, record.get("queue"))
-    entry.runs = set() if label is None else entry.runs | set(map(str, record.get("runs", ())))
+    entry.saved[None] = str(record.get("saved", ""))
+    if label is not None:  # clearing a label does not change how its row was drawn
+        entry.queue = _queue(entry.queue, record.get("queue"))
+        entry.runs |= set(map(str, record.get("runs", ())))
     entry.ever_labelled |= label is not None
     entry.lines.append(record)
 

@@ -110,7 +110,8 @@ def test_a_filtered_draw_is_not_recorded_as_random():
         ([(True, "random"), (False, "informative")], "random"),
         ([(True, "informative"), (False, None)], "informative"),
         ([(True, "informative"), (True, "random")], "random"),
-        ([(True, "informative"), (None, None), (True, None)], None),
+        ([(True, "informative"), (None, None), (True, None)], "informative"),  # cleared, and undone
+        ([(True, "informative"), (None, None)], None),
     ],
 )
 def test_a_second_look_keeps_how_the_row_was_chosen(saved, queue):

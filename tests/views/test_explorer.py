@@ -1,11 +1,12 @@
 import json
 import re
+import time
 from pathlib import Path
 
 import ipywidgets
 import polars as pl
 import pytest
-from exploring import choose, go, label, note, options, search, setting, shown
+from exploring import choose, go, label, note, options, search, setting, shown, skip
 from scripted_runs import pubmedqa, searches
 
 import qakit as qa
@@ -114,7 +115,7 @@ def test_a_label_belongs_to_the_answer_and_a_note_to_the_transcript():
     label(explorer, True)
     qa.clear_cache()
     assert saved(frame) == [(True, "first"), (True, "Ünusual")]
-    assert (shown(explorer)["covers"], shown(explorer)["other_notes"]) == (2, ["a, sample 0: first"])
+    assert shown(explorer)["about"] == ["A label covers the 2 rows with this answer.", "Note on a, sample 0: first"]
 
 
 def test_an_action_lands_on_its_own_row_whatever_is_shown_by_then():
@@ -199,6 +200,39 @@ def test_the_running_figures_are_those_of_the_functions_and_a_queue_resumes():
     found = re.findall(r"<b>([\d.]+)%", explorer.view["status"])
     assert [float(each) / 100 for each in found] == pytest.approx(figures, abs=0.006)
     assert qa.explore(frame, queue="random").view["place"] == 4
+    assert qa.explore(labelled.sort("label", nulls_last=True)).view["place"] == 4
+
+
+def test_a_queue_on_labelled_data_counts_only_my_labels_and_can_be_blind():
+    explorer = qa.explore(graded(3, label=True), queue="random")
+    assert shown(explorer)["about"] == ["The label that came with the data: right."]
+    setting(explorer, "hide_verdict", True)
+    assert shown(explorer)["about"] == [] and "right (0)" in options(explorer, "label")
+    go(explorer, 1)
+    label(explorer, False)
+    assert (explorer.view["tally"], explorer.view["left"]) == ("3 rows, 1 labelled by you", 2)
+    for after, place in [(-1, 0), (0, 2), (2, 3)]:
+        skip(explorer, after)
+        assert explorer.view["place"] == place
+    assert explorer.row is None and "Row 3" in explorer.static_html()
+
+
+def test_a_cleared_label_returns_as_it_was():
+    explorer = qa.explore(graded(2), queue="informative")
+    label(explorer, True)
+    label(explorer, None)
+    label(explorer, True, queue=None)  # as undo sends it
+    assert explorer.row["label_queue"] == "informative"
+
+
+def test_a_label_that_arrives_late_loses_to_a_newer_one():
+    explorer = qa.explore(graded(1))
+    label(explorer, True)
+    label(explorer, False, when=1000 * (time.time() - 60))
+    assert explorer.row["label"] is True
+    label(explorer, False, when=1000 * (time.time() + 3600))  # a wrong clock must not outrank what follows
+    label(explorer, None)
+    assert explorer.row["label"] is None
 
 
 def test_explores_frames_of_every_stage():

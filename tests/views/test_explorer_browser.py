@@ -11,6 +11,10 @@ import json, ipywidgets, polars as pl, qakit as qa
 rows = [{"question": f"Who is number {n}?", "reference": "Ada", "answer": ["Ada", "Alan"][n % 2]} for n in range(200)]
 frame = qa.grade(qa.load_runs(rows, name="run"), lambda row: row["answer"] == "Ada", progress=False)
 
+def elsewhere(file, at, value):
+    other = qa.explore(frame, labels=file)
+    other.act({"kind": "label", "row": other.view["entries"][at], "value": value})
+
 def saved(file):
     labelled = qa.with_labels(frame, file).with_row_index().drop_nulls("label_note")
     print(json.dumps(labelled["index", "label", "label_note"].rows()))
@@ -77,9 +81,12 @@ def test_work_done_while_the_kernel_is_busy_lands_on_the_rows_shown(lab):
         lab.expect(body(explorer)).to_contain_text("number 3?")
         lab.expect(explorer.get_by_role("status")).to_have_text("The kernel is busy or gone: 4 changes not saved yet")
         explorer.get_by_label("Go to row").fill("190")
-        lab.page.keyboard.type("\nrr")  # that row is not here yet, so it cannot be labelled
+        lab.page.keyboard.type("\nrrunun")  # that row is not here yet, so it takes no label, undo or note
         lab.expect(body(explorer)).to_contain_text("Waiting for the kernel")
     lab.expect(body(explorer)).to_contain_text("number 189?")
+    lab.page.keyboard.type("sure, wrong")
+    lab.expect(explorer.get_by_text("what you type is not kept")).to_be_visible()
+    lab.page.keyboard.press("Enter")
     with lab.busy():
         explorer.get_by_label("Verdict", exact=True).select_option(label="correct (100)")
         lab.page.keyboard.type("nbefore")
@@ -112,6 +119,52 @@ def test_a_label_that_cannot_be_saved_says_so_and_can_be_saved_again(lab):
     assert saved(lab, explorer, "blocked/labels.jsonl") == [[0, True, ""]]
 
 
+def test_what_the_browser_holds_never_wins_over_a_newer_label(lab):
+    (lab.folder / "late").write_text("a file where the folder should be")
+    explorer = opened(lab, "qa.explore(frame, labels='late/labels.jsonl')")
+    lab.page.keyboard.type("rr")
+    lab.expect(explorer.get_by_role("status")).to_have_text("2 changes not saved")
+    (lab.folder / "late").unlink()
+    lab.python("elsewhere('late/labels.jsonl', 0, False)")
+    lab.clear()
+    explorer = opened(lab, "qa.explore(frame, labels='late/labels.jsonl')")
+    lab.expect(body(explorer)).to_contain_text("number 2?")
+    lab.page.keyboard.press("r")
+    assert saved(lab, explorer, "late/labels.jsonl") == [[0, False, ""], [1, True, ""], [2, True, ""]]
+    lab.python("elsewhere('late/labels.jsonl', 2, False)")
+    lab.page.keyboard.press("u")
+    assert saved(lab, explorer, "late/labels.jsonl")[2] == [2, False, ""]
+
+
+def test_a_menu_gets_what_is_typed_in_it(lab):
+    explorer = opened(lab, "qa.explore(frame, labels='menu.jsonl')")
+    explorer.get_by_label("Verdict", exact=True).focus()
+    lab.page.keyboard.type("incorrect", delay=60)
+    lab.expect(body(explorer)).to_contain_text("number 1?")
+    lab.page.keyboard.type("\nw")
+    assert saved(lab, explorer, "menu.jsonl") == [[1, False, ""]]
+
+
+def test_a_blind_queue_on_labelled_data_ends_and_offers_the_skipped(lab):
+    lab.python("given = frame.head(4).with_columns(label=True)")
+    explorer = opened(lab, "explorer = qa.explore(given, labels='end.jsonl', queue='informative')\nexplorer")
+    lab.expect(explorer).to_contain_text("came with the data")
+    lab.page.keyboard.press("v")
+    lab.expect(explorer).not_to_contain_text("came with the data")
+    lab.expect(explorer.locator("[data-value][aria-pressed=true]")).to_have_count(0)
+    lab.expect(explorer.locator(".qk-row")).to_be_visible()
+    lab.page.keyboard.type("wkcussrrw", delay=100)  # label, clear and undo; skip one; label two; one key too many
+    lab.expect(explorer).to_contain_text("This is the end of the queue. You skipped 1 row.")
+    lab.expect(explorer).to_contain_text("4 rows, 3 labelled by you")
+    lab.screenshots(explorer, "explorer-end")
+    lab.page.keyboard.press("s")
+    lab.expect(explorer.locator(".qk-row")).to_be_visible()
+    lab.page.keyboard.type("rw")
+    lab.expect(explorer).to_contain_text("You have labelled every row.")
+    labels = lab.python("print(explorer.selection['label', 'label_queue'].rows())")
+    assert labels == str([(value, "informative") for value in (False, True, True, True)])
+
+
 def test_hostile_text_stays_text(lab):
     lab.python(f"""
 names = ["question", "reference", "answer", "response", "run", "domain", "rationale", {HOSTILE!r}]
@@ -136,8 +189,9 @@ def test_a_restart_loses_nothing_not_even_what_the_kernel_never_got(lab):
         lab.page.keyboard.type("wnhalf a sen")
         lab.expect(explorer.get_by_role("status")).to_contain_text("2 changes not saved yet")
         lab.restart()
-    explorer = opened(lab, "qa.explore(frame.reverse(), labels='restart.jsonl')")
+    explorer = opened(lab, "qa.explore(frame[[1, 0, 3, 2]], labels='restart.jsonl')")
     assert saved(lab, explorer, "restart.jsonl") == [[0, True, ""], [1, False, ""], [2, None, "half a sen"]]
+    lab.expect(body(explorer)).to_contain_text("number 3?")
 
 
 def test_a_saved_notebook_shows_the_row_without_its_kernel(lab):

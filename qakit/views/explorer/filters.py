@@ -22,7 +22,10 @@ Value = str | None
 
 
 class Filters:
-    """The chosen value of each column, and the search. Every method takes the frame with its latest labels."""
+    """The chosen value of each column, and the search.
+
+    Every method takes the frame with its latest labels, as a struct `label` of the user's `own` and the `visible` one.
+    """
 
     def __init__(self) -> None:
         self.chosen: dict[str, Value] = {}
@@ -46,14 +49,18 @@ class Filters:
         passes = self._found_by_search(frame)
         for column, value in self.chosen.items():
             if column != but:
-                passes = passes & _has(frame, column, value)
+                passes = passes & (self._label_tests(frame)[value] if column == "label" else _has(frame, column, value))
         return passes
 
     def menus(self, frame: pl.DataFrame) -> list[dict[str, Any]]:
         """Describe each menu. Its counts are of the rows that pass all the other filters."""
         menus = []
         for column in self._shown(frame):
-            counts = _counts(frame, column, self.passing(frame, but=column))
+            among = self.passing(frame, but=column)
+            if column == "label":
+                counts = {name: int((test & among).sum()) for name, test in self._label_tests(frame).items()}
+            else:
+                counts = _counts(frame, column, among)
             if column in self.chosen:
                 counts.setdefault(self.chosen[column], 0)
             options = [
@@ -80,6 +87,13 @@ class Filters:
         labels = ["label"] if "answer" in frame.columns else []
         return list(dict.fromkeys([*(name for name in usual if name not in alike), *steps, *labels, *self.added]))
 
+    def _label_tests(self, frame: pl.DataFrame) -> dict[Value, pl.Series]:
+        own, label = frame["label"].struct.unnest()
+        tests: dict[Value, pl.Series] = {"unlabelled": own.is_null(), "right": label, "wrong": ~label}
+        if frame.schema.get("correct") == pl.Boolean:
+            tests["against the verdict"] = frame["correct"] != label
+        return {name: test.fill_null(False) for name, test in tests.items()}
+
     def _found_by_search(self, frame: pl.DataFrame) -> pl.Series:
         if not (wanted := plain(self.search)):
             return pl.repeat(True, frame.height, eager=True)
@@ -101,17 +115,7 @@ def _can_filter(dtype: pl.DataType) -> bool:
     return dtype == pl.List(pl.String) or dtype.is_numeric() or dtype.base_type() in texts
 
 
-def _label_tests(frame: pl.DataFrame) -> dict[Value, pl.Series]:
-    label = frame["label"]
-    tests: dict[Value, pl.Series] = {"unlabelled": label.is_null(), "right": label, "wrong": ~label}
-    if frame.schema.get("correct") == pl.Boolean:
-        tests["against the verdict"] = frame["correct"] != label
-    return tests
-
-
 def _has(frame: pl.DataFrame, column: str, value: Value) -> pl.Series:
-    if column == "label":
-        return _label_tests(frame)[value].fill_null(False)
     values = frame[column]
     if values.dtype != pl.List:
         return values.is_null() if value is None else (values.cast(pl.String) == value).fill_null(False)
@@ -121,8 +125,6 @@ def _has(frame: pl.DataFrame, column: str, value: Value) -> pl.Series:
 
 
 def _counts(frame: pl.DataFrame, column: str, among: pl.Series) -> dict[Value, int]:
-    if column == "label":
-        return {name: int((test & among).sum()) for name, test in _label_tests(frame).items()}
     values = frame[column].filter(among).alias("value")
     if values.dtype == pl.List:
         values = values.list.unique().explode(empty_as_null=True, keep_nulls=True)

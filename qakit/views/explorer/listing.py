@@ -1,5 +1,7 @@
-"""The entries of the list beside the transcript."""
+"""The entries of the list beside the transcript, and which labels the user may see."""
 
+import functools
+from collections.abc import Mapping
 from typing import Any
 
 import polars as pl
@@ -7,13 +9,34 @@ import polars as pl
 from qakit.labels.labelled_rows import IDENTITY, LabelledRows, identity
 from qakit.schema import FAILED_STOPS
 from qakit.text import shorten
+from qakit.views.rendering import one_line
 
-_READ = (*IDENTITY, "question", "verdict", "correct", "stop", "label", "label_note")
+_READ = (*IDENTITY, "question", "verdict", "correct", "label_note")
+
+Settings = Mapping[str, Any]
 
 
-def entries(rows: LabelledRows, listed: pl.Series, beside: str | None) -> list[dict[str, Any]]:
-    """Describe these rows, each with the same task's row from the run `beside`."""
+def can_label(rows: LabelledRows) -> pl.Series:
+    """Mark the rows that take a label. A run that failed gave no answer to judge."""
+    if not rows.takes_labels or "stop" not in rows.frame.columns:
+        return pl.repeat(rows.takes_labels, rows.frame.height, eager=True)
+    return ~rows.frame["stop"].cast(pl.String).is_in(FAILED_STOPS).fill_null(False)
+
+
+def visible_labels(rows: LabelledRows, settings: Settings) -> pl.Series:
+    """Return each row's label where the user may see it. One that came with the data is hidden with the verdict."""
+    return rows.own if settings["hide_verdict"] else rows.frame["label"]
+
+
+def entries(rows: LabelledRows, listed: pl.Series, settings: Settings) -> list[dict[str, Any]]:
+    """Describe these rows, each with the same task's row from the run that is beside it."""
+    beside = settings["beside"]
     frame = rows.frame.select(name for name in _READ if name in rows.frame.columns).with_row_index("at")
+    frame = frame.with_columns(
+        can_label=can_label(rows),
+        own_label=rows.own,
+        anonymous=pl.when(rows.own.is_null()).then(visible_labels(rows, settings)) if rows.takes_labels else None,
+    )
     frame = frame.with_columns(pl.col("task_id").cast(pl.String).fill_null(""))
     chosen = frame[listed]
     related = frame.filter(pl.col("task_id").is_in(chosen["task_id"].implode()))
@@ -35,20 +58,33 @@ def entries(rows: LabelledRows, listed: pl.Series, beside: str | None) -> list[d
 
 
 def _entry(rows: LabelledRows, row: dict[str, Any]) -> dict[str, Any]:
-    takes_labels = rows.takes_labels
+    question = str(row["question"] or "")[:400]
     return {
         "at": row["at"],
         "task": row["task_id"],
         "key": identity(row),
-        "answer_key": identity({"task_id": row["task_id"], "answer": row.get("answer")}),
-        "question": shorten(str(row["question"] or "")[:400], 100),
+        "label_key": identity({"task_id": row["task_id"], "answer": row.get("answer")}),
+        "question": shorten(question, 100),
+        "question_html": _question_html(question),
         "verdict": str(row["verdict"] or "ungraded") if "verdict" in row else "",
         "correct": row["correct"] if isinstance(row.get("correct"), bool) else None,
-        # A run that failed gave no answer to judge.
-        "can_label": takes_labels and row.get("stop") not in FAILED_STOPS,
-        "label": row["label"] if takes_labels else None,
-        "own_label": rows.own_label(row),
-        "note": (row["label_note"] or "") if takes_labels else "",
-        "other_notes": rows.other_notes(row),
-        "covers": row["covers"],
+        "can_label": row["can_label"],
+        "own_label": row["own_label"],
+        "note": (row["label_note"] or "") if rows.takes_labels else "",
+        "about": _about(rows, row) if rows.takes_labels else [],
     }
+
+
+@functools.lru_cache(maxsize=1_000)  # the list is sent again after every key
+def _question_html(question: str) -> str:
+    return str(one_line(question, 100))
+
+
+def _about(rows: LabelledRows, row: dict[str, Any]) -> list[str]:
+    """Return the lines that stand under a row's buttons."""
+    lines = []
+    if row["anonymous"] is not None:
+        lines.append(f"The label that came with the data: {'right' if row['anonymous'] else 'wrong'}.")
+    if row["covers"] > 1:
+        lines.append(f"A label covers the {row['covers']:,} rows with this answer.")
+    return [*lines, *(f"Note on {note}" for note in rows.other_notes(row))]

@@ -6,6 +6,7 @@ kernel owns the filters and the labels, and answers each action with a new `view
 
 import os
 import threading
+import time
 from collections import deque
 from typing import Any
 
@@ -19,7 +20,7 @@ from qakit.schema import FAILURE_MODES, require
 from qakit.scores.summary import fixed_labels
 from qakit.text import clean, digest, plain, shorten
 from qakit.views.explorer.filters import Filters
-from qakit.views.explorer.listing import entries
+from qakit.views.explorer.listing import can_label, entries, visible_labels
 from qakit.views.panel import Panel
 from qakit.views.rendering import counted, render, row_html, table_html
 
@@ -28,6 +29,7 @@ _MODES_AT_ONCE = 5_000
 _LISTED, _LIST_MOVES_BY = 120, 30  # rows
 _SENT_AT_FIRST = 4  # transcripts; the browser asks for more
 _OUTCOMES_KEPT = 200
+_CHOICES = [{"value": True, "text": "Right", "key": "r"}, {"value": False, "text": "Wrong", "key": "w"}]
 
 
 def explore(
@@ -79,6 +81,8 @@ class Explorer(Panel):
                 self._find_modes()
         with self.reporting():
             self._filter()
+            if queue is None and self._labelled():
+                self._resume()
             self._publish(menus=True)
 
     @property
@@ -90,15 +94,16 @@ class Explorer(Panel):
 
     @property
     def row(self) -> dict[str, Any] | None:
-        """The row on show, or None if no row passes the filters."""
+        """The row on show, or None if there is none, as at the end of a queue."""
         with self._turn:
             self._prepare_for_code()
-            return self._rows.with_folds([self._found[self._place]]).row(0, named=True) if len(self._found) else None
+            shown = self._found.slice(self._place, 1)
+            return self._rows.with_folds(shown).row(0, named=True) if len(shown) else None
 
     def act(self, action: dict[str, Any]) -> None:
         with self._turn:
             outcome = "failed"
-            changed = action["kind"] != "move"
+            changed = action["kind"] not in ("move", "seek")
             try:
                 changed |= self._rows.catch_up()
                 outcome = self._carry_out(action)
@@ -114,8 +119,9 @@ class Explorer(Panel):
         by: list[str] = [name for name in ("run", "verdict") if name in frame.columns]
         by = by or [name for name in ["domain"] if name in frame.columns]
         counts = table_html(frame.select(by)[found].group_by(by).len("rows").sort(by), 12) if by else None
-        row = row_html(frame.row(found[self._place], named=True))
-        return render("explorer_static.html", row=row, place=self._place + 1, counts=counts, tally=self._tally())
+        place = min(self._place, len(found) - 1)
+        row = row_html(frame.row(found[place], named=True))
+        return render("explorer_static.html", row=row, place=place + 1, counts=counts, tally=self._tally())
 
     def _carry_out(self, action: dict[str, Any]) -> str:
         match action["kind"]:
@@ -123,9 +129,13 @@ class Explorer(Panel):
                 return self._save(action)
             case "move":
                 if action["serial"] == self._serial:
-                    self._place = max(0, min(action["place"], len(self._found) - 1))
+                    self._place = max(0, min(action["place"], len(self._found)))  # the end is a place too
                 if action.get("need"):
                     self.send(self._cards(action["need"]))
+            case "seek" if action["serial"] == self._serial:
+                places = self._unlabelled()
+                ahead = places.filter(places >= action["after"] + 1)
+                self._place = ahead[0] if len(ahead) else len(self._found)
             case "choose":
                 self._filters.choose(action["name"], action["value"])
                 self._filter()
@@ -148,10 +158,11 @@ class Explorer(Panel):
     def _save(self, action: dict[str, Any]) -> str:
         if (row := self._rows.find(action["row"])) is None:
             return "elsewhere"  # left unsaved by an explorer of another frame
+        when = min(action["when"] / 1000, time.time()) if "when" in action else None
         if action["kind"] == "label":
-            self._rows.save_label(row, action["value"], action.get("queue"), self._found)
+            self._rows.save_label(row, action["value"], action.get("queue"), self._found, when=when)
         else:
-            self._rows.save_note(row, action["value"])
+            self._rows.save_note(row, action["value"], when=when)
         return "done"
 
     @property
@@ -172,18 +183,31 @@ class Explorer(Panel):
                 with self.reporting():
                     self._find_modes()
 
+    def _visible(self) -> pl.DataFrame:
+        """Return the frame for the filters, which must not reveal the labels that the user may not see yet."""
+        rows = self._rows
+        if not rows.takes_labels:
+            return rows.frame
+        label = pl.struct(own=rows.own, visible=visible_labels(rows, self._settings))
+        return rows.frame.with_columns(label=label)
+
     def _filter(self) -> None:
-        frame = self._rows.frame
-        found = self._filters.passing(frame).arg_true()
-        place = 0
-        if queue := self._settings["queue"]:
-            if queue not in self._queue_places:
-                self._queue_places[queue] = queue_places(frame, queue, self._seed)
-            found = in_queue_order(found, self._queue_places[queue])
-            if self._rows.takes_labels and len(found):  # a queue goes on where it stopped
-                place = frame["label"].gather(found).is_null().arg_max() or 0
-        self._found, self._place = found, place
+        rows, queue = self._rows, self._settings["queue"]
+        self._found = self._filters.passing(self._visible()).arg_true()
+        self._place = 0
         self._serial += 1
+        if queue in QUEUES:
+            if queue not in self._queue_places:
+                self._queue_places[queue] = queue_places(rows.frame, queue, self._seed)
+            self._found = in_queue_order(self._found, self._queue_places[queue])
+            self._resume()
+
+    def _resume(self) -> None:
+        self._place = next(iter(self._unlabelled().head(1)), 0)
+
+    def _unlabelled(self) -> pl.Series:
+        """Return the places in the list of the rows that the user could label, and has not."""
+        return (can_label(self._rows) & self._rows.own.is_null()).gather(self._found).arg_true()
 
     def _look(self) -> dict[str, Any]:
         settings = self._settings
@@ -201,35 +225,46 @@ class Explorer(Panel):
         return {"look": self._look_id(), "cards": cards}
 
     def _labelled(self) -> int:
-        return self._rows.frame["label"].gather(self._found).count() if self._rows.takes_labels else 0
+        return self._rows.own.gather(self._found).count()
 
     def _tally(self) -> str:
         tally = str(counted(len(self._found), "row"))
         if len(self._found) < self._rows.frame.height:
             tally += f" ({self._rows.frame.height:,} in all)"
         if labelled := self._labelled():
-            tally += f", {labelled:,} labelled"
+            tally += f", {labelled:,} labelled by you"
         return tally
+
+    def _why_no_rows(self) -> str:
+        if self._rows.frame.is_empty():
+            return "The frame has no rows."
+        return "No row passes these filters."
 
     def _publish(self, menus: bool) -> None:
         rows, queue = self._rows, self._settings["queue"]
         start = max(0, self._place // _LIST_MOVES_BY - 1) * _LIST_MOVES_BY
         is_picked = queue == RANDOM and self._filters.picks_rows
+        left = len(self._unlabelled())
         status = {"scores": rows.scores, "stranded": rows.stranded, "table": rows.table, "is_picked": is_picked}
+        status |= {"is_done": queue in QUEUES and self._labelled() and not left}
         view = {
             **self._settings,
             "serial": self._serial,
             "place": self._place,
             "found": len(self._found),
-            "total": rows.frame.height,
+            "nothing": self._why_no_rows(),
+            "left": left,
             "labelled": self._labelled(),
             "tally": self._tally(),
             "start": start,
-            "entries": entries(rows, self._found.slice(start, _LISTED), self._settings["beside"]),
+            "entries": entries(rows, self._found.slice(start, _LISTED), self._settings),
+            "choices": _CHOICES,
             "look": self._look_id(),
             "search": self._filters.search,
-            "recorded_queue": None if is_picked else queue,
-            "store": digest(str(rows.store), 12),
+            "recorded_queue": queue if queue in QUEUES and not is_picked else None,
+            "skips_labelled": queue in QUEUES,
+            "store": digest([str(rows.store)], 12),
+            "now": int(time.time() * 1000),
             "status": str(render("explorer_status.html", queue=queue, **status)),
             "outcomes": dict(self._outcomes),
         }
@@ -241,7 +276,7 @@ class Explorer(Panel):
             self.view = view
 
     def _menus(self) -> dict[str, Any]:
-        frame = self._rows.frame
+        frame = self._visible()
         runs: list[str] = []
         if "run" in frame.columns:
             runs = frame["run"].cast(pl.String).drop_nulls().unique(maintain_order=True).to_list()

@@ -1,25 +1,38 @@
 // The explorer's side in the browser. views/explorer/widget.py says which side owns what.
 
 const KEYS = {
-  r: "right", w: "wrong", c: "clear", n: "note", s: "skip", u: "undo",
+  c: "clear", n: "note", s: "skip", u: "undo",
   j: "next", ArrowRight: "next", k: "previous", ArrowLeft: "previous",
   "/": "search", h: "highlight", t: "raw", v: "hideVerdict", ArrowDown: "scrollDown", ArrowUp: "scrollUp",
 };
 const REPEATING = ["next", "previous", "scrollDown", "scrollUp"];
+// What a key may do with no row on screen. None of these saves anything.
+const WITHOUT_A_ROW = ["next", "previous", "search", "note"];
 const AHEAD = 25, BEHIND = 3, ASKED_AT_ONCE = 6, CARDS_KEPT = 300; // transcripts
 const BUSY_AFTER = 1000, SEARCH_PAUSE = 300, NOTE_PAUSE = 1500; // milliseconds
 
-/** Actions that the kernel has not confirmed. Labels and notes also wait in localStorage, to outlive a restart. */
+/**
+ * Actions that the kernel has not confirmed. Labels and notes also wait in localStorage, to outlive a restart.
+ * Each carries the time at which it was made, so that one which arrives late loses to a newer one in the file.
+ */
 class Outbox {
   constructor(model, changed) {
     this.model = model;
     this.changed = changed;
     this.waiting = new Map();
     this.prefix = `qakit-unsaved ${model.get("view").store} `;
+    this.kernelAhead = -Infinity;
+    this.latest = 0;
+    this.lastEdited = new Map();
+  }
+
+  /** Times are by the kernel's clock, as the file's are. A message's delay only lowers this estimate. */
+  setClock(kernelNow) {
+    this.kernelAhead = Math.max(this.kernelAhead, kernelNow - Date.now());
   }
 
   slot(edit) {
-    return `${this.prefix}${edit.kind} ${edit.kind === "label" ? edit.row.answer_key : edit.row.key}`;
+    return `${this.prefix}${edit.kind} ${edit.kind === "label" ? edit.row.label_key : edit.row.key}`;
   }
 
   edits() {
@@ -28,12 +41,18 @@ class Outbox {
 
   /** Hold an action without sending it. A newer edit of the same thing replaces an older one. */
   keep(action) {
-    const kept = { ...action, id: Math.random().toString(36).slice(2), state: "draft" };
+    const kept = { ...action, id: newId(), state: "draft" };
     if (kept.row) {
-      for (const edit of this.edits()) {
-        if (this.slot(edit) === this.slot(kept)) this.waiting.delete(edit.id);
-      }
-      attempt(() => localStorage.setItem(this.slot(kept), JSON.stringify(kept)));
+      const slot = this.slot(kept);
+      // An undo outranks the edit that it takes back, and nothing that was done since in another explorer.
+      kept.when = kept.isUndo ? this.lastEdited.get(slot) + 1 : Math.max(Date.now() + this.kernelAhead, this.latest + 1);
+      this.latest = Math.max(this.latest, kept.when);
+      this.lastEdited.set(slot, kept.when);
+      for (const edit of this.edits()) if (this.slot(edit) === slot) this.waiting.delete(edit.id);
+      attempt(() => {
+        const isOlder = JSON.parse(localStorage.getItem(slot))?.when > kept.when;
+        if (!isOlder) localStorage.setItem(slot, JSON.stringify(kept));
+      });
     }
     this.waiting.set(kept.id, kept);
     return kept;
@@ -41,7 +60,18 @@ class Outbox {
 
   send(action) {
     this.flush();
-    this.keep(action);
+    const { id } = this.keep(action);
+    this.flush();
+    return id;
+  }
+
+  retry() {
+    for (const edit of this.edits()) {
+      if (edit.state !== "failed") continue;
+      this.waiting.delete(edit.id);
+      const again = { ...edit, id: newId(), state: "draft", problem: "" };
+      this.waiting.set(again.id, again);
+    }
     this.flush();
   }
 
@@ -80,7 +110,7 @@ class Outbox {
       this.hasSaved = true;
       attempt(() => {
         const slot = this.slot(action);
-        if (JSON.parse(localStorage.getItem(slot))?.id === action.id) localStorage.removeItem(slot);
+        if (JSON.parse(localStorage.getItem(slot))?.when <= action.when) localStorage.removeItem(slot);
       });
     }
   }
@@ -89,15 +119,19 @@ class Outbox {
     return [...this.waiting.values()].some((action) => action.state === "sent" && Date.now() - action.sentAt > BUSY_AFTER);
   }
 
-  /** Give an entry as it will be once its edits are saved. */
+  /** Return an entry as it will be once its edits are saved. */
   applied(entry) {
     const result = { ...entry };
     for (const { kind, row, value } of this.edits()) {
-      if (kind === "label" && row.answer_key === entry.answer_key) result.label = result.own_label = value;
+      if (kind === "label" && row.label_key === entry.label_key) result.own_label = value;
       if (kind === "note" && row.key === entry.key) result.note = value;
     }
     return result;
   }
+}
+
+function newId() {
+  return Math.random().toString(36).slice(2);
 }
 
 /** Storage may be forbidden and the kernel gone. Either way the edit stays on screen, marked as unsaved. */
@@ -124,15 +158,23 @@ function write(element, text) {
 
 function fill(select, options, chosen) {
   const asJson = JSON.stringify(options);
-  if (select.filledWith !== asJson) {
+  const isNew = select.filledWith !== asJson;
+  const isTypedIn = document.activeElement === select;
+  if (isNew) {
     select.replaceChildren(...options.map(([value, text]) => new Option(text, JSON.stringify(value))));
     select.filledWith = asJson;
   }
+  // A late answer must not move a menu in which the user is typing.
+  if (isTypedIn && !isNew) return;
   if (select.value !== JSON.stringify(chosen)) select.value = JSON.stringify(chosen);
 }
 
-function identity({ task, key, answer_key }) {
-  return { task, key, answer_key };
+function identity({ task, key, label_key }) {
+  return { task, key, label_key };
+}
+
+function counted(number, thing) {
+  return `${number.toLocaleString("en")} ${thing}${number === 1 ? "" : "s"}`;
 }
 
 class Explorer {
@@ -148,6 +190,7 @@ class Explorer {
     this.listen();
     this.receiveView();
     this.outbox.resendLeftovers();
+    if (this.outbox.edits().some((edit) => edit.kind === "label")) this.seek(-1);
   }
 
   button(name, parent = this.root) {
@@ -159,17 +202,23 @@ class Explorer {
   receiveView() {
     const view = this.model.get("view");
     const isNewList = view.serial !== this.view?.serial;
-    // The row under a half-typed note must not change. Leaving the note comes back here.
-    if (this.view && (isNewList || view.beside !== this.view.beside) && this.isTypingNote()) return;
+    this.outbox.setClock(view.now);
+    // The row under half-typed text must not change. Leaving the field comes back here.
+    const changesRow = isNewList || view.beside !== this.view.beside || view.look !== this.view.look;
+    if (changesRow && this.isTypingOnRow()) return;
     this.outbox.settle(view.outcomes);
     if (view.look !== this.view?.look) {
       this.cards.clear();
       this.asked.clear();
     }
-    if (isNewList) this.place = this.reported = view.place;
+    const isMoved = isNewList || Boolean(view.outcomes[this.seeking]);
+    if (isMoved) {
+      this.place = this.reported = view.place;
+      this.seeking = null;
+    }
     // An answer to an earlier move may list other rows than those now on screen.
-    const holdsPlace = this.place >= view.start && this.place < view.start + view.entries.length;
-    if (holdsPlace || isNewList) this.listed = view;
+    const index = Math.min(this.place, view.found - 1) - view.start;
+    if (isMoved || index in view.entries) this.listed = view;
     this.view = view;
     this.keepCards(this.model.get("first_cards"));
     this.drawControls();
@@ -183,6 +232,7 @@ class Explorer {
   }
 
   askAhead() {
+    if (this.seeking) return;
     if (this.cards.size > CARDS_KEPT) {
       const listed = new Set(this.listed.entries.flatMap((entry) => [entry.at, entry.partner?.at]));
       for (const at of this.cards.keys()) if (!listed.has(at)) this.cards.delete(at);
@@ -210,28 +260,44 @@ class Explorer {
     const places = this.listed.entries.map((_, index) => this.listed.start + index);
     return places.filter((place) => {
       const entry = this.entry(place);
-      return place > this.place && entry.can_label && this.outbox.applied(entry).label === null;
+      return place > this.place && entry.can_label && this.outbox.applied(entry).own_label === null;
     });
+  }
+
+  /** The place after the last row shows what is left to do. No label can land there. */
+  isAtEnd() {
+    return !this.seeking && this.view.found > 0 && this.place === this.view.found;
   }
 
   // Drawing
 
   draw() {
     const { view } = this;
-    const entry = this.entry(this.place);
-    const nothing = view.total ? "No row passes these filters." : "The frame has no rows.";
+    const entry = this.seeking ? undefined : this.entry(this.place);
     const waiting = "Waiting for the kernel…";
-    this.drawCard(this.main, entry, view.found ? waiting : nothing);
+    this.drawCard(this.main, entry, view.found ? waiting : view.nothing);
+    this.drawEnd();
     this.other.hidden = view.beside === null || !entry;
     this.drawCard(this.other, entry?.partner, entry?.partner ? waiting : "That run has no other row for this task.");
     this.drawList();
     const place = part(this.root, "place");
-    if (document.activeElement !== place) place.value = view.found ? this.place + 1 : 0;
+    if (document.activeElement !== place) place.value = Math.min(this.place + 1, view.found);
     this.button("previous").disabled = this.place <= 0;
-    this.button("next").disabled = this.place >= view.found - 1;
+    this.button("next").disabled = this.place >= view.found - (view.queue ? 0 : 1);
     this.button("highlight").disabled = !this.hits().length;
     if (this.button("undo")) this.button("undo").disabled = !this.history.length;
     this.drawSaving();
+  }
+
+  drawEnd() {
+    const { left, queue } = this.view;
+    const isCounted = !this.outbox.edits().some((edit) => edit.kind === "label");
+    part(this.root, "end").hidden = !this.isAtEnd();
+    part(this.main, "body").hidden = this.isAtEnd();
+    if (!this.isAtEnd()) return;
+    const count = left ? `You skipped ${counted(left, "row")}.` : "You have labelled every row.";
+    write(part(this.root, "left"), `This is the end of the ${queue ? "queue" : "list"}. ${isCounted ? count : ""}`);
+    this.button("skip", this.main).hidden = isCounted && !left;
   }
 
   /** `card.shown` is the row whose transcript is on screen. Only that row can get a label or a note. */
@@ -250,18 +316,29 @@ class Explorer {
     }
     card.html = html;
     const canLabel = Boolean(card.shown?.can_label);
-    if (!canLabel && document.activeElement === note) this.focus();
+    if (!canLabel && card.contains(document.activeElement) && this.isTypingOnRow()) this.dropTyping();
     part(card, "labelling").hidden = !canLabel;
     if (!canLabel) return;
-    const { label, own_label, covers, other_notes } = card.shown;
-    this.button("right", card).setAttribute("aria-pressed", label === true);
-    this.button("wrong", card).setAttribute("aria-pressed", label === false);
+    const { own_label, about } = card.shown;
+    this.drawChoices(card, own_label);
     this.button("clear", card).disabled = own_label === null;
     if (!isSameRow || document.activeElement !== note) note.value = card.shown.note;
-    const about = [];
-    if (covers > 1) about.push(`A label covers the ${covers.toLocaleString("en")} rows with this answer.`);
-    if (label !== null && own_label === null) about.push("This label came with the data.");
-    part(card, "about").textContent = [about.join(" "), ...other_notes.map((it) => `Note on ${it}`)].join("\n").trim();
+    write(part(card, "about"), about.join("\n"));
+  }
+
+  drawChoices(card, own) {
+    const { choices } = this.view;
+    const box = part(card, "choices");
+    // Choices are only ever added, so that a key keeps its meaning.
+    for (const { value, text, key } of choices.slice(box.children.length)) {
+      const button = part(this.root, "choice").content.firstElementChild.cloneNode(true);
+      Object.assign(button.dataset, { do: key === "w" ? "wrong" : "label", value: JSON.stringify(value) });
+      button.prepend(text);
+      if (key && card === this.main) write(button.lastElementChild, key);
+      else button.lastElementChild.remove();
+      box.append(button);
+    }
+    choices.forEach(({ value }, index) => mark(box.children[index], "aria-pressed", value === own));
   }
 
   drawList() {
@@ -273,8 +350,12 @@ class Explorer {
     entries.forEach((saved, index) => {
       const entry = this.outbox.applied(saved);
       const item = list.children[index];
-      const marks = `${entry.note ? "✎" : ""}${{ true: "✓", false: "✗" }[entry.label] ?? ""}`;
-      [String(start + index + 1), entry.question, marks].forEach((text, cell) => write(item.children[cell], text));
+      const label = entry.own_label;
+      const sign = typeof label === "boolean" ? (label ? "✓" : "✗") : String(label ?? "").slice(0, 8);
+      const [number, question, marks] = item.children;
+      write(number, String(start + index + 1));
+      write(marks, `${entry.note ? "✎" : ""}${sign}`);
+      if (item.html !== entry.question_html) question.innerHTML = item.html = entry.question_html; // escaped by qakit
       const isHidden = this.view.hide_verdict;
       mark(item, "data-place", start + index);
       mark(item, "data-correct", isHidden ? "" : entry.correct);
@@ -326,12 +407,13 @@ class Explorer {
   drawSaving() {
     const edits = this.outbox.edits();
     const failed = edits.filter((edit) => edit.state === "failed");
-    const changes = `${edits.length} ${edits.length === 1 ? "change" : "changes"} not saved`;
+    const changes = `${counted(edits.length, "change")} not saved`;
     const isBusy = this.outbox.isBusy();
     let words = this.outbox.hasSaved ? "Saved" : "";
     if (edits.length) words = failed.length ? changes : `${changes} yet`;
     if (isBusy) words = `The kernel is busy or gone${edits.length ? `: ${words}` : ""}`;
     write(part(this.root, "saving"), words);
+    part(this.root, "dropping").hidden = !this.isDropping;
     part(this.root, "saving").classList.toggle("qk-wrong", isBusy || failed.length > 0);
     this.button("retry").hidden = !failed.length;
     // The kernel clears its problem at the next action, which may be a mere request for more rows.
@@ -343,7 +425,8 @@ class Explorer {
   hits() {
     const hits = [...this.root.querySelectorAll(".qk-hit")];
     const searched = hits.filter((hit) => hit.dataset.kind === "search");
-    return searched.length ? searched : hits;
+    const rank = (hit) => (hit.matches('[data-quotes~="0"]') ? 0 : hit.dataset.quotes ? 1 : 2); // the cause's quote is 0
+    return searched.length ? searched : hits.sort((a, b) => rank(a) - rank(b));
   }
 
   reveal(hit) {
@@ -362,42 +445,72 @@ class Explorer {
 
   // What the user does
 
-  go(place) {
-    this.place = Math.max(0, Math.min(place, this.view.found - 1));
+  go(place, last = this.view.found - 1) {
+    this.seeking = null;
+    this.place = Math.max(0, Math.min(place, last));
     this.draw();
     this.askAhead();
   }
 
+  /** Move on by one row. A queue has an end to move on to. */
+  step() {
+    this.go(this.place + 1, this.view.found - (this.view.queue || this.isAtEnd() ? 0 : 1));
+  }
+
+  /** Ask the kernel for the first unlabelled row after this place. */
+  seek(after) {
+    this.seeking = this.outbox.send({ kind: "seek", serial: this.view.serial, after });
+    this.reported = null;
+    this.draw();
+  }
+
   skip() {
-    this.go(this.unlabelledAhead()[0] ?? this.listed.start + this.listed.entries.length);
+    const { found } = this.view;
+    const [next] = this.unlabelledAhead();
+    if (this.isAtEnd()) this.seek(-1);
+    else if (next !== undefined) this.go(next);
+    else if (this.listed.start + this.listed.entries.length === found) this.go(found, found);
+    else this.seek(this.place);
   }
 
   label(card, value) {
     const entry = card.shown;
     if (!entry?.can_label) return;
+    const { serial, recorded_queue: queue, beside, skips_labelled } = this.view;
     const row = identity(entry);
-    this.history.push({ row, value: entry.own_label, serial: this.view.serial, place: this.place });
-    this.outbox.send({ kind: "label", row, value, queue: this.view.recorded_queue });
-    if (value === null || this.view.beside !== null) this.draw();
-    else if (this.view.queue) this.skip();
-    else this.go(this.place + 1);
+    this.history.push({ row, value: entry.own_label, serial, place: this.place });
+    this.outbox.send({ kind: "label", row, value, queue });
+    if (value === null || beside !== null) this.draw();
+    else if (skips_labelled) this.skip();
+    else this.step();
   }
 
   undo() {
     const last = this.history.pop();
     if (!last) return;
-    this.outbox.send({ kind: "label", row: last.row, value: last.value });
-    this.go(last.serial === this.view.serial ? last.place : this.place);
+    this.outbox.send({ kind: "label", row: last.row, value: last.value, isUndo: true });
+    if (last.serial === this.view.serial) this.go(last.place);
+    else this.draw();
+  }
+
+  typeInto(card, name) {
+    if (card.shown?.can_label) part(card, name).focus({ preventScroll: true });
+    else this.dropTyping();
+  }
+
+  /** Text that has no field to go to must not act as keys, even if a row arrives in the middle of it. */
+  dropTyping(isDropping = true) {
+    this.isDropping = isDropping;
+    this.focus();
+    this.drawSaving();
   }
 
   perform(name, card) {
     const toggle = (setting) => this.outbox.send({ kind: "set", name: setting, value: !this.view[setting] });
     const actions = {
-      right: () => this.label(card, true),
-      wrong: () => this.label(card, false),
       clear: () => card.shown?.own_label !== null && this.label(card, null),
-      note: () => part(card, "note").focus({ preventScroll: true }),
-      next: () => this.go(this.place + 1),
+      note: () => this.typeInto(card, "note"),
+      next: () => this.step(),
       previous: () => this.go(this.place - 1),
       skip: () => this.skip(),
       undo: () => this.undo(),
@@ -412,7 +525,7 @@ class Explorer {
       hideVerdict: () => toggle("hide_verdict"),
       findModes: () => this.outbox.send({ kind: "find_modes" }),
       carryOver: () => this.outbox.send({ kind: "carry_over" }),
-      retry: () => this.outbox.edits().forEach((edit) => this.outbox.send({ ...edit, problem: "" })),
+      retry: () => this.outbox.retry(),
     };
     this.problem = "";
     actions[name]();
@@ -422,8 +535,20 @@ class Explorer {
     this.root.focus({ preventScroll: true });
   }
 
-  isTypingNote() {
-    return this.root.contains(document.activeElement) && document.activeElement.matches('[data-part="note"]');
+  isTypingOnRow() {
+    return this.root.contains(document.activeElement) && document.activeElement.matches(".qk-ex-card input");
+  }
+
+  /** A key acts only on a row that the user can see. */
+  press({ key, repeat }) {
+    const { top, bottom } = this.root.getBoundingClientRect();
+    if (bottom < 0 || top > window.innerHeight) return;
+    const choice = this.view.choices.find((each) => each.key === key.toLowerCase());
+    const name = KEYS[key] ?? KEYS[key.toLowerCase()];
+    if (repeat && !REPEATING.includes(name)) return;
+    const mayAct = this.main.shown || WITHOUT_A_ROW.includes(name) || (this.isAtEnd() && ["skip", "undo"].includes(name));
+    if (choice) this.label(this.main, choice.value);
+    else if (name && mayAct) this.perform(name, this.main);
   }
 
   onKey(event) {
@@ -434,27 +559,36 @@ class Explorer {
     if (event.type === "keyup" || (isCommand && !inField)) return;
     event.stopPropagation();
     if (event.isComposing || event.altKey) return;
-    const name = KEYS[event.key] ?? KEYS[event.key.toLowerCase()];
-    if (inField && ["Enter", "Escape"].includes(event.key)) {
+    const endsTyping = ["Enter", "Escape"].includes(event.key);
+    this.isTypingInMenu = event.target.matches("select");
+    if (inField) {
+      if (!endsTyping) return;
       event.preventDefault();
       this.focus();
+    } else if (this.isDropping) {
+      event.preventDefault();
+      if (endsTyping) this.dropTyping(false);
     } else if (event.key === "Escape") {
       this.root.blur();
       this.root.closest(".jp-Cell")?.focus({ preventScroll: true });
-    } else if (name && !inField) {
+    } else if (event.key in KEYS || /^\w$/.test(event.key)) {
       event.preventDefault();
       this.focus(); // whatever has the focus may be redrawn, and the next key would then go to Jupyter
-      if (!event.repeat || REPEATING.includes(name)) this.perform(name, this.main);
+      this.press(event);
     }
   }
 
   onClick({ target }) {
     if (target.closest("input, select, label, a")) return;
     this.focus();
-    const name = target.closest("[data-do]")?.dataset.do;
+    const card = target.closest(".qk-ex-card");
+    const { do: name, value } = target.closest("[data-do]")?.dataset ?? {};
     const place = target.closest(".qk-ex-entry")?.dataset.place;
-    if (name) this.perform(name, target.closest(".qk-ex-card"));
+    const quote = target.closest(".qk-quote")?.dataset.quote;
+    if (value) this.label(card, JSON.parse(value));
+    else if (name) this.perform(name, card);
     if (place) this.go(Number(place));
+    if (quote) this.reveal(card.querySelector(`.qk-hit[data-quotes~="${quote}"]`));
   }
 
   onInput({ target }) {
@@ -477,21 +611,35 @@ class Explorer {
     if (target.tagName !== "SELECT") return;
     const value = JSON.parse(target.value);
     this.problem = "";
-    if (name === "further") this.outbox.send({ kind: "add_filter", value });
-    else if (name) this.outbox.send({ kind: "set", name, value });
-    else this.outbox.send({ kind: "choose", name: target.dataset.filter, value });
+    if (!name) this.outbox.send({ kind: "choose", name: target.dataset.filter, value });
+    else if (name !== "further") this.outbox.send({ kind: "set", name, value });
+    // A menu changes at the first letter of a name, and the other letters are still to come.
+    if (this.isTypingInMenu) return;
     this.focus();
+    this.addFilter();
+  }
+
+  addFilter() {
+    const menu = part(this.root, "further");
+    if (menu.selectedIndex > 0) this.outbox.send({ kind: "add_filter", value: JSON.parse(menu.value) });
+    menu.selectedIndex = 0;
   }
 
   listen() {
     const { root } = this;
     for (const type of ["keydown", "keyup"]) root.addEventListener(type, (event) => this.onKey(event));
+    root.addEventListener("pointerdown", () => {
+      this.isTypingInMenu = this.isDropping = false;
+      this.drawSaving();
+    });
     root.addEventListener("click", (event) => this.onClick(event));
     root.addEventListener("input", (event) => this.onInput(event));
     root.addEventListener("change", (event) => this.onChange(event));
     root.addEventListener("focusin", ({ target }) => target.setAttribute("data-lm-suppress-shortcuts", ""));
     root.addEventListener("focusout", ({ target }) => {
-      if (target.dataset.part !== "note") return;
+      if (target.matches("select")) this.isTypingInMenu = false;
+      if (target.dataset.part === "further") this.addFilter();
+      if (!target.matches(".qk-ex-card input")) return;
       this.outbox.flush();
       setTimeout(() => this.receiveView());
     });
