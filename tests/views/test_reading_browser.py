@@ -21,16 +21,18 @@ frame = pl.concat(map(episode, "ab")).with_columns(cause=pl.lit("slip"), cause_q
 
 
 @pytest.mark.slow
-def test_formulas_are_typeset_a_quote_is_shown_and_two_runs_fit_half_the_width(jupyter):
+def test_formulas_are_typeset_a_quote_is_one_click_away_and_two_runs_fit_half_the_width(jupyter):
     with jupyter.notebook(SETUP, height=900) as lab:
         explorer = lab.run("qa.explore(frame, labels='labels.jsonl')").locator(".qk-ex").first
         main, other = (explorer.locator(f"[data-part={name}] [data-part=body]") for name in ("main", "other"))
         lab.expect(main.locator(".qk-answers mfrac")).to_have_count(2)
         lab.expect(main.locator(".qk-grader mfrac")).to_have_count(1)
+        lab.expect(explorer.locator(".qk-ex-entry").first.locator("mfrac")).to_have_count(2)
         lab.screenshots(explorer, "formulas")
 
-        lab.expect(main.locator(".qk-quote")).to_have_text("x = 3 + 2")
+        main.locator(".qk-quote").click()
         lab.expect(main.locator(".qk-hit")).to_have_text(["x = 3 + 2"])
+        assert is_shown(main.locator(".qk-hit.qk-current"), main)
 
         explorer.get_by_label("Beside").select_option(label="b")
         lab.expect(other).to_contain_text("page 0")
