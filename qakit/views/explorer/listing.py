@@ -28,18 +28,18 @@ def visible_labels(rows: LabelledRows, settings: Settings) -> pl.Series:
     return rows.own if settings["hide_verdict"] else rows.frame["label"]
 
 
-def entries(rows: LabelledRows, listed: pl.Series, settings: Settings) -> list[dict[str, Any]]:
+def entries(rows: LabelledRows, listed: pl.Series, takes_label: pl.Series, settings: Settings) -> list[dict[str, Any]]:
     """Describe these rows, each with the same task's row from the run that is beside it."""
     beside = settings["beside"]
     frame = rows.frame.select(name for name in _READ if name in rows.frame.columns).with_row_index("at")
     frame = frame.with_columns(
-        can_label=can_label(rows),
+        can_label=takes_label,
         own_label=rows.own,
         anonymous=pl.when(rows.own.is_null()).then(visible_labels(rows, settings)) if rows.takes_labels else None,
     )
     frame = frame.with_columns(pl.col("task_id").cast(pl.String).fill_null(""))
     chosen = frame[listed]
-    related = frame.filter(pl.col("task_id").is_in(chosen["task_id"].implode()))
+    related = frame[frame["task_id"].is_in(chosen["task_id"].implode()).arg_true()]
     answer = [name for name in ("task_id", "answer") if name in frame.columns]
     related = related.with_columns(covers=pl.len().over(answer))
     chosen = chosen.join(related.select("at", "covers"), on="at", maintain_order="left")

@@ -70,6 +70,7 @@ class Explorer(Panel):
         self._turn = threading.RLock()
         self._rows, self._filters, self._seed = rows, Filters(), seed
         self._settings: dict[str, Any] = {"queue": queue, "beside": None, "raw": False, "hide_verdict": False}
+        self._can_label = can_label(rows)
         self._queue_places: dict[str, pl.Series] = {}
         self._outcomes: deque[tuple[str, str]] = deque(maxlen=_OUTCOMES_KEPT)
         self._found = pl.Series(dtype=pl.UInt32)
@@ -207,7 +208,7 @@ class Explorer(Panel):
 
     def _unlabelled(self) -> pl.Series:
         """Return the places in the list of the rows that the user could label, and has not."""
-        return (can_label(self._rows) & self._rows.own.is_null()).gather(self._found).arg_true()
+        return (self._can_label & self._rows.own.is_null()).gather(self._found).arg_true()
 
     def _look(self) -> dict[str, Any]:
         settings = self._settings
@@ -257,7 +258,7 @@ class Explorer(Panel):
             "labelled": self._labelled(),
             "tally": self._tally(),
             "start": start,
-            "entries": entries(rows, self._found.slice(start, _LISTED), self._settings),
+            "entries": entries(rows, self._found.slice(start, _LISTED), self._can_label, self._settings),
             "choices": _CHOICES,
             "look": self._look_id(),
             "search": self._filters.search,
