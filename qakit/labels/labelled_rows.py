@@ -64,7 +64,10 @@ class LabelledRows:
             return False
         self._saved = saved_labels(self.store, self._given) if state else {}
         self.frame = self.frame.with_columns(attach_labels(self._given, self._saved))
-        self.own = attach_labels(self._given.drop(LABELS, strict=False), self._saved)["label"]
+        if "label" not in self._given.columns:
+            self.own = self.frame["label"]
+        elif self._saved or self.own.count():
+            self.own = attach_labels(self._given.drop(LABELS, strict=False), self._saved)["label"]
         self.stranded = len(stranded_labels(self.frame, self._saved))
         self.scores = _scores(self.frame)
         self._store_state = state
