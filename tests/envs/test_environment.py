@@ -181,7 +181,7 @@ def test_own_reader_tools_grader_and_turns():
     graded = qa.grade(qa.run_agent(qa.load_tasks(SUMS, env=env), model))
     assert graded.select("answer", "tool_calls", "grader").unique().rows() == [("4", 1, "rules")]
     assert json.loads(graded["config"][0])["max_turns"] == 5
-    assert qa.failure_modes(graded)["failure_mode"].to_list() == ["wrong_answer", "correct", "wrong_answer"]
+    assert qa.failure_modes(graded)["failure_mode"].to_list() == ["never_saw", "correct", "never_saw"]
 
 
 @pytest.mark.parametrize(
@@ -227,7 +227,14 @@ def test_in_a_mixed_frame_each_definition_sees_its_own_rows():
     scored = qa.failure_modes(qa.reward_breakdown(qa.grade(qa.run_agent(tasks, always_spam))))
     assert scored["r_size"].to_list() == [None, None, 15, 13, 11, 16]
     assert scored["r_format"].is_null().to_list() == [False] * 2 + [True] * 4
-    assert scored["failure_mode"].to_list() == ["no_answer", "no_answer", "correct", "false_alarm", "correct", "rushed"]
+    assert scored["failure_mode"].to_list() == [
+        "not_an_option",
+        "no_answer",
+        "correct",
+        "false_alarm",
+        "correct",
+        "rushed",
+    ]
 
 
 def test_general_modes_come_first_and_a_component_reads_those_before_it():
