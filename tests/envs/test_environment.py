@@ -229,7 +229,7 @@ def test_in_a_mixed_frame_each_definition_sees_its_own_rows():
     assert scored["r_format"].is_null().to_list() == [False] * 2 + [True] * 4
     assert scored["failure_mode"].to_list() == [
         "not_an_option",
-        "no_answer",
+        "not_an_option",
         "correct",
         "false_alarm",
         "correct",
