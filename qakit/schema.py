@@ -197,8 +197,25 @@ TRAINING = ColumnSet("load_runs", "run_agent", {"step": _COUNT, "paid_reward": _
 TOPICS = ColumnSet("with_topics", "load_tasks", {"topic": _TEXT, "topic_words": _TEXT}, ("topic", "topic_words"))
 _COLUMN_SETS = [_RUN, TRAINING, _GRADE, _REWARD, JUDGING, FAILURE_MODES, DIAGNOSIS, FLIPS, FLIP_GAINS, ADVANTAGES]
 
+
+def votes_type(label: pl.DataType) -> pl.DataType:
+    return pl.List(pl.Struct({"annotator": _TEXT, "label": label, "note": _TEXT}))
+
+
 # A label is about an answer, so it goes with run_agent. `fold` depends on the task alone, and never goes stale.
-LABELS: Columns = {"label": _FLAG, "label_note": _TEXT, "label_queue": _TEXT}
+LABELS: Columns = {"label": _FLAG, "label_note": _TEXT, "label_queue": _TEXT, "label_votes": votes_type(_FLAG)}
+
+
+def holds_votes(frame: pl.DataFrame, label: str = "label") -> bool:
+    """Return whether a column of labels has each person's votes beside it."""
+    fields = getattr(getattr(frame.schema.get(f"{label}_votes"), "inner", None), "fields", ())
+    return [field.name for field in fields] == ["annotator", "label", "note"]
+
+
+def labelled_columns(frame: pl.DataFrame) -> list[str]:
+    """List the columns for which `with_labels` has added `<column>_label`."""
+    names = [name.removesuffix("_label_votes") for name in frame.columns if name.endswith("_label_votes")]
+    return [name for name in names if name != "source" and holds_votes(frame, f"{name}_label")]
 
 
 def tag_columns(name: str, dtype: pl.DataType = _TEXT, *, cite: bool = False) -> ColumnSet:
@@ -343,7 +360,8 @@ def drop_from(frame: pl.DataFrame, stage: str) -> pl.DataFrame:
     for added in affected:
         stale |= _made_columns(frame, added)
     if "run_agent" in repeated and _RUN.is_in(frame):
-        stale |= {name: labelled_rows(frame) for name in LABELS if name in frame.columns and name not in stale}
+        labels = [*LABELS, *(name + end for name in labelled_columns(frame) for end in ("_label", "_label_votes"))]
+        stale |= {name: labelled_rows(frame) for name in labels if name in frame.columns and name not in stale}
     reserved = {name for added in affected if added.reserved for name in added.columns}
     return set_aside(_drop(frame, stale), reserved)
 

@@ -7,7 +7,7 @@ import polars as pl
 from qakit.errors import QakitError
 from qakit.labels.leaks import refuse_leaked_verdicts
 from qakit.labels.values import read_categories, read_labels
-from qakit.schema import ROW_KEY, require, require_unique_rows
+from qakit.schema import ROW_KEY, holds_votes, require, require_unique_rows
 from qakit.scores.intervals import GROUP, UNIT, arrays, grouped, rates, table, with_figures
 from qakit.scores.summary import score_columns
 
@@ -66,16 +66,17 @@ def measures(rows: pl.DataFrame) -> list[pl.DataFrame]:
     return parts
 
 
-def votes(frame: pl.DataFrame, label: str) -> pl.DataFrame:
+def votes(frame: pl.DataFrame, label: str, as_given: bool = False) -> pl.DataFrame:
     """Return each named person's VOTE behind the column `label`, with the ANNOTATOR and the number of its ROW."""
     name = f"{label}_votes"
-    fields = getattr(getattr(frame.schema.get(name), "inner", None), "fields", ())
-    if not {ANNOTATOR, "label"} <= {field.name for field in fields}:
+    if not holds_votes(frame, label):
         return pl.DataFrame(schema={ROW: pl.UInt32, ANNOTATOR: pl.String, VOTE: pl.Boolean})
     vote = pl.col(name).struct
     given = frame.select(name).with_row_index(ROW).filter(pl.col(name).list.len() > 0).explode(name)
     given = given.select(ROW, vote[ANNOTATOR], vote["label"].alias(VOTE)).drop_nulls()
-    return given if given.schema[VOTE] == pl.Boolean else given.with_columns(read_categories(given, VOTE, VOTE)[0])
+    if as_given or given.schema[VOTE] == pl.Boolean:
+        return given
+    return given.with_columns(read_categories(given, VOTE, VOTE)[0])
 
 
 def ties(frame: pl.DataFrame, label: str = "label") -> pl.Series:

@@ -38,7 +38,7 @@ def follow_questions(lines: Sequence[Line], frame: pl.DataFrame) -> list[Line]:
     for line in lines:
         old = line["task_id"]
         moved = [line | {"task_id": task, "released_id": old} for task in tasks.get(old, ())]
-        if line.get("only") == "note" and (own := transcripts.get((old, *map(str, line["transcript"])))):
+        if line.get("transcript") and (own := transcripts.get((old, *map(str, line["transcript"])))):
             moved = [moved[0] | {"task_id": own["task_id"], "transcript": (own["run"], str(own["sample"]))}]
         followed += moved or [line]
     return followed

@@ -252,7 +252,7 @@ def _shared_stem(task_id: str) -> str:
 
 def _moved(line: Line, task: str, samples: Callable[[], Mapping[tuple[str, ...], str]]) -> Line:
     moved = line | {"task_id": task, "released_id": line["task_id"]}
-    if line.get("only") == "note" and line["task_id"] == _shared_stem(task):
+    if line.get("transcript") and line["task_id"] == _shared_stem(task):
         run, sample = map(str, line["transcript"])
         moved["transcript"] = run, samples().get((task, run, sample), sample)
     return moved

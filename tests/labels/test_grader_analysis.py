@@ -189,12 +189,12 @@ def test_a_line_that_is_nested_too_deeply_is_named(opening, closing, depth):
     label_row(answers(), 0, True)
     line = STORE.read_text()
     STORE.write_text(line + line.replace("true", opening * depth + "1" + closing * depth))
-    with pytest.raises(qa.QakitError, match=r"labels\.jsonl, line 2 is nested"):
-        qa.with_labels(answers())
+    with pytest.warns(match=r"labels\.jsonl: line 2 cannot be read"):
+        assert qa.with_labels(answers())["label"][0]
 
 
 def test_a_newer_store_is_refused():
     label_row(answers(), 0, True)
-    STORE.write_text(json.dumps(json.loads(STORE.read_text()) | {"qakit_labels": 2}))
+    STORE.write_text(json.dumps(json.loads(STORE.read_text()) | {"qakit_labels": 3}))
     with pytest.raises(qa.QakitError, match="newer qakit"):
         qa.with_labels(answers())

@@ -119,7 +119,7 @@ def test_a_second_look_keeps_how_the_row_was_chosen(saved, queue):
     for value, source in saved:
         label_row(frame, 0, value, queue=source)
     assert qa.with_labels(frame)["label", "label_queue"].row(0) == (saved[-1][0], queue)
-    assert {json.loads(line)["qakit_labels"] for line in Path("labels/labels.jsonl").read_text().splitlines()} == {1}
+    assert {json.loads(line)["qakit_labels"] for line in Path("labels/labels.jsonl").read_text().splitlines()} == {2}
 
 
 @pytest.mark.parametrize("wrong", [{"queue": "hardest"}, {"queue": ["random"]}, {"seed": "1"}])

@@ -10,7 +10,6 @@ import pytest
 from servers import verdict
 
 import qakit as qa
-from qakit.labels.with_labels import task_folds
 
 
 def cohen(pairs):
@@ -33,16 +32,7 @@ def opinions(frame, names):
 def labelled(frame, said):
     rows = frame.select("task_id", "answer")
     parts = [rows.with_columns(annotator=pl.lit(name), label=pl.Series(labels)) for name, labels in said.items()]
-    return with_votes(frame, pl.concat(parts).drop_nulls("label"))
-
-
-def with_votes(frame, votes):
-    """Add `label`, `label_votes` and `fold` from a table with a row for each vote."""
-    share = pl.col("label").mean()
-    joined = votes.group_by("task_id").agg(
-        label=pl.when(share != 0.5).then(share > 0.5), label_votes=pl.struct("annotator", "label")
-    )
-    return frame.with_columns(fold=task_folds(frame)).join(joined, on="task_id", how="left", maintain_order="left")
+    return qa.with_labels(frame, pl.concat(parts).drop_nulls("label"))
 
 
 def test_each_pair_is_measured_on_the_rows_that_both_labelled():
@@ -98,7 +88,8 @@ def test_one_person_has_no_agreement():
 def test_a_column_finds_its_own_labels_and_votes():
     ana, ben = ["sound", "flawed", "sound", "none"], ["Sound", "flawed", "flawed", "none"]
     votes = [
-        [{"annotator": "ana", "label": a}, {"annotator": "ben", "label": b}] for a, b in zip(ana, ben, strict=True)
+        [{"annotator": "ana", "label": a, "note": ""}, {"annotator": "ben", "label": b, "note": ""}]
+        for a, b in zip(ana, ben, strict=True)
     ]
     frame = graded(4).with_columns(
         label=True,
@@ -153,7 +144,7 @@ def test_mtrags_raters_agree_as_counted_by_hand(data, quality):
         votes += [row | {"annotator": rater, "label": right} for rater, right in rights.items()]
         for first, second in itertools.combinations(sorted(rights), 2):
             pairs[first, second].append((rights[first], rights[second]))
-    frame = with_votes(runs, pl.DataFrame(votes))
+    frame = qa.with_labels(runs, pl.DataFrame(votes))
     table = qa.agreement(frame, label="annotators")
     assert table.select("annotator", "other_annotator").rows() == sorted(pairs)
     for first, second, *figures in table["annotator", "other_annotator", "compared", "accuracy", "kappa"].rows():

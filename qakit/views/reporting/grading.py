@@ -58,9 +58,9 @@ def graders(rows: pl.DataFrame) -> Blocks:
 
 
 def labels(rows: pl.DataFrame) -> Blocks:
-    if saved := saved_labels(frame=rows):
+    if saved := saved_labels([None], rows):
         # The store serves the whole project, so labels of other rows are no surprise.
-        rows = join_labels(rows, saved, ["task_id"], report_unmatched=False)
+        rows = join_labels(rows, saved)
     if "label" not in rows.columns or not rows["label"].count():
         return
     overall = agreement(rows).row(0, named=True)
