@@ -1,5 +1,6 @@
 """Why each row went wrong, without a model call."""
 
+import re
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
@@ -17,8 +18,11 @@ from qakit.scores.summary import require_graded, score_columns
 from qakit.scores.tasks import reference_votes
 
 _LEAST_RUNS, _LEAST_AGREEMENT = 3, 0.8
-# Eight words or more, then no full stop, closing mark or option's letter: "... and so the force on the sec"
-_OPEN_ENDED = r"""(?x) (?:\S+\s+){7} \S* [^.?!。"'”’)\]*$\sA-Z] \s*$"""
+# Eight words or more, then no full stop or closing mark: "... and so the force on the sec"
+_OPEN_ENDED = r"""(?x) (?:\S+\s+){7} \S* [^.?!。"'”’)\]*$\s] \s*$"""
+# "which leaves B", or a letter on a line of its own. After a full stop, a capital starts the next sentence.
+_ENDS_IN_LETTER = re.compile(r"(?: [^.?!|\s] [ ]+ | [\n(*] ) [A-Z] \Z", re.VERBOSE)
+_FULL_STOP = re.compile(r"[.?!]\s")
 
 
 def failure_modes(graded: pl.DataFrame) -> pl.DataFrame:
@@ -97,10 +101,12 @@ def _stops_before_choosing(rows: pl.DataFrame) -> pl.Series:
 
 
 def _may_choose(text: str, options: list[str | None]) -> bool:
-    ending = text.strip().lower()
-    return bool(stated_answers(text)) or any(
-        option and ending.endswith(option.strip(" .").lower()) for option in options
-    )
+    text = text.strip()
+    # "So the speed is 1" concludes nothing in a reply that ends its other sentences with a full stop.
+    if any(each.kind != "closing" or not _FULL_STOP.search(text) for each in stated_answers(text)):
+        return True
+    endings = tuple(option.strip(" .").lower() for option in options if option)
+    return text.lower().endswith(endings) or bool(_ENDS_IN_LETTER.search(text))
 
 
 def _modes(rows: pl.DataFrame, frame: pl.DataFrame, saved: pl.Series | None) -> pl.Series:

@@ -46,6 +46,8 @@ REPLIES = [
     ("The cart rolls on, so we add one. " * 30 + "The cart", "loop"),
     (f"{MUSING} We divide the distance by the time, which gives us the", "truncated"),
     ("The speed of a cart on a level track depends upo", "truncated"),
+    ("The cart covers the track in four seconds. So its speed is 10 / 4 = 2", "truncated"),
+    ("The cart covers the whole track in four seconds. T", "truncated"),
     ("I'm sorry, but I can't help with that.", "refusal"),
     ("The cart is fast. The answer is (F).", "not_an_option"),
     (MUSING, "not_an_option"),
@@ -68,7 +70,8 @@ def test_symptoms_name_the_failure_in_every_environment(env):
 
 
 @pytest.mark.parametrize(
-    "ending", ["The closest is (B), I suppose.", "That leaves 7 m/s, more or less.", "I pick 7 m/s"]
+    "ending",
+    ["The closest is (B), I suppose.", "That leaves 7 m/s, more or less.", "I pick 7 m/s", "That leaves B", "\nB"],
 )
 def test_an_option_named_in_passing_was_chosen(ending):
     frame = graded([False], reference="C", answer=f"{MUSING} {ending}").with_columns(options=SPEEDS)
