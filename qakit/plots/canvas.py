@@ -11,10 +11,9 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from qakit.errors import QakitError
-from qakit.schema import require
-from qakit.scores.summary import pooled_steps, require_graded
+from qakit.plots.captions import p_note, wrap
+from qakit.plots.inputs import Points
 from qakit.scores.undecided import ASK_A_JUDGE, how_to_decide
-from qakit.text import plain
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -29,7 +28,6 @@ _HATCHES = (None, "////", "....", "xxxx")
 TEXT: dict[str, Any] = {"fontsize": 8.5, "parse_math": False, "usetex": False}
 GRID: dict[str, Any] = {"color": GREY, "alpha": 0.2, "linewidth": 0.6}
 _MOST_ROWS = 300
-Points = Iterable[Sequence[Any]]  # each is (line, value, low, high)
 Widths = Mapping[str, Sequence[float | None]]  # each series' piece of every bar
 
 
@@ -67,133 +65,6 @@ def blank(ax: Axes | None, title: str, reason: str = "No rows") -> Axes:
     return ax
 
 
-def wrap(name: object, width: int = 34) -> str:
-    """Fit a name on two lines. A longer one loses its middle, since checkpoints differ at the end."""
-    text = "".join(char if char.isprintable() else "\ufffd" for char in plain(str(name)))
-    lines = textwrap.wrap(text, width, break_on_hyphens=False)
-    if len(lines) <= 2:
-        return "\n".join(lines)
-    if len(text) <= 2 * width:
-        return f"{text[:-width]}\n{text[-width:]}"
-    return f"{text[: width - 1]}…\n{text[-width:]}"
-
-
-def name_of(keys: Sequence[str], values: Sequence[object]) -> str:
-    """Name a group by the values of its keys."""
-    names = []
-    for key, value in zip(keys, values, strict=True):
-        if key == "correct":
-            names.append("ungraded" if value is None else "right" if value else "wrong")
-        elif value is None:
-            names.append(f"(no {key})")
-        else:
-            names.append(value if isinstance(value, str) else f"{key} = {value}")
-    return " · ".join(names) or "all"
-
-
-def names(table: pl.DataFrame, keys: Sequence[str]) -> list[str]:
-    return [name_of(keys, [row[key] for key in keys]) for row in table.iter_rows(named=True)]
-
-
-def split(table: pl.DataFrame, keys: Sequence[str]) -> dict[tuple[Any, ...], pl.DataFrame]:
-    """Return the rows of each group, in the table's order."""
-    return table.partition_by(keys, as_dict=True, maintain_order=True) if keys else {(): table}
-
-
-def keys_of(table: pl.DataFrame, first: str, caller: str, *needed: str) -> list[str]:
-    """Return the key columns of an analysis's table: those before its `first` statistic, and any text added since."""
-    require(table, [first, *needed], caller)
-    figures = table.columns[table.columns.index(first) :]
-    return [name for name, dtype in table.schema.items() if name not in figures or dtype == pl.String]
-
-
-def varying_keys(table: pl.DataFrame, keys: Sequence[str]) -> list[str]:
-    """Leave out `run` if there is one run and another key: the title names it."""
-    return [key for key in keys if key != "run" or len(keys) == 1 or table["run"].n_unique() > 1]
-
-
-def require_unique(table: pl.DataFrame, keys: Sequence[str], caller: str) -> pl.DataFrame:
-    """Refuse a table in which two rows would be drawn on top of each other."""
-    if table.height > (table.select(keys).n_unique() if keys else 1):
-        raise QakitError(
-            f"{caller} got several rows for one group ({', '.join(keys) or 'no column names the groups'}). "
-            'Add a text column that tells them apart, such as table.with_columns(version=pl.lit("new")).'
-        )
-    return table
-
-
-def has_columns(frame: object, *columns: str) -> bool:
-    return isinstance(frame, pl.DataFrame) and set(columns) <= set(frame.columns)
-
-
-def is_table(frame: object, *columns: str) -> bool:
-    """Distinguish an analysis's table from rows of tasks or runs, whose user may have columns of the same names."""
-    return has_columns(frame, *columns) and not has_columns(frame, "task_id", "question", "reference")
-
-
-def make_title(
-    subject: str, keys: Sequence[str], frame: pl.DataFrame, pooled: bool = False, drawn: pl.Series | None = None
-) -> str:
-    """Say what is drawn, by what, and of which run. A run in which `drawn` is null throughout is not counted."""
-    runs = frame["run"].unique().to_list() if "run" in frame.columns and "run" not in keys else []
-    if runs and drawn is not None and drawn.count():
-        runs = frame["run"].filter(drawn.is_not_null()).unique().to_list()
-    title = subject
-    if keys:
-        title += " by " + " and ".join("outcome" if key == "correct" else key for key in keys)
-    if len(runs) == 1:
-        title += f": {runs[0]}"
-    elif runs and pooled:
-        title += f": {len(runs)} runs pooled"
-    steps = pooled_steps(frame, keys) if pooled else 0
-    if "steps_pooled" in frame.columns:
-        steps = frame.select(pl.max("steps_pooled")).item()
-    return f"{title} ({steps:,} steps pooled)" if steps else title
-
-
-def two_runs(frame: pl.DataFrame, caller: str, advice: str) -> list[pl.DataFrame]:
-    """Split a graded frame into its baseline and its other run. An empty frame has neither."""
-    require_graded(frame, caller)
-    runs = frame.partition_by("run", maintain_order=True)
-    if len(runs) not in (0, 2):
-        raise QakitError(f"{caller} needs two runs, and got {len(runs)}. Pass it {advice}.")
-    return runs
-
-
-def gap_title(table: pl.DataFrame, keys: Sequence[str]) -> str:
-    """Say which run is taken from which. Two steps of a training run have one name."""
-    a = "its baseline" if "run_a" in keys else table["run_a"][0]
-    b = "Each run" if "run_b" in keys else table["run_b"][0]
-    a, b = (run if len(run) <= 44 else f"{run[:21]}…{run[-22:]}" for run in (a, b))
-    return f"{b} minus {a}" if a != b else f"b minus a: {a}"
-
-
-def share_note(share: float | None, low: float | None, high: float | None) -> str:
-    """Format a share or, where it is undecided, its range."""
-    if share is not None:
-        return f"{share:.0%}"
-    return "" if low is None or high is None else f"{100 * low:.0f}–{high:.0%}"
-
-
-def size_note(n: int, left_out: int, why: str) -> str:
-    """Return a number of rows, with those left out if there are any: "n = 500, 3 unscored"."""
-    return f"n = {n:,}, {left_out:,} {why}" if left_out else f"n = {n:,}"
-
-
-def p_note(p_value: float) -> str:
-    if p_value < 0.001:
-        return "p < 0.001"
-    return f"p = {p_value:.3f}" if p_value < 0.1 else f"p = {p_value:.2f}"
-
-
-def count_note(part: pl.DataFrame) -> str:
-    """Say how many rows lie behind each mark on a line of a figure, and how many of them have no verdict."""
-    counts = {name: part[name] for name in ("undecided", "ungraded") if name in part.columns}
-    if len(counts) == 2:
-        counts["ungraded"] -= counts["undecided"]
-    return ", ".join([f"n = {_span(part['n'])}", *(f"{_span(n)} {why}" for why, n in counts.items() if n.sum())])
-
-
 def explain_ranges(ax: Axes, table: pl.DataFrame, column: str, source: pl.DataFrame) -> Axes:
     """Say under the title why `column` has only a range, if it has. `source` is what the figure was given."""
     if (table[column].is_null() & table["low"].is_not_null()).any():
@@ -203,10 +74,6 @@ def explain_ranges(ax: Axes, table: pl.DataFrame, column: str, source: pl.DataFr
         ax.annotate("\n".join(lines), (0, 1), (0, 5), va="bottom", alpha=0.7, **(TEXT | where))
         _set_title(ax, ax.get_title("left"), pad=9 + 9.5 * len(lines))
     return ax
-
-
-def _span(counts: pl.Series) -> str:
-    return "–".join(f"{count:,}" for count in dict.fromkeys([min(counts), max(counts)]))
 
 
 def check_size(count: int) -> None:
@@ -246,12 +113,6 @@ def percent_axis(ax: Axes, label: str) -> None:
 
 def marker(number: int) -> dict[str, Any]:
     return {"color": COLOURS[number % len(COLOURS)], "marker": _MARKERS[number % len(_MARKERS)], "markersize": 4.5}
-
-
-def points(table: pl.DataFrame, keys: Sequence[str], order: Sequence[tuple[Any, ...]], column: str) -> Points:
-    """Return each row's `column`, `low` and `high`, on the line that its keys have in `order`."""
-    rows = table.iter_rows(named=True)
-    return [(order.index(tuple(row[key] for key in keys)), row[column], row["low"], row["high"]) for row in rows]
 
 
 def dot_plot(

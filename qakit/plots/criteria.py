@@ -8,7 +8,8 @@ import polars as pl
 
 from qakit.errors import QakitError, check_count
 from qakit.plots import canvas
-from qakit.plots.canvas import BLUE, RED, TEXT, make_title
+from qakit.plots.canvas import BLUE, RED, TEXT
+from qakit.plots.captions import make_title, size_note, wrap
 from qakit.schema import checklists_of, require
 from qakit.scores.intervals import GROUP, grouped, rates, table
 
@@ -46,8 +47,7 @@ def checklist(
     counts = rows.group_by(GROUP).agg(n=_MET.count(), failed=_MET.null_count(), least=_POINTS.min(), most=_POINTS.max())
     lines = table(groups, counts, rates(rows.drop_nulls("met"), _MET.cast(pl.Float64), "rate", prefix=""))
     notes = [
-        (f"{least:+g}" if least == most else f"{least:+g} to {most:+g}")
-        + f" points, {canvas.size_note(n, failed, 'failed')}"
+        (f"{least:+g}" if least == most else f"{least:+g} to {most:+g}") + f" points, {size_note(n, failed, 'failed')}"
         for least, most, n, failed in lines.select("least", "most", "n", "failed").rows()
     ]
     series = {
@@ -55,7 +55,7 @@ def checklist(
         for penalty, label in _KINDS.items()
         if penalty in lines["penalty"]
     }
-    names = [canvas.wrap(line, _NAME_WIDTH) for line in lines["line"]]
+    names = [wrap(line, _NAME_WIDTH) for line in lines["line"]]
     widest = max(len(part) for each in names for part in each.split("\n"))
     ax = canvas.styled_axes(ax, title, 0.36 * lines.height + 0.4, width=6 + 0.06 * widest)
     canvas.stacked_bars(ax, title, names, notes, series, {_KINDS[False]: BLUE, _KINDS[True]: RED})

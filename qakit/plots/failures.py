@@ -15,6 +15,8 @@ from qakit.failures.patterns import patterns as patterns_table
 from qakit.failures.symptoms import search_progress
 from qakit.plots import canvas
 from qakit.plots.canvas import BLUE, GREEN, GREY, INDIGO, OLIVE, ORANGE, PALE, PINK, RED, SKY, TEXT, WINE
+from qakit.plots.captions import group_names, make_title, name_of, share_note, size_note
+from qakit.plots.inputs import has_columns, is_table, split
 from qakit.schema import OTHER_CAUSE, require
 from qakit.scores.intervals import GROUP, By, Value, grouped, key_columns, rates, table
 from qakit.scores.summary import comparable, comparable_labels, require_graded, score_columns
@@ -56,7 +58,7 @@ def confusion(frame: pl.DataFrame, ax: Axes | None = None) -> Axes:
     >>> qa.plots.confusion(graded.filter(pl.col("run") == "gpt-4o"))
     """
     require_graded(frame, "plots.confusion", "reference", "answer")
-    title = canvas.make_title("Answers by reference", [], frame, pooled=True, drawn=frame["correct"])
+    title = make_title("Answers by reference", [], frame, pooled=True, drawn=frame["correct"])
     rows = score_columns(frame, [], ["env", "reference", "answer"]).drop_nulls(["correct", "reference"])
     if rows.is_empty():
         return canvas.blank(ax, title, "No graded rows")
@@ -93,12 +95,12 @@ def failure_modes(
     """
     caller = "plots.failure_modes"
     modes = column == "failure_mode"
-    if modes and not canvas.has_columns(frame, column):
+    if modes and not has_columns(frame, column):
         require_graded(frame, caller)
         frame = with_failure_modes(frame)
     require(frame, [column], caller)
     keys = key_columns(frame, by, caller)
-    title = canvas.make_title("Failure modes" if modes else column, keys, frame, pooled=True)
+    title = make_title("Failure modes" if modes else column, keys, frame, pooled=True)
     if frame.is_empty():
         return canvas.blank(ax, title)
     kind = pl.col(column).cast(pl.String).fill_null("(none)")
@@ -116,7 +118,7 @@ def failure_modes(
     notes = [f"n = {n:,}" for n in shares["_n"]]
     series = {kind: shares[name].to_list() for kind, name in zip(kinds, means, strict=True)}
     ax = canvas.stacked_bars(
-        ax, title, canvas.names(shares, keys), notes, series, _COLOURS if modes else {"(none)": PALE}
+        ax, title, group_names(shares, keys), notes, series, _COLOURS if modes else {"(none)": PALE}
     )
     canvas.percent_axis(ax, "Share of rows")
     return ax
@@ -137,7 +139,7 @@ def search_funnel(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "run"
     steps = steps.select(pl.all().name.prefix("_"))
     several = bool(keys) and frame.select(keys).n_unique() > 1
     named = keys if several or keys != ["run"] else []
-    title = canvas.make_title("Search funnel", named, frame, pooled=True, drawn=steps.to_series())
+    title = make_title("Search funnel", named, frame, pooled=True, drawn=steps.to_series())
     if not steps.to_series().count():
         return canvas.blank(ax, title, "No transcripts of an agent with tools")
     looked, saw, right = pl.col(steps.columns[0]), pl.col("_saw"), pl.col("correct")
@@ -148,8 +150,8 @@ def search_funnel(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "run"
     counts = rows.group_by(GROUP).agg(_n=pl.len(), _out=(~known).sum())
     shares = (bounded(rates, rows.filter(known), test, f"_{line}", None, Scale()) for line, test in enumerate(tests))
     found = table(groups, counts, *shares)
-    sizes = [canvas.size_note(n, out, "left out") for n, out in found.select("_n", "_out").rows()]
-    names = [f"{name} ({size})" for name, size in zip(canvas.names(found, keys), sizes, strict=True)]
+    sizes = [size_note(n, out, "left out") for n, out in found.select("_n", "_out").rows()]
+    names = [f"{name} ({size})" for name, size in zip(group_names(found, keys), sizes, strict=True)]
     points = [
         [(line, row[f"_{line}"], row[f"_{line}_low"], row[f"_{line}_high"]) for line in range(len(stages))]
         for row in found.iter_rows(named=True)
@@ -157,11 +159,11 @@ def search_funnel(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "run"
     if len(names) > _MOST_SERIES:
         canvas.check_size(len(names))
         cells = ((y, *point) for y, row in enumerate(points) for point in row if point[2] is not None)
-        content = {(y, x): (it or 0, canvas.share_note(it, low, high)) for y, x, it, low, high in cells}
+        content = {(y, x): (it or 0, share_note(it, low, high)) for y, x, it, low, high in cells}
         ax = canvas.styled_axes(ax, title, 0.31 * len(names) + 0.7)
         canvas.grid(ax, names, stages, content)
         return ax
-    notes = [] if several else [canvas.share_note(*point[1:]) for point in points[0]]
+    notes = [] if several else [share_note(*point[1:]) for point in points[0]]
     ax = canvas.dot_plot(ax, title, stages, notes, dict(zip(names, points, strict=True)), bars=True)
     ax.axhline(len(stages) - 1.5, color=GREY, linewidth=0.6, linestyle=":")
     label = "Share of episodes, with 95% interval"
@@ -197,16 +199,16 @@ def causes(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "run") -> Ax
         return canvas.blank(ax, "Causes of wrong answers", "No rows with a cause")
     if keys == ["run"] and rows["run"].n_unique() == 1:
         keys = []  # the title names it
-    title = canvas.make_title("Causes of wrong answers", keys, rows, pooled=True)
+    title = make_title("Causes of wrong answers", keys, rows, pooled=True)
     order = _commonest_first(rows)
 
     series: dict[str, list[Point]] = {}
-    for values, part in canvas.split(cause_shares(rows, keys), keys).items():
-        name = f"{canvas.name_of(keys, values)} (n = {part['_n'][0]:,})"
+    for values, part in split(cause_shares(rows, keys), keys).items():
+        name = f"{name_of(keys, values)} (n = {part['_n'][0]:,})"
         figures = part.select("_cause", "_share", "_low", "_high").rows()
         series[name] = sorted((order.index(cause), share, low, high) for cause, share, low, high in figures)
     failed = frame["cause_error"].count() if "cause_error" in frame.columns else 0
-    label = f"Share of all wrong rows, with 95% interval ({canvas.size_note(rows.height, failed, 'more failed')})"
+    label = f"Share of all wrong rows, with 95% interval ({size_note(rows.height, failed, 'more failed')})"
     if len(series) > _MOST_SERIES:
         return _cause_grid(ax, title, order, series, label)
 
@@ -253,7 +255,7 @@ def patterns(
     >>> qa.plots.patterns(qa.patterns(graded, "question"))
     """
     found = frame
-    if not canvas.is_table(frame, "phrase", "n", "effect", "low", "high", "p_value"):
+    if not is_table(frame, "phrase", "n", "effect", "low", "high", "p_value"):
         found = patterns_table(frame, text, value=value, within=within, top=top)
     if found.is_empty():
         return canvas.blank(ax, "Phrases", "No phrase stands out from chance")

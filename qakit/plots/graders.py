@@ -14,7 +14,9 @@ from qakit.labels.agreement import agreement as agreement_table
 from qakit.labels.corrected import corrected_accuracy as corrected_table
 from qakit.labels.judges import Gradings
 from qakit.plots import canvas
-from qakit.plots.canvas import GREY, TEXT, has_columns, is_table
+from qakit.plots.canvas import GREY, TEXT
+from qakit.plots.captions import count_note, group_names, make_title, name_of, p_note
+from qakit.plots.inputs import has_columns, is_table, keys_of, line_points, require_unique, split, varying_keys
 from qakit.schema import require_frame
 from qakit.scores.intervals import By
 
@@ -80,12 +82,12 @@ def judges(
     table = _as_table(frame, label, by, column)
     if not has_columns(table, "usd_per_1000", "best", "difference", "p_value"):
         raise QakitError(f'{caller} needs gradings of the same rows, with labels, as in {{"small": a, "large": b}}.')
-    keys = canvas.keys_of(table, "n", caller, "kappa_low", "kappa_high", "compared")
-    if not canvas.require_unique(table, keys, caller)["compared"].sum():
+    keys = keys_of(table, "n", caller, "kappa_low", "kappa_high", "compared")
+    if not require_unique(table, keys, caller)["compared"].sum():
         return canvas.blank(ax, title, "No row has both a verdict and a label")
     canvas.check_size(table.height)
     rows = table.rows(named=True)
-    names = [f"{name} ({_rank_note(row)})" for name, row in zip(canvas.names(table, keys), rows, strict=True)]
+    names = [f"{name} ({_rank_note(row)})" for name, row in zip(group_names(table, keys), rows, strict=True)]
     people = _people(table, keys)
     names += people
     ax = canvas.styled_axes(
@@ -117,7 +119,7 @@ def _people(table: pl.DataFrame, keys: Sequence[str]) -> dict[str, tuple[float, 
     figures = pl.col("people_kappa", "people_kappa_low", "people_kappa_high")
     distinct = table.drop_nulls("people_kappa").filter(pl.struct(figures.round(9)).is_first_distinct())
     groups = [key for key in keys if distinct[key].n_unique() > 1]
-    names = [f"between people, {name}" for name in canvas.names(distinct, groups)] if groups else ["between people"]
+    names = [f"between people, {name}" for name in group_names(distinct, groups)] if groups else ["between people"]
     return dict(zip(names, distinct.select(figures).rows(), strict=False))
 
 
@@ -130,7 +132,7 @@ def _rank_note(row: Mapping[str, Any]) -> str:
         return "no kappa"
     if row["p_value"] is None:
         return "best" if row["best"] else "not tested"
-    return f"{'worse, ' if _is_worse(row) else ''}{canvas.p_note(row['p_value'])}"
+    return f"{'worse, ' if _is_worse(row) else ''}{p_note(row['p_value'])}"
 
 
 def _cost_axis(ax: Axes, costs: Sequence[float | None]) -> list[float]:
@@ -191,15 +193,15 @@ def probes(frame: pl.DataFrame, ax: Axes | None = None) -> Axes:
         raise QakitError(f"{caller} needs the table that probe_grader returns. Call probe_grader(tasks, grader) first.")
     if frame.is_empty():
         return canvas.blank(ax, title)
-    keys = [key for key in canvas.keys_of(frame, "n", caller, "low", "high") if key not in ("probe", "should")]
-    frame = canvas.require_unique(frame, [*keys, "probe"], caller)
-    kinds = canvas.split(frame.sort("should", maintain_order=True), ["should", "probe"])
+    keys = [key for key in keys_of(frame, "n", caller, "low", "high") if key not in ("probe", "should")]
+    frame = require_unique(frame, [*keys, "probe"], caller)
+    kinds = split(frame.sort("should", maintain_order=True), ["should", "probe"])
     series = {
-        canvas.name_of(keys, values): canvas.points(part, ["should", "probe"], list(kinds), "accepted")
-        for values, part in canvas.split(frame, keys).items()
+        name_of(keys, values): line_points(part, ["should", "probe"], list(kinds), "accepted")
+        for values, part in split(frame, keys).items()
     }
     names = [f"{probe.replace('_', ' ')} (must {should})" for should, probe in kinds]
-    notes = [canvas.count_note(part) for part in kinds.values()]
+    notes = [count_note(part) for part in kinds.values()]
     ax = canvas.dot_plot(ax, title, names, notes, series, bars=True)
     ax.axhline(sum(should == "fail" for should, _ in kinds) - 0.5, color=GREY, linewidth=0.6, linestyle=":")
     canvas.percent_axis(ax, "Accepted, with 95% interval")
@@ -233,15 +235,15 @@ def flips(frame: pl.DataFrame, ax: Axes | None = None) -> Axes:
 def _measures(ax: Axes | None, subject: str, table: pl.DataFrame, measures: Mapping[str, str], caller: str) -> Axes:
     """Draw a line for each group with a dot for each measure; a single group gets a line for each measure."""
     columns = {title: (name, f"{name}_low", f"{name}_high") for name, title in measures.items()}
-    keys = canvas.keys_of(table, "n", caller, "compared", *(name for each in columns.values() for name in each))
-    if not canvas.require_unique(table, keys, caller)["compared"].sum():
+    keys = keys_of(table, "n", caller, "compared", *(name for each in columns.values() for name in each))
+    if not require_unique(table, keys, caller)["compared"].sum():
         return canvas.blank(ax, subject, "No row has both a verdict and a label")
     sizes = [f"{compared:,} of {n:,} compared" for compared, n in table.select("compared", "n").rows()]
     if table.height == 1:
         points = [(line, *table.select(each).row(0)) for line, each in enumerate(columns.values())]
         notes = ["" if value is None else f"{value:.3f}" for _, value, *_ in points]
-        whose = f"{canvas.names(table, keys)[0]}, " if keys else ""
+        whose = f"{group_names(table, keys)[0]}, " if keys else ""
         return canvas.dot_plot(ax, f"{subject}: {whose}{sizes[0]}", list(columns), notes, {"": points})
-    keys = canvas.varying_keys(table, keys)
+    keys = varying_keys(table, keys)
     series = {title: table.select(each).with_row_index().rows() for title, each in columns.items()}
-    return canvas.dot_plot(ax, canvas.make_title(subject, keys, table), canvas.names(table, keys), sizes, series)
+    return canvas.dot_plot(ax, make_title(subject, keys, table), group_names(table, keys), sizes, series)

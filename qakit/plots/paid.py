@@ -8,6 +8,8 @@ import polars as pl
 
 from qakit.errors import QakitError, quietly
 from qakit.plots import canvas
+from qakit.plots.captions import group_names, make_title, name_of, size_note, wrap
+from qakit.plots.inputs import is_table, keys_of, require_unique, split, varying_keys
 from qakit.schema import ROW_KEY, require, require_frame, step_key
 from qakit.scores.intervals import By, key_columns
 from qakit.scores.paid import has_paid_reward
@@ -38,13 +40,13 @@ def paid_reward(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = None) -
     if not has_paid_reward(require_frame(frame, caller)):
         raise QakitError(f"{caller} needs numbers in a column paid_reward. Call load_runs on a trainer's folder first.")
     table = frame
-    if not canvas.is_table(frame, "paid_low", "paid_compared"):
+    if not is_table(frame, "paid_low", "paid_compared"):
         require(frame, ROW_KEY, caller)
         with quietly():  # the figure says what is undecided
             table = summarize_over_steps(frame, _usual_keys(frame) if by is None else key_columns(frame, by, caller))
-    keys = canvas.keys_of(table, "n", caller, *_SERIES["accuracy"], *_SERIES["paid reward"], "paid_above", "paid_most")
-    keys = canvas.varying_keys(canvas.require_unique(table, keys, caller), keys)
-    title = canvas.make_title("Paid against true", [key for key in keys if key != "run"], table)
+    keys = keys_of(table, "n", caller, *_SERIES["accuracy"], *_SERIES["paid reward"], "paid_above", "paid_most")
+    keys = varying_keys(require_unique(table, keys, caller), keys)
+    title = make_title("Paid against true", [key for key in keys if key != "run"], table)
     if not table["paid_reward"].count():
         return canvas.blank(ax, title, "No row has a paid reward")
     table, label = _on_one_scale(table)
@@ -58,7 +60,7 @@ def paid_reward(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = None) -
     else:
         notes = [_note(row) for row in table.iter_rows(named=True)]
         points = {name: table.select(columns).with_row_index().rows() for name, columns in series.items()}
-        ax = canvas.dot_plot(ax, title, canvas.names(table, keys), notes, points, bars=True)
+        ax = canvas.dot_plot(ax, title, group_names(table, keys), notes, points, bars=True)
         canvas.percent_axis(ax, label)
         ax.set_xlim(table.select(pl.min("paid_compared").clip(upper_bound=0)).item(), 1)
     return canvas.explain_ranges(ax, table, "accuracy", frame) if is_graded else ax
@@ -89,21 +91,21 @@ def _on_one_scale(table: pl.DataFrame) -> tuple[pl.DataFrame, str]:
 def _note(row: dict[str, Any]) -> str:
     if row.get("wrong_paid") is None:
         return f"n = {row['n']:,}"
-    size = canvas.size_note(row["n"], row["ungraded"], "ungraded")
+    size = size_note(row["n"], row["ungraded"], "ungraded")
     return f"{row['wrong_paid']:,} wrong paid, {row['right_unpaid']:,} right unpaid\n{size}"
 
 
 def _curves(
     ax: Axes | None, title: str, label: str, table: pl.DataFrame, keys: list[str], series: dict[str, Any]
 ) -> Axes:
-    groups = canvas.split(table.drop_nulls("step"), keys)
+    groups = split(table.drop_nulls("step"), keys)
     if len(groups) > len(canvas.COLOURS):
         raise QakitError(
             f"plots.paid_reward cannot show {len(groups):,} pairs of curves legibly. "
             "Filter the frame, or draw the steps and the other groups in separate figures."
         )
     several = len(groups) > 1
-    names = [f"{canvas.name_of(keys, values)}: {name}" if several else name for values in groups for name in series]
+    names = [f"{name_of(keys, values)}: {name}" if several else name for values in groups for name in series]
     ax = canvas.styled_axes(ax, title, 3.0 + canvas.legend_height(names))
     handles = []
     for number, group in enumerate(groups.values()):
@@ -117,6 +119,6 @@ def _curves(
     ax.yaxis.set_major_formatter(lambda share, _: f"{share:.0%}")
     ax.grid(True, axis="y", **canvas.GRID)
     ax.set_xlabel("Training step", **canvas.TEXT)
-    ax.set_ylabel(canvas.wrap(label, 44), **canvas.TEXT)
+    ax.set_ylabel(wrap(label, 44), **canvas.TEXT)
     canvas.legend(ax, handles, names)
     return ax

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from qakit.plots import canvas
-from qakit.plots.canvas import BLUE, GREEN, ORANGE, PALE, PINK, SKY, TEXT, has_columns, is_table, make_title
+from qakit.plots.canvas import BLUE, GREEN, ORANGE, PALE, PINK, SKY, TEXT
+from qakit.plots.captions import group_names, make_title, size_note
+from qakit.plots.inputs import has_columns, is_table
 from qakit.schema import ADVANTAGES, components_of, require, step_key, weights_of
 from qakit.scores.intervals import GROUP, By, grouped, key_columns, table
 from qakit.scores.summary import require_graded
@@ -47,11 +49,11 @@ def reward_components(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "
     means = rows.group_by(GROUP).agg(pl.col("_reward", *columns).filter(paid).mean(), _n=pl.len(), _out=(~paid).sum())
     means = table(groups, means)
     notes = [
-        ("" if reward is None else f"{reward:.3f}, ") + canvas.size_note(n, out, "unscored")
+        ("" if reward is None else f"{reward:.3f}, ") + size_note(n, out, "unscored")
         for reward, n, out in means.select("_reward", "_n", "_out").rows()
     ]
     series = {name: means[f"_part_{name}"].to_list() for name in parts}
-    return _bars(ax, title, canvas.names(means, keys), notes, series)
+    return _bars(ax, title, group_names(means, keys), notes, series)
 
 
 def reward_audit(frame: pl.DataFrame, ax: Axes | None = None) -> Axes:
@@ -79,7 +81,7 @@ def reward_audit(frame: pl.DataFrame, ax: Axes | None = None) -> Axes:
     series = {name: audit.with_columns(_part=part)["_part"].to_list() for name, part in _parts(audit).items()}
     named = ", ".join(str(audit[key][0]) for key in ("env", "rubric") if key not in keys)
     title = f"Reward audit: {named}" if named else "Reward audit"
-    ax = _bars(ax, title, canvas.names(audit, keys), notes, series)
+    ax = _bars(ax, title, group_names(audit, keys), notes, series)
     spans = audit.with_row_index("_line").select("_line", "reward_low", "reward_high").drop_nulls()
     lines, lows, highs = (column.to_list() for column in spans)
     ax.hlines(lines, lows, highs, color=ax.xaxis.label.get_color(), linewidth=1.3)
@@ -128,7 +130,7 @@ def advantages(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "run") -
     series = {name: shares[f"_{kind}"].to_list() for kind, name in kinds.items()}
     if "step" in keys and shares["step"].n_unique() == shares.height > _MOST_STEP_BARS:
         return _signal_over_steps(ax, title, shares["step"], series)
-    ax = canvas.stacked_bars(ax, title, canvas.names(shares, keys), notes, series, _SIGNAL_COLOURS)
+    ax = canvas.stacked_bars(ax, title, group_names(shares, keys), notes, series, _SIGNAL_COLOURS)
     canvas.percent_axis(ax, "Share of tasks")
     return ax
 

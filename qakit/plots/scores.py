@@ -10,7 +10,9 @@ import polars as pl
 
 from qakit.errors import QakitError
 from qakit.plots import canvas
-from qakit.plots.canvas import TEXT, is_table, make_title, name_of, split
+from qakit.plots.canvas import TEXT
+from qakit.plots.captions import count_note, gap_title, group_names, make_title, name_of, share_note, size_note, wrap
+from qakit.plots.inputs import is_table, keys_of, line_points, require_unique, split, two_runs, varying_keys
 from qakit.scores.comparison import compare
 from qakit.scores.intervals import By, Value, key_columns
 from qakit.scores.leaderboard import leaderboard as leaderboard_table
@@ -40,11 +42,11 @@ def accuracy(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "domain") 
     parts = split(table, groups)
     runs = [key for key in keys if key not in groups]
     series = {
-        name_of(runs, run): canvas.points(part, groups, list(parts), "accuracy")
+        name_of(runs, run): line_points(part, groups, list(parts), "accuracy")
         for run, part in split(table, runs).items()
     }
     names = [name_of(groups, values) for values in parts]
-    notes = [canvas.count_note(part) for part in parts.values()]
+    notes = [count_note(part) for part in parts.values()]
     ax = canvas.dot_plot(ax, title, names, notes, series)
     canvas.percent_axis(ax, "Accuracy, with 95% interval")
     return canvas.explain_ranges(ax, table, "accuracy", frame)
@@ -82,7 +84,7 @@ def heatmap(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "domain", v
             elif has_ranges and cell["low"].count():
                 content[rows.index(run), x] = (math.nan, f"{100 * cell['low'][0]:.0f}–{100 * cell['high'][0]:.0f}")
     names = [name_of(groups, values) for values in columns]
-    notes = [canvas.count_note(part) for part in columns.values()]
+    notes = [count_note(part) for part in columns.values()]
     longest = max(map(len, names)) + max(map(len, notes))
     slant = 0.045 * min(44, longest) if longest * len(columns) > 45 else 0.2
     height = 0.31 * len(rows) + slant + 0.4 * has_ranges
@@ -111,18 +113,18 @@ def differences(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "domain
     caller = "plots.differences"
     source = frame
     if not is_table(frame, "difference", "p_value"):
-        runs = canvas.two_runs(frame, caller, "qa.compare(a, b, by=...)")
+        runs = two_runs(frame, caller, "qa.compare(a, b, by=...)")
         frame = compare(runs[0], runs[1], by) if runs else frame
     if frame.is_empty():
         return canvas.blank(ax, "Paired difference")
-    keys = canvas.keys_of(frame, "n", caller, "low", "high", "run_a", "run_b")
+    keys = keys_of(frame, "n", caller, "low", "high", "run_a", "run_b")
     keys = [key for key in keys if key not in ("run_a", "run_b", "value_name") or frame[key].n_unique() > 1]
     compared = frame["value_name"].unique().to_list() if "value_name" in frame.columns else ["correct"]
     scale = 100 if compared == ["correct"] else 1
-    names = [name_of(keys, values) for values in split(canvas.require_unique(frame, keys, caller), keys)]
-    ax = canvas.effect_plot(ax, canvas.gap_title(frame, keys), names, frame, "difference", scale)
+    names = [name_of(keys, values) for values in split(require_unique(frame, keys, caller), keys)]
+    ax = canvas.effect_plot(ax, gap_title(frame, keys), names, frame, "difference", scale)
     corrected = "p_unadjusted" in frame.columns and not frame["p_unadjusted"].equals(frame["p_value"])
-    subject = "accuracy (points)" if scale > 1 else canvas.wrap(compared[0] if len(compared) == 1 else "each value")
+    subject = "accuracy (points)" if scale > 1 else wrap(compared[0] if len(compared) == 1 else "each value")
     label = f"Paired difference in {subject}, with 95% interval"
     if corrected:
         label += "\nThe p-values are corrected for the number of groups; the intervals are not"
@@ -143,10 +145,8 @@ def pass_at_k(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = None, pic
     if pick is not None and "best_of_k" not in table.columns:
         raise QakitError("This table was made without pick=. Pass pick= to qa.pass_at_k, or plot the graded frame.")
     choices = {column: choice for column, choice in _CHOICES.items() if column in table.columns}
-    keys = canvas.varying_keys(
-        table, canvas.keys_of(table, "k", caller, "low", "high", "majority_low", "majority_high")
-    )
-    table = canvas.require_unique(table, [*keys, "k"], caller).drop_nulls("low")
+    keys = varying_keys(table, keys_of(table, "k", caller, "low", "high", "majority_low", "majority_high"))
+    table = require_unique(table, [*keys, "k"], caller).drop_nulls("low")
     curves = split(table, keys)
     title = make_title("Pass@k", keys if len(curves) > 1 or keys != ["run"] else [], table)
     if table.is_empty():
@@ -189,7 +189,7 @@ def pass_at_k(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = None, pic
 
 def _pass_grid(ax: Axes, names: list[str], curves: list[pl.DataFrame], ks: list[int]) -> Axes:
     def cell(share: float | None, low: float, high: float) -> tuple[float, str]:
-        return math.nan if share is None else share, canvas.share_note(share, low, high)
+        return math.nan if share is None else share, share_note(share, low, high)
 
     content: dict[tuple[int, int], tuple[float, str]] = {}
     for y, curve in enumerate(curves):
@@ -208,8 +208,8 @@ def _summary(frame: pl.DataFrame, by: By, caller: str) -> tuple[pl.DataFrame, Se
     if not is_table(frame, "accuracy", "low", "high"):
         require_graded(frame, caller)
         frame = summarize_over_steps(frame, key_columns(frame, by, caller))
-    keys = canvas.keys_of(frame, "n", caller)
-    return canvas.require_unique(frame, keys, caller), keys
+    keys = keys_of(frame, "n", caller)
+    return require_unique(frame, keys, caller), keys
 
 
 def leaderboard(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = None, value: Value = "correct") -> Axes:
@@ -221,21 +221,21 @@ def leaderboard(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = None, v
     >>> qa.plots.leaderboard(graded)
     """
     caller = "plots.leaderboard"
-    table = frame if canvas.is_table(frame, "mean", "beats") else leaderboard_table(frame, by, value=value)
-    keys = canvas.keys_of(table, "n", caller, "run", "low", "high", "rank", "left_out", "value_name")
+    table = frame if is_table(frame, "mean", "beats") else leaderboard_table(frame, by, value=value)
+    keys = keys_of(table, "n", caller, "run", "low", "high", "rank", "left_out", "value_name")
     if table.is_empty():
         return canvas.blank(ax, "Leaderboard")
     values = table["value_name"].unique().to_list()
     keys = [key for key in keys if key != "value_name" or len(values) > 1]
     groups = [key for key in keys if key != "run"]
-    names = canvas.names(canvas.require_unique(table, keys, caller), keys)
+    names = group_names(require_unique(table, keys, caller), keys)
     notes = [
-        f"beats {len(row['beats'])}; {canvas.size_note(row['n'], row['left_out'], 'left out')}"
+        f"beats {len(row['beats'])}; {size_note(row['n'], row['left_out'], 'left out')}"
         + (f", {row['undecided']:,} undecided" if row.get("undecided") else "")
         for row in table.to_dicts()
     ]
     kinds = {"beaten by no run": pl.col("rank") == 1, "beaten by another run": pl.col("rank") > 1}
-    title = canvas.make_title("Leaderboard", groups, table.drop("run"))
+    title = make_title("Leaderboard", groups, table.drop("run"))
     ax = canvas.row_axes(ax, title, names, notes, list(kinds))
 
     points = table.with_row_index("_line")
@@ -249,7 +249,7 @@ def leaderboard(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = None, v
         for start in points.filter(pl.struct(groups).is_first_distinct())["_line"][1:]:
             ax.axhline(start - 0.5, **canvas.GRID)
 
-    subject = f"Mean {canvas.wrap(values[0])}" if len(values) == 1 else "Mean"
+    subject = f"Mean {wrap(values[0])}" if len(values) == 1 else "Mean"
     if values == ["correct"]:
         subject = "Accuracy"
         ax.xaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")

@@ -8,6 +8,7 @@ import polars as pl
 
 from qakit.failures.symptoms import SYMPTOMS, symptom_lists
 from qakit.plots import canvas
+from qakit.plots.captions import make_title, name_of
 from qakit.schema import FAILURE_MODES, step_key
 from qakit.scores.intervals import GROUP, grouped, rates, table
 from qakit.scores.summary import require_graded, score_columns
@@ -26,7 +27,7 @@ def symptoms(frame: pl.DataFrame, ax: Axes | None = None) -> Axes:
     >>> qa.plots.symptoms(graded.filter(pl.col("run") == "gpt-4o"))
     """
     require_graded(frame, "plots.symptoms")
-    title = canvas.make_title("Symptoms", [], frame)
+    title = make_title("Symptoms", [], frame)
     if frame["run"].n_unique() > 1:
         title += f" within each of {frame['run'].n_unique()} runs"
     if not frame["correct"].count():
@@ -37,7 +38,7 @@ def symptoms(frame: pl.DataFrame, ax: Axes | None = None) -> Axes:
 
     series = {}
     for correct, side in sides.items():
-        label = f"{canvas.name_of(['correct'], [correct])} (n = {side['n']:,})"
+        label = f"{name_of(['correct'], [correct])} (n = {side['n']:,})"
         series[label] = [(y, side[name], side[f"{name}_low"], side[f"{name}_high"]) for y, name in enumerate(names)]
     notes = [" against ".join(f"{side[name]:.1%}" for side in sides.values()) for name in names]
     ax = canvas.dot_plot(ax, title, names, notes, series, bars=True)

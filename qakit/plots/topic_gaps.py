@@ -10,6 +10,8 @@ from qakit.errors import check_count
 from qakit.failures.topics import with_topics
 from qakit.plots import canvas
 from qakit.plots.canvas import GREY, TEXT
+from qakit.plots.captions import count_note, group_names, make_title, name_of, p_note
+from qakit.plots.inputs import is_table, keys_of, require_unique, split
 from qakit.schema import require_frame
 from qakit.scores.summary import require_graded, summarize_over_steps
 
@@ -31,15 +33,15 @@ def topics(frame: pl.DataFrame, ax: Axes | None = None, *, top: int = 20) -> Axe
     """
     check_count("top", top)
     table = require_frame(frame, "plots.topics")
-    if not canvas.is_table(frame, "n", "accuracy"):
+    if not is_table(frame, "n", "accuracy"):
         require_graded(frame, "plots.topics")
         frame = frame if "topic" in frame.columns else with_topics(frame)
         table = summarize_over_steps(frame, [key for key in ("domain", "topic") if key in frame.columns])
-    keys = canvas.keys_of(table, "n", "plots.topics", "run", "topic", "versus_rest", "versus_rest_p")
-    canvas.require_unique(table, keys, "plots.topics")
+    keys = keys_of(table, "n", "plots.topics", "run", "topic", "versus_rest", "versus_rest_p")
+    require_unique(table, keys, "plots.topics")
     runs = [key for key in keys if key in ("run", "step")]
     lines = [key for key in keys if key not in runs]
-    title = canvas.make_title("Topics against the rest of their domain", [], table)
+    title = make_title("Topics against the rest of their domain", [], table)
     tested = table.drop_nulls("versus_rest")
     if tested.is_empty():
         return canvas.blank(ax, title, "No domain has two topics with an accuracy" if table.height else "No rows")
@@ -49,19 +51,17 @@ def topics(frame: pl.DataFrame, ax: Axes | None = None, *, top: int = 20) -> Axe
     )
     shown = ranked.sort(_P, -pl.col("strength"), maintain_order=True).head(top).sort(_GAP, maintain_order=True)
     drawn = tested.join(shown.select(lines).with_row_index("line"), on=lines, nulls_equal=True).sort(*runs, "line")
-    series = canvas.split(drawn.with_columns(_GAP * 100, low=None, high=None), runs)
+    series = split(drawn.with_columns(_GAP * 100, low=None, high=None), runs)
     notes = [
-        f"{canvas.count_note(part)}, "
-        + (canvas.p_note(p) if len(series) == 1 else f"differs in {found} of {part.height}")
+        f"{count_note(part)}, " + (p_note(p) if len(series) == 1 else f"differs in {found} of {part.height}")
         for part, p, found in zip(
             drawn.sort("line").partition_by("line"), shown["versus_rest_p"], shown["found"], strict=True
         )
     ]
     dots = {
-        canvas.name_of(runs, run): part.select("line", "versus_rest", "low", "high").rows()
-        for run, part in series.items()
+        name_of(runs, run): part.select("line", "versus_rest", "low", "high").rows() for run, part in series.items()
     }
-    ax = canvas.dot_plot(ax, title, canvas.names(shown, lines), notes, dots)
+    ax = canvas.dot_plot(ax, title, group_names(shown, lines), notes, dots)
     for marks, part in zip(ax.lines[-len(series) :], series.values(), strict=True):
         marks.set(markerfacecolor="white", markeredgewidth=0.8)
         places: Any = marks.get_xydata()

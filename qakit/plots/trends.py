@@ -8,6 +8,8 @@ import polars as pl
 
 from qakit.errors import check_count
 from qakit.plots import canvas
+from qakit.plots.captions import make_title, name_of, wrap
+from qakit.plots.inputs import is_table
 from qakit.schema import require
 from qakit.scores.intervals import By
 from qakit.training.trend import trends as trends_table
@@ -29,7 +31,7 @@ def trends(frame: pl.DataFrame, ax: Axes | None = None, *, over: str = "step", b
     >>> qa.plots.trends(qa.trends(scored))
     """
     check_count("top=", top)
-    table = frame if canvas.is_table(frame, "measure", "onset") else trends_table(frame, over, by)
+    table = frame if is_table(frame, "measure", "onset") else trends_table(frame, over, by)
     require(table, ["kind", "before", "after", "onset_low", "onset_high", "over", "curve"], "plots.trends")
     # A new style moves many phrases at once, which would leave no room for the reward.
     is_phrase = pl.col("kind") == "phrase"
@@ -40,7 +42,7 @@ def trends(frame: pl.DataFrame, ax: Axes | None = None, *, over: str = "step", b
     over = table["over"][0]
     keys = [key for key in table.columns[: table.columns.index("measure")] if key != "run" or table[key].n_unique() > 1]
     rows = table.to_dicts()
-    title = canvas.make_title("What changed" if table["onset"].count() else "No change found", [], table)
+    title = make_title("What changed" if table["onset"].count() else "No change found", [], table)
     ax = canvas.row_axes(ax, title, [_name(row) for row in rows], [_note(row, keys) for row in rows], dodge=6)
 
     steps = table["curve"].explode().struct.field("at").unique(maintain_order=True)
@@ -49,7 +51,7 @@ def trends(frame: pl.DataFrame, ax: Axes | None = None, *, over: str = "step", b
     for line, row in enumerate(rows):
         _draw(ax, line, row, places)
     if is_named:
-        ax.set_xticks(list(places.values()), [canvas.wrap(step, 16) for step in places], **canvas.TEXT)
+        ax.set_xticks(list(places.values()), [wrap(step, 16) for step in places], **canvas.TEXT)
     elif steps.dtype.is_integer() and len(steps) <= _FEW_STEPS:
         ax.set_xticks(steps.to_list())
     elif steps.dtype.is_integer():
@@ -90,10 +92,10 @@ def _name(row: dict[str, Any]) -> str:
 
 
 def _note(row: dict[str, Any], keys: list[str]) -> str:
-    lines = [canvas.wrap(canvas.name_of(keys, [row[key] for key in keys]), 24)] if keys else []
+    lines = [wrap(name_of(keys, [row[key] for key in keys]), 24)] if keys else []
     known = [when for when in ("before", "after") if row[when] is not None or row.get("undecided")]
     lines.append(" → ".join(level(row[when], row["kind"]) for when in known))
-    lines.append("no onset" if row["onset"] is None else canvas.wrap(f"from {row['over']} {row['onset']}", 24))
+    lines.append("no onset" if row["onset"] is None else wrap(f"from {row['over']} {row['onset']}", 24))
     return "\n".join(lines)
 
 
