@@ -8,6 +8,7 @@ import traceback
 import warnings
 from collections.abc import Iterator
 from contextvars import ContextVar
+from numbers import Integral
 from types import ModuleType
 
 from qakit.text import printable, redact
@@ -67,5 +68,5 @@ def import_extra(module: str, extra: str) -> ModuleType:
 
 def check_count(name: str, value: object, least: int = 1) -> None:
     """Refuse an argument that is not a whole number of at least `least`."""
-    if isinstance(value, bool) or not hasattr(value, "__index__") or value.__index__() < least:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise QakitError(f"{name} must be a whole number of at least {least}, not {value!r}.")

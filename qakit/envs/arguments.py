@@ -81,7 +81,14 @@ def rubrics(given: Any) -> dict[str, Rubric]:
     return {rubric: dict(components) for rubric, components in given.items()}
 
 
+def check_column_name(argument: str, given: Any) -> None:
+    """Refuse what cannot name a column. polars reads "*" and "^...$" as patterns of names."""
+    is_name = isinstance(given, str) and given.strip() and given != "*" and not given.startswith("^")
+    expect(is_name, argument, 'a name for a new column, such as "logic"', given)
+
+
 def check_component(what: str, name: str, given: Any) -> None:
+    check_column_name("A component's name", name)
     # `Checklist` without its brackets is callable too.
     is_function = is_row_value(given) and given is not Checklist and given is not Judge
     expect(is_function or judged_among({name: given}), what, _COMPONENT, given)

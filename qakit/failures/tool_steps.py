@@ -31,8 +31,10 @@ def tool_steps(frame: pl.DataFrame) -> pl.DataFrame:
     >>> qa.tool_steps(runs).group_by("tool").agg(pl.len(), pl.mean("failed"))
     """
     require(frame, ["task_id", "messages"], "tool_steps")
-    if frame.schema["messages"] not in (TYPES["messages"], pl.Null):
-        raise QakitError("tool_steps needs `messages` as qakit writes them. Pass the frame through load_runs first.")
+    for name in ("messages", "reference", "aliases"):
+        found = frame.schema.get(name, pl.Null())
+        if found not in (TYPES[name], pl.Null) and (found.is_nested() or TYPES[name].is_nested()):
+            raise QakitError(f"tool_steps needs `{name}` as qakit writes it. Pass the frame through load_runs first.")
     keys = frame.select(*(name for name in ROW_KEY if name in frame.columns), *step_key(frame))
     steps = read_steps(frame)
     return keys[steps[ROW]].hstack(steps.select(_COLUMNS))

@@ -254,7 +254,10 @@ def _earlier_first(frame: pl.DataFrame, env: str, names: list[str], asked: str |
 def check_weights(weights: Mapping[str, float], names: list[str]) -> None:
     for name, weight in weights.items():
         if name not in names:
-            raise QakitError(f"weights names {name!r}, which is not a component. Choose from: {', '.join(names)}.")
+            raise QakitError(
+                f"weights names {name!r}, which is not a component. Choose from: {', '.join(names)}. "
+                "One of your own must be in components= each time."
+            )
         if not isinstance(weight, Real) or not math.isfinite(weight):
             raise QakitError(f"The weight of {name} must be a finite number, not {weight!r}.")
 

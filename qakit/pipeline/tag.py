@@ -10,13 +10,14 @@ import polars as pl
 from qakit.engine.batch import execute
 from qakit.engine.calls import Calls, Execution, Json, RowUsage
 from qakit.engine.saved_runs import POSITION
+from qakit.envs.arguments import check_column_name, expect
 from qakit.errors import QakitError
 from qakit.graders.asking import ReplyType, ask_judge, fence, finding_or_error
-from qakit.graders.judge import Judge, as_judge, fill_columns, placeholders
+from qakit.graders.judge import Judge, as_judge, check_placeholders, fill_columns, placeholders
 from qakit.graders.transcripts import transcript_text
 from qakit.models.backend import AnyModel, Backend, as_backend, require_prices
 from qakit.schema import FAILED_STOPS, RESERVED, ROW_KEY, Columns, make_room, require, tag_columns, tags_of
-from qakit.text import fold, shorten
+from qakit.text import fold
 
 _NEEDED = ("question", "messages", "response", "answer", "stop")
 _DTYPES: dict[type, pl.DataType] = {
@@ -51,12 +52,10 @@ def tag(
     >>> qa.tag(runs, "Did the model make up a source?", bool, cite=True, name="made_up")
     """
     require(runs, [*_NEEDED, *ROW_KEY], "tag")
-    if not isinstance(question, str):
-        raise QakitError(
-            f'question must be text, such as "Is the reasoning sound?", not {shorten(repr(question), 80)}.'
-        )
-    if not isinstance(cite, bool):
-        raise QakitError(f"cite must be True or False, not {shorten(repr(cite), 80)}.")
+    has_text = isinstance(question, str) and question.strip()
+    expect(has_text, "question", 'text, such as "Is the reasoning sound?"', question)
+    expect(isinstance(cite, bool), "cite", "True or False", cite)
+    check_placeholders(question, runs.columns)
     reply_type, dtype = _reply_type(choices)
     _check_name(name)
     if isinstance(choices, Mapping):
@@ -93,18 +92,14 @@ def _reply_type(choices: object) -> tuple[ReplyType, pl.DataType]:
             return kind, dtype
     listed = list(choices) if isinstance(choices, Iterable) and not isinstance(choices, str) else []
     are_texts = all(isinstance(choice, str) and choice.strip() for choice in listed)
-    if len(listed) < 2 or not are_texts or len(set(map(fold, listed))) < len(listed):
-        raise QakitError(
-            'choices must be two or more different texts, such as ["sound", "flawed"], '
-            f"or one of bool, int, float, str and list[str], not {shorten(repr(choices), 80)}."
-        )
+    wanted = 'two or more different texts, such as ["sound", "flawed"], or one of bool, int, float, str and list[str]'
+    expect(are_texts and len(set(map(fold, listed))) == len(listed) > 1, "choices", wanted, choices)
     # A set's order changes from process to process, and the cache key would change with it.
     return sorted(listed) if isinstance(choices, set | frozenset) else listed, pl.String()
 
 
-def _check_name(name: object) -> None:
-    if not isinstance(name, str) or not name.strip():
-        raise QakitError(f'name must be a name for the new column, such as "logic", not {name!r}.')
+def _check_name(name: str) -> None:
+    check_column_name("name", name)
     for column in tag_columns(name).columns:
         if column in RESERVED:
             raise QakitError(f"{column!r} is one of qakit's own columns. Pass another name=.")

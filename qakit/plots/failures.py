@@ -89,7 +89,8 @@ def failure_modes(
     """Draw the share of each group's rows that fall in each failure mode.
 
     Reads `failure_mode`. Takes a graded frame, with or without the columns of `failure_modes`. Runs are pooled unless
-    `by` names "run". `column` picks other categories, such as those that `tag` added.
+    `by` names "run". `column` picks other categories, such as those that `tag` added. In a column of lists, each
+    combination is a category.
 
     >>> qa.plots.failure_modes(graded, by="run")
     """
@@ -103,8 +104,12 @@ def failure_modes(
     title = make_title("Failure modes" if modes else column, keys, frame, pooled=True)
     if frame.is_empty():
         return canvas.blank(ax, title)
-    kind = pl.col(column).cast(pl.String).fill_null("(none)")
-    groups, rows = grouped(frame.select(*keys, _kind=kind), keys)
+    kind = pl.col(column)
+    if frame.schema[column] == pl.List(pl.String):
+        kind = kind.list.unique().list.sort().list.join(" + ").replace("", None)
+    elif frame.schema[column].is_nested():
+        raise QakitError(f"{caller} needs categories or lists of texts in {column}, not {frame.schema[column]}.")
+    groups, rows = grouped(frame.select(*keys, _kind=kind.cast(pl.String).fill_null("(none)")), keys)
     present = rows["_kind"].unique().sort().to_list()
     canvas.check_size(len(present))
     # Failures start at the axis, where their lengths can be compared.

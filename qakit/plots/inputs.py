@@ -45,6 +45,11 @@ def require_unique(table: pl.DataFrame, keys: Sequence[str], caller: str) -> pl.
 
 def split(table: pl.DataFrame, keys: Sequence[str]) -> dict[tuple[Any, ...], pl.DataFrame]:
     """Return the rows of each group, in the table's order."""
+    if lists := [key for key in keys if table.schema[key].is_nested()]:
+        raise QakitError(
+            f"A figure needs one value in each row to group by, and {lists[0]} holds {table.schema[lists[0]]}. "
+            f'Make a list into text first: frame.with_columns(pl.col({lists[0]!r}).list.join(", ")).'
+        )
     return table.partition_by(keys, as_dict=True, maintain_order=True) if keys else {(): table}
 
 

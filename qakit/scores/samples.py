@@ -1,7 +1,7 @@
 """What several samples of a task are worth."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import polars as pl
@@ -166,7 +166,7 @@ def _chances(rows: pl.DataFrame, ks: list[int]) -> pl.DataFrame:
 def _ks(k: int | Sequence[int] | None, most: int) -> list[int]:
     if k is None:
         return sorted({most, *(2**power for power in range(most.bit_length()))})
-    ks: list[Any] = list(k) if isinstance(k, Sequence) and not isinstance(k, str) and k else [k]
+    ks: list[Any] = (list(k) if isinstance(k, Iterable) and not isinstance(k, str) else []) or [k]
     for each in ks:
         check_count("k", each)
     if max(ks) > most:

@@ -132,3 +132,9 @@ def test_a_live_run_has_as_many_steps_as_it_counts_calls():
     steps = qa.tool_steps(searches)
     assert steps.height == searches["tool_calls"].sum() > searches.height
     assert steps["turn"].max() == searches["turns"].max()
+
+
+@pytest.mark.parametrize("columns", [{"reference": ["Ash"]}, {"aliases": "Ash"}])
+def test_a_reference_of_another_shape_is_refused(columns):
+    with pytest.raises(qa.QakitError, match="load_runs"):
+        qa.tool_steps(runs([ASKED], **columns))

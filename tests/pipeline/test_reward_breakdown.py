@@ -56,3 +56,9 @@ def test_a_components_traceback_is_kept_unless_it_shows_a_key(monkeypatch):
             qa.reward_breakdown(graded, components={"weather": lambda row, text=text: float(text)})
         assert "zz91" not in "".join(traceback.format_exception(raised.value))
         assert isinstance(raised.value.__cause__, ValueError) == is_kept
+
+
+@pytest.mark.parametrize("name", [3, "", "*", "^a$"])
+def test_a_component_needs_a_name_that_a_column_can_have(graded, name):
+    with pytest.raises(qa.QakitError, match="component's name"):
+        qa.reward_breakdown(graded, components={name: pl.lit(1)})

@@ -129,3 +129,17 @@ def test_a_judge_sees_the_earlier_turns_once(prompt):
 def test_another_type_is_refused(choices):
     with pytest.raises(qa.QakitError, match="or one of bool, int"):
         tag(runs(), choices)
+
+
+@pytest.mark.parametrize(
+    ("question", "name", "said"),
+    [
+        (" ", "tag", "question must be"),
+        ("Is it near {refrence}?", "tag", "Did you mean {reference}"),
+        ("Well?", "*", "name must be"),
+        ("Well?", "^a$", "name must be"),
+    ],
+)
+def test_a_bad_question_or_name_is_refused_before_any_call(question, name, said):
+    with pytest.raises(qa.QakitError, match=said):
+        qa.tag(runs(), question, bool, judge=pytest.fail, name=name)

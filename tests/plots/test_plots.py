@@ -259,3 +259,17 @@ def test_a_users_columns_do_not_pass_rows_off_as_a_table(scored):
     own = scored.with_columns(**dict.fromkeys(["n", "accuracy", "low", "high", "difference", "p_value", "policy"], 1))
     for draw in (plots.accuracy, plots.heatmap, plots.differences, plots.reward_audit):
         assert texts(draw(own).get_yticklabels()) == texts(draw(scored).get_yticklabels())
+
+
+def test_a_column_of_lists_is_drawn_by_its_combinations(scored):
+    faults = [["b", "a"], ["a", "b"], ["a"], []]
+    tagged = scored.head(4).with_columns(faults=pl.Series(faults))
+    ax = plots.failure_modes(tagged, by=None, column="faults")
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["(none)", "a", "a + b"]
+    assert [bar.get_width() for bar in ax.patches] == [0.25, 0.25, 0.5]
+    with pytest.raises(qa.QakitError, match="lists of texts"):
+        plots.failure_modes(tagged, column="messages")
+    for draw in (plots.accuracy, plots.heatmap, plots.pass_at_k):
+        with pytest.raises(qa.QakitError, match=r"list\.join"):
+            draw(tagged, by="faults")
+        draw(tagged.with_columns(pl.col("faults").list.join(", ")), by="faults")

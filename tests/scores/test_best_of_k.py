@@ -76,3 +76,11 @@ def test_the_figure_draws_it():
     assert list(qa.plots.pass_at_k(table).lines[2].get_ydata()) == pytest.approx(table["best_of_k"].to_list())
     with pytest.raises(qa.QakitError, match="without pick="):
         qa.plots.pass_at_k(qa.pass_at_k(frame, k=1), pick="score")
+
+
+def test_k_may_be_any_list_of_whole_numbers():
+    frame = graded(drawn(0))
+    for ks in (pl.Series([1, 2]), pl.Series([1, 2]).to_numpy(), {2, 1}):
+        assert qa.pass_at_k(frame, k=ks)["k"].to_list() == [1, 2]
+    with pytest.raises(qa.QakitError, match="whole number"):
+        qa.pass_at_k(frame, k=[pl.Series([1, 2]).to_numpy()])
