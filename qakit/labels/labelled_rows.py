@@ -109,25 +109,22 @@ class LabelledRows:
         return None
 
     def own_note(self, row: Mapping[str, Any]) -> str:
-        """Return the annotator's note on this transcript or, until they write one, the note that has no author."""
-        key, transcript = label_key(row["task_id"], row.get("answer")), transcript_key(row)
-        notes = [
-            self._entry(row).note_for(transcript),
-            *(vote["note"] or None for vote in row["label_votes"] if self._is_me(vote["annotator"])),
-            entry_by(self._saved, key, None).note_for(transcript),
-            None if any(vote["note"] for vote in row["label_votes"]) else row["label_note"],
-        ]
-        return next((note for note in notes if note is not None), "")
+        return next((vote["note"] for vote in row["label_votes"] if self._is_me(vote["annotator"])), "")
 
     def votes(self, row: Mapping[str, Any]) -> list[dict[str, Any]]:
         """Return the `annotator`, `label` and `note` of everybody else."""
         return [vote for vote in row[f"{self._name}_votes"] if not self._is_me(vote["annotator"])]
 
     def other_notes(self, row: Mapping[str, Any]) -> list[str]:
-        """Return the annotator's notes, and those without an author, on other transcripts with this answer."""
+        """Return the notes that have no author, and the annotator's on other transcripts with this answer."""
+        here = transcript_key(row)
         anonymous = entry_by(self._saved, label_key(row["task_id"], row.get("answer")), None)
-        notes = (anonymous.notes | self._entry(row).notes).items()
-        return [f"{at[0]}, sample {at[1]}: {note}" for at, note in notes if note and at and at != transcript_key(row)]
+        given = None if any(vote["note"] for vote in row["label_votes"]) else row["label_note"]
+        notes = [("this row, without an author", anonymous.note_for(here) or given)]
+        for at, note in (*anonymous.notes.items(), *self._entry(row).notes.items()):
+            if at and at != here:
+                notes.append((f"{at[0]}, sample {at[1]}", note))
+        return [f"{place}: {note}" for place, note in notes if note]
 
     def save_label(
         self,

@@ -70,6 +70,7 @@ def test_derived_columns_go_with_their_stage(graded, journey):
         "label",
         "label_note",
         "label_queue",
+        "label_votes",
         "fold",
     }
 
