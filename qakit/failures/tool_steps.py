@@ -6,7 +6,7 @@ from qakit.agent.steps import IS_WORK, paired_calls
 from qakit.conversations import EARLIER
 from qakit.errors import QakitError
 from qakit.frames import once_each
-from qakit.messages import ROW
+from qakit.messages import ROW, flat_messages
 from qakit.references import parts_of
 from qakit.schema import ROW_KEY, TYPES, require, step_key
 
@@ -46,6 +46,9 @@ def read_steps(frame: pl.DataFrame) -> pl.DataFrame:
     rows = frame.with_columns(**absent).select(
         EARLIER, *(pl.col(name).cast(TYPES[name]) for name in ("messages", "reference", "aliases"))
     )
+    uses_tool = (pl.col("role") == "tool") | (pl.col("tool_calls").list.len() > 0)
+    if not flat_messages(rows["messages"]).select(uses_tool.any()).item():
+        rows = rows.clear()  # each batch takes time, even if it has no call
     parts = []
     for start in range(0, max(rows.height, 1), _ROWS_AT_ONCE):
         some = rows.slice(start, _ROWS_AT_ONCE)

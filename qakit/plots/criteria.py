@@ -37,9 +37,12 @@ def checklist(
     check_count("top", top)
     if by not in (None, "criterion", "tags", "points"):
         raise QakitError(f'by must be "criterion", "tags" or "points", not {by!r}. To see one group, filter the frame.')
-    verdicts = _verdicts(frame, name)
+    column = _verdicts_column(frame, name)
+    units = [each for each in ("task_id", "cluster") if each in frame.columns]
+    listed = frame.select(*units, each=column).filter(pl.col("each").list.len() > 0)
+    verdicts = listed.explode("each").unnest("each").with_columns(penalty=_POINTS < 0)
     by = by or ("tags" if _are_tagged_and_unshared(verdicts, top) else "criterion")
-    title = make_title("Criteria met", [] if by == "criterion" else [by], frame, pooled=True)
+    title = make_title("Criteria met", [] if by == "criterion" else [by], frame, pooled=True, drawn=frame[column])
     if not verdicts["met"].count():
         return canvas.blank(ax, title, "No criterion has a verdict" if frame.height else "No rows")
 
@@ -76,16 +79,13 @@ def checklist(
     return ax
 
 
-def _verdicts(frame: pl.DataFrame, name: str | None) -> pl.DataFrame:
-    """Return a row for each criterion of each row."""
+def _verdicts_column(frame: pl.DataFrame, name: str | None) -> str:
     names = checklists_of(frame)
     if not names:
         raise QakitError("plots.checklist needs a frame that reward_breakdown has scored with a Checklist.")
     if name not in names and (name is not None or len(names) > 1):
         raise QakitError(f"Pass one of this frame's checklists as name=: {', '.join(names)}.")
-    units = [column for column in ("task_id", "cluster") if column in frame.columns]
-    listed = frame.select(*units, each=f"{name or names[0]}_verdicts").filter(pl.col("each").list.len() > 0)
-    return listed.explode("each").unnest("each").with_columns(penalty=_POINTS < 0)
+    return f"{name or names[0]}_verdicts"
 
 
 def _are_tagged_and_unshared(verdicts: pl.DataFrame, top: int) -> bool:

@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 def explain(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = None, column: str = "failure_mode") -> Axes:
     """Draw the gap between two runs as a waterfall: the points of each kind of failure, with 95% intervals.
 
-    Reads `correct` and `task_id`. Takes a table from `explain`, or a graded frame of exactly two runs, in which the
-    first is the baseline. A kind whose corrected p-value is not below 0.05 is pale.
+    Reads `correct` and `task_id`. Takes a table from `explain`, or a graded frame of exactly two runs or steps, of
+    which the first is the baseline. A kind whose corrected p-value is not below 0.05 is pale.
 
     >>> qa.plots.explain(qa.explain(before, after))
     """

@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from qakit.errors import QakitError
-from qakit.schema import require
+from qakit.schema import require, step_key
 from qakit.scores.summary import require_graded
 
 Points = Iterable[Sequence[Any]]  # each is (line, value, low, high)
@@ -60,9 +60,11 @@ def line_points(table: pl.DataFrame, keys: Sequence[str], order: Sequence[tuple[
 
 
 def two_runs(frame: pl.DataFrame, caller: str, advice: str) -> list[pl.DataFrame]:
-    """Split a graded frame into its baseline and its other run. An empty frame has neither."""
+    """Split a graded frame into its baseline and its other run, or one run into its steps. An empty frame has none."""
     require_graded(frame, caller)
     runs = frame.partition_by("run", maintain_order=True)
+    if len(runs) == 1 and step_key(frame):
+        runs = frame.sort("step", maintain_order=True).partition_by("step")
     if len(runs) not in (0, 2):
-        raise QakitError(f"{caller} needs two runs, and got {len(runs)}. Pass it {advice}.")
+        raise QakitError(f"{caller} needs two runs or two steps, and got {len(runs)}. Pass it {advice}.")
     return runs

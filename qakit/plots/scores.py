@@ -105,8 +105,8 @@ def heatmap(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "domain", v
 def differences(frame: pl.DataFrame, ax: Axes | None = None, *, by: By = "domain") -> Axes:
     """Draw the paired difference between two runs, with its 95% interval and corrected p-value.
 
-    Reads `correct` and `task_id`. Takes a table from `compare`, or a graded frame of exactly two runs, in which the
-    first is the baseline.
+    Reads `correct` and `task_id`. Takes a table from `compare`, or a graded frame of exactly two runs or steps, of
+    which the first is the baseline.
 
     >>> qa.plots.differences(qa.compare(before, after, by="domain"))
     """

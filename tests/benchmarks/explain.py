@@ -6,12 +6,11 @@ python tests/benchmarks/explain.py speed GRADED.parquet
 The file holds graded runs on shared tasks, such as `mmlu_pro` graded by `Rules` and `Overlap`.
 """
 
-import resource
 import sys
-import time
 
 import numpy as np
 import polars as pl
+from measuring import measured
 
 import qakit as qa
 
@@ -87,11 +86,7 @@ def speed(graded):
             rows = graded[np.resize(np.random.default_rng(0).permutation(places), size // 2)]
             ids = pl.int_range(pl.len()).cast(pl.String)
             sides.append(rows.with_columns(run=pl.lit(name), task_id=ids, cluster=ids))
-        wall, cpu = time.perf_counter(), time.process_time()
-        qa.explain(*sides)
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-        wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-        print(f"{size:,} rows: {wall:.1f} s, {cpu:.1f} s of CPU, {peak:.2f} GB")
+        print(f"{size:,} rows: {measured(qa.explain, *sides)[1]}")
 
 
 if __name__ == "__main__":

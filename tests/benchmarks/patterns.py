@@ -3,12 +3,11 @@
 QAKIT_DATA=<folder> python tests/benchmarks/patterns.py (statistics | speed) [a Parquet file of graded mmlu_pro]
 """
 
-import resource
 import sys
-import time
 
 import numpy as np
 import polars as pl
+from measuring import graded_mmlu_pro, measured
 
 import qakit as qa
 from qakit.failures.phrase_effects import find_effects
@@ -62,18 +61,10 @@ def speed(graded):
     large = pl.concat(copies).head(100_000)
     qa.patterns(large.head(500))
     for frame in (large.sample(10_000, seed=0), large):
-        start, used = time.perf_counter(), time.process_time()
-        found = qa.patterns(frame)
-        seconds, cpu = time.perf_counter() - start, time.process_time() - used
-        gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024**2
-        print(f"{frame.height} rows: {seconds:.1f} s, {cpu:.1f} s of CPU, {gigabytes:.1f} GB, {found.height} findings")
+        found, cost = measured(qa.patterns, frame)
+        print(f"{frame.height} rows, {found.height} findings: {cost}")
 
 
 if __name__ == "__main__":
-    if len(sys.argv) < 2:
-        sys.exit(__doc__)
-    if len(sys.argv) > 2:
-        real = pl.read_parquet(sys.argv[2], columns=COLUMNS)
-    else:
-        real = qa.grade(qa.load_example("mmlu_pro"), [qa.Rules(), qa.Overlap()], progress=False).select(COLUMNS)
-    {"statistics": statistics, "speed": speed}[sys.argv[1]](real.drop_nulls(["correct", "response"]))
+    real = graded_mmlu_pro(COLUMNS, __doc__).drop_nulls(["correct", "response"])
+    {"statistics": statistics, "speed": speed}[sys.argv[1]](real)

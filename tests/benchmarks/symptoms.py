@@ -6,10 +6,10 @@ Each file holds loaded runs, such as those of `qa.load_example("mmlu_pro")`. Row
 """
 
 import sys
-import time
 import zlib
 
 import polars as pl
+from measuring import measured
 
 import qakit as qa
 
@@ -24,10 +24,8 @@ for path in sys.argv[1:]:
     if "correct" not in runs.columns:
         runs = runs.with_columns(correct="source_correct")
     for size in (10_000, 100_000):
-        rows = repeated(runs, size)
-        wall, cpu = time.perf_counter(), time.process_time()
-        found = qa.failure_modes(rows)
-        print(f"{path}, {size:,} rows: {time.perf_counter() - wall:.1f} s, {time.process_time() - cpu:.1f} s of CPU")
+        found, cost = measured(qa.failure_modes, repeated(runs, size))
+        print(f"{path}, {size:,} rows: {cost}")
     print(found["failure_mode"].value_counts(sort=True).rows())
     replies = found.unique("response").filter(pl.col("response").str.len_bytes() > 600)
     shares = pl.Series([len(zlib.compress(text.encode())) / len(text.encode()) for text in replies["response"]])

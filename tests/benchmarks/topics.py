@@ -5,12 +5,11 @@ QAKIT_DATA=<folder> python tests/benchmarks/topics.py (findings | speed | distin
 `distinct` gives every row a text of its own, in one domain. Pass a file to keep grading out of the peak memory.
 """
 
-import resource
 import sys
-import time
 
 import numpy as np
 import polars as pl
+from measuring import graded_mmlu_pro, measured
 
 import qakit as qa
 
@@ -63,21 +62,10 @@ def distinct(graded):
 def measure(large):
     qa.with_topics(large.head(500))
     for frame in (large[np.random.default_rng(0).permutation(large.height)[:10_000]], large):
-        start, used = time.perf_counter(), time.process_time()
-        topics = qa.with_topics(frame)["topic"].n_unique()
-        seconds, cpu = time.perf_counter() - start, time.process_time() - used
-        gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024**2
-        texts = frame["question"].n_unique()
-        print(
-            f"{frame.height} rows, {texts} texts, {topics} topics: {seconds:.1f} s, CPU {cpu:.1f} s, {gigabytes:.2f} GB"
-        )
+        found, cost = measured(qa.with_topics, frame)
+        print(f"{frame.height} rows, {frame['question'].n_unique()} texts, {found['topic'].n_unique()} topics: {cost}")
 
 
 if __name__ == "__main__":
-    if len(sys.argv) < 2:
-        sys.exit(__doc__)
-    if len(sys.argv) > 2:
-        real = pl.read_parquet(sys.argv[2], columns=COLUMNS)
-    else:
-        real = qa.grade(qa.load_example("mmlu_pro"), [qa.Rules(), qa.Overlap()], progress=False).select(COLUMNS)
+    real = graded_mmlu_pro(COLUMNS, __doc__)
     {"findings": findings, "speed": speed, "distinct": distinct}[sys.argv[1]](real)

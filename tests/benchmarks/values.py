@@ -5,10 +5,10 @@ QAKIT_DATA=... python tests/benchmarks/values.py statistics | references | speed
 
 import os
 import sys
-import time
 from pathlib import Path
 
 import polars as pl
+from measuring import measured
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 import value_simulations as sim
@@ -56,10 +56,7 @@ def speed(path):
         runs = 2 if name == "compare" else real["run"].n_unique()
         times = []
         for size in (1_000, 10_000, 100_000):  # the first warms up
-            frame = _repeated(real, runs, size)
-            wall, cpu = time.perf_counter(), time.process_time()
-            call(frame)
-            times.append(f"{size:,} rows: {time.perf_counter() - wall:.2f} s (CPU {time.process_time() - cpu:.2f} s)")
+            times.append(f"{size:,} rows: {measured(call, _repeated(real, runs, size))[1]}")
         print(name, *times[1:], sep=" | ")
 
 

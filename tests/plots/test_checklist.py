@@ -40,3 +40,10 @@ def test_a_failed_call_is_not_drawn_as_unmet(server):
     with pytest.warns(UserWarning):
         ax = qa.plots.checklist(scored_run(clinic()[1]))
     assert ax.texts[-1].get_text() == "-7.5 points, n = 0, 4 failed"
+
+
+def test_a_run_without_criteria_is_not_counted_as_pooled(server):
+    server.reply = plays
+    scored = scored_run(clinic()[1])
+    other = scored.select("task_id", "sample", run=pl.lit("other"))
+    assert "pooled" not in qa.plots.checklist(pl.concat([scored, other], how="diagonal")).get_title("left")

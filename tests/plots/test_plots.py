@@ -273,3 +273,11 @@ def test_a_column_of_lists_is_drawn_by_its_combinations(scored):
         with pytest.raises(qa.QakitError, match=r"list\.join"):
             draw(tagged, by="faults")
         draw(tagged.with_columns(pl.col("faults").list.join(", ")), by="faults")
+
+
+def test_two_steps_of_one_run_are_drawn_as_a_gap(scored):
+    late = pl.col("run") == "strong"
+    steps = scored.with_columns(run=pl.lit("m"), step=late * 10, sample=pl.col("sample") + late * 100).reverse()
+    gap = qa.compare(steps.filter(step=0), steps.filter(step=10))["difference"].item()
+    assert plots.explain(steps).patches[-1].get_width() == pytest.approx(100 * gap)
+    assert plots.differences(steps, by=None).lines[-1].get_xdata()[0] == pytest.approx(100 * gap)
