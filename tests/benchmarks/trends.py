@@ -3,11 +3,12 @@
 QAKIT_DATA=<folder> python tests/benchmarks/trends.py (hacks | clean | sources | speed) [count] [mmlu_pro as Parquet]
 """
 
+import resource
 import sys
+import time
 
 import numpy as np
 import polars as pl
-from measuring import measured
 
 import qakit as qa
 
@@ -111,8 +112,11 @@ def speed(replies, steps=500):
     for size in (steps // 10, steps):
         run = plant(clean_run(replies, rng, size, 128), "phrase", size // 2, rng)
         run = run.with_columns(pl.format("{} {}", "response", pl.int_range(pl.len())))  # no two replies are the same
-        found, cost = measured(qa.trends, run)
-        print(f"{run.height:,} replies: {cost}, {found.select('measure', 'onset').row(0)}", flush=True)
+        start, used = time.perf_counter(), time.process_time()
+        first = qa.trends(run).select("measure", "onset").row(0)
+        seconds, cpu = time.perf_counter() - start, time.process_time() - used
+        gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024**2
+        print(f"{run.height:,} replies: {seconds:.1f} s, {cpu:.1f} s of CPU, {gigabytes:.1f} GB, {first}", flush=True)
 
 
 if __name__ == "__main__":
