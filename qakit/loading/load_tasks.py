@@ -26,17 +26,13 @@ from qakit.loading.task_files.columns import USUAL_NAMES, pick_columns, usual_na
 from qakit.loading.task_files.open_ended import criteria_column, is_open_ended, read_criteria
 from qakit.loading.task_files.option_layouts import find_layout
 from qakit.loading.task_files.passages import with_passage
+from qakit.loading.task_files.splits import of_split
 from qakit.loading.task_files.tasks import AS_THEY_ARE, TEXTS, Reading, as_tasks, with_follow_ups
 from qakit.migrations.variants import released_ids, upgrade_ids
 from qakit.schema import TASK, drop_from, set_aside
 from qakit.tables.advice import with_tried_advice
-from qakit.tables.headers import match_columns
 from qakit.tables.table import Table, read_table
 from qakit.task_ids import numbered
-from qakit.text import shorten
-
-_SPLIT_COLUMNS = ("set", "subset", "partition", "data_split", "dataset_split", "split_name", "fold")
-_SPLIT_NAMES = ["train", "training", "dev", "val", "valid", "validation", "test"]
 
 
 @with_tried_advice
@@ -91,7 +87,11 @@ def load_tasks(
         chosen = None if env is None else environment(env)
         saved = None if columns or rows else _saved_run(source)
         table = saved or read_table(source, encoding, columns, rows)
-        tasks = _own_tasks(table, columns, chosen, reading, split)
+        if set(TASK) <= set(table.frame.columns) and not columns:
+            tasks = _loaded_before(table, chosen)
+        else:
+            tasks = _new_tasks(table, chosen, {} if columns is None else columns, reading)
+        tasks = of_split(tasks, split, table)
     if n is None or n >= tasks.height:
         return tasks
     draws = pl.Series([hashlib.sha256(f"{seed} {task}".encode()).digest() for task in released_ids(tasks["task_id"])])
@@ -102,22 +102,6 @@ def _saved_run(source: Any) -> Table | None:
     """Open a run that qakit saved. It may be a folder, and its replies may exceed the limits on other files."""
     saved = read_saved(Path(source).expanduser()) if isinstance(source, str | os.PathLike) else None
     return None if saved is None else Table(saved, Path(source).name)
-
-
-def _own_tasks(
-    table: Table,
-    columns: Mapping[str, str | None] | None,
-    env: Environment | None,
-    reading: Reading,
-    split: str | None,
-) -> pl.DataFrame:
-    if set(TASK) <= set(table.frame.columns) and not columns:
-        tasks = _loaded_before(table, env)
-    else:
-        tasks = _new_tasks(table, env, {} if columns is None else columns, reading)
-    tasks = _with_splits(tasks, split)
-    checks.warn_of_shared_questions(tasks, table, split)
-    return tasks if split is None else _of_split(tasks, split, table.name)
 
 
 def _new_tasks(
@@ -221,26 +205,3 @@ def _reworded(tasks: pl.DataFrame, env: Environment, name: str) -> pl.DataFrame:
     is_still_asked = pl.lit(prompts).str.contains(pl.col("question"), literal=True)
     is_old_wording = (pl.col("question") == pl.col("prompt")) & ~is_still_asked
     return tasks.with_columns(prompt=prompts, question=pl.when(is_old_wording).then(prompts).otherwise("question"))
-
-
-def _with_splits(tasks: pl.DataFrame, split: str | None) -> pl.DataFrame:
-    """Take the splits from a column such as `set`, if its values are the names of splits."""
-    if tasks["split"].count():
-        return tasks
-    for name in match_columns(tasks.columns, *_SPLIT_COLUMNS):
-        values = Table(tasks, name).text(name)
-        if values.str.to_lowercase().is_in(_SPLIT_NAMES).any() or (split is not None and split in values):
-            return tasks.with_columns(split=values)
-    return tasks
-
-
-def _of_split(tasks: pl.DataFrame, split: str, name: str) -> pl.DataFrame:
-    if not tasks["split"].count():
-        raise QakitError(
-            f"{name} has no column of splits. Name it as the split in columns=, or leave split= out. To call "
-            f"all its tasks {split!r}, add .with_columns(split=pl.lit({split!r}))."
-        )
-    if split not in tasks["split"]:
-        found = ", ".join(tasks["split"].drop_nulls().unique(maintain_order=True))
-        raise QakitError(f"{name} has no split {split!r}. Choose from: {shorten(found)}.")
-    return tasks.filter(split=split)

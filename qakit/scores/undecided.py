@@ -45,7 +45,9 @@ def undecided(frame: pl.DataFrame) -> pl.Expr:
     may_be_right = pl.when(stop == "error").then(was_cut_off).otherwise(~grader_is_down)
     has_reference = grade_error != "The task has no reference."
     if "reference" in frame.columns:
-        has_reference &= pl.col("reference").is_not_null()
+        # Another tool's stopped run leaves tasks of which nothing is known. They are taken to be like the others.
+        is_known = pl.col("reference").is_not_null()
+        has_reference &= is_known | ((stop == "skipped") & is_known.any())
     is_ungraded = pl.col("correct").is_null() if "correct" in frame.columns else pl.lit(False)
     return (is_ungraded & has_reference & may_be_right).alias("undecided")
 

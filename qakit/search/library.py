@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from qakit.documents.reading import KINDS, Document, of_review, read_documents
+from qakit.documents.reviews.review import NotAReview
 from qakit.documents.reviews.sources import list_files, read_reviews, some
 from qakit.engine.atomic import replacing
 from qakit.engine.folders import cache_folder
@@ -18,9 +19,11 @@ from qakit.errors import QakitError, check_count, warn
 from qakit.search import index
 from qakit.search.backend import PythonSearch
 from qakit.tables.files import kind_of
+from qakit.tables.json_records import InvalidJson
 from qakit.text import digest, shorten
 
 _DAY = 24 * 3600
+_UNREAD_DOCUMENTS = (".pdf", ".doc", ".docx", ".odt", ".rtf", ".epub")
 
 
 class Library:
@@ -162,7 +165,14 @@ class Library:
             yield from read_documents(root, root.name, self._columns, self._encoding)
             return
         inside = root.resolve()
-        for path in list_files(root):
+        paths = list_files(root)
+        unread = [path.name for path in paths if kind_of(path) in _UNREAD_DOCUMENTS]
+        if len(unread) > sum(kind_of(path) in KINDS for path in paths):
+            raise QakitError(
+                f"Most documents in {root} are of a kind that qakit cannot search ({some(unread, most=3)}). "
+                "Save them as text, Markdown or HTML, or move them."
+            )
+        for path in paths:
             relative = path.relative_to(root).as_posix()
             if kind_of(path) not in KINDS:
                 notes.append(f"{relative} was left out: it is not text, Markdown, HTML or a review file.")
@@ -172,7 +182,16 @@ class Library:
                 try:
                     yield from read_documents(path, relative, self._columns, self._encoding)
                 except QakitError as error:
+                    if _is_damaged(path, error):
+                        raise QakitError(f"{relative} cannot be searched. Mend it, or move it. {error}") from None
                     notes.append(f"{relative} was left out: {error}")
+
+
+def _is_damaged(path: Path, error: QakitError) -> bool:
+    """Return whether an error shows a fault in a document, and not just that a file holds other data."""
+    if isinstance(error, NotAReview) or not path.is_file() or not path.stat().st_size:
+        return False
+    return kind_of(path) not in ("", ".json") or isinstance(error, InvalidJson)  # settings are often JSON, of any shape
 
 
 def _file_state(path: Path) -> list[Any]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from qakit.errors import QakitError
 from qakit.tables.advice import FixableError
 from qakit.tables.headers import match_columns, name_key
 from qakit.tables.json_records import with_id
@@ -16,6 +17,9 @@ _OWN_FIELD = re.compile(
     r"question|prompt|input|query|problem|instruction|messages|conversation|taskid|exclu"
     r"|answer|reference|target|gold|truth|ideal|solution|label|reward|response|output"
 )
+_QUESTIONS = re.compile(r"(question|prompt|problem)s?|queries")
+_PER_QUESTION = re.compile(r"(answer|reference|target|gold|truth|label|response|prediction|output|option|choice)s?$")
+_OPTIONS = re.compile(r"option|choice", re.IGNORECASE)
 _ONE_PER_ROW = ("question", "task_id")  # qakit's names whose column cannot hold a list
 _MOST_LEVELS = 6
 
@@ -63,6 +67,12 @@ def evident_path(record: Any, columns: Mapping[str, Any]) -> str | None:
     return None if any(_OWN_FIELD.search(name_key(key)) for key in own) else paths[0]
 
 
+def holds_rows(top: dict[str, Any], columns: Mapping[str, Any]) -> bool:
+    """Return whether a file's one object has its rows deeper down, as {"model": "m", "results": {"items": [...]}}."""
+    is_wrapper = not any(map(_is_records, top.values())) and not all(isinstance(part, dict) for part in top.values())
+    return bool(named_path(top, columns) or (is_wrapper and evident_path(top, columns)))
+
+
 def unnest(records: Records, path: str, named: Sequence[str]) -> Records:
     """Return a record for each item at a dotted path. Its fields keep the path before them where `named` has it."""
     steps = steps_of(path)
@@ -93,12 +103,13 @@ def _items(
     key, rest = split_at_key(list(record), steps)
     if key is None:
         return
-    beside = {name: value for name, value in record.items() if name != key}
-    if is_alone and not match_columns(record, "question"):  # other tables of the file, as `test` is beside `train`
-        beside = {name: value for name, value in beside.items() if not _is_records(value)}
-    above = _inheriting(beside, above)
     place = f"{place}, {key}" if place else key
     value = unpacked(record[key])
+    beside = {name: cell for name, cell in record.items() if name != key}
+    parallel = _parallel_lists(beside, value, place) if _QUESTIONS.fullmatch(name_key(key)) and not rest else {}
+    if is_alone and not match_columns(record, "question"):  # other tables of the file, as `test` is beside `train`
+        beside = {name: cell for name, cell in beside.items() if not _is_records(cell)}
+    above = _inheriting(beside, above)
     if isinstance(value, dict) and rest and split_at_key(list(value), rest)[0]:
         yield from _items(value, rest, place, above, is_alone)
     elif isinstance(value, dict) and all(isinstance(item, dict) for item in value.values()):
@@ -107,7 +118,23 @@ def _items(
     elif isinstance(value, list):
         for number, item in enumerate(value, 1):
             item = item if isinstance(item, dict) else {key: item}
-            yield from _items(item, rest, f"{place} {number}", above, is_alone=False)
+            dealt = {name: items[number - 1] for name, items in parallel.items()}
+            yield from _items(item, rest, f"{place} {number}", above | dealt, is_alone=False)
+
+
+def _parallel_lists(beside: dict[str, Any], questions: Any, place: str) -> dict[str, list[Any]]:
+    """Return the lists with an item for each question, as in RACE and CoQA. Inherited whole, all would be right."""
+    is_answered = _is_records(questions) and any(_PER_QUESTION.search(name_key(key)) for key in questions[0])
+    if is_answered or not isinstance(questions, list):
+        return {}
+    lists = {name: unpacked(cell) for name, cell in beside.items() if _PER_QUESTION.search(name_key(name))}
+    lists = {name: items for name, items in lists.items() if isinstance(items, list) and items}
+    # One list of plain options is shared by all the questions.
+    lists = {name: each for name, each in lists.items() if isinstance(each[0], list) or not _OPTIONS.search(name)}
+    for name, items in lists.items():
+        if len(items) != len(questions):
+            raise QakitError(f"{place} has {len(questions)} items, and {name} has {len(items)}. Give each its own.")
+    return lists
 
 
 def _inheriting(fields: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:

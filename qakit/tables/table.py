@@ -17,7 +17,7 @@ from qakit.tables.delimited import read_delimited
 from qakit.tables.headers import columns_of, match_columns
 from qakit.tables.json_records import check_limits, json_rows, parse_json, without_stray_texts
 from qakit.tables.nested_fields import MISSING, field_names, reach, split_at_key, steps_of
-from qakit.tables.nested_rows import Records, evident_path, named_path, unnest
+from qakit.tables.nested_rows import Records, evident_path, holds_rows, named_path, unnest
 from qakit.tables.typed_values import ErrorValue, as_text, as_texts, native, to_series
 from qakit.tables.workbooks import read_workbook
 from qakit.text import shorten
@@ -189,7 +189,7 @@ class _Json(NamedTuple):
 def _records_of_json(parsed: _Json, columns: Mapping[str, Any], rows: str | None) -> Records:
     """Return a file's records. A path that starts at a key of its one object makes that object the record."""
     top = parsed.values[0][1] if len(parsed.values) == 1 else None
-    if isinstance(top, dict) and (split_at_key(list(top), steps_of(rows))[0] if rows else named_path(top, columns)):
+    if isinstance(top, dict) and (split_at_key(list(top), steps_of(rows))[0] if rows else holds_rows(top, columns)):
         return Records([("", top)], parsed.name)
     return Records(without_stray_texts(json_rows(*parsed), parsed.name), parsed.name)
 

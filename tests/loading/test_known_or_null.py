@@ -134,6 +134,7 @@ def test_what_a_stopped_inspect_run_lacks_is_undecided(status):
     )
     assert runs["source_id", "correct"].rows() == [("1", True), ("1", None), ("2", None), ("2", None)]
     assert runs["stop"].to_list()[1:] == ["skipped"] * 3
+    assert qa.summarize(runs)["undecided"][0] == 3
 
 
 @pytest.mark.parametrize("method", [zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2])

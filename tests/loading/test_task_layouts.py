@@ -210,7 +210,8 @@ def test_an_index_is_told_from_the_whole_file():
 
 def test_numbers_beside_lettered_columns_count_from_one_unless_shown_otherwise():
     rows = [{"question": GAS, "answer": "3", **spread(ABCD, GASES)}]
-    assert right_texts(load(rows, "index_from_0")) == ["Oxygen"]
+    pl.DataFrame(rows).write_csv("typed.csv")
+    assert right_texts(load("typed.csv", "index_from_0")) == ["Oxygen"]
 
 
 def test_a_reference_that_is_both_a_text_and_a_position():

@@ -2,12 +2,13 @@
 
 import re
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from qakit.errors import QakitError
-from qakit.loading.logs.log import Log, Question, Reader, Rollout
+from qakit.loading.logs.log import Log, Question, Reader, Rollout, unfinished
 from qakit.loading.logs.opening import opening
 from qakit.loading.logs.values import as_number, error_text, split_at_reply, total_tokens
 from qakit.messages import Json, read_messages
@@ -27,7 +28,6 @@ _JSON_OPENING = re.compile(
 )
 _LETTER_SCORES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}  # correct, partial, incorrect, no answer
 _WORD_SCORES = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
-_MOST_EPOCHS = 10_000
 _PIECE = 4096
 
 ScoreNames = dict[tuple[str, str], str]  # from a scorer and one of its scores to the name that qakit gives it
@@ -52,17 +52,11 @@ def _read(path: Path, encoding: str | None, log: Log) -> Iterator[Rollout]:
     rollouts = {(each["id"], each["epoch"]): _rollout(each, model, names, headline) for each in samples}
     yield from rollouts.values()
     if samples and document.get("status") != "success":
-        yield from _never_finished(document["eval"], rollouts)
-
-
-def _never_finished(about: Json, finished: dict[tuple[Any, int], Rollout]) -> Iterator[Rollout]:
-    """The samples that a stopped run lacks are its slow ones, so leaving them out would bias the score."""
-    questions = {sample_id: rollout.question for (sample_id, _), rollout in finished.items()}
-    for sample_id in (about.get("dataset") or {}).get("sample_ids") or questions:
-        unknown = Question(read_messages(f"(Sample {sample_id} did not finish.)"), source_id=as_text(sample_id))
-        for epoch in range(min((about.get("config") or {}).get("epochs") or 1, _MOST_EPOCHS)):
-            if (sample_id, epoch + 1) not in finished:
-                yield Rollout(questions.get(sample_id, unknown), [], stop="skipped")
+        questions = {sample_id: rollout.question for (sample_id, _), rollout in rollouts.items()}
+        done = Counter(sample_id for sample_id, _ in rollouts)
+        epochs = (document["eval"].get("config") or {}).get("epochs") or 1
+        for sample_id in (document["eval"].get("dataset") or {}).get("sample_ids") or questions:
+            yield from unfinished(str(sample_id), epochs - done[sample_id], questions.get(sample_id))
 
 
 def _unzipped(path: Path) -> Json:

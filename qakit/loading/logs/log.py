@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import polars as pl
 
-from qakit.messages import Json
+from qakit.messages import Json, read_messages
 
 DOMAIN_KEYS = ("domain", "category", "subject")
+_MOST_SAMPLES = 10_000
 
 
 @dataclass(eq=False)
@@ -25,6 +26,7 @@ class Question:
     environment: str | None = None  # the tool's name for it, where a log may mix several
     opens_thinking: bool = False  # the chat template wrote the reply's opening tag
     place: str | None = None  # where it first stands, for error messages; by default, the rollout's number
+    is_unknown: bool = False  # the run stopped before the tool saved it
 
     @property
     def prompt(self) -> str | None:
@@ -61,6 +63,12 @@ class Rollout:
     step: int | None = None  # only in a stream; otherwise it is the file's
     is_evaluation: bool | None = None  # the same
     extras: Json = field(default_factory=dict)  # any other plain values, which become columns
+
+
+def unfinished(name: str, count: int, question: Question | None = None) -> list[Rollout]:
+    """Return the rollouts of a task that a stopped run lacks. Those are its slow ones, so no score may ignore them."""
+    unknown = Question(read_messages(f"(Sample {name} did not finish.)"), source_id=name, is_unknown=True)
+    return [Rollout(question or unknown, [], stop="skipped")] * min(count, _MOST_SAMPLES)
 
 
 class StepFile(NamedTuple):

@@ -2,12 +2,13 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from qakit.loading.logs.log import DOMAIN_KEYS, Log, Question, Reader, Rollout
+from qakit.loading.logs.log import DOMAIN_KEYS, Log, Question, Reader, Rollout, unfinished
 from qakit.loading.logs.values import as_number, error_text, split_at_reply, total_tokens
 from qakit.messages import Json, read_messages
 from qakit.tables import files
@@ -17,6 +18,7 @@ from qakit.tables.typed_values import as_text, as_texts
 # verifiers counts turns and each tool's calls, such as `search_calls`, beside the rewards.
 _COUNTER = re.compile(r"num_turns|\w+_calls")
 _TIMINGS = ("generation_ms", "scoring_ms", "total_ms")
+_MOST_EXAMPLES = 1_000_000
 
 
 def _first_record(path: Path) -> Json:
@@ -45,7 +47,19 @@ def _read_results(path: Path, encoding: str | None, log: Log) -> Iterator[Rollou
     log.task = about.get("env_id") or about.get("env") or ""
     log.model = about.get("model")
     log.time = f"{about['date']}T{about.get('time', '')}" if "date" in about else _start(_first_record(path))
-    return (_result(row) for _, row in read_json(path, encoding))
+    questions: dict[str | None, Question] = {}
+    done: Counter[str | None] = Counter()
+    for _, row in read_json(path, encoding):
+        rollout = _result(row)
+        questions[rollout.question.number] = rollout.question
+        done[rollout.question.number] += 1
+        yield rollout
+    if "version_info" in about and None not in done:  # these versions save as they go, and note the true size
+        samples = about["rollouts_per_example"]
+        for number, question in questions.items():
+            yield from unfinished(str(number), samples - done[number], question)
+        for lacking in range(min(about["num_examples"] - len(done), _MOST_EXAMPLES)):
+            yield from unfinished(f"unsaved-{lacking + 1}", samples)
 
 
 def _start(record: Json) -> str | None:

@@ -11,7 +11,13 @@ from qakit.frames import nested
 from qakit.loading.logs.collect import IS_EVALUATION, QUESTION, TRANSCRIPT, extras_of
 from qakit.loading.logs.log import Log, Question
 from qakit.loading.runs.log_scores import with_scores
-from qakit.loading.runs.log_tasks import matched_tasks, offers_labels, recorded_tasks, with_distinct_ids
+from qakit.loading.runs.log_tasks import (
+    in_noted_environment,
+    matched_tasks,
+    offers_labels,
+    recorded_tasks,
+    with_distinct_ids,
+)
 from qakit.loading.runs.numbered_options import with_option_numbers
 from qakit.loading.runs.rows import complete_runs, read_transcript
 from qakit.loading.task_files.tasks import Reading
@@ -43,7 +49,9 @@ def from_log(
         questions = [all_questions[number] for number in part[QUESTION].unique().sort()]
         asked = recorded_tasks(log, questions, env, reading) if tasks is None else matched_tasks(log, questions, tasks)
         renumbered = part.with_columns(pl.col(QUESTION).rank("dense") - 1)
-        frames.append(_runs(log, renumbered, questions, asked, name))
+        runs = _runs(log, renumbered, questions, asked, name)
+        is_as_recorded = log.is_training and tasks is None and env is None
+        frames.append(in_noted_environment(runs, log, questions[0]) if is_as_recorded else runs)
     runs = pl.concat(frames, how="diagonal_relaxed")
     if len(frames) > 1:
         runs = runs[pl.concat([part[_POSITION] for part in parts]).arg_sort()]

@@ -42,6 +42,12 @@ def matched_tasks(log: Log, questions: list[Question], tasks: pl.DataFrame) -> p
         if found not in known:
             found = by_text.get(text) or found or prompt  # failing all, the prompt names it in the error
         ids.append((found or "").strip() or None)
+    # Where a log only counts the tasks that it never finished, they are among those without an answer.
+    answered = set(ids)
+    unanswered = (task for task, source in tasks["task_id", "source_id"].iter_rows() if not answered & {task, source})
+    for row, question in enumerate(questions):
+        if question.is_unknown and ids[row] not in known:
+            ids[row] = next(unanswered, ids[row])
     return tasks_of_rows(tasks, ids, lambda row: f"{log.source}, {_place(log, questions[row])}")
 
 
@@ -89,19 +95,25 @@ def _place(log: Log, question: Question) -> str:
 
 def _environment(log: Log, question: Question) -> Environment:
     """Return the environment that qakit's own adapter noted, or else go by the name of the tool's task."""
-    noted = as_text(question.info.get("env"))
-    if found := find_environment(noted):
+    if found := find_environment(as_text(question.info.get("env"))):
         return found
-    if noted and log.is_training:
-        warn(
-            f"{log.source} was trained in the environment {noted!r}, which is not defined here, so its replies are "
-            f"read in the usual way. To read them in its own, first make qa.Environment({noted!r}, ...)."
-        )
     letters = re.sub(r"[^a-z]", "", fold(question.environment or log.task))
     for env in BUILT_IN.values():
         if env.name.replace("_", "") in letters:
             return env
     return default_environment()
+
+
+def in_noted_environment(runs: pl.DataFrame, log: Log, question: Question) -> pl.DataFrame:
+    """Name the environment that a run was trained in, so that no other one's graders or rubric stand in for it."""
+    noted = as_text(question.info.get("env"))
+    if not noted or find_environment(noted):
+        return runs
+    warn(
+        f"{log.source} was trained in the environment {noted!r}, which is not defined here. Its verdicts and rewards "
+        f"are the trainer's. To grade it anew, make qa.Environment({noted!r}, ...) and load it again."
+    )
+    return runs.with_columns(env=pl.lit(noted))
 
 
 def _training_id(question: Question, task_id: str) -> str:

@@ -5,6 +5,7 @@ import polars as pl
 from qakit.options import LETTERS
 
 _NUMBER = r"^\D*(\d\d?)\D*$"  # the only one in an answer, as in "Option 2."
+_CIRCLED = {str(number): mark for number, mark in enumerate("①②③④⑤⑥⑦⑧⑨⑩", 1)}
 
 
 def with_option_numbers(runs: pl.DataFrame) -> pl.DataFrame:
@@ -15,7 +16,7 @@ def with_option_numbers(runs: pl.DataFrame) -> pl.DataFrame:
     if runs.schema.get("options") != pl.List(pl.String):
         return runs
     count = pl.col("options").list.len()
-    number = pl.coalesce("final_answer", "answer").str.extract(_NUMBER).cast(pl.Int64)
+    number = pl.coalesce("final_answer", "answer").str.normalize("NFKC").str.extract(_NUMBER).cast(pl.Int64)
     texts = pl.col("options").list.eval(pl.element().str.extract(_NUMBER).cast(pl.Int64))
     is_text = texts.list.contains(number, nulls_equal=False).fill_null(False)  # such a number shows nothing
     telling = pl.when(pl.col("answer").is_not_null(), count > 0, ~is_text)
@@ -32,8 +33,10 @@ def with_option_numbers(runs: pl.DataFrame) -> pl.DataFrame:
     right = pl.when(is_numbered, count > 0).then(index + base).cast(pl.String)
     # Where options are such numbers themselves, the graders would take 2 for the option whose text is 2.
     clashes = right.is_not_null() & (texts.list.min() <= count)
+    circled = pl.when(pl.col("answer").str.contains("[①-⑩]").any().over("run")).then(right.replace(_CIRCLED))
+    aliases = pl.concat_list("aliases", right, circled).list.drop_nulls()
     return runs.with_columns(
         reference=pl.when(clashes).then(right).otherwise("reference"),
         options=pl.when(clashes).then(None).otherwise("options"),
-        aliases=pl.when(right.is_null() | clashes).then("aliases").otherwise(pl.concat_list("aliases", right)),
+        aliases=pl.when(right.is_null() | clashes).then("aliases").otherwise(aliases),
     )

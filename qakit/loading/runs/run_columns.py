@@ -23,8 +23,8 @@ from qakit.text import shorten
 _BLANKS = ["none", "null", "nan", "n/a", "#n/a", "na", "<na>", "nil", "-", "--", "–", "—"]
 _NO_ERROR = [*_BLANKS, "false", "0", "0.0", "no", "{}", "[]", "ok", "success", "no error"]
 _VERDICTS = {
-    **dict.fromkeys(["true", "yes", "correct", "right", "pass"], "1"),
-    **dict.fromkeys(["false", "no", "incorrect", "wrong", "fail"], "0"),
+    **dict.fromkeys(["true", "yes", "y", "correct", "right", "pass"], "1"),
+    **dict.fromkeys(["false", "no", "n", "incorrect", "wrong", "fail"], "0"),
 }
 _STOP_NAMES = ("finish_reason", "stop_reason", "done_reason")
 _STOPS = {**{stop: stop for stop in STOPS}, "fault": "error", "refusal": "refused", "safety": "refused"}

@@ -142,7 +142,8 @@ def _pick(table: Table, columns: Mapping[str, str | None] | None, joins: bool) -
     if joins and "task_id" not in picked and (ids := table.named(["prompt_id"])):
         picked["task_id"] = ids[0]
     free = [name for name in table.frame.columns if name not in picked.values()]
-    verdicts = [name for name in free if name == "correct"] or list(filter(NAMES_A_VERDICT.fullmatch, free))
+    named = [name for name in free if NAMES_A_VERDICT.fullmatch(re.sub("[ -]", "_", name))]
+    verdicts = [name for name in named if name == "correct"] or named
     if len(verdicts) == 1 and "source_correct" not in {*picked, *(columns or ())}:
         picked["source_correct"] = verdicts[0]
     if "answer" not in picked and "response" not in picked and "messages" in picked:

@@ -94,26 +94,3 @@ def _are_keys_to_nothing(tasks: pl.DataFrame, own: list[str]) -> bool:
         return any(name.endswith("1") and f"{name[:-1]}2" in own for name in own)
     are_letters = tasks["reference"].str.contains(r"^\(?[A-J]\)?$").all()
     return are_letters and not tasks["prompt"].str.contains(r"(^|[^A-Za-z])[Bb]([^A-Za-z]|$)").any()
-
-
-def warn_of_shared_questions(tasks: pl.DataFrame, table: Table, split: str | None) -> None:
-    """Warn of questions that occur in two splits, one of which is `split` if that is given."""
-    if tasks["split"].drop_nulls().n_unique() < 2:
-        return
-    asked = whole_prompt(tasks).str.replace_all(r"\s+", " ").str.to_lowercase()
-    rows = tasks.select("split", "source_id", asked=asked).with_row_index("row").drop_nulls("split")
-    shared = rows.unique(["asked", "split"], keep="first", maintain_order=True).filter(pl.len().over("asked") > 1)
-    if split is not None:
-        shared = shared.filter((pl.col("split") == split).any().over("asked"))
-    if shared.is_empty():
-        return
-    places = [
-        f"id {source_id} in {name!r}" if source_id else f"{table.where(row)} in {name!r}"
-        for row, name, source_id, _ in shared.filter(pl.col("asked") == shared["asked"][0]).iter_rows()
-    ]
-    count = shared["asked"].n_unique()
-    subject = "1 question stands" if count == 1 else f"{count} questions stand"
-    warn(
-        f"{table.name}: {subject} in two splits (first: {' and '.join(places)}). "
-        "A model that is trained on one has seen that part of the other, so keep each question in one split."
-    )

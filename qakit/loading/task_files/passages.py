@@ -14,7 +14,7 @@ from qakit.tables.table import Table
 # In the order in which they are shown. `body`, `premise` and `input` are half the question in SVAMP, COPA and Alpaca.
 _SHOWN = (
     *("instruction", "context", "passage", "passages", "paragraph", "paragraphs", "article", "story", "narrative"),
-    *("scenario", "flores_passage", "body", "premise", "premises", "input"),
+    *("background", "situation", "scenario", "flores_passage", "body", "premise", "premises", "input"),
 )
 # Some files mean these to be read, and others keep the answer's source or explanation there, as SciQ does.
 _IN_DOUBT = ("support", "contexts", "document", "text", "table")

@@ -31,7 +31,7 @@ _NAMES_ANSWERS = re.compile(
     """,
     re.VERBOSE,
 )
-_SHAPE_OF_TYPE = {"list": "parts", "factoid": "aliases"}  # BioASQ's
+_SHAPE_OF_TYPE = {"list": "parts", "factoid": "aliases", "multi-span": "parts"}  # BioASQ's and TAT-QA's
 _UNANSWERABLE_IF = {
     ("is_impossible", "impossible", "unanswerable", "is_unanswerable"): ["true", "1", "yes"],
     ("answerable", "is_answerable"): ["false", "0", "no"],
@@ -69,7 +69,7 @@ def read_answers(table: Table, column: str, are_options: bool, reference_is: str
 def _stated_shapes(table: Table, column: str) -> list[str | None]:
     """Return what each row says of its own list: by its `type`, or by being an answer in DROP's layout."""
     shapes: list[str | None] = [None] * table.frame.height
-    for name in table.named(["type"])[:1]:
+    for name in table.named(["answer_type", "type"])[:1]:
         shapes = [_SHAPE_OF_TYPE.get(kind) for kind in table.text(name)]
     root = table.roots.get(column, column)
     wholes = map(unpacked, table.values(root if root in table.frame else column))

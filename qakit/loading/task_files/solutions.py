@@ -7,7 +7,9 @@ from qakit.replies.boxes import Box, boxes, last_box, with_box_braces
 _HASHES = re.compile(r"(?<![#\w])####(?!#)\s*(?P<answer>\S[^\n]{0,99})\Z")  # "...so 67 are left.\n#### 67"
 _CLOSING_SENTENCE = re.compile(
     r"""
-    [.\n] \s{0,4} The[ ](?:final[ ])?answer[ ]is:?[ ]    # "...so 67 are left. The answer is 67."
+    [.\n] \s{0,4}
+    (?: (?: The | (?:So|Thus|Hence|Therefore),?[ ]the ) [ ](?:final[ ])?answer[ ]is:?    # "...left. The answer is 67."
+      | (?: Answer | Final[ ][Aa]nswer ): ) [ ]                                       # "...left. Answer: 67"
     (?P<answer> \$[^$\n]{1,99}\$ | \S{1,40}? ) \.? \Z
     """,
     re.VERBOSE,
