@@ -169,7 +169,7 @@ class Library:
         unread = [path.name for path in paths if kind_of(path) in _UNREAD_DOCUMENTS]
         if len(unread) > sum(kind_of(path) in KINDS for path in paths):
             raise QakitError(
-                f"Most documents in {root} are of a kind that qakit cannot search ({some(unread, most=3)}). "
+                f"There is little or nothing to search in {root}: qakit cannot read {some(unread, most=3)}. "
                 "Save them as text, Markdown or HTML, or move them."
             )
         for path in paths:

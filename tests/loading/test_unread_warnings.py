@@ -77,7 +77,7 @@ def test_a_library_refuses_a_damaged_document(name, text):
 def test_a_library_refuses_a_folder_that_it_mostly_cannot_read():
     for name in ("README.md", "owls.pdf", "tea.docx"):
         written(f"docs/{name}", ["Papers"])
-    with pytest.raises(qa.QakitError, match=r"cannot search \(owls.pdf; tea.docx\)"):
+    with pytest.raises(qa.QakitError, match=r"cannot read owls\.pdf; tea\.docx"):
         qa.Library("docs")
 
 
