@@ -31,10 +31,10 @@ def read_json(source: str | os.PathLike[str], encoding: str | None = None) -> li
     return parse_json(files.read_text(source, encoding), Path(source).name)
 
 
-def parse_json(text: str, name: str) -> list[tuple[int, Any]]:
+def parse_json(text: str, name: str, line: int = 1) -> list[tuple[int, Any]]:
+    """Parse a text that begins on this `line` of its file."""
     decoder = json.JSONDecoder(parse_float=Number, object_pairs_hook=_object, strict=False)
     values: list[tuple[int, Any]] = []
-    line = 1
     start = end = 0
     while (gap := _GAP.match(text, end)) and gap.end() < len(text):
         line += text.count("\n", start, gap.end())
@@ -47,7 +47,8 @@ def parse_json(text: str, name: str) -> list[tuple[int, Any]]:
         except json.JSONDecodeError as error:
             # In JSON Lines a torn record is only noticed on the next line, which is not the one to mend.
             is_one_document = not values and not text.startswith('{"', start)
-            raise _invalid(error, f"{name}, line {error.lineno}" if is_one_document else where, start) from None
+            further = text.count("\n", start, error.pos) if is_one_document else 0
+            raise _invalid(error, f"{name}, line {line + further}", start) from None
         except ValueError as error:
             raise QakitError(f"{where} cannot be read: {shorten(str(error), 150)}. Mend that record.") from None
         brackets = text.count("[", start, end) + text.count("{", start, end)

@@ -19,6 +19,7 @@ _OWN_FIELD = re.compile(
 )
 _QUESTIONS = re.compile(r"(question|prompt|problem)s?|queries")
 _PER_QUESTION = re.compile(r"(answer|reference|target|gold|truth|label|response|prediction|output|option|choice)s?$")
+_PER_REPLY = re.compile(r"^((finish|stop)reason|error|(is)?correct|acc|score|reward)s?$")
 _OPTIONS = re.compile(r"option|choice", re.IGNORECASE)
 _ONE_PER_ROW = ("question", "task_id")  # qakit's names whose column cannot hold a list
 _MOST_LEVELS = 6
@@ -106,7 +107,7 @@ def _items(
     place = f"{place}, {key}" if place else key
     value = unpacked(record[key])
     beside = {name: cell for name, cell in record.items() if name != key}
-    parallel = _parallel_lists(beside, value, place) if _QUESTIONS.fullmatch(name_key(key)) and not rest else {}
+    parallel = {} if rest or not isinstance(value, list) else _parallel_lists(beside, key, value, place)
     if is_alone and not match_columns(record, "question"):  # other tables of the file, as `test` is beside `train`
         beside = {name: cell for name, cell in beside.items() if not _is_records(cell)}
     above = _inheriting(beside, above)
@@ -122,18 +123,22 @@ def _items(
             yield from _items(item, rest, f"{place} {number}", above | dealt, is_alone=False)
 
 
-def _parallel_lists(beside: dict[str, Any], questions: Any, place: str) -> dict[str, list[Any]]:
-    """Return the lists with an item for each question, as in RACE and CoQA. Inherited whole, all would be right."""
-    is_answered = _is_records(questions) and any(_PER_QUESTION.search(name_key(key)) for key in questions[0])
-    if is_answered or not isinstance(questions, list):
+def _parallel_lists(beside: dict[str, Any], key: str, items: list[Any], place: str) -> dict[str, list[Any]]:
+    """Return the lists with an item for each question, as in RACE and CoQA, or for each reply."""
+    own = list(items[0]) if _is_records(items) else []
+    are_questions = _QUESTIONS.fullmatch(name_key(key)) or match_columns(own, "question")
+    if are_questions and any(_PER_QUESTION.search(name_key(name)) for name in own):
         return {}
-    lists = {name: unpacked(cell) for name, cell in beside.items() if _PER_QUESTION.search(name_key(name))}
-    lists = {name: items for name, items in lists.items() if isinstance(items, list) and items}
-    # One list of plain options is shared by all the questions.
+    names = _PER_QUESTION if are_questions else _PER_REPLY
+    lists = {name: unpacked(cell) for name, cell in beside.items() if names.search(name_key(name))}
+    lists = {name: each for name, each in lists.items() if isinstance(each, list) and each}
+    if not are_questions:
+        return {name: each for name, each in lists.items() if len(each) == len(items)}
+    # One list of plain options is shared by all the questions. Shared answers would all be right for each.
     lists = {name: each for name, each in lists.items() if isinstance(each[0], list) or not _OPTIONS.search(name)}
-    for name, items in lists.items():
-        if len(items) != len(questions):
-            raise QakitError(f"{place} has {len(questions)} items, and {name} has {len(items)}. Give each its own.")
+    for name, each in lists.items():
+        if len(each) != len(items):
+            raise QakitError(f"{place} has {len(items)} items, and {name} has {len(each)}. Give each its own.")
     return lists
 
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import polars as pl
 
@@ -171,27 +171,23 @@ def read_table(
         raise QakitError(f"rows= is the dotted path of a nested list, not {rows!r}.")
     columns = columns if isinstance(columns, Mapping) else {}  # `pick` refuses anything else
     named = [name for value in columns.values() for name in as_texts(native(value))]
-    found = _read(source, encoding, [*named, rows] if rows else named)
-    if isinstance(found, _Json):
-        found = _records_of_json(found, columns, rows)
+    if isinstance(source, str | os.PathLike):
+        found = _read_file(Path(source).expanduser(), encoding, [*named, rows] if rows else named, columns, rows)
+    else:
+        found = _read_object(source)
     first = next((record for _, record in _records(found, 1).rows), None)
     if path := rows or named_path(first, columns) or evident_path(first, columns):
         found = unnest(_checked(_records(found)), path, named)
     return (found if isinstance(found, Table) else _from_records(found)).with_fields(named)
 
 
-class _Json(NamedTuple):
-    values: list[tuple[int, Any]]  # each top-level value, after its line
-    name: str
-    is_lines: bool
-
-
-def _records_of_json(parsed: _Json, columns: Mapping[str, Any], rows: str | None) -> Records:
+def _from_json(text: str, name: str, columns: Mapping[str, Any], rows: str | None) -> Records:
     """Return a file's records. A path that starts at a key of its one object makes that object the record."""
-    top = parsed.values[0][1] if len(parsed.values) == 1 else None
+    values = parse_json(text, name)
+    top = values[0][1] if len(values) == 1 else None
     if isinstance(top, dict) and (split_at_key(list(top), steps_of(rows))[0] if rows else holds_rows(top, columns)):
-        return Records([("", top)], parsed.name)
-    return Records(without_stray_texts(json_rows(*parsed), parsed.name), parsed.name)
+        return Records([("", top)], name)
+    return Records(without_stray_texts(json_rows(values, name, files.kind_of(Path(name)) in _JSON_LINES), name), name)
 
 
 def _records(found: Table | Records, count: int | None = None) -> Records:
@@ -204,9 +200,7 @@ def _records(found: Table | Records, count: int | None = None) -> Records:
     return Records(rows, table.name)
 
 
-def _read(source: Any, encoding: str | None, named: Sequence[str]) -> Table | Records | _Json:
-    if isinstance(source, str | os.PathLike):
-        return _read_file(Path(source).expanduser(), encoding, named)
+def _read_object(source: Any) -> Table | Records:
     if isinstance(source, pl.DataFrame | pl.LazyFrame):
         return _from_frame(source.lazy().collect(), "the frame")
     if isinstance(source, list | tuple):
@@ -226,7 +220,9 @@ def _read(source: Any, encoding: str | None, named: Sequence[str]) -> Table | Re
     )
 
 
-def _read_file(path: Path, encoding: str | None, named: Sequence[str]) -> Table | _Json:
+def _read_file(
+    path: Path, encoding: str | None, named: Sequence[str], columns: Mapping[str, Any], rows: str | None
+) -> Table | Records:
     """Turn bytes into a table. Parquet, zip and xlsx are recognised by their magic bytes, and the rest is text."""
     name = path.name
     kind = files.kind_of(path)
@@ -246,7 +242,7 @@ def _read_file(path: Path, encoding: str | None, named: Sequence[str]) -> Table 
     text = _without_fence(files.decode(data, name, encoding))
     looks_like_json = kind not in (".csv", ".tsv") and text.lstrip().startswith(("{", "["))
     if looks_like_json or kind in (".json", *_JSON_LINES):
-        return _Json(parse_json(text, name), name, is_lines=kind in _JSON_LINES)
+        return _from_json(text, name, columns, rows)
     grid = read_delimited(text, name, usual="\t" if kind == ".tsv" else ",", named=named)
     return _from_columns(*columns_of(grid, name, "line", named), name)
 

@@ -127,3 +127,37 @@ def test_a_typed_column_of_verdicts_is_kept():
 def test_a_background_and_a_situation_reach_the_model():
     row = {"background": "Heat melts ice.", "situation": "Bo heats ice.", "question": "So?", "answer": "It melts"}
     assert qa.load_tasks([row])["prompt"][0] == "Heat melts ice.\n\nBo heats ice.\n\nSo?"
+
+
+def test_lists_beside_a_list_of_replies_are_dealt_out():
+    row = {"question": "1+1?", "gold": "2", "responses": ["2", "So 1 and 2"], "correct": [True, False]}
+    for name, rows in [("finish_reason", "responses"), ("finish_reasons", None)]:
+        runs = qa.load_runs([row | {name: ["stop", "length"]}], rows=rows, columns={"response": "responses"})
+        assert runs["stop", "source_correct"].rows() == [("answered", True), ("max_tokens", False)]
+
+
+def test_answers_above_nested_questions_are_dealt_out():
+    story = {"turns": [{"question": "Who?"}, {"question": "Why?"}], "answers": ["Bo", "fun"]}
+    assert qa.load_tasks([story], rows="turns")["reference", "aliases"].rows() == [("Bo", []), ("fun", [])]
+
+
+def test_a_noted_failure_without_a_reply_is_no_wrong_answer():
+    said = [(None, "429 Too Many Requests"), ("print(x)", "NameError"), (None, "none")]
+    rows = [{"question": "One?", "gold": "1", "response": reply, "error_message": note} for reply, note in said]
+    assert qa.load_runs(rows)["stop"].to_list() == ["error", "answered", "no_answer"]
+
+
+def test_ids_of_another_order_are_refused():
+    tasks = qa.load_tasks([{"id": n, "question": f"{n}+1?", "answer": n + 1} for n in (1, 2)])
+    with pytest.raises(qa.QakitError, match="item 1 has the id of one task and the question of another"):
+        qa.load_runs([{"id": 1, "question": "2+1?", "response": "3"}], tasks=tasks)
+    assert qa.load_runs([{"id": 1, "question": "Add: 1+1", "response": "2"}], tasks=tasks).height == 1
+
+
+def test_tasks_that_a_release_merged_are_set_apart():
+    rows = [{"id": n, "question": f"Q{max(n, 1)}?", "gold": "1", "response": str(n)} for n in range(5)]
+    merged = qa.load_runs(rows, columns={"source_id": None})  # as both releases read any table
+    merged.write_parquet("old.parquet")
+    assert qa.load_runs("old.parquet").equals(qa.load_runs(rows))
+    sampled = merged.head(2)
+    assert qa.load_runs(sampled).equals(sampled)

@@ -31,15 +31,13 @@ def read_episodes(path: Path) -> Iterator[tuple[int, Json]]:
     """Yield each episode after the number of its line."""
     for number, line in enumerate(_lines(path), 1):
         try:
-            values = parse_json(_PER_TOKEN.sub(rb"\1[]", line).decode(), "file")
+            yield from parse_json(_PER_TOKEN.sub(rb"\1[]", line).decode(), path.name, number)
         except (QakitError, UnicodeDecodeError) as error:
             if not line.endswith(b"\n"):
                 raise TornLine(f"{path.name}, line {number} is cut off. Mend or remove that line.") from None
-            # The parser saw this line alone, so its own "file, line 1" is replaced.
-            fault = str(error).split(maxsplit=3)[-1] if isinstance(error, QakitError) else "is not UTF-8. Remove it."
-            raise QakitError(f"{path.name}, line {number} {fault}") from None
-        for _, episode in values:
-            yield number, episode
+            if isinstance(error, QakitError):
+                raise
+            raise QakitError(f"{path.name}, line {number} is not UTF-8. Remove it.") from None
 
 
 def _lines(path: Path) -> Iterator[bytes]:

@@ -66,7 +66,6 @@ def _unzipped(path: Path) -> Json:
     else:
         from backports.zstd import zipfile  # Inspect compresses with Zstandard
 
-    files.read_bytes(path, 0)  # a missing file gets the usual message
     try:
         with zipfile.ZipFile(path) as archive:
             # A sample that was retried stands twice under one name; the later one counts.

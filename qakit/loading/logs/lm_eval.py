@@ -1,6 +1,5 @@
 """lm-evaluation-harness: `samples_<task>_<time>.jsonl`, which has a line for each document and filter."""
 
-import ast
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +13,7 @@ from qakit.messages import Json
 from qakit.options import LETTERS
 from qakit.tables import files
 from qakit.tables.json_records import read_json
+from qakit.tables.literals import unpacked
 from qakit.tables.typed_values import as_text, as_texts
 
 _KEYS = ("doc_id", "doc", "target", "arguments", "resps", "filtered_resps")
@@ -149,16 +149,7 @@ def _first(value: Any) -> Any:
 
 def _targets(target: Any) -> list[str]:
     """Several accepted answers are logged as Python prints a list of texts."""
-    if isinstance(target, str) and target.startswith(("['", '["')):
-        target = _literal(target)
-    return as_texts(target)
-
-
-def _literal(text: str) -> Any:
-    try:
-        return ast.literal_eval(text)
-    except (ValueError, SyntaxError, MemoryError, RecursionError):
-        return text
+    return as_texts(unpacked(target) if str(target).startswith(("['", '["')) else target)
 
 
 def _options_in(document: Json) -> list[str] | None:
@@ -226,9 +217,7 @@ def _right_options(target: Any, options: list[str], prefer_index: bool) -> list[
     """Return the places of the options that a target names, by index or by text."""
     text = (as_text(target) or "").strip()
     by_text = [options.index(text)] if text in options else []
-    named = _literal(text)
-    items = named if isinstance(named, list) else [named]
-    by_index = [int(item) for item in items if isinstance(item, int) and 0 <= item < len(options)]
+    by_index = [int(item) for item in as_texts(unpacked(text)) if item.isdecimal() and int(item) < len(options)]
     return (by_index or by_text) if prefer_index else (by_text or by_index)
 
 

@@ -1,6 +1,5 @@
 """Single values in a log, any of which may be missing."""
 
-import json
 import math
 import re
 from collections.abc import Iterable
@@ -8,6 +7,7 @@ from typing import Any
 
 from qakit.messages import Json, read_messages
 from qakit.models.turn import count
+from qakit.tables.literals import unpacked
 from qakit.tables.typed_values import as_text, as_texts
 from qakit.text import shorten
 
@@ -59,15 +59,9 @@ def conversation(prompt: Any) -> list[Json]:
     """Return a prompt, which is plain text or a chat written as JSON, as messages."""
     if isinstance(prompt, list) and len(prompt) == 1:  # lm-eval wraps a chat's JSON in a list
         prompt = prompt[0]
-    return read_messages(_as_chat(prompt) or as_text(prompt))
-
-
-def _as_chat(prompt: Any) -> list[Json] | None:
-    try:
-        chat = json.loads(prompt) if isinstance(prompt, str) and prompt.lstrip().startswith("[") else None
-    except (ValueError, RecursionError):
-        return None
-    return chat if chat and all(isinstance(each, dict) and "role" in each for each in chat) else None
+    chat = unpacked(prompt)
+    is_chat = chat and isinstance(chat, list) and all(isinstance(each, dict) and "role" in each for each in chat)
+    return read_messages(chat if is_chat else as_text(prompt))
 
 
 def split_at_reply(messages: list[Json], given: list[Json]) -> tuple[list[Json], list[Json]]:

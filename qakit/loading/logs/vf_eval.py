@@ -46,10 +46,11 @@ def _read_results(path: Path, encoding: str | None, log: Log) -> Iterator[Rollou
     about = read_json(metadata)[0][1] if metadata.exists() else {}
     log.task = about.get("env_id") or about.get("env") or ""
     log.model = about.get("model")
-    log.time = f"{about['date']}T{about.get('time', '')}" if "date" in about else _start(_first_record(path))
+    log.time = f"{about['date']}T{about.get('time', '')}" if "date" in about else None
     questions: dict[str | None, Question] = {}
     done: Counter[str | None] = Counter()
     for _, row in read_json(path, encoding):
+        log.time = log.time or _start(row)
         rollout = _result(row)
         questions[rollout.question.number] = rollout.question
         done[rollout.question.number] += 1

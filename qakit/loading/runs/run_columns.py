@@ -26,7 +26,8 @@ _VERDICTS = {
     **dict.fromkeys(["true", "yes", "y", "correct", "right", "pass"], "1"),
     **dict.fromkeys(["false", "no", "n", "incorrect", "wrong", "fail"], "0"),
 }
-_STOP_NAMES = ("finish_reason", "stop_reason", "done_reason")
+STOP_NAMES = ("finish_reason", "finish_reasons", "stop_reason", "done_reason")
+_ERROR_NOTES = ("error_message", "error_msg", "exception")
 _STOPS = {**{stop: stop for stop in STOPS}, "fault": "error", "refusal": "refused", "safety": "refused"}
 _FAILURE = r"time.?d?.?out|error|fail|abort|cancel|exception|rate.?limit|overload"  # timed_out, api_error
 _DECIMAL_COMMA = r"^(?:(0),(\d+)|(\d+),(\d\d?|\d{4,}))$"  # 0,125 and 1,25, but not 1,250
@@ -114,12 +115,14 @@ def _numbers(text: pl.Series, kind: pl.DataType) -> pl.Series:
 
 def _with_stops(texts: pl.DataFrame, table: Table) -> pl.DataFrame:
     """Normalise `stop` to qakit's values. A row with nothing said, and a stop such as "timeout", is a failure."""
-    others = [table.text(column) for name in _STOP_NAMES for column in table.named([name])]
+    others = [table.text(column) for column in table.named(STOP_NAMES)]
     said = [pl.lit(each).str.to_lowercase() for each in (texts["stop"], *others)]
     reasons = pl.concat([texts["stop"], *others]).drop_nulls().str.to_lowercase().unique()
     stops = {reason: _stop_of(reason) for reason in reasons}
     known = pl.coalesce(each.replace_strict(stops, default=None, return_dtype=pl.String) for each in said)
     failure = pl.coalesce(pl.when(each.str.contains(_FAILURE)).then(each) for each in said)
+    # Beside a reply, such a note may be about the model's own code.
+    failure = pl.coalesce(failure, *(_text(table, "error", column) for column in table.named(_ERROR_NOTES)))
     is_silent = pl.col("answer").is_null() & (pl.col("response").fill_null("") == "")
     has_failed = (is_silent & failure.is_not_null()) | known.eq_missing("error")
     reason = pl.coalesce(failure, *said)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from qakit.loading.logs.reply_objects import read_reply, split_choices
+from qakit.loading.runs.run_columns import STOP_NAMES
 from qakit.schema import RUN
 from qakit.tables.advice import FixableError, naming
 from qakit.tables.literals import unpacked
@@ -37,7 +38,7 @@ def with_a_row_per_sample(table: Table, picked: Mapping[str, str]) -> tuple[Tabl
     frame = table.frame[[row for row, _ in places]]
     dealt = {column: [replies[row][at] for row, at in places]}
     beside = {theirs: ours for ours, theirs in picked.items() if ours in (*RUN, "source_correct") and theirs != column}
-    for theirs, ours in (dict.fromkeys(table.named(["finish_reason"]), "stop") | beside).items():
+    for theirs, ours in (dict.fromkeys(table.named(STOP_NAMES), "stop") | beside).items():
         values = table.values(theirs)
         sizes = (len(cell) if isinstance(cell, list) else None for cell in values)
         is_listed = [size == len(each) for size, each in zip(sizes, replies, strict=True)]

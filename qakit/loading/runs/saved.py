@@ -5,7 +5,8 @@ import polars as pl
 from qakit.conversations import EARLIER
 from qakit.envs import Environment
 from qakit.errors import QakitError, warn
-from qakit.loading.runs.rows import tasks_of_rows, with_final_answers
+from qakit.loading.runs.rows import tasks_of_rows, with_equal_wording_apart, with_final_answers
+from qakit.migrations.merged_tasks import ids_of_merged_tasks
 from qakit.migrations.variants import upgrade_ids
 from qakit.schema import RUN, TASK, TYPES, drop_from
 
@@ -22,6 +23,10 @@ def from_saved(
     except pl.exceptions.PolarsError:
         raise QakitError(f"{where} has qakit's columns but not their types. Save runs as Parquet.") from None
     runs = upgrade_ids(runs)
+    if (ids := ids_of_merged_tasks(runs)) is not None:
+        apart = with_equal_wording_apart(runs, ids, [runs["run"]])
+        place = (pl.col("sample").rank("dense").over("run", "task_id") - 1).cast(RUN["sample"])
+        runs = apart.with_columns(sample=pl.when(pl.col("task_id") != runs["task_id"]).then(place).otherwise("sample"))
     if tasks is not None:
         runs = _on_tasks(runs, tasks, where)
     elif env is not None:

@@ -195,6 +195,13 @@ def _joined_tasks(table: Table, rest: pl.DataFrame, picked: Mapping[str, str], t
     if "task_id" not in picked:
         raise _lacking(table, picked, "task_id", "no id to join the tasks on")
     rows = tasks_of_rows(tasks, table.text(picked["task_id"]).to_list(), table.where)
+    for column in table.named(["question"]):
+        asked = table.text(column)
+        if len(others := ((asked != rows["question"]) & asked.is_in(tasks["question"].implode())).arg_true()):
+            raise QakitError(
+                f"{table.where(others[0])} has the id of one task and the question of another. Pass the tasks that "
+                f"were answered. If the ids are right, remove `{column}`."
+            )
     own = rest.drop(picked["task_id"], strict=False)
     return rows.with_columns(set_aside(own, {*RESERVED, *rows.columns}))
 
