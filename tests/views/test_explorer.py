@@ -203,6 +203,39 @@ def test_the_running_figures_are_those_of_the_functions_and_a_queue_resumes():
     assert qa.explore(labelled.sort("label", nulls_last=True)).view["place"] == 4
 
 
+def test_other_peoples_labels_are_hidden_until_mine_is_given():
+    frame = graded(2)
+    ada = qa.explore(frame, annotator="ada")
+    label(ada, False)
+    note(ada, "too short")
+    for opened in (frame, qa.with_labels(frame)):
+        bob = qa.explore(opened, annotator="bob", queue="random")
+        assert options(bob, "label") == ["unlabelled (2)", "right (0)", "wrong (0)", "against the verdict (0)"]
+        assert [(it["own_label"], it["note"], it["about"]) for it in bob.view["entries"]] == [(None, "", [])] * 2
+        assert bob.view["tally"] == "2 rows" and "too short" not in str(bob.get_state())
+    setting(bob, "queue", None)
+    label(bob, True)
+    assert (shown(bob)["own_label"], shown(bob)["about"]) == (True, ["ada: wrong. too short"])
+
+
+def test_the_disagreement_queue_shows_every_vote_and_changes_only_mine():
+    frame = graded(3)
+    assert "disagree" in qa.explore(frame, queue="disagreement").view["nothing"]
+    for name, labels in {"ada": [True, True, True], "bob": [True, False]}.items():
+        explorer = qa.explore(frame, annotator=name)
+        for place, value in enumerate(labels):
+            go(explorer, place)
+            label(explorer, value)
+            note(explorer, f"{name} {place}")
+    third = qa.explore(frame, annotator="cy", queue="disagreement")
+    assert [it["about"] for it in third.view["entries"]] == [["ada: right. ada 1", "bob: wrong. bob 1"]]
+    bob = qa.explore(frame, annotator="bob", queue="disagreement")
+    assert (bob.row["label"], shown(bob)["own_label"], shown(bob)["note"]) == (None, False, "bob 1")
+    label(bob, True)
+    assert bob.selection["label"].to_list() == [True]
+    assert qa.explore(frame, queue="disagreement").selection.is_empty()
+
+
 def test_a_queue_on_labelled_data_counts_only_my_labels_and_can_be_blind():
     explorer = qa.explore(graded(3, label=True), queue="random")
     assert shown(explorer)["about"] == ["The label that came with the data: right."]
@@ -233,6 +266,27 @@ def test_a_label_that_arrives_late_loses_to_a_newer_one():
     label(explorer, False, when=1000 * (time.time() + 3600))  # a wrong clock must not outrank what follows
     label(explorer, None)
     assert explorer.row["label"] is None
+
+
+@pytest.mark.parametrize(
+    ("values", "keys", "other"),
+    [
+        (["sound", "flawed", None], {"1": "flawed", "2": "sound"}, ("3", "circular")),
+        ([True, True, None], {"1": True, "2": False}, ("2", False)),
+        ([5, 2, 5], {"2": 2, "5": 5}, ("4", 4)),
+    ],
+)
+def test_a_columns_values_have_number_keys(values, keys, other):
+    frame = graded(3, logic=pl.Series(values))
+    explorer = qa.explore(frame, column="logic")
+    assert {it["key"]: it["value"] for it in explorer.view["choices"]} == keys
+    label(explorer, values[0])
+    go(explorer, 1)
+    label(explorer, other[1])
+    assert {it["key"]: it["value"] for it in explorer.view["choices"]} == keys | dict([other])
+    assert "against the verdict (1)" in options(explorer, "label")
+    labelled = qa.with_labels(frame)
+    assert labelled["logic_label"].to_list() == [values[0], other[1], None] and not labelled["label"].count()
 
 
 def test_explores_frames_of_every_stage():

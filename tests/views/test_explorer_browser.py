@@ -165,6 +165,25 @@ def test_a_blind_queue_on_labelled_data_ends_and_offers_the_skipped(lab):
     assert labels == str([(value, "informative") for value in (False, True, True, True)])
 
 
+def test_number_keys_label_a_column_and_a_disagreement_shows_every_vote(lab):
+    lab.python("tagged = frame.head(4).with_columns(logic=pl.Series(['sound', 'flawed'] * 2))")
+    code = "qa.explore(tagged, labels='logic.jsonl', column='logic', annotator={!r}, queue={!r})"
+    for name, keys in [(HOSTILE, f"2n{HOSTILE}\n1ocircular\n3"), ("bob", "3r3")]:
+        explorer = opened(lab, code.format(name, None))
+        lab.expect(explorer.locator("[data-part=about]").first).to_have_text("")
+        lab.page.keyboard.type(keys)
+        lab.expect(explorer.get_by_role("status")).to_have_text("Saved")
+        lab.clear()
+    explorer = opened(lab, code.format("bob", "disagreement"))
+    lab.expect(explorer).to_contain_text(f"{HOSTILE}: flawed. {HOSTILE}")
+    lab.screenshots(explorer, "explorer-disagreement")
+    explorer.get_by_role("button", name="flawed").click()
+    lab.expect(explorer).to_contain_text("This is the end")
+    lab.expect(explorer.get_by_role("status")).to_have_text("Saved")
+    labels = lab.python("print(*qa.with_labels(tagged, 'logic.jsonl')['logic_label'])")
+    assert labels == "sound flawed circular circular"
+
+
 def test_hostile_text_stays_text(lab):
     lab.python(f"""
 names = ["question", "reference", "answer", "response", "run", "domain", "rationale", {HOSTILE!r}]

@@ -25,9 +25,11 @@ class Filters:
     """The chosen value of each column, and the search.
 
     Every method takes the frame with its latest labels, as a struct `label` of the user's `own` and the `visible` one.
+    `labelled` is the column whose values they are, if they are not right and wrong.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, labelled: str | None) -> None:
+        self._labelled = labelled
         self.chosen: dict[str, Value] = {}
         self.added: list[str] = []
         self.search = ""
@@ -89,9 +91,14 @@ class Filters:
 
     def _label_tests(self, frame: pl.DataFrame) -> dict[Value, pl.Series]:
         own, label = frame["label"].struct.unnest()
-        tests: dict[Value, pl.Series] = {"unlabelled": own.is_null(), "right": label, "wrong": ~label}
-        if frame.schema.get("correct") == pl.Boolean:
-            tests["against the verdict"] = frame["correct"] != label
+        tests: dict[Value, pl.Series] = {"unlabelled": own.is_null()}
+        if self._labelled:
+            verdict = frame[self._labelled].cast(label.dtype)
+            tests |= {"labelled": own.is_not_null(), "against the verdict": verdict != label}
+        else:
+            tests |= {"right": label, "wrong": ~label}
+            if frame.schema.get("correct") == pl.Boolean:
+                tests["against the verdict"] = frame["correct"] != label
         return {name: test.fill_null(False) for name, test in tests.items()}
 
     def _found_by_search(self, frame: pl.DataFrame) -> pl.Series:

@@ -11,7 +11,8 @@ from qakit.schema import FAILED_STOPS
 from qakit.text import shorten
 from qakit.views.rendering import one_line
 
-_READ = (*IDENTITY, "question", "verdict", "correct", "label_note")
+DISAGREEMENT = "disagreement"  # the queue in which everyone's labels are shown
+_READ = (*IDENTITY, "question", "verdict", "correct")
 
 Settings = Mapping[str, Any]
 
@@ -24,8 +25,14 @@ def can_label(rows: LabelledRows) -> pl.Series:
 
 
 def visible_labels(rows: LabelledRows, settings: Settings) -> pl.Series:
-    """Return each row's label where the user may see it. One that came with the data is hidden with the verdict."""
-    return rows.own if settings["hide_verdict"] else rows.frame["label"]
+    """Return each row's label where the user may see it. One without an author is hidden only with the verdict."""
+    is_anonymous = ~rows.voted & (not settings["hide_verdict"])
+    label = rows.frame[f"{rows.column}_label" if rows.column else "label"]
+    return pl.select(pl.when(_shows_votes(rows, settings) & rows.voted | is_anonymous).then(label)).to_series()
+
+
+def _shows_votes(rows: LabelledRows, settings: Settings) -> pl.Series:
+    return rows.own.is_not_null() | (rows.disputed & (settings["queue"] == DISAGREEMENT))
 
 
 def entries(rows: LabelledRows, listed: pl.Series, takes_label: pl.Series, settings: Settings) -> list[dict[str, Any]]:
@@ -35,7 +42,8 @@ def entries(rows: LabelledRows, listed: pl.Series, takes_label: pl.Series, setti
     frame = frame.with_columns(
         can_label=takes_label,
         own_label=rows.own,
-        anonymous=pl.when(rows.own.is_null()).then(visible_labels(rows, settings)) if rows.takes_labels else None,
+        shows_votes=_shows_votes(rows, settings),
+        anonymous=pl.when(~rows.voted).then(visible_labels(rows, settings)) if rows.takes_labels else None,
     )
     frame = frame.with_columns(pl.col("task_id").cast(pl.String).fill_null(""))
     chosen = frame[listed]
@@ -70,7 +78,7 @@ def _entry(rows: LabelledRows, row: dict[str, Any]) -> dict[str, Any]:
         "correct": row["correct"] if isinstance(row.get("correct"), bool) else None,
         "can_label": row["can_label"],
         "own_label": row["own_label"],
-        "note": (row["label_note"] or "") if rows.takes_labels else "",
+        "note": rows.own_note(row) if rows.takes_labels else "",
         "about": _about(rows, row) if rows.takes_labels else [],
     }
 
@@ -82,9 +90,17 @@ def _question_html(question: str) -> str:
 
 def _about(rows: LabelledRows, row: dict[str, Any]) -> list[str]:
     """Return the lines that stand under a row's buttons."""
+
+    def named(label: object) -> str:
+        if label is None:
+            return "no label"
+        return str(label) if rows.column else "right" if label else "wrong"
+
     lines = []
+    for vote in rows.votes(row) if row["shows_votes"] else []:
+        lines.append(f"{vote['annotator']}: {named(vote['label'])}. {vote['note'] or ''}".strip())
     if row["anonymous"] is not None:
-        lines.append(f"The label that came with the data: {'right' if row['anonymous'] else 'wrong'}.")
+        lines.append(f"The label that came with the data: {named(row['anonymous'])}.")
     if row["covers"] > 1:
         lines.append(f"A label covers the {row['covers']:,} rows with this answer.")
     return [*lines, *(f"Note on {note}" for note in rows.other_notes(row))]

@@ -13,14 +13,16 @@ from typing import Any
 import polars as pl
 import traitlets
 
+from qakit.errors import QakitError
 from qakit.failures.modes import failure_modes
 from qakit.labels.labelled_rows import LabelledRows
 from qakit.labels.queues import QUEUES, RANDOM, check_queue, in_queue_order, queue_places
 from qakit.schema import FAILURE_MODES, require
 from qakit.scores.summary import fixed_labels
 from qakit.text import clean, digest, plain, shorten
+from qakit.views.explorer.choices import Choices
 from qakit.views.explorer.filters import Filters
-from qakit.views.explorer.listing import can_label, entries, visible_labels
+from qakit.views.explorer.listing import DISAGREEMENT, can_label, entries, visible_labels
 from qakit.views.panel import Panel
 from qakit.views.rendering import counted, render, row_html, table_html
 
@@ -29,11 +31,17 @@ _MODES_AT_ONCE = 5_000
 _LISTED, _LIST_MOVES_BY = 120, 30  # rows
 _SENT_AT_FIRST = 4  # transcripts; the browser asks for more
 _OUTCOMES_KEPT = 200
-_CHOICES = [{"value": True, "text": "Right", "key": "r"}, {"value": False, "text": "Wrong", "key": "w"}]
+_QUEUES = (*QUEUES, DISAGREEMENT)
 
 
 def explore(
-    frame: pl.DataFrame, *, labels: str | os.PathLike[str] | None = None, queue: str | None = None, seed: int = 0
+    frame: pl.DataFrame,
+    *,
+    labels: str | os.PathLike[str] | None = None,
+    annotator: str | None = None,
+    column: str | None = None,
+    queue: str | None = None,
+    seed: int = 0,
 ) -> "Explorer":
     """Return a widget in which to filter rows, read them one at a time, and label answers right or wrong.
 
@@ -41,15 +49,21 @@ def explore(
     labels/labels.jsonl in your project), where `with_labels` finds them. `.selection` is the filtered frame, with
     `label`, `label_note`, `label_queue`, `fold` and, once it is found, `failure_mode`. `.row` is the row on show.
 
-    `queue` orders the rows: "random" is a draw fixed by `seed`, for an honest score; "informative" puts first the
-    verdicts that are likeliest to be wrong, for tuning a judge. Each label records its queue.
+    Labels are `annotator`'s (default: your login name), and other people's are hidden until you have given yours.
+    With `column`, the name of a tag or a judged component, you give its value instead, as `<column>_label`.
 
-    >>> explorer = qa.explore(scored)
+    `queue` orders the rows: "random" is a draw fixed by `seed`, for an honest score; "informative" puts first the
+    verdicts that are likeliest to be wrong, for tuning a judge; "disagreement" has the rows on which people differ.
+
+    >>> explorer = qa.explore(scored, annotator="ada")
     >>> explorer
     """
     require(frame, ["task_id", "question"], "explore")
-    check_queue(queue, seed)
-    return Explorer(LabelledRows(frame, labels), queue, seed)
+    if queue is not None and (not isinstance(queue, str) or queue not in _QUEUES):
+        given = shorten(repr(queue), 80)
+        raise QakitError(f'queue must be "random", "informative", "disagreement" or None, not {given}.')
+    check_queue(None, seed)
+    return Explorer(LabelledRows(frame, labels, annotator, column), queue, seed)
 
 
 class Explorer(Panel):
@@ -68,7 +82,7 @@ class Explorer(Panel):
         super().__init__()
         # Newer kernels answer widgets on a thread of their own, while a cell may read `.selection`.
         self._turn = threading.RLock()
-        self._rows, self._filters, self._seed = rows, Filters(), seed
+        self._rows, self._filters, self._seed = rows, Filters(rows.column), seed
         self._settings: dict[str, Any] = {"queue": queue, "beside": None, "raw": False, "hide_verdict": False}
         self._can_label = can_label(rows)
         self._queue_places: dict[str, pl.Series] = {}
@@ -76,7 +90,9 @@ class Explorer(Panel):
         self._found = pl.Series(dtype=pl.UInt32)
         self._serial = self._place = 0  # the serial changes with the list, so that a place in an older one is ignored
         graded = "verdict" in frame.columns or "correct" in frame.columns
-        self.shell = str(render("explorer.html", takes_labels=rows.takes_labels, graded=graded))
+        self._choices = Choices(frame, rows.column)
+        whose = {"annotator": rows.annotator, "column": rows.column, "typed": self._choices.typed}
+        self.shell = str(render("explorer.html", takes_labels=rows.takes_labels, graded=graded, **whose))
         with self.reporting():
             if self._lacks_modes and frame.height <= _MODES_AT_ONCE:
                 self._find_modes()
@@ -162,6 +178,8 @@ class Explorer(Panel):
         when = min(action["when"] / 1000, time.time()) if "when" in action else None
         if action["kind"] == "label":
             self._rows.save_label(row, action["value"], action.get("queue"), self._found, when=when)
+            if self._choices.typed:
+                self._choices.add(action["value"])
         else:
             self._rows.save_note(row, action["value"], when=when)
         return "done"
@@ -190,11 +208,12 @@ class Explorer(Panel):
         if not rows.takes_labels:
             return rows.frame
         label = pl.struct(own=rows.own, visible=visible_labels(rows, self._settings))
-        return rows.frame.with_columns(label=label)
+        return rows.frame.drop([f"{rows.column}_label"] if rows.column else []).with_columns(label=label)
 
     def _filter(self) -> None:
         rows, queue = self._rows, self._settings["queue"]
-        self._found = self._filters.passing(self._visible()).arg_true()
+        passing = self._filters.passing(self._visible())
+        self._found = (passing & rows.disputed if queue == DISAGREEMENT else passing).arg_true()
         self._place = 0
         self._serial += 1
         if queue in QUEUES:
@@ -239,6 +258,8 @@ class Explorer(Panel):
     def _why_no_rows(self) -> str:
         if self._rows.frame.is_empty():
             return "The frame has no rows."
+        if self._settings["queue"] == DISAGREEMENT and not self._rows.disputed.any():
+            return "There is no row on which people disagree."
         return "No row passes these filters."
 
     def _publish(self, menus: bool) -> None:
@@ -247,7 +268,7 @@ class Explorer(Panel):
         is_picked = queue == RANDOM and self._filters.picks_rows
         left = len(self._unlabelled())
         status = {"scores": rows.scores, "stranded": rows.stranded, "table": rows.table, "is_picked": is_picked}
-        status |= {"is_done": queue in QUEUES and self._labelled() and not left}
+        status |= {"column": rows.column, "is_done": queue in QUEUES and self._labelled() and not left}
         view = {
             **self._settings,
             "serial": self._serial,
@@ -259,12 +280,12 @@ class Explorer(Panel):
             "tally": self._tally(),
             "start": start,
             "entries": entries(rows, self._found.slice(start, _LISTED), self._can_label, self._settings),
-            "choices": _CHOICES,
+            "choices": self._choices.offered,
             "look": self._look_id(),
             "search": self._filters.search,
             "recorded_queue": queue if queue in QUEUES and not is_picked else None,
             "skips_labelled": queue in QUEUES,
-            "store": digest([str(rows.store)], 12),
+            "store": digest([str(rows.store), rows.annotator, rows.column], 12),
             "now": int(time.time() * 1000),
             "status": str(render("explorer_status.html", queue=queue, **status)),
             "outcomes": dict(self._outcomes),
@@ -286,6 +307,6 @@ class Explorer(Panel):
             "filters": self._filters.menus(frame),
             "further": [[name, shorten(name, 60)] for name in self._filters.further(frame)],
             "runs": [[run, shorten(run, 60)] for run in runs] if has_repeats else [],
-            "queues": [[name, name] for name in QUEUES] if self._rows.takes_labels else [],
+            "queues": [[name, name] for name in _QUEUES] if self._rows.takes_labels else [],
             "lacks_modes": self._lacks_modes,
         }

@@ -1,13 +1,13 @@
 // The explorer's side in the browser. views/explorer/widget.py says which side owns what.
 
 const KEYS = {
-  c: "clear", n: "note", s: "skip", u: "undo",
+  c: "clear", n: "note", o: "value", s: "skip", u: "undo",
   j: "next", ArrowRight: "next", k: "previous", ArrowLeft: "previous",
   "/": "search", h: "highlight", t: "raw", v: "hideVerdict", ArrowDown: "scrollDown", ArrowUp: "scrollUp",
 };
 const REPEATING = ["next", "previous", "scrollDown", "scrollUp"];
 // What a key may do with no row on screen. None of these saves anything.
-const WITHOUT_A_ROW = ["next", "previous", "search", "note"];
+const WITHOUT_A_ROW = ["next", "previous", "search", "note", "value"];
 const AHEAD = 25, BEHIND = 3, ASKED_AT_ONCE = 6, CARDS_KEPT = 300; // transcripts
 const BUSY_AFTER = 1000, SEARCH_PAUSE = 300, NOTE_PAUSE = 1500; // milliseconds
 
@@ -339,6 +339,8 @@ class Explorer {
       box.append(button);
     }
     choices.forEach(({ value }, index) => mark(box.children[index], "aria-pressed", value === own));
+    const typed = part(card, "value");
+    if (typed && document.activeElement !== typed) typed.value = choices.some(({ value }) => value === own) ? "" : own;
   }
 
   drawList() {
@@ -494,6 +496,7 @@ class Explorer {
   }
 
   typeInto(card, name) {
+    if (!part(card, name)) return; // only a column's labels can be typed
     if (card.shown?.can_label) part(card, name).focus({ preventScroll: true });
     else this.dropTyping();
   }
@@ -510,6 +513,7 @@ class Explorer {
     const actions = {
       clear: () => card.shown?.own_label !== null && this.label(card, null),
       note: () => this.typeInto(card, "note"),
+      value: () => this.typeInto(card, "value"),
       next: () => this.step(),
       previous: () => this.go(this.place - 1),
       skip: () => this.skip(),
@@ -564,7 +568,8 @@ class Explorer {
     if (inField) {
       if (!endsTyping) return;
       event.preventDefault();
-      this.focus();
+      if (event.key === "Enter" && event.target.dataset.part === "value") this.labelAsTyped(event.target);
+      else this.focus();
     } else if (this.isDropping) {
       event.preventDefault();
       if (endsTyping) this.dropTyping(false);
@@ -576,6 +581,13 @@ class Explorer {
       this.focus(); // whatever has the focus may be redrawn, and the next key would then go to Jupyter
       this.press(event);
     }
+  }
+
+  labelAsTyped(field) {
+    if (!field.reportValidity()) return;
+    const text = field.value.trim();
+    this.focus();
+    if (text) this.label(field.closest(".qk-ex-card"), field.type === "number" ? Number(text) : text);
   }
 
   onClick({ target }) {
