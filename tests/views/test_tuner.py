@@ -370,6 +370,18 @@ def test_ties_are_left_out_and_peoples_kappa_stands_beside_the_judges():
     assert f"ann: right {HOSTILE}: wrong" in text(tuner) and "<script" not in tuner.results
 
 
+def test_each_annotators_label_is_a_vote_of_their_own():
+    frame = exact(answers().drop("label")).with_columns(fold=pl.lit("tune"))
+    tuners = {name: qa.tune(frame, qa.Judge(lenient), probes=0, annotator=name) for name in ("ann", "bo", "cy")}
+    run(tuners["ann"])
+    majorities = []
+    for name, label in (("ann", "wrong"), ("bo", "right"), ("cy", "right")):
+        tuners[name].act({"type": "label", "row": "1", "label": label})
+        majorities.append(qa.with_labels(frame)["label"][1])
+    assert majorities == [False, None, True] and tuners["ann"].versions["tune"].to_list() == [0, 1]
+    assert re.search(r'data-row="1" data-label="wrong"\s+aria-pressed="true"', tuners["ann"].results)
+
+
 def test_a_flipped_row_is_laid_out_as_in_the_explorer():
     row = {"question": "Which?", "options": ["$x^2$", "Rome"], "reference": "A", "answer": "B", "label": False}
     tuner = qa.tune(exact(qa.load_runs([row], name="the run")), qa.Judge(lenient), probes=0)

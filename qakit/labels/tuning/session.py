@@ -19,7 +19,7 @@ from qakit.labels.leaks import label_leak, refuse_leaked_verdicts, refuse_leakin
 from qakit.labels.probe_grader import probe_grader
 from qakit.labels.queues import INFORMATIVE
 from qakit.labels.tuning.prompt_store import PromptStore, prompts_folder
-from qakit.labels.tuning.versions import FIRST_LABEL, PLACE, Version
+from qakit.labels.tuning.versions import FIRST_LABEL, OWN_LABEL, PLACE, Version
 from qakit.migrations.judge_prompts import released_prompt
 from qakit.migrations.variants import released_ids, released_keys
 from qakit.models.backend import as_backend
@@ -50,6 +50,7 @@ class Tuning:
         judge: Any,
         probes: int,
         labels: Location,
+        annotator: str | None,
         prompts: Location,
         execution: dict[str, Any],
     ) -> None:
@@ -70,7 +71,8 @@ class Tuning:
         refuse_leaking_prompt(self.given_prompt)
         refuse_leaked_verdicts(frame)
         self.store = PromptStore(prompts_folder(prompts, self.envs, self.backend.name))
-        self._labels = LabelledRows(frame, labels)
+        self._labels = LabelledRows(frame, labels, annotator)
+        self.annotator = self._labels.annotator
         self._folds = self._labels.folds()
         own_folds = frame["fold"] if "fold" in frame.columns else pl.Series()
         self.has_other_folds = not {str(fold) for fold in own_folds.drop_nulls().unique()} <= set(FOLDS)
@@ -163,7 +165,7 @@ class Tuning:
 
     def read_versions(self) -> None:
         rows = self.labelled.drop("prompt", "messages", "response", strict=False)  # rows are listed by their answers
-        rows = rows.with_columns(self._first_labels).with_row_index(PLACE)
+        rows = rows.with_columns(self._first_labels, self._labels.own.alias(OWN_LABEL)).with_row_index(PLACE)
         versions = [self._as_given(rows)]
         for prompt in self.store.prompts("version"):
             saved = self.store.read_table(self._verdicts_name(prompt))

@@ -13,6 +13,7 @@ from qakit.schema import FAILED_STOPS, FOLDS
 
 PLACE = "_qakit_place"  # a row's position in the tuner's frame
 FIRST_LABEL = "_qakit_first_label"  # its label before any relabelling
+OWN_LABEL = "_qakit_own_label"  # the label that the tuner's user gave it
 _ENDS = ("", "_low", "_high")
 _TABLE = {
     "version": pl.Int64,

@@ -16,7 +16,7 @@ from qakit.graders.judge import Judge
 from qakit.graders.protocol import OneGrader
 from qakit.labels.leaks import label_leak, refuse_leaking_prompt
 from qakit.labels.tuning.session import Tuning
-from qakit.labels.tuning.versions import PLACE, flips_between, versions_table
+from qakit.labels.tuning.versions import OWN_LABEL, PLACE, flips_between, versions_table
 from qakit.schema import require, require_unique_rows
 from qakit.text import clean
 from qakit.views.panel import Panel, error_text
@@ -37,6 +37,7 @@ def tune(
     *,
     probes: int = 20,
     labels: str | os.PathLike[str] | None = None,
+    annotator: str | None = None,
     prompts: str | os.PathLike[str] | None = None,
     concurrency: int = 32,
     cache_dir: str | os.PathLike[str] | None = None,
@@ -50,6 +51,8 @@ def tune(
     The draft, the versions and their verdicts are saved in the folder `prompts` (default: one for this environment and
     model in labels/prompts/), and come back when `tune` is called again.
 
+    Labels given here are saved as `annotator`'s (default: your login name). Scores use the majority, without ties.
+
     >>> tuner = qa.tune(graded, [qa.Rules(), qa.Judge()])
     >>> tuner
     """
@@ -59,7 +62,7 @@ def tune(
     Execution(concurrency, budget_usd=budget_usd)  # refuses a bad argument now, not at the first click
     execution = {"concurrency": concurrency, "cache_dir": cache_folder(cache_dir), "budget_usd": budget_usd}
     with _LOCK:  # a job that ends now must find the new tuner open
-        return Tuner(Tuning(frame, Judge() if judge is None else judge, probes, labels, prompts, execution))
+        return Tuner(Tuning(frame, Judge() if judge is None else judge, probes, labels, annotator, prompts, execution))
 
 
 class Tuner(Panel):
@@ -251,6 +254,7 @@ class Tuner(Panel):
             damaged=sorted(tuning.store.damaged),
             listed=self._listed,
             place=PLACE,
+            own_label=OWN_LABEL,
             difference=difference,
             edit_name=edit_name,
             row_html=row_html,
