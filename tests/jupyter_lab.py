@@ -80,29 +80,44 @@ class Jupyter:
     @contextlib.contextmanager
     def notebook(self, setup="", width=1400, height=1100):
         """Open an empty notebook in a project of its own. `setup` is run now, and again after each restart."""
-        import nbformat
-        from playwright.sync_api import expect, sync_playwright
+        from playwright.sync_api import sync_playwright
 
         folder = Path(tempfile.mkdtemp(dir=self.root))
         (folder / ".git").mkdir()
-        kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
-        written = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell()], metadata=kernel)
-        nbformat.write(written, folder / "widgets.ipynb")
-        expect.set_options(timeout=30_000)
         # Playwright runs an event loop in this thread, so it must end before other test files begin.
         with sync_playwright() as playwright:
-            browser = playwright.chromium.launch(executable_path=chromium())
-            page = browser.new_page(viewport={"width": width, "height": height})
-            page.set_default_timeout(60_000)
-            page.goto(
-                f"{self.address}/lab/workspaces/{folder.name}/tree/{folder.name}/widgets.ipynb?token={self.token}"
-            )
-            opened = Notebook(page, folder, setup, expect)
-            opened.wait_for_kernel()
-            page.evaluate("jupyterapp.shell.collapseLeft()")
-            opened.python(setup)
+            opened = self._open(playwright.chromium, folder, "widgets", setup, {"width": width, "height": height})
             yield opened
-            page.evaluate("async () => { await jupyterapp.serviceManager.sessions.shutdownAll() }")
+            opened.page.evaluate("async () => { await jupyterapp.serviceManager.sessions.shutdownAll() }")
+
+    @contextlib.contextmanager
+    def colleague(self, first):
+        """Open another notebook in the project of `first`, with a browser and a kernel of its own."""
+        launcher = first.page.context.browser.browser_type
+        opened = self._open(launcher, first.folder, secrets.token_hex(4), first.setup, first.page.viewport_size)
+        try:
+            yield opened
+        finally:
+            opened.page.evaluate(f"async () => {{ await {PANEL}.sessionContext.shutdown() }}")
+            opened.page.context.browser.close()
+
+    def _open(self, launcher, folder, name, setup, size):
+        import nbformat
+        from playwright.sync_api import expect
+
+        kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
+        written = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell()], metadata=kernel)
+        nbformat.write(written, folder / f"{name}.ipynb")
+        expect.set_options(timeout=30_000)
+        page = launcher.launch(executable_path=chromium()).new_page(viewport=size)
+        page.set_default_timeout(60_000)
+        workspace = f"{self.address}/lab/workspaces/{folder.name}-{name}"
+        page.goto(f"{workspace}/tree/{folder.name}/{name}.ipynb?token={self.token}")
+        opened = Notebook(page, folder, setup, expect)
+        opened.wait_for_kernel()
+        page.evaluate("jupyterapp.shell.collapseLeft()")
+        opened.python(setup)
+        return opened
 
 
 class Notebook:

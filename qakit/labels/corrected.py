@@ -84,7 +84,7 @@ def _traits(graded: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
     if {"task_id", "answer"} <= set(graded.columns):
         # A label marks its answer in every run, so a draw from one run reaches only the shared answers of another.
         answers = graded.select("task_id", "answer").with_columns(rows[GROUP])
-        is_shared = pl.col(GROUP).n_unique().over("task_id", "answer") > 1
+        is_shared = (pl.col(GROUP).min() < pl.col(GROUP).max()).over("task_id", "answer")
         traits["how often another run gave their answer"] = answers.select(is_shared).to_series()
     return pl.DataFrame(traits).select(_traits=pl.struct(pl.all().cast(pl.String).fill_null("")))
 
@@ -97,16 +97,31 @@ def _biased_draws(rows: pl.DataFrame) -> pl.DataFrame:
     from scipy import special
 
     has_label = pl.col("_drawn").cast(pl.Float64)  # a tie was drawn too, and ties may well go with the verdict
-    cases = rows.select(GROUP, UNIT, pl.col("_traits").struct.unnest(), drawn=has_label - has_label.mean().over(GROUP))
-    cases = cases.unpivot(index=[GROUP, UNIT, "drawn"], variable_name="trait")
-    test = [GROUP, "trait", "tested"]
-    cases = cases.join(cases.select(GROUP, "trait", tested="value").unique(), on=[GROUP, "trait"])
-    has_value = (pl.col("value") == pl.col("tested")).cast(pl.Float64)
-    cases = cases.with_columns(has=has_value - has_value.mean().over(test))
-    drawn, has, score = pl.col("drawn"), pl.col("has"), pl.col("score")
-    by_rows = cases.group_by(test).agg(variance=(drawn**2).mean() * (has**2).sum())
-    by_units = cases.group_by(*test, UNIT).agg(score=(drawn * has).sum())
-    tests = by_units.group_by(test).agg(score.sum(), squares=(score**2).sum()).join(by_rows, on=test)
+    cases = rows.select(GROUP, UNIT, "_traits", drawn=has_label - has_label.mean().over(GROUP))
+    drawn, of_unit = pl.col("drawn"), pl.col("of_unit")
+    cases = cases.with_columns(of_unit=drawn.sum().over(GROUP, UNIT))
+    groups = cases.group_by(GROUP).agg(n=pl.len(), spread=(drawn**2).sum(), of_units=(drawn * of_unit).sum())
+    # A unit's score is its sum of `drawn` on the rows that have the value, less the value's share of its whole sum.
+    # With the square of that multiplied out, a value needs only its own rows.
+    sums = [
+        cases.with_columns(value=pl.col("_traits").struct[trait.name])
+        .with_columns(with_value=drawn.sum().over(GROUP, UNIT, "value"))
+        .group_by(GROUP, "value")
+        .agg(
+            having=pl.len(), score=drawn.sum(), own=(drawn * pl.col("with_value")).sum(), mixed=(drawn * of_unit).sum()
+        )
+        .with_columns(trait=pl.lit(trait.name))
+        for trait in cases["_traits"].struct.unnest()
+    ]
+    share, score = pl.col("having") / pl.col("n"), pl.col("score")
+    tests = (
+        pl.concat(sums)
+        .join(groups, on=GROUP)
+        .with_columns(
+            variance=pl.col("spread") * share * (1 - share),
+            squares=pl.col("own") - 2 * share * pl.col("mixed") + share**2 * pl.col("of_units"),
+        )
+    )
     tests = tests.filter(pl.col("variance") > 0).with_columns(
         z=score.abs() / pl.max_horizontal("variance", "squares").sqrt(), count=pl.len().over(GROUP)
     )

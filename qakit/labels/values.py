@@ -19,6 +19,8 @@ LABEL_WORDS = {
 
 def read_labels(frame: pl.DataFrame, column: str, where: Callable[[int], str] | None = None) -> pl.Series:
     """Return a column of labels, as people type them, as true, false and null."""
+    if frame.schema[column] in (pl.Boolean, pl.Null):
+        return frame[column].cast(pl.Boolean)
     typed = _typed(frame, column)
     words = typed.str.to_lowercase().str.strip_chars().str.strip_chars_end(".")
     if (unknown := (~words.is_in(list(LABEL_WORDS))).arg_true()).len():

@@ -289,6 +289,61 @@ def test_a_columns_values_have_number_keys(values, keys, other):
     assert labelled["logic_label"].to_list() == [values[0], other[1], None] and not labelled["label"].count()
 
 
+def test_keys_keep_their_meaning_when_people_add_values():
+    frame = graded(2, logic=pl.Series(["sound", "flawed"]))
+    label(qa.explore(frame, column="logic"), "circular")
+    choices = qa.explore(frame, column="logic").view["choices"]
+    assert [(it["key"], it["value"]) for it in choices] == [("1", "flawed"), ("2", "sound"), ("3", "circular")]
+
+
+def judged(frame, kind, said):
+    """Add the column `logic`, as `tag` or a judged component writes it."""
+    left = iter(said)
+    options = {"progress": False, "concurrency": 1}
+
+    def model(messages):
+        return json.dumps({"reasoning": "So.", "verdict": next(left)})
+
+    if isinstance(kind, dict):
+        component = {"logic": qa.Judge(model, prompt="Well?", scores=kind)}
+        return qa.reward_breakdown(frame, "accuracy", components=component, **options)
+    return qa.tag(frame, "Well?", kind, judge=qa.Judge(model), name="logic", **options)
+
+
+@pytest.mark.parametrize(
+    ("kind", "said", "keys"),
+    [
+        (["sound", "flawed"], ["sound", "flawed", "sound"], "211"),
+        (bool, [True, False, True], "122"),
+        (int, [3, 0, 3], "300"),
+        (int, [30, 10, 30], "211"),
+        (float, [0.5, 2, 0.5], "122"),
+        ({"kind": 1, "rude": 0}, ["kind", "rude", "kind"], "122"),
+        ({1: 0, 3: 0.5, 5: 1}, ["5", "3", "5"], "533"),
+    ],
+)
+def test_a_judges_column_is_labelled_by_transcript_and_agreement_reads_the_labels(kind, said, keys):
+    rows = [{"question": "Who?", "reference": "Ada", "answer": "Ada", "response": f"Ada {n}"} for n in range(3)]
+    frame = judged(qa.grade(qa.load_runs(rows), qa.Rules(), progress=False), kind, said)
+    explorer = qa.explore(frame, column="logic")
+    assert len({it["label_key"] for it in explorer.view["entries"]}) == 3 and "So." in str(explorer.first_cards)
+    for place, key in enumerate(keys):
+        go(explorer, place)
+        assert (shown(explorer)["own_label"], shown(explorer)["about"]) == (None, [])
+        label(explorer, {it["key"]: it["value"] for it in explorer.view["choices"]}[key])
+    agreed = qa.agreement(qa.with_labels(frame), column="logic")
+    assert agreed["compared", "accuracy"].row(0) == (3, pytest.approx(2 / 3))
+    assert "Agreement with logic <b>67%</b>" in explorer.view["status"]
+
+
+def test_a_columns_random_queue_draws_transcripts_and_it_has_no_informative_one():
+    frame = pl.concat([graded(10, name=name, logic=pl.lit("sound")) for name in "ab"])
+    drawn = qa.explore(frame, column="logic", queue="random").selection.head(10)
+    assert drawn["run"].n_unique() == 2 and drawn["task_id"].n_unique() < 10
+    with pytest.raises(qa.QakitError, match='With column=, queue must be "random", "disagreement" or None'):
+        qa.explore(frame, column="logic", queue="informative")
+
+
 def test_explores_frames_of_every_stage():
     tasks = qa.load_tasks("pubmedqa", split="starter")
     assert qa.explore(tasks).selection.equals(tasks) and not shown(qa.explore(tasks))["can_label"]

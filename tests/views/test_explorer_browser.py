@@ -1,6 +1,8 @@
 """The explorer in a real browser, JupyterLab and kernel."""
 
+import contextlib
 import json
+import random
 
 import pytest
 
@@ -18,7 +20,22 @@ def elsewhere(file, at, value):
 def saved(file):
     labelled = qa.with_labels(frame, file).with_row_index().drop_nulls("label_note")
     print(json.dumps(labelled["index", "label", "label_note"].rows()))
+
+def votes(file):
+    voted = qa.with_labels(frame, file).with_row_index().filter(pl.col("label_votes").list.len() > 0)
+    rows = voted["index", "label", "label_votes"].rows()
+    print(json.dumps([[at, label, {it["annotator"]: it["label"] for it in cast}] for at, label, cast in rows]))
 """
+# What a person would see at each key: the number in the question on screen, "end", or nothing.
+WITNESS = """root => {
+    window.seen = [];
+    const look = () => {
+        const text = root.querySelector("[data-part=main]").innerText;
+        const number = text.match(/Who is number (\\d+)/);
+        seen.push(number ? Number(number[1]) : text.includes("This is the end") ? "end" : null);
+    };
+    root.addEventListener("keydown", look, true);
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +62,13 @@ def body(explorer):
 def saved(lab, explorer, file):
     lab.expect(explorer.get_by_role("status")).to_have_text("Saved")
     return json.loads(lab.python(f"saved({file!r})"))
+
+
+def press(lab, explorer, keys):
+    """Press each key once a row is on screen, as a person would."""
+    for key in keys:
+        lab.expect(body(explorer).locator(".qk-row")).to_be_visible()
+        lab.page.keyboard.type(key)
 
 
 def test_keys_label_step_and_undo_and_never_reach_jupyter(lab):
@@ -108,6 +132,101 @@ def test_two_explorers_in_a_box_share_a_file(lab):
     lab.expect(second.get_by_label("Note").first).to_have_value("from the first")
 
 
+def test_two_people_in_two_browsers_and_kernels_label_one_file_at_once(jupyter, lab):
+    code = "qa.explore(frame, labels='team.jsonl', annotator={!r})"
+    keys = {"ada": "rw" * 10, "李 'Bo'": "rwww" * 5}
+    with jupyter.colleague(lab) as other:
+        assert lab.python("import os; print(os.getpid())") != other.python("import os; print(os.getpid())")
+        first, second = (opened(each, code.format(name)) for each, name in zip((lab, other), keys, strict=True))
+        for at, (mine, theirs) in enumerate(zip(*keys.values(), strict=True)):
+            # What a busy kernel was sent lands all at once, among the other's labels.
+            with other.busy() if at == 1 else contextlib.nullcontext():
+                press(lab, first, ["nfrom ada\n"] * (at == 2) + [mine])
+                press(other, second, ["nfrom Bo\n"] * (at == 2) + [theirs])
+        press(lab, first, "u")
+        for each, explorer in ((lab, first), (other, second)):
+            each.expect(explorer.get_by_role("status")).to_have_text("Saved")
+        expected = []
+        for at in range(20):
+            cast = {name: pressed[at] == "r" for name, pressed in keys.items() if (name, at) != ("ada", 19)}
+            expected.append([at, None if len(set(cast.values())) > 1 else cast["李 'Bo'"], cast])
+        for each in (lab, other):
+            assert json.loads(each.python("votes('team.jsonl')")) == expected
+
+        lab.expect(first.locator("[data-part=about]").first).to_have_text("")  # her label here was undone
+        for each, explorer, note, vote in [
+            (lab, first, "from ada", "李 'Bo': wrong. from Bo"),
+            (other, second, "from Bo", "ada: right. from ada"),
+        ]:
+            explorer.get_by_label("Queue").select_option(label="disagreement")
+            each.expect(explorer).to_contain_text("of 5 rows")
+            each.expect(explorer.locator("[data-part=about]").first).to_have_text(vote)
+            each.expect(explorer.get_by_label("Note").first).to_have_value(note)
+            each.expect(explorer).to_contain_text("between people 0.48")
+        lab.screenshots(first, "explorer-team")
+
+
+def test_three_peoples_files_give_the_majority_in_either_order(lab):
+    for name, keys in {"ann": "rw", "bo": "rr", "cy": "ww"}.items():
+        explorer = opened(lab, f"qa.explore(frame, labels='{name}.jsonl', annotator='{name}')")
+        press(lab, explorer, keys)
+        lab.expect(explorer.get_by_role("status")).to_have_text("Saved")
+        lab.clear()
+    for names in (["ann", "bo", "cy"], ["cy", "bo", "ann"]):
+        joined = b"".join((lab.folder / f"{name}.jsonl").read_bytes() for name in names)
+        (lab.folder / "joined.jsonl").write_bytes(joined)
+        explorer = opened(lab, "qa.explore(frame, labels='joined.jsonl', annotator='di', queue='disagreement')")
+        lab.expect(explorer.locator("[data-part=about]").first).to_have_text("ann: right. bo: right. cy: wrong.")
+        assert [row[:2] for row in json.loads(lab.python("votes('joined.jsonl')"))] == [[0, True], [1, False]]
+        lab.clear()
+
+
+@pytest.mark.parametrize(("seed", "queue"), [(1, None), (2, "random")])
+def test_after_random_keys_the_file_holds_what_was_done_on_rows_that_were_on_screen(lab, seed, queue):
+    file = f"random-{seed}.jsonl"
+    explorer = opened(lab, f"qa.explore(frame, labels={file!r}, queue={queue!r})")
+    explorer.evaluate(WITNESS)
+    draw, done = random.Random(seed), []
+    for is_busy in [False, True] * 4:
+        lab.expect(
+            body(explorer).locator(".qk-row").or_(explorer.get_by_text("This is the end")).locator("visible=true")
+        ).to_be_visible()
+        with lab.busy() if is_busy else contextlib.nullcontext():
+            for turn in range(25):
+                if turn == 18:  # to a row that the browser may not have
+                    explorer.get_by_label("Go to row").fill(str(draw.randint(1, 200)))
+                    done.append("\n")
+                else:
+                    key = draw.choice("rrrwwwccuujkkksnnvt")
+                    done.append(f"n{''.join(draw.choices('rwucsn', k=3))}\n" if key == "n" else key)
+                lab.page.keyboard.type(done[-1])
+
+    screens = iter(lab.page.evaluate("seen"))
+    labels, notes, history, unseen = {}, {}, [], 0
+    for keys in done:
+        row, *later = (next(screens) for _ in keys)
+        if keys == "u" and row is not None and history:
+            labels.update([history.pop()])
+        elif row in (None, "end"):
+            unseen += 1
+        elif keys in ("r", "w") or (keys == "c" and labels.get(row) is not None):
+            history.append((row, labels.get(row)))
+            labels[row] = {"r": True, "w": False, "c": None}[keys]
+        elif keys[0] == "n":
+            assert set(later) == {row}
+            notes[row] = notes.get(row, "") + keys[1:-1]
+    expected = [[row, labels.get(row), notes.get(row, "")] for row in sorted({*labels, *notes})]
+    expected = [row for row in expected if row[1:] != [None, ""]]
+    assert unseen and notes and len(expected) >= 10
+    assert [row for row in saved(lab, explorer, file) if row[1:] != [None, ""]] == expected
+
+
+def test_a_new_file_that_is_named_as_a_table_is_refused(lab):
+    lab.expect(lab.run("qa.explore(frame, labels='mine.csv')")).to_contain_text(".jsonl")
+    lab.expect(lab.page.locator(".qk-ex")).to_have_count(0)
+    assert not (lab.folder / "mine.csv").exists()
+
+
 def test_a_label_that_cannot_be_saved_says_so_and_can_be_saved_again(lab):
     (lab.folder / "blocked").write_text("a file where the folder should be")
     explorer = opened(lab, "qa.explore(frame, labels='blocked/labels.jsonl')")
@@ -152,8 +271,8 @@ def test_a_blind_queue_on_labelled_data_ends_and_offers_the_skipped(lab):
     lab.page.keyboard.press("v")
     lab.expect(explorer).not_to_contain_text("came with the data")
     lab.expect(explorer.locator("[data-value][aria-pressed=true]")).to_have_count(0)
-    lab.expect(explorer.locator(".qk-row")).to_be_visible()
-    lab.page.keyboard.type("wkcussrrw", delay=100)  # label, clear and undo; skip one; label two; one key too many
+    press(lab, explorer, "wkcussrr")  # label, clear and undo; skip one; label two
+    lab.page.keyboard.press("w")  # one key too many
     lab.expect(explorer).to_contain_text("This is the end of the queue. You skipped 1 row.")
     lab.expect(explorer).to_contain_text("4 rows, 3 labelled by you")
     lab.screenshots(explorer, "explorer-end")
@@ -168,7 +287,7 @@ def test_a_blind_queue_on_labelled_data_ends_and_offers_the_skipped(lab):
 def test_number_keys_label_a_column_and_a_disagreement_shows_every_vote(lab):
     lab.python("tagged = frame.head(4).with_columns(logic=pl.Series(['sound', 'flawed'] * 2))")
     code = "qa.explore(tagged, labels='logic.jsonl', column='logic', annotator={!r}, queue={!r})"
-    for name, keys in [(HOSTILE, f"2n{HOSTILE}\n1ocircular\n3"), ("bob", "3r3")]:
+    for name, keys in [(HOSTILE, f"2n{HOSTILE}\n1ocircular\noCircular\n"), ("bob", "2r2")]:
         explorer = opened(lab, code.format(name, None))
         lab.expect(explorer.locator("[data-part=about]").first).to_have_text("")
         lab.page.keyboard.type(keys)
@@ -182,6 +301,17 @@ def test_number_keys_label_a_column_and_a_disagreement_shows_every_vote(lab):
     lab.expect(explorer.get_by_role("status")).to_have_text("Saved")
     labels = lab.python("print(*qa.with_labels(tagged, 'logic.jsonl')['logic_label'])")
     assert labels == "sound flawed circular circular"
+
+
+def test_any_digit_labels_a_scale_and_only_the_transcript_on_screen(lab):
+    lab.python("twice = pl.concat([frame.head(1).with_columns(sample=n, tries=2 + n) for n in range(3)])")
+    explorer = opened(lab, "qa.explore(twice, labels='scale.jsonl', column='tries')")
+    with lab.busy():
+        lab.page.keyboard.type("27o12\n")
+        lab.expect(explorer.locator(".qk-ex-entry > :last-child")).to_have_text(["2", "7", "12"])
+    lab.expect(explorer).to_contain_text("Agreement with tries 33%")
+    lab.screenshots(explorer, "explorer-scale")
+    assert lab.python("print(*qa.with_labels(twice, 'scale.jsonl')['tries_label'])") == "2 7 12"
 
 
 def test_hostile_text_stays_text(lab):

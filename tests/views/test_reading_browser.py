@@ -1,4 +1,4 @@
-"""Reading rows in a real browser: formulas, quotes, and two runs at half width."""
+"""Reading rows in a real browser: formulas, quotes, the marked step, and two runs at half width."""
 
 import pytest
 
@@ -28,6 +28,8 @@ def test_formulas_are_typeset_a_quote_is_one_click_away_and_two_runs_fit_half_th
         lab.expect(main.locator(".qk-answers mfrac")).to_have_count(2)
         lab.expect(main.locator(".qk-grader mfrac")).to_have_count(1)
         lab.expect(explorer.locator(".qk-ex-entry").first.locator("mfrac")).to_have_count(2)
+        lab.expect(main.locator(".qk-failing")).to_have_count(1)
+        lab.expect(main.locator(".qk-failing > summary")).to_contain_text("page 11")
         lab.screenshots(explorer, "formulas")
 
         main.locator(".qk-quote").click()
@@ -41,6 +43,11 @@ def test_formulas_are_typeset_a_quote_is_one_click_away_and_two_runs_fit_half_th
         lab.page.set_viewport_size({"width": 700, "height": 900})
         lab.expect(explorer.get_by_role("listbox")).to_be_hidden()
         assert all(is_shown(card.locator(".qk-step").first, card) for card in (main, other))
+
+        lab.clear()
+        unexplained = lab.run("qa.explore(frame.drop('cause', 'cause_quote'))").locator("[data-part=main]")
+        lab.expect(unexplained.locator(".qk-step")).to_have_count(12)
+        lab.expect(unexplained.locator(".qk-failing")).to_have_count(0)
 
 
 def is_shown(element, card):

@@ -6,7 +6,7 @@ import polars as pl
 
 from qakit.text import shorten
 
-_DIGITS = "1234567890"
+_DIGITS = tuple("1234567890")
 _MOST = 10  # any other value is typed
 
 
@@ -16,28 +16,39 @@ class Choices:
     def __init__(self, frame: pl.DataFrame, column: str | None) -> None:
         self.offered = [{"value": True, "text": "Right", "key": "r"}, {"value": False, "text": "Wrong", "key": "w"}]
         self.typed: str | None = None  # what the field for another value takes
+        self.is_scale = False  # each digit is then its own key, on offer or not
         if column is None:
             return
         dtype = frame.schema[column]
-        if dtype == pl.Boolean:
-            values: list[Any] = [True, False]
-        else:
+        values: list[Any] = [True, False]
+        if dtype != pl.Boolean:
             self.typed = "whole" if dtype.is_integer() else "number" if dtype.is_numeric() else "text"
-            given = pl.concat(
-                [frame[name].cast(dtype if dtype.is_numeric() else pl.String) for name in (column, f"{column}_label")]
+            judged = _commonest(frame[column])
+            self.is_scale = all(value_text(value) in _DIGITS for value in judged) and (
+                bool(judged) or dtype.is_numeric()
             )
-            counts = given.drop_nulls().alias("value").value_counts()
-            values = sorted(counts.sort("count", "value", descending=[True, False])["value"].head(_MOST))
-        self._is_scale = all(str(value) in list(_DIGITS) for value in values)
+            # The judge's come first, so that their keys are the same for everyone, and on every day.
+            values = judged + _commonest(frame[f"{column}_label"])
         self.offered = []
         for value in values:
             self.add(value)
 
     def add(self, value: Any) -> None:
-        """Offer a value too. On a scale of single digits, each digit is its own key."""
+        """Offer a value too."""
         if value is None or len(self.offered) == _MOST or any(value == each["value"] for each in self.offered):
             return
-        free = [key for key in _DIGITS if all(key != each["key"] for each in self.offered)]
-        key = str(value) if self._is_scale and str(value) in free else free[0]
-        text = str(value).lower() if isinstance(value, bool) else shorten(str(value), 30)
-        self.offered = [*self.offered, {"value": value, "text": text, "key": key}]
+        text = value_text(value)
+        key = (text if text in _DIGITS else None) if self.is_scale else _DIGITS[len(self.offered)]
+        self.offered = [*self.offered, {"value": value, "text": shorten(text, 30), "key": key}]
+
+
+def value_text(value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+def _commonest(values: pl.Series) -> list[Any]:
+    values = values.filter(values.is_finite()) if values.dtype.is_float() else values.drop_nulls()
+    counts = (values if values.dtype.is_numeric() else values.cast(pl.String)).alias("value").value_counts()
+    return sorted(counts.sort("count", "value", descending=[True, False])["value"].head(_MOST))

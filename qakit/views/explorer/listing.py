@@ -7,8 +7,10 @@ from typing import Any
 import polars as pl
 
 from qakit.labels.labelled_rows import IDENTITY, LabelledRows, identity
+from qakit.labels.votes import label_name
 from qakit.schema import FAILED_STOPS
 from qakit.text import shorten
+from qakit.views.explorer.choices import value_text
 from qakit.views.rendering import one_line
 
 DISAGREEMENT = "disagreement"  # the queue in which everyone's labels are shown
@@ -27,7 +29,7 @@ def can_label(rows: LabelledRows) -> pl.Series:
 def visible_labels(rows: LabelledRows, settings: Settings) -> pl.Series:
     """Return each row's label where the user may see it. One without an author is hidden only with the verdict."""
     is_anonymous = ~rows.voted & (not settings["hide_verdict"])
-    label = rows.frame[f"{rows.column}_label" if rows.column else "label"]
+    label = rows.frame[label_name(rows.column)]
     return pl.select(pl.when(_shows_votes(rows, settings) & rows.voted | is_anonymous).then(label)).to_series()
 
 
@@ -38,7 +40,9 @@ def _shows_votes(rows: LabelledRows, settings: Settings) -> pl.Series:
 def entries(rows: LabelledRows, listed: pl.Series, takes_label: pl.Series, settings: Settings) -> list[dict[str, Any]]:
     """Describe these rows, each with the same task's row from the run that is beside it."""
     beside = settings["beside"]
-    frame = rows.frame.select(name for name in _READ if name in rows.frame.columns).with_row_index("at")
+    frame = rows.frame.select(
+        name for name in (*_READ, *rows.label_columns) if name in rows.frame.columns
+    ).with_row_index("at")
     frame = frame.with_columns(
         can_label=takes_label,
         own_label=rows.own,
@@ -48,8 +52,7 @@ def entries(rows: LabelledRows, listed: pl.Series, takes_label: pl.Series, setti
     frame = frame.with_columns(pl.col("task_id").cast(pl.String).fill_null(""))
     chosen = frame[listed]
     related = frame[frame["task_id"].is_in(chosen["task_id"].implode()).arg_true()]
-    answer = [name for name in ("task_id", "answer") if name in frame.columns]
-    related = related.with_columns(covers=pl.len().over(answer))
+    related = related.with_columns(covers=pl.len().over(name for name in _labelled_by(rows) if name in frame.columns))
     chosen = chosen.join(related.select("at", "covers"), on="at", maintain_order="left")
 
     partners: dict[str, list[dict[str, Any]]] = {}
@@ -65,13 +68,18 @@ def entries(rows: LabelledRows, listed: pl.Series, takes_label: pl.Series, setti
     return found
 
 
+def _labelled_by(rows: LabelledRows) -> tuple[str, ...]:
+    """Return the columns in which rows that share a label are equal. A column's label is one transcript's."""
+    return IDENTITY if rows.column else ("task_id", "answer")
+
+
 def _entry(rows: LabelledRows, row: dict[str, Any]) -> dict[str, Any]:
     question = str(row["question"] or "")[:400]
     return {
         "at": row["at"],
         "task": row["task_id"],
         "key": identity(row),
-        "label_key": identity({"task_id": row["task_id"], "answer": row.get("answer")}),
+        "label_key": identity({name: row.get(name) for name in _labelled_by(rows)}),
         "question": shorten(question, 100),
         "question_html": _question_html(question),
         "verdict": str(row["verdict"] or "ungraded") if "verdict" in row else "",
@@ -94,7 +102,7 @@ def _about(rows: LabelledRows, row: dict[str, Any]) -> list[str]:
     def named(label: object) -> str:
         if label is None:
             return "no label"
-        return str(label) if rows.column else "right" if label else "wrong"
+        return value_text(label) if rows.column else "right" if label else "wrong"
 
     lines = []
     for vote in rows.votes(row) if row["shows_votes"] else []:

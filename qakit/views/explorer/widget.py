@@ -15,7 +15,7 @@ import traitlets
 
 from qakit.errors import QakitError
 from qakit.failures.modes import failure_modes
-from qakit.labels.labelled_rows import LabelledRows
+from qakit.labels.labelled_rows import IDENTITY, LabelledRows
 from qakit.labels.queues import QUEUES, RANDOM, check_queue, in_queue_order, queue_places
 from qakit.schema import FAILURE_MODES, require
 from qakit.scores.summary import fixed_labels
@@ -31,7 +31,6 @@ _MODES_AT_ONCE = 5_000
 _LISTED, _LIST_MOVES_BY = 120, 30  # rows
 _SENT_AT_FIRST = 4  # transcripts; the browser asks for more
 _OUTCOMES_KEPT = 200
-_QUEUES = (*QUEUES, DISAGREEMENT)
 
 
 def explore(
@@ -59,11 +58,17 @@ def explore(
     >>> explorer
     """
     require(frame, ["task_id", "question"], "explore")
-    if queue is not None and (not isinstance(queue, str) or queue not in _QUEUES):
-        given = shorten(repr(queue), 80)
-        raise QakitError(f'queue must be "random", "informative", "disagreement" or None, not {given}.')
+    if queue is not None and (not isinstance(queue, str) or queue not in _queues(column)):
+        offered = ", ".join(f'"{name}"' for name in _queues(column))
+        when = "With column=, queue" if column else "queue"
+        raise QakitError(f"{when} must be {offered} or None, not {shorten(repr(queue), 80)}.")
     check_queue(None, seed)
     return Explorer(LabelledRows(frame, labels, annotator, column), queue, seed)
+
+
+def _queues(column: str | None) -> tuple[str, ...]:
+    """Return the queues on offer. The informative one doubts verdicts, and knows nothing of another column."""
+    return (RANDOM, DISAGREEMENT) if column else (*QUEUES, DISAGREEMENT)
 
 
 class Explorer(Panel):
@@ -218,9 +223,17 @@ class Explorer(Panel):
         self._serial += 1
         if queue in QUEUES:
             if queue not in self._queue_places:
-                self._queue_places[queue] = queue_places(rows.frame, queue, self._seed)
+                self._queue_places[queue] = queue_places(self._drawn_from(), queue, self._seed)
             self._found = in_queue_order(self._found, self._queue_places[queue])
             self._resume()
+
+    def _drawn_from(self) -> pl.DataFrame:
+        """Return the frame for a queue, which draws answers. For a column, each transcript counts as one."""
+        frame = self._rows.frame
+        if not self._rows.column:
+            return frame
+        parts = [pl.col(name).cast(pl.String) for name in IDENTITY if name in frame.columns]
+        return frame.select("task_id", answer=pl.concat_str(parts, separator="\n", ignore_nulls=True))
 
     def _resume(self) -> None:
         self._place = next(iter(self._unlabelled().head(1)), 0)
@@ -281,6 +294,7 @@ class Explorer(Panel):
             "start": start,
             "entries": entries(rows, self._found.slice(start, _LISTED), self._can_label, self._settings),
             "choices": self._choices.offered,
+            "is_scale": self._choices.is_scale,
             "look": self._look_id(),
             "search": self._filters.search,
             "recorded_queue": queue if queue in QUEUES and not is_picked else None,
@@ -307,6 +321,6 @@ class Explorer(Panel):
             "filters": self._filters.menus(frame),
             "further": [[name, shorten(name, 60)] for name in self._filters.further(frame)],
             "runs": [[run, shorten(run, 60)] for run in runs] if has_repeats else [],
-            "queues": [[name, name] for name in _QUEUES] if self._rows.takes_labels else [],
+            "queues": [[name, name] for name in _queues(self._rows.column)] if self._rows.takes_labels else [],
             "lacks_modes": self._lacks_modes,
         }

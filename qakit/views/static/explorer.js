@@ -334,7 +334,7 @@ class Explorer {
       const button = part(this.root, "choice").content.firstElementChild.cloneNode(true);
       Object.assign(button.dataset, { do: key === "w" ? "wrong" : "label", value: JSON.stringify(value) });
       button.prepend(text);
-      if (key && card === this.main) write(button.lastElementChild, key);
+      if (key && key !== text && card === this.main) write(button.lastElementChild, key);
       else button.lastElementChild.remove();
       box.append(button);
     }
@@ -552,6 +552,7 @@ class Explorer {
     if (repeat && !REPEATING.includes(name)) return;
     const mayAct = this.main.shown || WITHOUT_A_ROW.includes(name) || (this.isAtEnd() && ["skip", "undo"].includes(name));
     if (choice) this.label(this.main, choice.value);
+    else if (this.view.is_scale && /^\d$/.test(key)) this.label(this.main, this.asValue(key));
     else if (name && mayAct) this.perform(name, this.main);
   }
 
@@ -587,7 +588,13 @@ class Explorer {
     if (!field.reportValidity()) return;
     const text = field.value.trim();
     this.focus();
-    if (text) this.label(field.closest(".qk-ex-card"), field.type === "number" ? Number(text) : text);
+    if (text) this.label(field.closest(".qk-ex-card"), this.asValue(text));
+  }
+
+  /** Return typed text as a value of the column. "Sound" is the choice "sound". */
+  asValue(text) {
+    if (part(this.main, "value").type === "number") return Number(text);
+    return this.view.choices.find(({ value }) => value.toLowerCase() === text.toLowerCase())?.value ?? text;
   }
 
   onClick({ target }) {
