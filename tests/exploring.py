@@ -41,6 +41,12 @@ def label(explorer, value, row=None, **details):
     explorer.act({"kind": "label", "row": row or shown(explorer), "value": value, "queue": queue, **details})
 
 
+def scores(explorer):
+    """Return the status line as it is once the user has paused."""
+    explorer.act({"kind": "score"})
+    return explorer.view["status"]
+
+
 def note(explorer, text, row=None):
     explorer.act({"kind": "note", "row": row or shown(explorer), "value": text})
 

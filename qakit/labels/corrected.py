@@ -98,7 +98,7 @@ def _biased_draws(rows: pl.DataFrame) -> pl.DataFrame:
 
     has_label = pl.col("_drawn").cast(pl.Float64)  # a tie was drawn too, and ties may well go with the verdict
     cases = rows.select(GROUP, UNIT, "_traits", drawn=has_label - has_label.mean().over(GROUP))
-    drawn, of_unit = pl.col("drawn"), pl.col("of_unit")
+    drawn, of_unit, with_value = pl.col("drawn"), pl.col("of_unit"), pl.col("with_value")
     cases = cases.with_columns(of_unit=drawn.sum().over(GROUP, UNIT))
     groups = cases.group_by(GROUP).agg(n=pl.len(), spread=(drawn**2).sum(), of_units=(drawn * of_unit).sum())
     # A unit's score is its sum of `drawn` on the rows that have the value, less the value's share of its whole sum.
@@ -107,20 +107,15 @@ def _biased_draws(rows: pl.DataFrame) -> pl.DataFrame:
         cases.with_columns(value=pl.col("_traits").struct[trait.name])
         .with_columns(with_value=drawn.sum().over(GROUP, UNIT, "value"))
         .group_by(GROUP, "value")
-        .agg(
-            having=pl.len(), score=drawn.sum(), own=(drawn * pl.col("with_value")).sum(), mixed=(drawn * of_unit).sum()
-        )
+        .agg(having=pl.len(), score=drawn.sum(), own=(drawn * with_value).sum(), mixed=(drawn * of_unit).sum())
         .with_columns(trait=pl.lit(trait.name))
         for trait in cases["_traits"].struct.unnest()
     ]
     share, score = pl.col("having") / pl.col("n"), pl.col("score")
-    tests = (
-        pl.concat(sums)
-        .join(groups, on=GROUP)
-        .with_columns(
-            variance=pl.col("spread") * share * (1 - share),
-            squares=pl.col("own") - 2 * share * pl.col("mixed") + share**2 * pl.col("of_units"),
-        )
+    tests = pl.concat(sums).join(groups, on=GROUP)
+    tests = tests.with_columns(
+        variance=pl.col("spread") * share * (1 - share),
+        squares=pl.col("own") - 2 * share * pl.col("mixed") + share**2 * pl.col("of_units"),
     )
     tests = tests.filter(pl.col("variance") > 0).with_columns(
         z=score.abs() / pl.max_horizontal("variance", "squares").sqrt(), count=pl.len().over(GROUP)

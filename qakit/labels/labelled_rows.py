@@ -62,6 +62,7 @@ class LabelledRows:
         self._store_state: object = None
         self.stranded = 0
         self.scores: dict[str, Any] = {}
+        self.is_scored = True  # whether `scores` are those of the latest labels
         self.catch_up()
 
     def catch_up(self) -> bool:
@@ -75,9 +76,15 @@ class LabelledRows:
             self.frame = self.frame.with_columns(tally(self._given, found[column], column))
         self._count_votes()
         self.stranded = len(stranded_labels(self.frame, self._saved))
-        self.scores = _scores(self.frame, self.column)
+        self.is_scored = not (self.scores or self.frame[self._name].count() or self.voted.any())
         self._store_state = state
         return True
+
+    def score(self) -> None:
+        """Bring `scores` up to date. On a large frame that takes longer than saving a label."""
+        if not self.is_scored:
+            self.is_scored = True
+            self.scores = _scores(self.frame, self.column)
 
     def _count_votes(self) -> None:
         cast = votes(self.frame, self._name, as_given=True)

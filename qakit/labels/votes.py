@@ -68,7 +68,7 @@ def tally(frame: pl.DataFrame, votes: Votes, column: str | None = None, only: st
     changed = _as_frame(rows, listed, given.schema["label"])
     kept = given.clear(given.height).with_columns(votes=given["votes"].list.head(0)) if only else given
     source = pl.int_range(given.height, eager=True).scatter(places, range(given.height, given.height + len(places)))
-    result = pl.concat([kept, changed])[source] if places else kept
+    result = pl.concat([kept, changed], rechunk=True)[source] if places else kept
     if column:
         return result.select(pl.col("label").alias(name), pl.col("votes").alias(f"{name}_votes"))
     return result.rename({"note": "label_note", "queue": "label_queue", "votes": "label_votes"})

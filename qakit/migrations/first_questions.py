@@ -19,13 +19,19 @@ _READ = ("task_id", "env", "source_id", "reference", "run", "sample", "earlier_t
 _CONTENTS = (("{}",), ("",), ())
 
 
+def absent_tasks(lines: Sequence[Line], frame: pl.DataFrame) -> set[str]:
+    """Return the ids in lines of labels that the frame does not have."""
+    labelled, ids = {str(line["task_id"]) for line in lines}, frame["task_id"].cast(pl.String)
+    return labelled - set(ids.filter(ids.is_in(labelled)))
+
+
 def follow_questions(lines: Sequence[Line], frame: pl.DataFrame) -> list[Line]:
     """Return lines of labels under the id of each task that theirs stood for. A note follows its own transcript."""
     if not set(_READ) <= set(frame.columns) or frame.schema.get("messages") != RUN["messages"]:
         return list(lines)
     first = pl.col("messages").list.eval(pl.element().filter(pl.element().struct["role"] == "user")).list.first()
     rows = frame.drop_nulls("earlier_turns").select(*_READ, pl.col("^source_reference$"), first=first.struct["content"])
-    gone = {line["task_id"] for line in lines} - set(frame["task_id"])
+    gone = absent_tasks(lines, frame)
     tasks: dict[str, dict[str, None]] = defaultdict(dict)
     transcripts: dict[tuple[str, ...], dict[str, Any]] = {}
     counts: Counter[tuple[str, str]] = Counter()

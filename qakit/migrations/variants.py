@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from qakit.migrations.first_questions import follow_questions
+from qakit.migrations.first_questions import absent_tasks, follow_questions
 from qakit.options import question_with_options
 from qakit.schema import ROW_KEY, TASK
 from qakit.task_ids import make_stem, numbered, with_variants, without_variant
@@ -175,8 +175,7 @@ class _Task(NamedTuple):
 def upgrade_lines(lines: Sequence[Line], frame: pl.DataFrame) -> list[Line]:
     """Return lines of labels under the ids of the frame's tasks. One whose task is in doubt keeps its old id."""
     lines = follow_questions(lines, frame)
-    old_ids = {str(line["task_id"]) for line in lines} - set(frame["task_id"].cast(pl.String).unique())
-    old_ids = {task for task in old_ids if without_variant(task) == task}
+    old_ids = {task for task in absent_tasks(lines, frame) if without_variant(task) == task}
     if not old_ids or frame.schema["task_id"] != pl.String:
         return list(lines)
     tasks = _tasks_by_stem(frame, {stem_of(task) for task in old_ids})

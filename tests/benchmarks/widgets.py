@@ -10,7 +10,7 @@ import polars as pl
 
 sys.path.insert(0, str(Path(__file__).absolute().parents[1]))
 
-from exploring import choose, go, label, search, setting
+from exploring import choose, go, label, scores, search, setting
 from scripted_runs import pubmedqa, searches
 from servers import OpenAIServer
 
@@ -38,6 +38,7 @@ def time_explorer(frame):
     timed("next row", lambda: go(explorer, 1))
     timed("another run beside", lambda: setting(explorer, "beside", "run-0"))
     timed("label", lambda: label(explorer, True))
+    timed("score the labels", lambda: scores(explorer))
     timed("filter", lambda: choose(explorer, "verdict", "incorrect"))
     timed(".selection", lambda: explorer.selection)
     choose(explorer, "verdict")

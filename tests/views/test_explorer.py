@@ -6,7 +6,7 @@ from pathlib import Path
 import ipywidgets
 import polars as pl
 import pytest
-from exploring import choose, go, label, note, options, search, setting, shown, skip
+from exploring import choose, go, label, note, options, scores, search, setting, shown, skip
 from scripted_runs import pubmedqa, searches
 
 import qakit as qa
@@ -133,11 +133,11 @@ def test_the_first_releases_lines_keep_their_note_beside_new_ones():
     old = {"qakit_labels": 1, "task_id": frame["task_id"][0], "answer": "Ada", "label": True, "note": "old"}
     STORE.parent.mkdir()
     STORE.write_text(json.dumps(old) + "\n")
-    explorer = qa.explore(frame)
+    explorer = qa.explore(frame, annotator="ada")
     label(explorer, False)
     assert saved(frame) == [(False, "old")] * 2
-    note(explorer, "")
-    assert saved(frame) == [(False, ""), (False, "old")]
+    note(explorer, "new")
+    assert saved(frame) == [(False, "old\nada: new"), (False, "old")] and shown(explorer)["note"] == "new"
     assert STORE.read_text().startswith(json.dumps(old))
 
 
@@ -197,7 +197,7 @@ def test_the_running_figures_are_those_of_the_functions_and_a_queue_resumes():
         label(explorer, True)
     labelled = qa.with_labels(frame)
     figures = [qa.agreement(labelled)["accuracy"].item(), qa.corrected_accuracy(labelled)["accuracy"].item()]
-    found = re.findall(r"<b>([\d.]+)%", explorer.view["status"])
+    found = re.findall(r"<b>([\d.]+)%", scores(explorer))
     assert [float(each) / 100 for each in found] == pytest.approx(figures, abs=0.006)
     assert qa.explore(frame, queue="random").view["place"] == 4
     assert qa.explore(labelled.sort("label", nulls_last=True)).view["place"] == 4
@@ -333,7 +333,7 @@ def test_a_judges_column_is_labelled_by_transcript_and_agreement_reads_the_label
         label(explorer, {it["key"]: it["value"] for it in explorer.view["choices"]}[key])
     agreed = qa.agreement(qa.with_labels(frame), column="logic")
     assert agreed["compared", "accuracy"].row(0) == (3, pytest.approx(2 / 3))
-    assert "Agreement with logic <b>67%</b>" in explorer.view["status"]
+    assert "Agreement with logic <b>67%</b>" in scores(explorer)
 
 
 def test_a_columns_random_queue_draws_transcripts_and_it_has_no_informative_one():

@@ -188,9 +188,7 @@ def test_after_random_keys_the_file_holds_what_was_done_on_rows_that_were_on_scr
     explorer.evaluate(WITNESS)
     draw, done = random.Random(seed), []
     for is_busy in [False, True] * 4:
-        lab.expect(
-            body(explorer).locator(".qk-row").or_(explorer.get_by_text("This is the end")).locator("visible=true")
-        ).to_be_visible()
+        lab.expect(explorer.get_by_text("Waiting for the kernel").first).to_be_hidden()
         with lab.busy() if is_busy else contextlib.nullcontext():
             for turn in range(25):
                 if turn == 18:  # to a row that the browser may not have

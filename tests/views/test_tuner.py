@@ -357,7 +357,10 @@ def test_a_flipped_row_is_relabelled_in_place():
 def test_ties_are_left_out_and_peoples_kappa_stands_beside_the_judges():
     frame = exact(answers()).with_columns(fold=pl.lit("tune"))
     votes = [
-        [{"annotator": "ann", "label": label}, {"annotator": HOSTILE, "label": label != (at in (1, 2))}]
+        [
+            {"annotator": "ann", "label": label, "note": ""},
+            {"annotator": HOSTILE, "label": label != (at in (1, 2)), "note": ""},
+        ]
         for at, label in enumerate(frame["label"])
     ]
     majority = pl.when(~pl.int_range(12).is_in([1, 2])).then("label")

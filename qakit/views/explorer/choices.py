@@ -24,9 +24,7 @@ class Choices:
         if dtype != pl.Boolean:
             self.typed = "whole" if dtype.is_integer() else "number" if dtype.is_numeric() else "text"
             judged = _commonest(frame[column])
-            self.is_scale = all(value_text(value) in _DIGITS for value in judged) and (
-                bool(judged) or dtype.is_numeric()
-            )
+            self.is_scale = set(map(value_text, judged)) <= set(_DIGITS) if judged else dtype.is_numeric()
             # The judge's come first, so that their keys are the same for everyone, and on every day.
             values = judged + _commonest(frame[f"{column}_label"])
         self.offered = []

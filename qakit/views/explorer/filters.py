@@ -84,7 +84,7 @@ class Filters:
 
     def _shown(self, frame: pl.DataFrame) -> list[str]:
         usual = [name for name in _USUAL if name in frame.columns and _can_filter(frame.schema[name])]
-        alike = [name for name in ("run", "env", "domain") if name in usual and frame[name].n_unique() < 2]
+        alike = [name for name in ("run", "env", "domain") if name in usual and _is_constant(frame[name])]
         steps = ["step"] if "step" in frame.columns and step_key(frame) else []
         labels = ["label"] if "answer" in frame.columns else []
         return list(dict.fromkeys([*(name for name in usual if name not in alike), *steps, *labels, *self.added]))
@@ -115,6 +115,10 @@ class Filters:
 def _title(column: str) -> str:
     words = str(heading(column)) if column in _USUAL else column
     return words[:1].upper() + words[1:]
+
+
+def _is_constant(values: pl.Series) -> bool:
+    return values.is_empty() or bool(values.eq_missing(values.head(1)).all())
 
 
 def _can_filter(dtype: pl.DataType) -> bool:

@@ -40,9 +40,8 @@ def _shows_votes(rows: LabelledRows, settings: Settings) -> pl.Series:
 def entries(rows: LabelledRows, listed: pl.Series, takes_label: pl.Series, settings: Settings) -> list[dict[str, Any]]:
     """Describe these rows, each with the same task's row from the run that is beside it."""
     beside = settings["beside"]
-    frame = rows.frame.select(
-        name for name in (*_READ, *rows.label_columns) if name in rows.frame.columns
-    ).with_row_index("at")
+    read = [name for name in (*_READ, *rows.label_columns) if name in rows.frame.columns]
+    frame = rows.frame[read].with_row_index("at")
     frame = frame.with_columns(
         can_label=takes_label,
         own_label=rows.own,

@@ -125,7 +125,7 @@ class Explorer(Panel):
     def act(self, action: dict[str, Any]) -> None:
         with self._turn:
             outcome = "failed"
-            changed = action["kind"] not in ("move", "seek")
+            changed = action["kind"] not in ("move", "seek", "score")
             try:
                 changed |= self._rows.catch_up()
                 outcome = self._carry_out(action)
@@ -173,6 +173,8 @@ class Explorer(Panel):
             case "find_modes":
                 self._find_modes()
                 self.first_cards = {}
+            case "score":
+                self._rows.score()
             case "carry_over":
                 self._rows.carry_over()
         return "done"
@@ -302,6 +304,7 @@ class Explorer(Panel):
             "store": digest([str(rows.store), rows.annotator, rows.column], 12),
             "now": int(time.time() * 1000),
             "status": str(render("explorer_status.html", queue=queue, **status)),
+            "is_scored": rows.is_scored,
             "outcomes": dict(self._outcomes),
         }
         with self.hold_sync():

@@ -9,7 +9,7 @@ const REPEATING = ["next", "previous", "scrollDown", "scrollUp"];
 // What a key may do with no row on screen. None of these saves anything.
 const WITHOUT_A_ROW = ["next", "previous", "search", "note", "value"];
 const AHEAD = 25, BEHIND = 3, ASKED_AT_ONCE = 6, CARDS_KEPT = 300; // transcripts
-const BUSY_AFTER = 1000, SEARCH_PAUSE = 300, NOTE_PAUSE = 1500; // milliseconds
+const BUSY_AFTER = 1000, SEARCH_PAUSE = 300, NOTE_PAUSE = 1500, SCORE_PAUSE = 300; // milliseconds
 
 /**
  * Actions that the kernel has not confirmed. Labels and notes also wait in localStorage, to outlive a restart.
@@ -224,6 +224,9 @@ class Explorer {
     this.drawControls();
     this.draw();
     this.askAhead();
+    // Scoring a large frame is slow, so it waits for a pause and holds up no label.
+    clearTimeout(this.scoreTimer);
+    if (!view.is_scored) this.scoreTimer = setTimeout(() => attempt(() => this.model.send({ kind: "score" })), SCORE_PAUSE);
   }
 
   keepCards({ look, cards }) {
