@@ -162,7 +162,7 @@ def test_two_people_in_two_browsers_and_kernels_label_one_file_at_once(jupyter, 
             each.expect(explorer).to_contain_text("of 5 rows")
             each.expect(explorer.locator("[data-part=about]").first).to_have_text(vote)
             each.expect(explorer.get_by_label("Note").first).to_have_value(note)
-            each.expect(explorer).to_contain_text("between people 0.48")
+            each.expect(explorer).to_contain_text("between people 0.49")  # (14/19 - 176/361) / (1 - 176/361)
         lab.screenshots(first, "explorer-team")
 
 

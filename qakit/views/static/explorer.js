@@ -597,7 +597,8 @@ class Explorer {
   /** Return typed text as a value of the column. "Sound" is the choice "sound". */
   asValue(text) {
     if (part(this.main, "value").type === "number") return Number(text);
-    return this.view.choices.find(({ value }) => value.toLowerCase() === text.toLowerCase())?.value ?? text;
+    const known = [...this.view.choices, ...this.outbox.edits().filter((edit) => edit.kind === "label")];
+    return known.find(({ value }) => value?.toLowerCase() === text.toLowerCase())?.value ?? text;
   }
 
   onClick({ target }) {
