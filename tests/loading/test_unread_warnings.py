@@ -21,8 +21,9 @@ def verdicts(runs):
 
 def test_only_a_sheet_counts_its_lettered_columns_from_one():
     rows = [{"question": "Which is a bird?", "A": "Eel", "B": "Wren", "C": "Newt", "answer": 2}]
-    pl.DataFrame(rows).write_csv("typed.csv")
-    assert qa.load_tasks("typed.csv")["reference"][0] == "B"
+    for case in (str.upper, str.lower):
+        pl.DataFrame(rows).rename(case).write_csv("typed.csv")
+        assert qa.load_tasks("typed.csv")["reference"][0] == "B"
     for source in (rows, written("made.jsonl", rows)):
         with pytest.raises(qa.QakitError, match=r"index_from_0.*index_from_1"):
             qa.load_tasks(source)

@@ -125,7 +125,7 @@ def _likeliest(table: Table, layout: Layout, readings: dict[str, list[Picks]], a
         return "text"  # a few small numbers among free answers
     if is_index and bases_conflict:
         best = ["index_from_0", "index_from_1"]
-    elif best == ["index_from_0", "index_from_1"] and table.is_flat and layout.columns[:2] == ["A", "B"]:
+    elif best == ["index_from_0", "index_from_1"] and table.is_flat and layout.columns[0].upper() == "A":
         # People count a sheet's columns from 1. Records are written by programs, which count either way.
         warn(f'{table.name} numbers its options, and 1 was read as A. If 0 is A, pass reference_is="index_from_0".')
         return "index_from_1"
