@@ -153,7 +153,7 @@ def _queue(votes: Iterable[Vote]) -> str | None:
 
 def _as_frame(rows: list[tuple[Any, ...]], listed: list[tuple[Any, ...]], kind: pl.DataType) -> pl.DataFrame:
     outcomes = pl.DataFrame(rows, {"label": kind, "note": pl.String, "queue": pl.String}, orient="row", strict=False)
-    schema = {"number": pl.UInt32, "annotator": pl.String, "label": kind, "note": pl.String}
+    schema = {"number": pl.UInt32(), "annotator": pl.String(), "label": kind, "note": pl.String()}
     votes = pl.DataFrame(listed, schema, orient="row", strict=False).with_columns(pl.col("note").fill_null(""))
     votes = votes.group_by("number").agg(votes=pl.struct("annotator", "label", "note"))
     joined = outcomes.with_row_index("number").join(votes, on="number", how="left", maintain_order="left")
