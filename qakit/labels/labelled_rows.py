@@ -227,7 +227,7 @@ def _scores(frame: pl.DataFrame, column: str | None) -> dict[str, Any]:
             corrected = corrected_accuracy(rows).drop_nulls("accuracy")
     except QakitError as error:
         return scores | {"problem": str(error)}
-    most = corrected.sort("compared", descending=True, maintain_order=True).head(_MOST_SCORES)
+    most = corrected.filter(pl.col("compared").rank("ordinal", descending=True) <= _MOST_SCORES)
     return scores | {"corrected": most.to_dicts()}
 
 

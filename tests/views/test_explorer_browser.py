@@ -253,6 +253,23 @@ def test_what_the_browser_holds_never_wins_over_a_newer_label(lab):
     assert saved(lab, explorer, "late/labels.jsonl")[2] == [2, False, ""]
 
 
+def test_a_row_stays_in_place_as_scores_come_and_takes_no_key_while_out_of_sight(lab):
+    explorer = opened(lab, "qa.explore(frame, labels='sight.jsonl')")
+    size, top = lab.page.viewport_size, body(explorer).bounding_box()["y"]
+    press(lab, explorer, "rw")
+    lab.expect(explorer).to_contain_text("Corrected score")
+    assert body(explorer).bounding_box()["y"] == top
+    lab.page.set_viewport_size(size | {"height": int(top)})
+    try:
+        lab.expect(body(explorer)).not_to_be_in_viewport()
+        lab.page.keyboard.press("w")
+        lab.expect(body(explorer)).to_be_in_viewport()
+        lab.page.keyboard.press("r")
+        assert saved(lab, explorer, "sight.jsonl") == [[0, True, ""], [1, False, ""], [2, True, ""]]
+    finally:
+        lab.page.set_viewport_size(size)
+
+
 def test_a_menu_gets_what_is_typed_in_it(lab):
     explorer = opened(lab, "qa.explore(frame, labels='menu.jsonl')")
     explorer.get_by_label("Verdict", exact=True).focus()

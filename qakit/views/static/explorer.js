@@ -9,6 +9,7 @@ const REPEATING = ["next", "previous", "scrollDown", "scrollUp"];
 // What a key may do with no row on screen. None of these saves anything.
 const WITHOUT_A_ROW = ["next", "previous", "search", "note", "value"];
 const AHEAD = 25, BEHIND = 3, ASKED_AT_ONCE = 6, CARDS_KEPT = 300; // transcripts
+const IN_SIGHT = 120; // pixels from the window's edge, which hold little but toolbars and buttons
 const BUSY_AFTER = 1000, SEARCH_PAUSE = 300, NOTE_PAUSE = 1500, SCORE_PAUSE = 300; // milliseconds
 
 /**
@@ -167,6 +168,11 @@ function fill(select, options, chosen) {
   // A late answer must not move a menu in which the user is typing.
   if (isTypedIn && !isNew) return;
   if (select.value !== JSON.stringify(chosen)) select.value = JSON.stringify(chosen);
+}
+
+function isInSight(element) {
+  const { top, bottom } = element.getBoundingClientRect();
+  return bottom > IN_SIGHT && top < window.innerHeight - IN_SIGHT;
 }
 
 function identity({ task, key, label_key }) {
@@ -546,10 +552,10 @@ class Explorer {
     return this.root.contains(document.activeElement) && document.activeElement.matches(".qk-ex-card input");
   }
 
-  /** A key acts only on a row that the user can see. */
+  /** A key acts only on a row that the user can see. If only the controls are in sight, it brings the row there. */
   press({ key, repeat }) {
-    const { top, bottom } = this.root.getBoundingClientRect();
-    if (bottom < 0 || top > window.innerHeight) return;
+    if (!isInSight(this.root)) return;
+    if (key !== "/" && !isInSight(this.main)) return this.main.scrollIntoView({ block: "nearest" });
     const choice = this.view.choices.find((each) => each.key === key.toLowerCase());
     const name = KEYS[key] ?? KEYS[key.toLowerCase()];
     if (repeat && !REPEATING.includes(name)) return;
