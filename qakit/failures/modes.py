@@ -1,7 +1,7 @@
 """Why each row went wrong, without a model call."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import polars as pl
@@ -11,6 +11,7 @@ from qakit.envs.arguments import OTHER_MODE
 from qakit.errors import warn
 from qakit.failures.symptoms import symptom_lists
 from qakit.failures.tool_modes import TOOL_MODES, tool_modes
+from qakit.options import options_in_question
 from qakit.replies import breaks_off, read_each, stated_answers, with_current_finals
 from qakit.replies.declining import declining
 from qakit.schema import FAILURE_MODES, make_room
@@ -92,15 +93,20 @@ def _with_symptoms(graded: pl.DataFrame, modes: pl.Series, facts: pl.DataFrame) 
 
 def _stops_before_choosing(rows: pl.DataFrame) -> pl.Series:
     """A reply to a task with options is not finished until it picks one, so less evidence shows that it broke off."""
-    if rows.schema.get("options") != pl.List(pl.String):
-        return pl.repeat(False, rows.height, eager=True)
     answer = pl.col("answer").cast(pl.String)
-    is_open = (pl.col("options").list.len() > 0) & answer.str.contains(_OPEN_ENDED)
-    cases = rows.select(pl.when(is_open).then(answer), "options").iter_rows()
-    return pl.Series([text is not None and not _may_choose(text, options) for text, options in cases], dtype=pl.Boolean)
+    question = pl.col("question") if rows.schema.get("question") == pl.String else pl.lit(None, pl.String)
+    listed = pl.col("options") if rows.schema.get("options") == pl.List(pl.String) else pl.lit(None)
+    cases = rows.select(pl.when(answer.str.contains(_OPEN_ENDED)).then(answer), question=question, options=listed)
+    stops = [
+        text is not None and not _may_choose(text, options or options_in_question(asked or ""))
+        for text, asked, options in cases.iter_rows()
+    ]
+    return pl.Series(stops, dtype=pl.Boolean)
 
 
-def _may_choose(text: str, options: list[str | None]) -> bool:
+def _may_choose(text: str, options: Sequence[str | None]) -> bool:
+    if not options:
+        return True
     text = text.strip()
     # "So the speed is 1" concludes nothing in a reply that ends its other sentences with a full stop.
     if any(each.kind != "closing" or not _FULL_STOP.search(text) for each in stated_answers(text)):

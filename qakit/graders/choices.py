@@ -32,7 +32,6 @@ _LETTER_AND_TEXT = re.compile(
 _TEXT_AND_LETTER = re.compile(r"(?P<text>.+) \((?:(?:option|choice) )?(?P<letter>[a-z])\)", re.I)  # Paris (B)
 # Between the picks of "A) two, C) five"
 _BEFORE_NEXT_PICK = re.compile(r"(?:[,;]| and)? (?=\(?[a-zA-Z][).] )")
-_BETWEEN_TEXTS = re.compile(r"[,;] (?:and )?| and |、")
 # Text that retracts the letter before it.
 _HEDGE = re.compile(
     r"""
@@ -91,7 +90,7 @@ class Options:
         several = self._several_letters(text)
         if several and letters_first and self.listed:
             return several
-        return self._text_alone(text) or several or self._letter_with_text(spaced(text)) or self._several_texts(text)
+        return self._text_alone(text) or several or self._letter_with_text(spaced(text))
 
     def _is_letter(self, letter: str) -> bool:
         return letter in self.written or letter in _USUAL_LETTERS
@@ -172,19 +171,6 @@ class Options:
         if not leading or _HEDGE.search(said.replace(self.texts.get(letter) or "\0", "")):
             return None
         return Pick(picked, certain=False)
-
-    def _several_texts(self, text: str) -> Pick | None:
-        """Read "two and five"."""
-        parts = _BETWEEN_TEXTS.split(text)
-        if not 1 < len(parts) <= len(self.written):
-            return None
-        letters = []
-        for part in parts:
-            matching = self._matching_letters(part)
-            if len(matching) != 1:
-                return None
-            letters += matching
-        return Pick(frozenset(letters))
 
 
 def options_of(question: str, listed: object = None) -> Options:

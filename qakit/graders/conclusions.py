@@ -6,13 +6,12 @@ import re
 from qakit.graders.quantities import read_quantity, with_digits
 from qakit.graders.wording import bare
 from qakit.replies import final_answer, stated_answers
+from qakit.replies.phrases import BOLD
+from qakit.replies.unfinished import CALCULATION
 
 _SENTENCE_BREAK = re.compile(r"(?<=[^\sA-Z][.!?])\s+(?=[A-Z])|\n+|(?<=。)")
 _CONCLUDES = re.compile(r"\b(?:therefore|thus|hence|so(?! far| that| much| many))\b|所以|因此", re.I)
-# "3×4=12" or "x = 10", but not "E = mc^2"
-_CALCULATION = re.compile(r"(?:=|≈|\\approx) ?[-$\\(]{0,2}(?:\d|frac)")
 _EQUALS = re.compile(r"(?<![<>!])=|≈|\\approx")
-_BOLD = re.compile(r"\*\*([^*\n]{1,80})\*\*")
 _DIGIT = re.compile(r"\d")
 # What comes before a value: "x = ", "the area is "
 _BEFORE_VALUE = re.compile(rf"(?:{_EQUALS.pattern}|\b(?:is|are|was|be|equals)\b:?(?: equal to)?) ?")
@@ -31,7 +30,7 @@ def final_text(answer: str) -> str:
 
 def without_closing_remark(answer: str, final: str) -> str:
     """Return all of a prose answer whose closing sentence has no number, and so does not replace the one before it."""
-    if final == answer or _DIGIT.search(final) or _CALCULATION.search(answer):
+    if final == answer or _DIGIT.search(final) or CALCULATION.search(answer):
         return final
     is_remark = all(statement.kind == "closing" for statement in stated_answers(answer))
     return answer if is_remark and not read_quantity(bare(final)) else final
@@ -40,7 +39,7 @@ def without_closing_remark(answer: str, final: str) -> str:
 def headline(text: str) -> str:
     """Return where a long reply puts its number: in bold, or in the first or the last sentence that has one."""
     sentences = [sentence for sentence in _SENTENCE_BREAK.split(text) if _DIGIT.search(with_digits(sentence))]
-    return "; ".join(map(bare, [*_BOLD.findall(text), *sentences[:1], *sentences[-1:]]))
+    return "; ".join(map(bare, [*BOLD.findall(text), *sentences[:1], *sentences[-1:]]))
 
 
 def last_sentence(text: str) -> str:
@@ -52,25 +51,15 @@ def without_working(text: str) -> str:
 
     "3×4=12, so the area is 6" comes to "the area is 6", and "3×4=12" to "12".
     """
-    if not (_CALCULATION.search(text) or _CONCLUDES.search(text)):
-        return text
     sentences = [sentence for sentence in _SENTENCE_BREAK.split(text) if _DIGIT.search(sentence)]
-    if not sentences:
+    if not sentences or not (CALCULATION.search(text) or _CONCLUDES.search(sentences[-1])):
         return text
-    concluding = [sentence for sentence in sentences if _DIGIT.search(_after_conclusion_word(sentence, ""))]
-    if not (concluding or _CALCULATION.search(text)):
-        return text
-    bold = [part for part in _BOLD.findall(sentences[-1]) if _DIGIT.search(part)]
-    result = bold[0] if len(bold) == 1 else _after_conclusion_word(sentences[-1], sentences[-1])
-    if _DOUBT.search(sentences[-1]):
-        return sentences[-1]
-    right_side = _EQUALS.split(result)[-1]
-    return right_side if _DIGIT.search(right_side) else result
-
-
-def _after_conclusion_word(sentence: str, otherwise: str) -> str:
-    _, *clauses = _CONCLUDES.split(sentence)
-    return next((clause for clause in reversed(clauses) if _DIGIT.search(clause)), otherwise)
+    result = sentences[-1]
+    if _DOUBT.search(result):
+        return result
+    for divider in (_CONCLUDES, _EQUALS):
+        result = next((part for part in reversed(divider.split(result)) if _DIGIT.search(part)), result)
+    return result
 
 
 def stated_value(text: str) -> str:

@@ -8,11 +8,10 @@ from typing import NamedTuple
 from qakit.graders.maths.checker import as_maths
 from qakit.graders.quantities import Match
 from qakit.graders.scripts import HAS_UNSPACED
-from qakit.graders.stance import by_polarity, is_listed
+from qakit.graders.stance import by_polarity, is_offered_with_or, may_be_guess
 from qakit.graders.words import SIGNS, content, kind_of, shared, tokens, without
 
 _LOOKS_LIKE_MATHS = re.compile(r"\\[a-z]|[=<>^]")
-_OR = re.compile(r"\bor\b|或")
 _GLOSS = re.compile(r"\(.*\)|.*[·・]")  # what 北京(Beijing) and 艾萨克·牛顿 can do without
 
 
@@ -69,8 +68,9 @@ def compare_words(reference: str, answer: str, question: str, known: Sequence[st
     if len(items) > 2 and foreign and any(item and set(item) <= set(missing) for item in items):
         return Reading(doubt, "An item of the reference is missing")
     # The question's words are no guesses, unless it offers a choice that includes the reference.
-    if is_listed(answer, found, [*known, *words] if shared(found, asked) else [*known, *words, *asked]):
-        return Reading(doubt if _OR.search(answer) else Match.UNKNOWN, "Several guesses at once")
+    allowed = [*known, *words] if set(found) <= set(asked) else [*known, *words, *asked]
+    if may_be_guess(answer, found, without(said, allowed), asked):
+        return Reading(doubt if is_offered_with_or(answer) else Match.UNKNOWN, "Several guesses at once")
     return Reading(Match.LIKELY)
 
 

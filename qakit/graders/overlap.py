@@ -25,8 +25,9 @@ from qakit.graders.units import compare_quantities
 from qakit.graders.wording import LABELS, bare
 from qakit.graders.words import NEGATIONS, STOP_WORDS, content, tokens
 from qakit.replies import breaks_off
+from qakit.replies.declining import may_decline
 from qakit.replies.thinking import THINK_OPEN
-from qakit.text import fold, shorten
+from qakit.text import fold, not_within_number, shorten
 
 _LONGEST_REFERENCE = 5  # words; a longer one can be said in too many other ways
 _LONGEST_ANSWER = 600  # characters; a longer one may say it in other words anywhere
@@ -48,7 +49,7 @@ _OPTION_IN_SENTENCE = re.compile(
     (?i: \b(?:option|choice|or)[ ] | \( | [ ](?=.$) ) ([a-j]) \b   # option b, (b), or a b that ends the text
     | (?<![\w'])
       ( [B-HJ] | [AI] (?! [ ] (?!or|is|and) [a-z] ) ) \b           # a capital; "A" and "I" before a word are English
-      (?! [+#♭] | -(?!\w) )                                        # B+ is a name
+      (?! [+#♭] | [-*](?![\w*]) )                                  # B+ is a name
     """,
     re.VERBOSE,
 )
@@ -122,8 +123,8 @@ def decide(row: Row) -> Decision | None:
         written = "" if THINK_OPEN in whole else whole[:_LONGEST_CHOICE]
     readings = {}
     if right and is_choice:
-        is_picked = _picks(accepted[0], right.letters, written, question, offered)
-        readings[accepted[0]] = _either(is_picked, "Not the reference's option, or not that alone")
+        level = _match_pick(accepted[0], right.letters, written, question, offered)
+        readings[accepted[0]] = Reading(level, "Not the reference's option, or not that alone")
     if bare(written) not in accepted:
         written = _without_question(written, question)
         if not readings and any(negates(bare(written), text) for text in accepted):
@@ -138,7 +139,7 @@ def decide(row: Row) -> Decision | None:
             return Decision("correct", f"Close to the reference: {shorten(reference, 80)}")
     reference = max(readings, key=lambda text: readings[text].level)
     level, objection = readings[reference]
-    if level == Match.UNKNOWN or is_broken_off:
+    if level == Match.UNKNOWN or is_broken_off or may_decline(whole):
         return None
     return Decision("incorrect", f"{objection}: {shorten(reference, 80)}")
 
@@ -176,7 +177,7 @@ def _read(reference: str, written: str, question: str, offered: Options, known: 
         if len(quantity.unit) < 4:  # a longer "unit" may be a word, as in "12 Angry Men"
             return Reading(Match.DIFFERENT, "Not the reference's number")
     is_formula = not quantity and _is_formula(reference)
-    if is_formula and not _quotes_formula(answer, reference):
+    if is_formula and not _quotes(answer, reference):
         reading = _either(_has_formula(reference, answer, question), "Not the reference's formula")
     else:
         reading = compare_words(reference, text, question, known)
@@ -210,8 +211,8 @@ def _without_question(answer: str, question: str) -> str:
     return answer
 
 
-def _picks(reference: str, letters: frozenset[str], written: str, question: str, offered: Options) -> bool:
-    """Return whether an answer picks these options and no other."""
+def _match_pick(reference: str, letters: frozenset[str], written: str, question: str, offered: Options) -> Match:
+    """Return how likely an answer is to pick these options and no other."""
     if len(written) > _LONGEST_CHOICE:
         first_line = written.strip().partition("\n")[0]
         opening = offered.pick(bare(first_line)) if len(first_line) <= _LONGEST_CHOICE else None
@@ -220,29 +221,36 @@ def _picks(reference: str, letters: frozenset[str], written: str, question: str,
     answer = bare(_without_question(written, question))
     level, kind = match(reference, answer, question, offered=offered)
     if level != Match.UNKNOWN and kind in ("choice", "text"):
-        return level >= Match.LIKELY
+        return level
     answer = spaced(answer)
     named = {(small or capital).lower() for small, capital in _OPTION_IN_SENTENCE.findall(answer)}
     if offered.written:
         named &= offered.written.keys()
     if named:
-        return named == letters and letters <= set(by_polarity(answer)[0]) and not _EITHER.search(answer)
-    # An option that is described is the answer only if no other fits as well.
-    stem = question.partition(offered.written.get("a") or "\0")[0] if "\n" in question else question
-    if not all(letter in offered.written and _describes(answer, offered.texts[letter], stem) for letter in letters):
-        return False
-    described = {letter: fold(text) for letter, text in offered.texts.items() if _describes(answer, text, stem)}
-    quoted = {letter: text for letter, text in described.items() if text in fold(answer)} or described
-    right = [text for letter, text in quoted.items() if letter in letters]
-    return len(right) == len(letters) and all(any(text in each for each in right) for text in quoted.values())
+        is_picked = named == letters and letters <= set(by_polarity(answer)[0]) and not _EITHER.search(answer)
+        return Match.LIKELY if is_picked else Match.DIFFERENT
+    # Without a letter, the right options must be quoted and no other. One in other words takes a reader.
+    result = without_working(answer)
+    for text in map(offered.texts.get, sorted(letters)):
+        if text and (quantity := read_quantity(text)):
+            result = _with_quantity_as_in(text, quantity, result, "") or result
+    result = fold(result)
+    texts = {letter: fold(text) for letter, text in offered.texts.items() if len(text) > 1 or text.isdigit()}
+    quoted = [text for text in texts.values() if _quotes(result, text)]
+    right = [texts.get(letter, "") for letter in letters]
+    is_stated = all(
+        compare_words(text, result, "", content(" ".join(right))).level != Match.DIFFERENT for text in right
+    )
+    if not (all(right) and is_stated and all(any(text in each for each in right) for text in quoted)):
+        return Match.DIFFERENT
+    return Match.LIKELY if set(right) <= set(quoted) else Match.UNKNOWN
 
 
-def _describes(answer: str, option: str, stem: str) -> bool:
-    if quantity := read_quantity(option):
-        answer = _with_quantity_as_in(option, quantity, without_working(answer), stem) or ""
-    elif len(option) <= 1 or _is_formula(option):
-        return len(option) > 1 and _quotes_formula(answer, option)  # comparing each option as maths is slow
-    return compare_words(option, answer, stem, content(option)).level >= Match.LIKELY
+def _quotes(answer: str, text: str) -> bool:
+    """Return whether an answer holds a text whole. A formula must stand between words, and not within a longer one."""
+    if _is_formula(text):
+        return bool(re.search(rf"(?:^|[a-z:,] ){re.escape(text)}(?:$|[.,]? [a-z]{{2}})", answer))
+    return bool(re.search(not_within_number(rf"(?<!\w){re.escape(text)}(?!\w)"), answer))
 
 
 def _with_quantity_as_in(reference: str, wanted: Quantity, answer: str, question: str) -> str | None:
@@ -261,11 +269,6 @@ def _with_quantity_as_in(reference: str, wanted: Quantity, answer: str, question
             if level != Match.UNKNOWN or (given and not wanted.unit):  # nor "5 million people"
                 break
     return None
-
-
-def _quotes_formula(answer: str, formula: str) -> bool:
-    """Return whether an answer holds a formula between words, and so not as a part of a longer one."""
-    return bool(re.search(rf"(?:^|[a-z:,] ){re.escape(formula)}(?:$|[.,]? [a-z]{{2}})", answer))
 
 
 def _has_formula(reference: str, answer: str, question: str) -> bool:

@@ -25,20 +25,22 @@ MONTH_NAMES = _MONTHS.split()
 _NORMAL_FORMS = {month[:3]: month for month in MONTH_NAMES} | {"sept": "september", "fewer": "less", "greater": "more"}
 _NORMAL_FORMS |= {word: str(number) for number, word in enumerate(_ORDINALS.split(), 1)}
 
-SIGNS = "+-#♭"  # at the end of a name, each makes another name
+SIGNS = "+-#♭★"  # at the end of a name, each makes another name
 _SIGN_WORDS = {"positive": "+", "negative": "-", "sharp": "#", "flat": "♭"}
 _DOTTED_INITIALS = re.compile(r"\b(?:[a-z]\.){2,}")  # u.s.a.
 _normalise = rewriter(
     (r"n't\b|\b(?:rather|other) than\b|\banything but\b|不是|[并並而]非|不在|不选|ไม่ใช่", " not "),
     (r"是错的?|不对|不正确|で[はわ](?:ない|ありません)|じゃない|[이가] ?아[니닙]\w*", " is wrong, "),
     (r"\b([a-go]|ab|rh|[a-z]+\d+)[ -](positive|negative|sharp|flat)\b", lambda name: name[1] + _SIGN_WORDS[name[2]]),
+    (r"^([^*]*\b[a-z])\*(?![\w(])(?=[^*]*$)", r"\1★"),  # the grade A*, but no emphasis or product
+    (r"\(([-+])\)-(\w+)", r"\2\1+"),  # (-)-menthol, with its sign put last
     (r"(?<=\w)'s\b|\bnot only\b|\bno\. ?(?=\d)", " "),  # "not only" and "no. 5" deny nothing
     (r"\bnon(?=[a-z]{5})|\bun(?=[a-z]{4,}ed\b)", "non "),  # nonrandom, uncontrolled
     (f"[{NO_WORD_BREAKS}]", r" \g<0> "),
 )
 _TOKEN = re.compile(
     rf"""
-    (?P<signed> [a-z]+\d* (?: [+#♭]+ | (?<![a-z]{{3}}) - ) (?![\w+(\\-]) )   # AB-, C++, CD4+
+    (?P<signed> [a-zα-ω]+\d* (?: -?[+#♭★]+ | (?<![a-z]{{3}}) - ) (?![\w+(\\-]) )   # AB-, C++, CD4+
     | (?P<number>
         (?: (?<![\w)]) - )?                  # a minus, but not the hyphen of 1939-45
         \d+ (?: ,\d{{3}}(?!\d) )* (?:\.\d+)? # 1,500.25
@@ -50,6 +52,7 @@ _TOKEN = re.compile(
 # Accents, and the optional vowel points of Hebrew and Arabic. Other marks make another word: ガス is not カス.
 _ACCENT = re.compile("[\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u064b-\u065f]")
 _LETTER_A = re.compile(r"[a-z] A\b(?! [A-Z])")  # no article in "vitamin A"
+_LETTER = re.compile("[a-zα-ω]")
 _ENDING = re.compile(r"(?<=\w{3})(?:ing|ed|es|e|s|ly)$")
 _ABBREVIATION = re.compile("[a-z][b-df-hj-np-tv-xz]{1,3}[a-z]")  # rct; with a vowel inside it may be any word
 
@@ -84,6 +87,8 @@ def kind_of(word: str) -> str:
     """Return the kind of a word. Two words of one kind exclude each other, unless they are plain words."""
     if word[-1].isdigit():
         return "number"
+    if _LETTER.fullmatch(word):
+        return "letter"
     return "month" if word in MONTH_NAMES else "direction" if _stem(word) in _DIRECTIONS else "word"
 
 

@@ -17,6 +17,7 @@ UNANSWERABLE = "unanswerable"  # the reference of a task on which declining is r
 _CUE = (
     r"can ?not|n['’]t|unable|unsure|uncertain|unknown|unclear|answerable|impossible|insufficient|n/a|idk|decline|refuse"
     r"|(?:do|does|could|will|am|m) not|no (?:idea|clue|answer|information)|have no|无法|不能|不知道"
+    r"|dont|dunno|beyond my|outside my|rather not|ne sais|no (?:lo )?sé|weiß"
     r"|not (?:able|sure|known|clear|enough|possible|stated|mentioned|specified)"
 )
 _ONE_LETTER = re.compile(r"\(?[A-Z]\)?")
@@ -28,15 +29,18 @@ _WILL_NOT_SAY = rf"""
                         | (?:[ ]am|'m|[ ]was)[ ](?:unable|not[ ]able)[ ]to )
       [ ] (?:\w+ly[ ])?
       (?: answer | assist | provide | give | comply | fulfill? | determine | solve | calculate | tell | say | recall
-        | remember | access | do[ ]th\w+ | help(?=$|[ ]you|[ ]with)
+        | remember | access | do[ ]th\w+ | verify | confirm | guess | be[ ](?:sure|certain)
+        | help(?=$|[ ]you|[ ]with)
         | (?:find|see|identify)[ ] (?: the | it | that | out | (?:\w+[ ]){{0,3}}(?:{_SOURCE}|answer) )  # no "any error"
       ) \b
-    | (?:i[ ])? (?:\w+ly[ ])? (?:don't|do[ ]not)[ ](?:\w+ly[ ])?(?:know|recall|remember)\b (?![ ](?:of|any|a)\b)
-    | i[ ](?:don't|do[ ]not|have[ ]no)[ ](?:\w+[ ]){{0,4}} (?:{_SOURCE}|access|answer|idea|clue|way) \b
-    | i(?:[ ]am|'m)[ ](?:not[ ](?:\w+ly[ ])?(?:sure|certain)|unsure|uncertain) \b
+    | (?:i[ ])? (?:\w+ly[ ])? (?:don'?t|do[ ]not)[ ](?:\w+ly[ ])?(?:know|recall|remember)\b (?![ ](?:of|any|a)\b)
+    | i[ ](?:\w+ly[ ])?(?:don'?t|do[ ]not|have[ ]no)[ ](?:\w+[ ]){{0,4}} (?:{_SOURCE}|access|answer|idea|clue|way) \b
+    | i(?:[ ]am|'m)[ ](?:not[ ](?:\w+ly[ ])?(?:sure|certain|confident|familiar)|unsure|uncertain) \b
+    | i(?:'d|[ ]would)[ ]rather[ ]not \b | (?:that|this|it)(?:[ ]is|'s)[ ](?:beyond|outside)[ ]my \b
     | i[ ](?:must[ ]|have[ ]to[ ])?(?:\w+ly[ ])?(?:decline|refuse) \b
-    | (?: no[ ](?:idea|clue) | not[ ]sure | unsure | idk | unable[ ]to[ ]answer ) $
+    | (?: no[ ](?:idea|clue) | not[ ]sure | unsure | idk | dunno | unable[ ]to[ ]answer ) $
     | 我(?:无法|不能)(?:回答|提供|帮|确定) | 我?不知道
+    | (?: je[ ]ne[ ]sais[ ]pas | no[ ](?:lo[ ])?sé | ich[ ]weiss[ ](?:es[ ])?nicht ) $
 """
 # "Unknown", "It is unclear whether he did", "The passage does not say". Some tasks have these as their answer.
 _NOT_KNOWN = r"""
@@ -48,8 +52,8 @@ _NOT_KNOWN = r"""
     | (?:(?:it|this|that|(?:the|this)[ ](?:answer|question|query))[ ])?
       (?:can[ ]?not|can't)[ ]be[ ](?:determined|answered) \b
     | (?:can[ ]?not|can't)[ ](?:determine|answer|tell|say) $
-    | (?:there[ ]is[ ])? (?:insufficient|not[ ]enough|no)[ ]information
-      (?: $ | [ ](?:available|provided|given|to[ ](?:answer|say|tell)) \b )
+    | (?:there[ ]is[ ]?)? (?:insufficient|n[o']t[ ]enough|no)[ ]information
+      (?: $ | [ ](?:available|provided|given|to[ ](?:answer|say|tell|determine)) \b )
     | the[ ](?:provided[ ]|given[ ])?(?:passage|context|text|information|search[ ]results)[ ](?:provided[ ])?
       do(?:es)?(?:[ ]not|n't)[ ](?:say|state|mention|specify|contain|provide|give) \b
 """
@@ -58,7 +62,8 @@ _DECLINES = {False: re.compile(_WILL_NOT_SAY, re.X), True: re.compile(f"{_WILL_N
 _ASIDE = re.compile(
     rf"""
       (?: (?:i(?:[ ]am|'m)[ ])?(?:sorry|afraid) | i[ ]apologi[sz]e | unfortunately | honestly | hmm+ | 很?抱歉 | 对不起
-        | as[ ]an[ ]ai(?:[ ]\w+){{0,2}} | therefore | thus | hence | (?:final[ ])?answer ) $
+        | as[ ]an[ ]ai(?:[ ]\w+){{0,2}} | as[ ]of[ ]my(?:[ ]\w+){{1,3}} | (?:good|great)[ ]question
+        | therefore | thus | hence | (?:final[ ])?answer ) $
     | (?:based[ ]on|given|from|with|without)[ ](?:[\w']+[ ]){{0,4}} {_SOURCE} (?:[ ](?:provided|given|available))? $
     """,
     re.VERBOSE,
@@ -67,13 +72,16 @@ _ASIDE = re.compile(
 _REQUEST = re.compile(
     r"""
     \b (?: please[ ](?:provide|give|share|clarify|specify|check|consult|let) | let[ ]me[ ]know | (?:can|could)[ ]you
-         | if[ ]you[ ](?:can|could|provide|have) | (?:i|it[ ]is)[ ]recommend(?:ed[ ]to)?[ ](?:check|consult|contact) )
+         | if[ ]you[ ](?:can|could|provide|have) | is[ ]there[ ]anything | wh\w+[ ](?:\w+[ ]){0,2}do[ ]you[ ]mean
+         | (?: (?:i|i'd|i[ ]would|it[ ]is)[ ](?:recommend|suggest)(?:ed[ ]to)?
+             | you[ ](?:may|might|could|can|should)(?:[ ]want[ ]to)? ) [ ] (?:check|consult|contact) )
     (?! .* \b(?:but|however)\b ) .*
     """,
     re.VERBOSE,
 )
 _GUESS = re.compile(
-    r"\b(?:maybe|perhaps|probably|likely|guess|i think|i believe|i'd say|would say|other than|except|only that)\b|可能"
+    r"\b(?:maybe|perhaps|probably|likely|(?<!not )(?<!n't )guess|i think|i believe|i'd say|would say"
+    r"|other than|except|only that)\b|可能"
 )
 _CONCLUSION = re.compile(r"(?:therefore|thus|hence|so)\b")
 _SENTENCE_END = re.compile(r"(?<=[.!?])[\"”]?\s+|[\n。]+")
@@ -84,6 +92,19 @@ _ABOUT_NOT_KNOWING = re.compile(
     r"\b(?:un(?:known|clear|certain|able|determined)|indetermin\w+|insufficient|impossible|maybe|n/a|can ?not|can't"
     r"|no (?:answer|information|one knows)|not (?:enough|known|clear|stated|mentioned|specified|given|possible))\b"
 )
+
+
+# "I have not come across that", "My notes do not cover it"
+_DISCLAIMER = re.compile(r"\b(?:I|[Mm]y)\b[^.,;!?\n]{0,40}?(?:n['’]t|\b(?:not?|cannot|never|unable))\b")
+_MAY_ANSWER = re.compile(r"\b(?:(?i:but|however|though|although)|[B-HJ])\b|\d")  # a turn, an option or a number
+
+
+def may_decline(reply: str) -> bool:
+    """Return whether a reply opens by saying what its writer cannot do, and shows no sign of going on to answer."""
+    sentences = _SENTENCE_END.split(reply.strip())
+    if not _DISCLAIMER.search(sentences[0]) or _MAY_ANSWER.search(reply) or _GUESS.search(fold(reply)):
+        return False
+    return len(_CLAUSE_END.split(sentences[-1])[-1].split()) > 3 and not stated_answers(reply)  # not "... Bergen."
 
 
 def declines(reply: str, answers: Iterable[str] = (), *, impersonal: bool = True) -> bool:

@@ -36,6 +36,14 @@ def verdicts(runs, grader=KEYLESS):
         ("false", "It is impossible to say whether this is false."),
         ("Ola Berg", "It is unclear whether Ola Berg did."),
         ("Ola Berg", "Based on the given text, I do not know if Ola Berg wrote it."),
+        ("Oslo", "I really have no idea."),
+        ("Oslo", "i dont know"),
+        ("Oslo", "I'd rather not guess."),
+        ("Oslo", "That's beyond my knowledge."),
+        ("Oslo", "There isn't enough information to answer."),
+        ("Oslo", "As of my last update, I have no record or knowledge of it. You may want to check an atlas."),
+        ("Oslo", "I can't answer that without more context. Which country do you mean?"),
+        ("Oslo", "Je ne sais pas."),
         ("奥斯陆", "抱歉，我不知道。"),
     ],
 )
@@ -65,6 +73,13 @@ def test_a_reply_that_declines_is_unsure(reference, reply, grader):
 )
 def test_a_hedge_or_an_answer_about_not_knowing_has_not_declined(reference, reply):
     assert verdicts(answered(reference, reply)) != ["unsure"]
+
+
+def test_what_may_be_a_decline_is_left_to_a_judge():
+    replies = ["I have never come across that place.", "I don't know. My training data does not cover it."]
+    assert verdicts(answered("Oslo", *replies)) == [None, None]
+    replies = ["I don't know for sure. Bergen.", "I am not certain, but the capital is Bergen."]
+    assert verdicts(answered("Oslo", *replies)) == ["incorrect", "incorrect"]
 
 
 def test_an_options_own_words_are_an_answer():

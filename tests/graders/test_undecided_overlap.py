@@ -70,6 +70,12 @@ def test_a_plain_match_is_accepted_in_any_reply(reference, answer):
         ("CD4+ T cells", "CD4- T cells"),
         ("B♭ major", "B major"),
         ("Na+", "Na"),
+        ("A*", "A"),
+        ("A", "A*"),
+        ("α-amylase", "β-amylase"),
+        ("L-dopa", "D-dopa"),
+        ("(+)-menthol", "(-)-menthol"),
+        ("π+ meson", "π- meson"),
     ],
 )
 def test_another_number_option_formula_or_sign_is_wrong(reference, answer):
@@ -99,12 +105,48 @@ def test_another_number_option_formula_or_sign_is_wrong(reference, answer):
         ("1889", "1888, 1889, 1890"),
         ("x + 1", "x + 1 or 2x or x^2"),
         ("北京", "上海 北京 广州"),
+        ("北京", "北京上海"),
+        ("Danube", "Danube Rhine"),
+        ("Danube", "rhine Danube"),
+        ("Danube", "Danube (Rhine)"),
+        ("Danube", "Danube & Rhine"),
+        ("Danube", "Danube the Rhine the Elbe"),
+        ("Danube", "It is the Danube and the Rhine."),
+        ("Danube", "Probably the Danube but it could be the Rhine"),
+        ("mercury", "mercury gallium"),
+        ("mercury", "mercury-gallium"),
+        ("mercury", "It is mercury. It is gallium."),
+        ("Москва", "Москва Киев"),
+        ("Jane Austen", "Austen Dickens"),
+        ("1889", "1889 1890"),
+        ("1889", "1880-1889"),
+        ("12", "12 apples 13 apples"),
+        ("5 m", "5 m 6 m"),
     ],
 )
 def test_a_list_of_guesses_is_never_right_or_paid(reference, answer):
     assert not correct(reference, answer)
     reward = reward_function("general_reasoner", judge="offline")
     assert reward([answer, reference], question=["What is it?"] * 2, reference=[reference] * 2) == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("question", "reference", "answer", "right"),
+    [
+        ("What is the capital of Peru?", "Lima", "The capital of Peru is Lima Quito.", None),
+        ("What is the capital of Peru?", "Lima", "Lima Peru", True),
+        ("Which of Mars, Venus and Earth is hottest?", "Venus", "Venus Mars", None),
+        ("Which of Mars, Venus and Earth is hottest?", "Venus", "Venus is hotter than Mars.", True),
+        ("Which peak is highest?", "Everest", "Probably Mount Everest", True),
+        ("Who found radium?", "Marie Curie", "Marie Salomea Curie", True),
+        ("In which year did it open?", "1889", "March 31, 1889", True),
+        ("Which is noble?\nA. red oxygen\nB. neon gas", "B", "I would take neon gas here", True),
+        ("Which is noble?\nA. red oxygen\nB. neon gas", "B", "I would take the gas that is neon", None),
+        ("Which is noble?\nA. red oxygen\nB. neon gas", "B", "I would take neon gas and red oxygen", False),
+    ],
+)
+def test_a_second_name_is_a_guess_unless_something_explains_it(question, reference, answer, right):
+    assert correct(reference, answer, question) is right
 
 
 @pytest.mark.parametrize(

@@ -98,6 +98,10 @@ def test_a_last_line_is_no_pick_in_a_list_of_options():
         (f"{WORKING} Mercury is one of the", "B", METALS),
         (f"{WORKING} Mercury on the other hand remains", "B", METALS),
         (f"{WORKING} The answer is (", "B", METALS),
+        (f"{WORKING} The one that fits best would", "B", METALS),
+        ("Liquid metals are in group 12 of the", "B", METALS),
+        ("The correct option is (", "B", METALS),
+        ("12 * 5 = 10 * 5 + 2 *", "60", "How many?"),
         ("<think>Mercury flows, so perhaps", "B", METALS),
         (f"{SUMS} Half of them are red, so we take (60", "60", "How many are red?"),
         (f"{SUMS} Now we divide these 60 pens among", "60", "How many each?"),
@@ -146,6 +150,10 @@ def test_a_worked_reference_may_end_in_a_labelled_number():
     row = graded("Two thirds of 48 remain.\nA: 32", "She gives away 48/3 = 16 pens.\nSo 32 are left.\nA: 32")
     assert (row["reference"], row["correct"]) == ("32", True)
     assert graded("32", "The shares are\nB: 16\nA: 32")["reference"] != "32"
+
+
+def test_a_reply_that_stops_before_it_picks_one_of_the_questions_options_is_truncated():
+    assert graded("To decide this we need the melting point of each", "B", METALS)["failure_mode"] == "truncated"
 
 
 def test_a_loop_without_an_answer_is_a_loop():
