@@ -40,6 +40,7 @@ from .training.export import export
 from .training.trend import trends
 from .views.explorer.widget import explore
 from .views.mixer.widget import mix_rewards
+from .views.reporting.page import report
 from .views.tuner.widget import tune
 
 __version__: str
@@ -80,6 +81,7 @@ __all__ = [
     "patterns",
     "plots",
     "probe_grader",
+    "report",
     "reward_breakdown",
     "run_agent",
     "summarize",

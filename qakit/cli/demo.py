@@ -34,7 +34,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def demo(args: argparse.Namespace) -> None:
     """Run a few starter tasks of each environment with no key, show a finding on real models, and write a report."""
-    from qakit.views.reporting import write_report
+    from qakit.views.reporting.page import report
 
     scored = _run_starter_tasks(args.model)
     show_scores(scored, advice="Only a judge can decide those, and the demo uses none.")
@@ -42,13 +42,13 @@ def demo(args: argparse.Namespace) -> None:
 
     published = _published_answers()
     if published is None:
-        report = write_report(scored, _REPORT)
+        page = report(scored, _REPORT)
         subject = "these runs"
     else:
         print(_finding(published))
-        report = write_report(published, _REPORT)
+        page = report(published, _REPORT)
         subject = f"those {published['run'].n_unique()} models"
-    print(printable(f"\nA report on {subject} is in {report.resolve()}. Open it in a browser."))
+    print(printable(f"\nA report on {subject} is in {page.resolve()}. Open it in a browser."))
 
     program = "qakit" if shutil.which("qakit") else os.path.relpath(sys.argv[0])
     print(

@@ -46,9 +46,9 @@ def _steps(text: str) -> range | list[int]:
 
 def report(args: argparse.Namespace) -> None:
     """Write tables, figures and sample failures as one self-contained page."""
-    from qakit.views.reporting import check_target, is_training, write_report
+    from qakit.views.reporting import page
 
-    target = check_target(args.out)
+    target = page.check_target(args.out)
     paths = find_paths(args.runs) or {}
     if target.resolve() in map(Path.resolve, paths):
         raise QakitError(f"{args.out} is one of the runs. Name another file, such as report.html.")
@@ -59,18 +59,18 @@ def report(args: argparse.Namespace) -> None:
         frame, source = each.runs, str(each.path)
         if args.steps is not None and steps is None:
             frame = _at_steps(frame, args.steps, source)
-        if is_training(frame):
+        if page.is_training(frame):
             frame = _graded_again(frame, source, args)
         elif "correct" not in frame.columns:
             frame = _graded(frame, source, args)
-        has_rewards = {"reward", "paid_reward"} if is_training(frame) else {"reward"}
+        has_rewards = {"reward", "paid_reward"} if page.is_training(frame) else {"reward"}
         envs = map(find_environment, frame["env"].unique())
         # A report pays for no judged reward: it has no budget.
         can_score = "correct" in frame.columns and all(env and not Scoring(env).judged for env in envs)
         if can_score and has_rewards.isdisjoint(frame.columns):
             frame = reward_breakdown(frame)
         each.runs = frame
-    write_report(joined(loaded), args.out)
+    page.report(joined(loaded), args.out)
     print(printable(f"Wrote {args.out}"))
 
 

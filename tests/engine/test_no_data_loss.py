@@ -16,7 +16,6 @@ from polars.testing import assert_frame_equal
 from servers import error
 
 import qakit as qa
-from qakit.views.reporting import write_report
 
 pytestmark = pytest.mark.filterwarnings("error::qakit.errors.QakitWarning")
 KEPT = functools.partial(pytest.warns, UserWarning, match=r"held other data, which is now in .*\.replaced")
@@ -119,8 +118,8 @@ def test_other_results_under_the_same_name_keep_the_earlier_file(name, save):
 def test_a_report_keeps_a_page_that_is_no_report():
     Path("index.html").write_text("<!doctype html><title>Mine</title>")
     with KEPT():
-        write_report(graded(), "index.html")
-    write_report(graded(answer=43), "index.html")
+        qa.report(graded(), "index.html")
+    qa.report(graded(answer=43), "index.html")
     assert [copy.read_text() for copy in Path(".replaced").iterdir()] == ["<!doctype html><title>Mine</title>"]
 
 
@@ -161,7 +160,7 @@ def test_a_full_disk_leaves_the_good_file(name):
         rows = qa.grade(qa.run_agent(tasks, says("yes"), progress=False), lambda row: True, progress=False)
         with disk_full_after(40) if count > 2 else contextlib.nullcontext():
             if name == "report.html":
-                write_report(rows, name)
+                qa.report(rows, name)
             elif name == "run.parquet":
                 qa.grade(rows, lambda row: True, out=name, progress=False)
             else:

@@ -13,7 +13,6 @@ from exploring import label_row
 from helpers import qakit_command
 
 import qakit as qa
-from qakit.views.reporting import write_report
 from qakit.views.reporting.failures import symptoms
 
 HOSTILE = "<script>alert(1)</script><img src=x onerror=alert(1)>\" onclick='x' p < 0.05 & $a{$ javascript:alert(1)"
@@ -30,7 +29,7 @@ def searches():
 
 
 def page_of(frame):
-    return lxml.html.parse(write_report(frame, "out/report.html")).getroot()
+    return lxml.html.parse(qa.report(frame, "out/report.html")).getroot()
 
 
 def cells(page, title):
@@ -118,7 +117,7 @@ def test_what_cannot_be_reported_is_refused(searches, tmp_path):
         (searches.head(1), tmp_path, "not a file.*choose another file"),
     ]:
         with pytest.raises(qa.QakitError, match=fix):
-            write_report(frame, path)
+            qa.report(frame, path)
 
 
 @pytest.mark.usefixtures("undrawn")

@@ -1,5 +1,1 @@
-"""The page that `qakit report` writes."""
-
-from qakit.views.reporting.page import check_target, is_training, write_report
-
-__all__ = ["check_target", "is_training", "write_report"]
+"""The page that `qa.report` and `qakit report` write."""

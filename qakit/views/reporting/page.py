@@ -60,10 +60,16 @@ class Part:
     sections: list[Section]
 
 
-def write_report(frame: pl.DataFrame, path: str | os.PathLike[str]) -> Path:
-    """Write a graded frame's summary, tables, figures and sample failures as one HTML page that needs no other file.
+def report(frame: pl.DataFrame, path: str | os.PathLike[str]) -> Path:
+    """Write a frame's findings and their evidence as one HTML page that needs no other file, and return its path.
 
-    A training run need not be graded. The labels saved by `explore` are joined.
+    Reads the columns of `grade`, and those of rewards, causes, topics and labels where they are there. A training run
+    need not be graded. The labels saved by `explore` are joined. No model is called.
+
+    An earlier report at `path` is replaced. Another web page is first copied into the folder `.replaced` beside it, and
+    any other file is refused.
+
+    >>> qa.report(graded, "report.html")
     """
     target = check_target(path)
     if is_training(require_frame(frame, "The report")) and "correct" not in frame.columns:
@@ -86,6 +92,11 @@ def write_report(frame: pl.DataFrame, path: str | os.PathLike[str]) -> Path:
 
 def check_target(path: str | os.PathLike[str]) -> Path:
     """Refuse to write over anything but a page, since a mistyped name could cost a run."""
+    if not isinstance(path, str | os.PathLike):
+        raise QakitError(
+            f'The report needs a file name, such as "report.html", and got a {type(path).__name__}. '
+            'For several runs, pass one frame: pl.concat(runs, how="diagonal").'
+        )
     target = Path(path).expanduser()
     is_free = target.suffix.lower() != ".parquet" and not (target.is_file() and target.stat().st_size)
     if not (target.suffix.lower() in (".html", ".htm") or is_free or _is_report(target)):
