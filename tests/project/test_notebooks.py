@@ -12,10 +12,13 @@ import pytest
 
 import qakit as qa
 
+from .own_data import FILES, stand_in
+
 FOLDER = Path(__file__).resolve().parents[2] / "notebooks"
 TOOL = runpy.run_path(str(FOLDER / "execute.py"))
 NAMES = [path.stem for path in TOOL["NOTEBOOKS"]]
 QUOTE_WORDS = 7
+ABOUT_PUBLISHED = "On the published data"
 # One run holds nearly all of mmlu_pro's questions, and all six take too long to load.
 EXAMPLE_RUNS = {
     "mmlu_pro": ["Llama-3.1-70B"],
@@ -46,6 +49,11 @@ def shown_text(notebook):
     return "\n".join(texts)
 
 
+def prose(notebook):
+    """Return the sentences that the notebook's code wrote."""
+    return "\n".join(output.get("data", {}).get("text/markdown", "") for output in outputs(notebook))
+
+
 def assert_tidy(notebook):
     assert "widgets" not in notebook.metadata
     assert "vnd.jupyter.widget" not in json.dumps(notebook)
@@ -57,28 +65,37 @@ def assert_tidy(notebook):
     assert not re.findall(r"\d+/\d+ done", text)
 
 
-def executed(notebook):
+def executed(notebook, settings):
     """Run a notebook in the test's empty project, after editing lines of its first cell as a user would.
 
-    The edits are in the notebook's metadata, as Python source: "ci": {"MODEL": "'hosted'", "N": "20"}.
+    The edits are Python source, such as {"MODEL": "qa.Model('hosted')", "FILE": "'tasks.csv'"}. A notebook's metadata
+    holds them: under "ci" those that make the saved notebook quick, and under "ci_own" a list, for a user's own data.
     """
     first = notebook.cells[0]
-    for setting, value in notebook.metadata["ci"].items():
+    for setting, value in settings.items():
         (line,) = re.findall(rf"^{setting} = .*", first.source, flags=re.M)
-        first.source = re.sub(rf"^{re.escape(line)}$", f"{setting} = {value}", first.source, flags=re.M)
+        first.source = first.source.replace(line, f"{setting} = {value}")
+    for name, write in FILES.items():
+        if any(name in str(value) for value in settings.values()):
+            write(Path(name))
     shutil.copytree(FOLDER, ".", dirs_exist_ok=True, ignore=shutil.ignore_patterns("*.ipynb", "__pycache__"))
     return TOOL["execute"](notebook, Path.cwd())
 
 
+def assert_only_the_stand_in_was_called(server, settings):
+    names_a_model = any("hosted" in str(value) for value in settings.values())
+    assert {seen.body["model"] for seen in server.seen} == ({"hosted"} if names_a_model else set())
+
+
 def phrases(text):
-    """Give each run of words that is long enough to be a quote. A row of figures is none."""
+    """Return each run of words that is long enough to be a quote. A row of figures is none."""
     words = re.findall(r"\w+", text.lower())
     runs = set(zip(*(words[start:] for start in range(QUOTE_WORDS)), strict=False))
     return {f" {' '.join(run)} " for run in runs if sum(word.isalpha() for word in run) > QUOTE_WORDS / 2}
 
 
 def quotes(frame, shown):
-    """Give those of the shown phrases that stand in the frame's questions, references, replies or transcripts."""
+    """Return those of the shown phrases that stand in the frame's questions, references, replies or transcripts."""
     names = ["question", "prompt", "reference", "long_answer", "answer", "response"]
     texts = [frame[name] for name in names if name in frame.columns]
     if "tool_calls" in frame.columns:
@@ -103,11 +120,27 @@ def test_every_notebook_is_tested():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
-def test_it_runs_in_a_real_kernel(name, data, server):
-    notebook = executed(read(name))
-    names_a_model = any("hosted" in str(value) for value in notebook.metadata["ci"].values())
-    assert {seen.body["model"] for seen in server.seen} == ({"hosted"} if names_a_model else set())
-    assert figures(notebook) == figures(read(name))
+def test_it_runs_as_saved(name, data, server):
+    saved = read(name)
+    notebook = executed(read(name), saved.metadata["ci"])
+    assert_only_the_stand_in_was_called(server, saved.metadata["ci"])
+    assert figures(notebook) == figures(saved)
+    assert_tidy(notebook)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "number"),
+    [(name, number) for name in NAMES for number in range(len(read(name).metadata.get("ci_own", ())))],
+)
+def test_it_runs_on_a_users_own_data(name, number, data, server):
+    settings = read(name).metadata["ci_own"][number]
+    server.reply = stand_in
+    notebook = executed(read(name), settings)
+    assert_only_the_stand_in_was_called(server, settings)
+    assert figures(notebook)
+    assert ABOUT_PUBLISHED not in shown_text(notebook)
+    assert not re.findall(r"\b(?:nan|None)\b", prose(notebook))
     assert_tidy(notebook)
 
 
