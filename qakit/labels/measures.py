@@ -81,15 +81,18 @@ def votes(frame: pl.DataFrame, label: str, as_given: bool = False) -> pl.DataFra
 
 def ties(frame: pl.DataFrame, label: str = "label") -> pl.Series:
     """Return whether each row lacks a label only because its votes are tied."""
-    has_votes = pl.int_range(pl.len(), dtype=pl.UInt32).is_in(votes(frame, label)[ROW].implode())
-    return frame.select(_tied=pl.col(label).is_null() & has_votes).to_series()
+    tallies = votes(frame, label).group_by(ROW, VOTE).len()
+    leaders = tallies.filter(pl.col("len") == pl.max("len").over(ROW))[ROW]
+    is_tied = pl.int_range(pl.len(), dtype=pl.UInt32).is_in(leaders.filter(leaders.is_duplicated()).implode())
+    return frame.select(_tied=pl.col(label).is_null() & is_tied).to_series()
 
 
 def between_people(frame: pl.DataFrame, rows: pl.DataFrame, label: str) -> list[pl.DataFrame]:
     """Return the kappa between the people who labelled each GROUP of the frame's `rows`, if any row has two votes.
 
-    It pools every two votes on a row: Cohen's kappa for two people, and Fleiss's for more. Ties count, though a
-    grader's figures leave them out, since that is where people disagree.
+    It pools every two votes on a row: Cohen's kappa for two people, and Fleiss's for more. As in Krippendorff's alpha,
+    each vote weighs the same; otherwise a disputed row would count three times once a third person had settled it.
+    Ties count, though a grader's figures leave them out, since that is where people disagree.
     """
     given = votes(frame, label)
     pairs = given.rename({VOTE: "_said"}).join(given.rename({VOTE: "_label", ANNOTATOR: "_other"}), on=ROW)
@@ -97,9 +100,11 @@ def between_people(frame: pl.DataFrame, rows: pl.DataFrame, label: str) -> list[
     if pairs.is_empty():
         return []
     pairs = pairs.hstack(rows.select(GROUP, UNIT).with_columns(ties(frame, label))[pairs[ROW]])
+    pairs = pairs.with_columns(_weight=1 / pl.len().over(ROW, ANNOTATOR))
     # Fleiss's kappa is Cohen's over the pairs in both orders.
     pairs = pairs.filter((pl.col(ANNOTATOR) < pl.col("_other")) | (pl.col(ANNOTATOR).n_unique().over(GROUP) > 2))
-    kappas = accuracy_and_kappa(pairs).select(GROUP, pl.col("kappa", "kappa_low", "kappa_high").name.prefix("people_"))
+    kappas = accuracy_and_kappa(pairs, pl.col("_weight"))
+    kappas = kappas.select(GROUP, pl.col("kappa", "kappa_low", "kappa_high").name.prefix("people_"))
     return [kappas, pairs.unique(ROW).group_by(GROUP).agg(people_compared=pl.len(), tied=pl.sum("_tied"))]
 
 
@@ -110,19 +115,19 @@ def people_kappa(frame: pl.DataFrame) -> dict[str, Any]:
     return table(groups, *parts).row(0, named=True) if parts else {}
 
 
-def accuracy_and_kappa(rows: pl.DataFrame) -> pl.DataFrame:
+def accuracy_and_kappa(rows: pl.DataFrame, weight: pl.Expr | float = 1.0) -> pl.DataFrame:
     """Return both with their intervals. Kappa's is accuracy's, with the agreement by chance taken as known."""
     from qakit.scores import formulas
 
-    rows = rows.drop_nulls(["_said", "_label"])
-    said = rows.group_by(GROUP, SAID.alias("value")).agg(said=pl.len().cast(pl.Float64))
-    labelled = rows.group_by(GROUP, LABEL.alias("value")).agg(labelled=pl.len().cast(pl.Float64))
+    rows = rows.drop_nulls(["_said", "_label"]).with_columns(_weight=weight)
+    said = rows.group_by(GROUP, SAID.alias("value")).agg(said=pl.sum("_weight"))
+    labelled = rows.group_by(GROUP, LABEL.alias("value")).agg(labelled=pl.sum("_weight"))
     by_chance = (
         said.join(labelled, on=[GROUP, "value"], how="left")
         .group_by(GROUP)
         .agg(chance=(pl.col("said") * pl.col("labelled")).sum() / pl.sum("said") ** 2)
     )
-    sums = rates(rows, SAID == LABEL, "accuracy").join(by_chance, on=GROUP)
+    sums = rates(rows, SAID == LABEL, "accuracy", weight=weight).join(by_chance, on=GROUP)
     accuracy, low, high, chance = arrays(sums, "accuracy", "accuracy_low", "accuracy_high", "chance")
     return with_figures(
         sums.drop("chance"),

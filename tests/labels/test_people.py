@@ -76,6 +76,12 @@ def test_three_peoples_kappa_is_fleisss():
     )
 
 
+def test_a_label_that_was_taken_away_is_no_tie():
+    frame = labelled(graded(), opinions(graded(), ["ana", "ben", "cy"]))
+    some = frame.with_columns(label=pl.when(pl.int_range(pl.len()) < 60).then("label"))
+    assert qa.agreement(some).select("unlabelled", "tied").row(0) == (60, 0)
+
+
 def test_one_person_has_no_agreement():
     frame = labelled(graded(), opinions(graded(), ["ana"]))
     assert "people_kappa" not in qa.agreement(frame).columns

@@ -20,6 +20,18 @@ def test_nq301_holds_the_labelled_pairs_and_the_stored_verdicts(data):
     assert (found["n"], found["ungraded"], round(found["kappa"], 2)) == (1490, 3, 0.70)
 
 
+def test_nq301_holds_each_raters_vote(data):
+    runs = qa.load_example("nq301")
+    majority = pl.col("label_votes").list.eval(pl.element().struct["label"]).list.mean() > 0.5
+    assert runs.select(majority).to_series().to_list() == runs["label"].to_list()
+    assert qa.with_labels(runs).select("label", "label_votes").equals(runs.select("label", "label_votes"))
+    pairs = qa.agreement(runs, label="annotators")
+    assert pairs["compared"].to_list() == [1483, 223, 216]
+    # The third rater's 216 rows are nearly all disputes, and must not drag people's kappa below the first two's.
+    overall = qa.agreement(qa.grade(runs, lambda row: bool(row["BEM"]), progress=False))
+    assert [pairs["kappa"][0], overall["people_kappa"][0]] == pytest.approx([0.73, 0.73], abs=0.01)
+
+
 def test_pubmedqa_models_are_ten_runs_on_the_official_test(data):
     runs = qa.load_example("pubmedqa_models")
     assert set(runs["task_id"]) == set(qa.load_tasks("pubmedqa", split="test")["task_id"])

@@ -6,9 +6,11 @@ from collections.abc import Sequence
 import polars as pl
 
 from qakit.loading.load_runs import load_runs
+from qakit.schema import LABELS
 from qakit.tables.downloads import fetch
 
 RUNS = ("nq301",)
+_RATERS = ("annotator1", "annotator2", "annotator3")  # the third rated little but the disputes of the other two
 
 
 def _judged_by(judge: str) -> list[dict[str, str]]:
@@ -36,4 +38,8 @@ def load(runs: Sequence[str]) -> pl.DataFrame:
         }
         for row in people
     ]
-    return load_runs(pl.DataFrame(rows), name=runs[0])
+    votes = [
+        [{"annotator": name, "label": said[row[name]], "note": ""} for name in _RATERS if row[name]] for row in people
+    ]
+    frame = load_runs(pl.DataFrame(rows), name=runs[0])
+    return frame.with_columns(label_votes=pl.Series(votes, dtype=LABELS["label_votes"]))
