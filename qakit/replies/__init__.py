@@ -1,4 +1,4 @@
-"""Reading a model's reply: its thinking, its boxes and the answer it states. See docs/replies.md."""
+"""Reading a model's reply: its thinking, its boxes and the answer it states. See docs/graders.md."""
 
 from qakit.replies.boxes import last_box
 from qakit.replies.columns import FINAL_ANSWER, THINKING, read_each, with_current_finals
