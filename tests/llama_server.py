@@ -1,4 +1,4 @@
-"""Check qakit against a real llama.cpp server. Not run in CI; see docs/providers.md.
+"""Check qakit against a real llama.cpp server. Not run in CI; see docs/models.md.
 
     python tests/llama_server.py model.gguf [path of llama-server]
 

@@ -401,19 +401,18 @@ def test_a_saved_run_in_a_process_that_never_defined_it():
 
 @pytest.mark.slow
 def test_the_manuals_commands(server, monkeypatch):
-    page = Path(__file__).parents[2] / "docs/own-environment.md"
-    definition, pipeline, _ = blocks(page, "python")
+    page = Path(__file__).parents[2] / "docs/environments.md"
+    definition, pipeline = blocks(page, "python")
     Path("shop.py").write_text(definition)
     monkeypatch.setattr(sys, "path", list(sys.path))
     server.reply = lambda seen: "COUNT: 100"
     names = {}
     exec(definition + pipeline, names)
     names["orders"].write_csv("orders.csv")
-    for command in blocks(page, "sh"):
+    for command in "".join(blocks(page, "sh")).splitlines():
         assert not qakit_command(shlex.split(command)[1:])
     assert "never_looked" in Path("report.html").read_text().replace("never looked", "never_looked")
-    (saved,) = Path("runs").iterdir()
-    assert qa.load_runs(saved)["reward"].to_list() == [1.0, 0.1, 0.1]
+    assert qa.load_runs("warehouse.parquet")["reward"].to_list() == [1.0, 0.1, 0.1]
 
 
 def test_export_makes_a_missing_folder_and_names_a_bad_path():
