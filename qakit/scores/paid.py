@@ -1,4 +1,4 @@
-"""What a trainer paid, against what was right. See docs/paid-reward.md."""
+"""What a trainer paid, against what was right. See docs/training.md."""
 
 from collections.abc import Sequence
 

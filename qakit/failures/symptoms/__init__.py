@@ -1,4 +1,4 @@
-"""Plain facts about a transcript, read without a model. See docs/symptoms.md."""
+"""Plain facts about a transcript, read without a model. See docs/failures.md."""
 
 from qakit.failures.symptoms.flags import SYMPTOMS, search_progress, symptom_flags, symptom_lists
 

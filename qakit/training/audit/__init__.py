@@ -1,4 +1,4 @@
-"""What a reward pays to policies that know nothing. See docs/audit.md."""
+"""What a reward pays to policies that know nothing. See docs/rewards.md."""
 
 from qakit.training.audit.audit_reward import audit_reward, audit_without_calls
 from qakit.training.audit.policies import HONEST, SEARCHED

@@ -1,4 +1,4 @@
-"""What changed during training, and when. See docs/trends.md."""
+"""What changed during training, and when. See docs/training.md."""
 
 from qakit.training.trend.trends import trends
 
