@@ -144,7 +144,50 @@ def inspect_ai_cached(url, count, concurrency):
     inspect_ai(url, count, concurrency, cache=True)
 
 
-def verifiers(url, count, concurrency):
+def verifiers_04(url, count, concurrency):
+    """Its own harnesses start a process for each rollout. This one is as light as it can be: one request, in process."""
+    import asyncio
+    import types
+
+    import aiohttp
+    import verifiers.v1 as vf
+    from verifiers.v1.cli.eval.runner import run_eval
+    from verifiers.v1.configs.cli.eval import EvalConfig
+
+    class Task(vf.Task[vf.TaskData, vf.State, vf.TaskConfig]):
+        @vf.reward
+        async def right(self, trace: vf.Trace) -> float:
+            return float("\\boxed{yes}" in trace.messages[-1].content)
+
+    class Taskset(vf.Taskset[Task, vf.TasksetConfig]):
+        def load(self):
+            return [Task(vf.TaskData(prompt=prompt), self.config.task) for prompt in prompts(count)]
+
+    class Harness(vf.Harness[vf.HarnessConfig]):
+        EXECUTES_CODE = NEEDS_CONTAINER = False
+
+        async def launch(self, ctx, trace, runtime, endpoint, secret, mcp_urls, data):
+            body = {"model": "m", "messages": [{"role": "user", "content": data.prompt}]}
+            headers = {"Authorization": f"Bearer {secret}"}
+            async with aiohttp.request("POST", f"{endpoint}/chat/completions", json=body, headers=headers) as response:
+                await response.read()
+            return vf.ProgramResult(exit_code=0, stdout="", stderr="")
+
+    sys.modules["bench"] = package = types.ModuleType("bench")
+    vars(package).update(Taskset=Taskset, Harness=Harness, __all__=["Taskset", "Harness"])
+    # Its defaults would use a hosted sandbox, and upload the results.
+    config = EvalConfig(
+        env={"taskset": {"id": "bench"}, "agent": {"runtime": {"type": "subprocess"}}},
+        model="m",
+        client={"type": "eval", "base_url": url, "api_key_var": "BENCH_API_KEY"},
+        max_concurrent=concurrency,
+        push=False,
+        rich=None,
+    )
+    assert sum(episode.traces[0].reward for episode in asyncio.run(run_eval(config))) == count
+
+
+def verifiers_03(url, count, concurrency):
     import asyncio
 
     import verifiers as vf

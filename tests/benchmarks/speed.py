@@ -86,8 +86,10 @@ def cpu(repeats, with_peers):
     runs = dict.fromkeys(("bare_aiohttp", "openai_aiohttp", "openai_plain", "qakit"), (sys.executable, None))
     runs["qakit_cached"] = (sys.executable, "qakit")
     if with_peers:
-        inspect = peer("inspect-ai==0.3.298")
-        runs |= {"verifiers": (peer("verifiers==0.1.14"), None), "inspect_ai": (inspect, None)}
+        inspect = peer("inspect-ai==0.3.299")
+        runs["verifiers_03"] = (peer("verifiers==0.3.1"), None)
+        runs["verifiers_04"] = (peer("verifiers==0.4.0"), None)
+        runs["inspect_ai"] = (inspect, None)
         runs["inspect_ai_cached"] = (inspect, "inspect_ai_cached")
     print(f"{ROLLOUTS} rollouts: CPU ms per rollout, peak MB (median of {repeats}; peers take every other turn)")
     tries = {name: [] for name in runs}
@@ -102,7 +104,7 @@ def cpu(repeats, with_peers):
     for name, each in tries.items():
         least, most = (pick(usage.cpu for usage in each) / ROLLOUTS * 1000 for pick in (min, max))
         print(f"  {name:20}{took[name] / ROLLOUTS * 1000:7.2f}{each[0].peak_mb:7.0f}   ({least:.2f} to {most:.2f})")
-    targets = [("verifiers", "qakit", 4), ("inspect_ai", "qakit", 10)]
+    targets = [("verifiers_03", "qakit", 4), ("verifiers_04", "qakit", 4), ("inspect_ai", "qakit", 10)]
     for theirs, ours, target in [*targets, ("inspect_ai_cached", "qakit_cached", 40)]:
         if theirs in took:
             print(f"  {theirs} / {ours}: {took[theirs] / took[ours]:.2f} (target: at least {target})")
