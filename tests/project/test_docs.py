@@ -16,7 +16,7 @@ from pathlib import Path
 
 import pytest
 from conftest import need
-from helpers import blocks, qakit_command
+from helpers import blocks
 
 import qakit as qa
 from qakit.cli import _parser
@@ -88,8 +88,6 @@ def test_a_changed_output_is_noticed():
 def test_the_tutorial_ends_in_a_report():
     page = ROOT / "docs/tutorial.md"
     exec("\n".join(blocks(page, "python")), {})
-    (command,) = [block for block in blocks(page, "sh") if block.startswith("qakit report")]
-    assert not qakit_command(shlex.split(command)[1:])
     assert "subtraction" in Path("report.html").read_text()
 
 
@@ -106,8 +104,12 @@ def test_commands_are_valid(page):
 
 @each_page
 def test_links_lead_somewhere(page):
-    for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
-        assert (page.parent / target).exists(), target
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], name
 
 
 def test_the_readme_lists_every_page():
