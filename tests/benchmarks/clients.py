@@ -145,7 +145,7 @@ def inspect_ai_cached(url, count, concurrency):
 
 
 def verifiers_04(url, count, concurrency):
-    """Its own harnesses start a process for each rollout. This one is as light as it can be: one request, in process."""
+    """Its own harnesses start a process for each rollout. This one is the lightest: one request, in process."""
     import asyncio
     import types
 
