@@ -37,7 +37,8 @@ def load_example(name: str, *, runs: str | Collection[str] | None = None) -> pl.
     - `"reasoning_gym"`: two RL runs at `step` 0 and 500, with `paid_reward`.
     - `"source_quality"`: ten runs on LAB-Bench 2's 150 SourceQuality tasks (Edison Scientific, CC BY-SA 4.0), graded by
       its judge. These models were given the excluded paper, and did not search.
-    - `"nq301"`: 1,490 short answers with people's `label` and `label_votes`, and the stored verdicts `gpt-4` and `BEM`.
+    - `"nq301"`: 1,490 short answers with people's `label`, each rater's in `source_label_votes`, and the stored
+      verdicts `gpt-4` and `BEM`.
     - `"pubmedqa_models"`: ten models' answers on PubMedQA's official 500, with tokens and `seconds` but no `response`.
 
     The first five keep their authors' verdict in `source_correct`. `runs` names the runs to load, and only their

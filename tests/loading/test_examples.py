@@ -22,6 +22,9 @@ def test_nq301_holds_the_labelled_pairs_and_the_stored_verdicts(data):
 
 def test_nq301_holds_each_raters_vote(data):
     runs = qa.load_example("nq301")
+    contrary = runs.select("task_id", "answer", ~pl.col("label")).head(20)
+    assert qa.with_labels(runs, contrary)["label"].head(20).equals(contrary["label"])
+    runs = runs.rename({"source_label_votes": "label_votes"})
     majority = pl.col("label_votes").list.eval(pl.element().struct["label"]).list.mean() > 0.5
     assert runs.select(majority).to_series().to_list() == runs["label"].to_list()
     assert qa.with_labels(runs).select("label", "label_votes").equals(runs.select("label", "label_votes"))

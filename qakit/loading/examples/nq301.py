@@ -42,4 +42,5 @@ def load(runs: Sequence[str]) -> pl.DataFrame:
         [{"annotator": name, "label": said[row[name]], "note": ""} for name in _RATERS if row[name]] for row in people
     ]
     frame = load_runs(pl.DataFrame(rows), name=runs[0])
-    return frame.with_columns(label_votes=pl.Series(votes, dtype=LABELS["label_votes"]))
+    # As `label_votes` they would outvote the user's own labels.
+    return frame.with_columns(source_label_votes=pl.Series(votes, dtype=LABELS["label_votes"]))
