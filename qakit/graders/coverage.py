@@ -12,6 +12,7 @@ from qakit.graders.stance import by_polarity, is_offered_with_or, may_be_guess
 from qakit.graders.words import SIGNS, content, kind_of, shared, tokens, without
 
 _LOOKS_LIKE_MATHS = re.compile(r"\\[a-z]|[=<>^]")
+_NUMBERED_NAME = re.compile(r"\b[A-Za-z]{2,}(\d+)")
 _GLOSS = re.compile(r"\(.*\)|.*[·・]")  # what 北京(Beijing) and 艾萨克·牛顿 can do without
 
 
@@ -28,7 +29,11 @@ def compare_words(reference: str, answer: str, question: str, known: Sequence[st
     if HAS_UNSPACED.search(reference):
         reference = _GLOSS.sub("", reference) or reference
     split = content if content(reference) else tokens  # "The Who" has only stop words
-    words, said, asked = split(reference), split(answer), content(question)
+    words, said = split(reference), split(answer)
+    # The 1 of BRCA1 does not repeat the "chromosome 1" of a question.
+    names = _NUMBERED_NAME.finditer(f"{reference} {answer}")
+    in_names = {name[1] for name in names if name[0].lower() not in question.lower()}
+    asked = [word for word in content(question) if word not in in_names]
     wanted = without(words, asked) or words  # any answer may repeat the question
     found = shared(wanted, said)
     missing = [word for word in wanted if word not in found]

@@ -40,6 +40,12 @@ def test_rules_give_an_allowed_verdict_on_every_case():
     assert [case for case, verdict in zip(CASES, found, strict=True) if verdict not in case["allowed"]] == []
 
 
+def test_the_number_in_a_name_counts_though_the_question_has_that_number():
+    pairs = [("HLA-DRB1", "HLA-DRB3"), ("HLA-DRB3", "HLA-DRB1"), ("HLA-DRB1", "the gene HLA-DRB1")]
+    found = verdicts(qa.Overlap(), pairs, "Which gene goes with type 1 diabetes?")
+    assert found == ["incorrect", "incorrect", "correct"]
+
+
 def test_rules_accept_what_is_certainly_the_same():
     table = r"""
         The Eiffel Tower :: eiffel tower.
