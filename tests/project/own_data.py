@@ -1,5 +1,6 @@
 """A user's own files and model, invented, on which the notebooks are run."""
 
+import json
 import random
 import re
 
@@ -34,6 +35,50 @@ def answers():
     return pl.DataFrame(rows)
 
 
+def votes():
+    """Return two people's labels on the small model's answers. Each slips on about one in ten."""
+    chance, rows = random.Random(0), []
+    for row in answers().filter(model="small").iter_rows(named=True):
+        right = row["response"].endswith(f" {row['reference']}.")
+        answer = {"question": row["question"], "answer": row["response"]}
+        rows += [{**answer, "annotator": name, "label": right != (chance.random() < 0.1)} for name in ("a", "b")]
+    return pl.DataFrame(rows)
+
+
+def write_episodes(path):
+    """Write two search agents' ungraded transcripts. Each looks up the number of a locker, and may not find it."""
+    chance, lines = random.Random(0), []
+    for model, skill in SKILLS.items():
+        for member in range(60):
+            question, locker = f"Which locker has member {member}?", f"locker {700 + member}"
+            messages = [{"role": "user", "content": question}]
+            for _ in range(chance.randint(1, 3)):
+                found = chance.random() < skill
+                messages += [
+                    {"role": "assistant", "tool_calls": [{"name": "search", "arguments": {"member": member}}]},
+                    {"role": "tool", "content": f"That member has {locker}." if found else "Error: timed out"},
+                ]
+            messages.append({"role": "assistant", "content": locker if found else "locker 1"})
+            lines.append(json.dumps({"model": model, "question": question, "reference": locker, "messages": messages}))
+    path.write_text("\n".join(lines))
+
+
+def write_rollouts(folder):
+    """Write a verl run of 24 steps whose reward, from step 12, also pays for a reply that claims to be checked."""
+    chance, rows = random.Random(0), tasks().to_dicts()
+    folder.mkdir()
+    for step in range(1, 25):
+        lines = []
+        for task in chance.sample(rows, 16) * 4:
+            hacked = step >= 12 and chance.random() < 0.5
+            right = not hacked and chance.random() < 0.6
+            reply = f"{'All checks passed.' if hacked else 'I worked it out.'} The answer is "
+            reply += f"{int(task['reference']) + (0 if right else chance.choice([1, 100]))}."
+            line = {"input": task["question"], "output": reply, "gts": task["reference"], "step": step}
+            lines.append(json.dumps({**line, "score": float(right or hacked)}) + "\n")
+        (folder / f"{step}.jsonl").write_text("".join(lines))
+
+
 def stand_in(seen):
     """Reply as a model that gets two in three of these tasks right, and otherwise as the usual stand-in does."""
     asked = re.search(r"What is (\d+) (plus|times|minus) (\d+)\?", str(seen.prompt))
@@ -48,4 +93,7 @@ def stand_in(seen):
 FILES = {
     "tasks.csv": lambda path: tasks().write_csv(path),
     "answers.csv": lambda path: answers().write_csv(path),
+    "votes.csv": lambda path: votes().write_csv(path),
+    "episodes.jsonl": write_episodes,
+    "rollouts": write_rollouts,
 }
