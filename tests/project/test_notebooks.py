@@ -71,10 +71,11 @@ def executed(notebook, settings):
     The edits are Python source, such as {"MODEL": "qa.Model('hosted')", "FILE": "'tasks.csv'"}. A notebook's metadata
     holds them: under "ci" those that make the saved notebook quick, and under "ci_own" a list, for a user's own data.
     """
-    first = notebook.cells[0]
     for setting, value in settings.items():
-        (line,) = re.findall(rf"^{setting} = .*", first.source, flags=re.M)
-        first.source = first.source.replace(line, f"{setting} = {value}")
+        # "ci" may set PUBLISHED, in a later cell, so that a quick run still takes the branches that were saved.
+        cells = notebook.cells if setting == "PUBLISHED" else notebook.cells[:1]
+        ((cell, line),) = [(c, line) for c in cells for line in re.findall(rf"^{setting} = .*", c.source, flags=re.M)]
+        cell.source = cell.source.replace(line, f"{setting} = {value}")
     for name, write in FILES.items():
         if any(name in str(value) for value in settings.values()):
             write(Path(name))
@@ -139,6 +140,8 @@ def test_it_runs_on_a_users_own_data(name, number, data, server):
     notebook = executed(read(name), settings)
     assert_only_the_stand_in_was_called(server, settings)
     assert figures(notebook)
+    assert Path("quickstart.html").exists() == (name == "1-quickstart")
+    assert ("The subject is `your model`" in prose(notebook)) == (name == "2-error-analysis")
     assert ABOUT_PUBLISHED not in shown_text(notebook)
     assert not re.findall(r"\b(?:nan|None)\b", prose(notebook))
     assert_tidy(notebook)
