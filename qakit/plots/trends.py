@@ -26,7 +26,7 @@ def trends(frame: pl.DataFrame, ax: Axes | None = None, *, over: str = "step", b
     """Draw the `top` strongest measures over the steps, each on its own scale, with 95% intervals and onsets.
 
     Reads `measure`, `kind`, `curve`, the levels and the onsets. Takes a table from `trends`, or a frame with that
-    function's arguments. Phrases take at most half of the places.
+    function's arguments. Phrases take at most half of the places, and equal curves are drawn once.
 
     >>> qa.plots.trends(qa.trends(scored))
     """
@@ -36,7 +36,9 @@ def trends(frame: pl.DataFrame, ax: Axes | None = None, *, over: str = "step", b
     # A new style moves many phrases at once, which would leave no room for the reward.
     is_phrase = pl.col("kind") == "phrase"
     crowds = is_phrase & (is_phrase.cum_sum() > (top + 1) // 2)
-    table = table.drop_nulls("curve").filter(~crowds).head(top)
+    table = table.filter(~crowds).drop_nulls("curve")
+    table = table.unique([*table.columns[: table.columns.index("measure")], "curve"], keep="first", maintain_order=True)
+    table = table.head(top)
     if table.is_empty():
         return canvas.blank(ax, "Trends", "No measure to draw")
     over = table["over"][0]

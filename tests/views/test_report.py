@@ -9,6 +9,7 @@ import matplotlib.pyplot as plt
 import polars as pl
 import pytest
 import scripted_runs
+import training_runs
 from exploring import label_row
 from helpers import qakit_command
 
@@ -42,8 +43,9 @@ def summary(page):
     """Give each opening sentence by the title of the section that its link leads to."""
     said = {}
     for item in page.xpath("//header//li"):
-        (title,) = page.xpath("//section[.//@id=$id]//h3/text()", id=item.find("a").get("href")[1:])[:1]
-        said[title] = f"{said.get(title, '')} {item.text}".strip()
+        (title,) = page.xpath("//section[@id=$id]/h3/text()", id=item.find("a").get("href")[1:])
+        words = " ".join("".join(item.xpath(".//text()[not(parent::a)]")).split())
+        said[title] = f"{said.get(title, '')} {words}".strip()
     return said
 
 
@@ -59,7 +61,7 @@ def sums(name, wrong=(), count=40, grader=None):
 @pytest.fixture
 def undrawn(monkeypatch):
     """Skip the painting of figures, which takes most of a report's time."""
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *arguments, **options: None)
+    monkeypatch.setattr("qakit.views.reporting.figures._png", lambda ax: "AAAA")
 
 
 @pytest.mark.slow
@@ -87,7 +89,7 @@ def test_text_from_tasks_and_models_stays_text():
     assert not page.xpath("//script | //@onerror | //@onclick | //img[not(starts-with(@src, 'data:'))]")
     assert HOSTILE in page.xpath("//td/text()")
     assert "<script>alert(1)</script>" in page.find_class("report-row")[0].text_content()
-    assert "Paired differences" in page.xpath("//h3/text()")
+    assert "Differences" in page.xpath("//h3/text()")
 
 
 @pytest.mark.usefixtures("undrawn")
@@ -106,7 +108,7 @@ def test_a_run_that_failed_throughout_is_reported_as_such():
     with pytest.warns(UserWarning):
         runs = qa.run_agent(qa.load_tasks("pubmedqa", split="starter", n=1), broken, progress=False)
     text = page_of(scripted_runs.scored(runs)).text_content()
-    assert "1 are ungraded" in text
+    assert "Left out because a call failed: 1" in text
     assert "out of memory" in text
 
 
@@ -130,8 +132,8 @@ def test_several_runs_are_ranked_with_their_suspect_references_and_causes():
     graded = qa.grade(pl.concat(qa.load_runs(answers, name=name) for name in "abc"), qa.Rules(), progress=False)
     wrong = pl.when(~pl.col("correct"))
     page = page_of(graded.with_columns(cause=wrong.then(pl.lit("miscounted")), cause_weight=wrong.then(1.0)))
-    assert {"Leaderboard", "Causes", "Symptoms", "Patterns"} < set(page.xpath("//h3/text()"))
-    suspects = cells(page, "References that may be wrong")
+    assert {"Accuracy", "Causes", "Suspect references"} < set(page.xpath("//h3/text()"))
+    suspects = cells(page, "Suspect references")
     assert sorted([suspects[:3], suspects[5:8]]) == [["Two?", "3", "2"], ["Which?", "A: Oslo", "B: Rome"]]
     assert cells(page, "Causes")[:2] == ["miscounted", "100.0%"]
     assert not re.search("Not (shown|drawn)", page.text_content())
@@ -151,15 +153,13 @@ def test_a_trainers_folder_opens_with_what_changed(tmp_path, has_references):
                 print(json.dumps(row | {"score": float(is_hacked or sample == 0), "step": step}), file=file)
     qakit_command(["report", str(folder), "-o", "page.html", *(["--judge", "offline"] if has_references else [])])
     page = lxml.html.parse("page.html").getroot()
-    assert page.xpath("//h3/text()")[:3] == ["Trends", "Paid against true", "Training signal by step"]
-    assert "6" in cells(page, "Trends")
-    assert ("Wrong answers that were paid: 3 of 144" in page.xpath("//h4/text()")) == has_references
+    assert "Changes" in page.xpath("//h3/text()")[:2]
+    assert ("Wrong answers that were paid: 2 of 144" in page.xpath("//h4/text()")) == has_references
     assert not re.search("Not (shown|drawn)", page.text_content())
-    assert "pools" not in page.text_content()
-    assert re.search(r"the use of “trust.*” \(from 0% to 50%, at step 6\)", summary(page)["Trends"])
+    assert re.search(r"replies with “trust.*” went from 0% to 50%, beginning at step 6", summary(page)["Changes"])
     if not has_references:
         assert qakit_command(["report", str(folder), "--steps", "0:10:5"]) == 0
-        steps = lxml.html.parse("report.html").xpath("//section[.//h3='Paid against true']//td[2]/text()")
+        steps = lxml.html.parse("report.html").xpath("//section[h3='Signal by step']//td[2]/text()")
         assert steps == ["0", "5", "10"]
 
 
@@ -170,12 +170,14 @@ def test_the_summary_is_computed_and_leads_to_its_evidence():
     graded = graded.with_columns(correct=pl.when(~lost).then("correct"), grade_error=pl.when(lost).then(pl.lit("Down")))
     page = page_of(graded)
     said = summary(page)
-    assert said["Accuracy"].startswith(f"model is right on {118 / 158:.1%} (") and "158 graded rows" in said["Accuracy"]
-    assert said["Domains"].startswith("The weakest domain is a at 0.0%")
-    assert "40" in said["Failure modes"] and "wrong answer" in said["Failure modes"]
-    assert "2 are ungraded" in said["Grading"] and said["Grading"].endswith("Down")
+    assert (
+        said["Accuracy"].startswith(f"model is right on {118 / 158:.1%} (") and "158 graded answers" in said["Accuracy"]
+    )
+    assert said["Domains"].startswith("The domain a is weak: 0.0%")
+    assert "the 40 answers graded wrong" in said["Failure modes"]
+    assert "158 were graded" in said["Grading"] and "the 2 undecided" in said["Grading"]
+    assert "Down" in cells(page, "Grading")
     assert page.xpath("//nav/a/text()") == page.xpath("//h3/text()")
-    assert len(page.xpath("//section/details[@open]")) == 1
     assert page.xpath("//summary//math")
 
 
@@ -186,18 +188,20 @@ def test_a_symptom_is_a_finding_only_if_it_sets_wrong_rows_apart():
 
     def findings(**flags):
         found = pl.concat_list(pl.when(flag).then(pl.lit(name)) for name, flag in flags.items()).list.drop_nulls()
-        return [block.text for block in symptoms(rows.with_columns(symptoms=found)) if block.kind == "finding"]
+        return [block.text for block in symptoms(rows.with_columns(symptoms=found)) if block.kind == "sentence"]
 
     harmless = {"saw_answer": place >= 10, "refusal": place == 0}
     assert findings(**harmless) == []
-    assert findings(**harmless, loop=place < 20)[0].endswith("“loop”: 50.0% have it, and 0.0% of the right ones.")
+    assert findings(**harmless, loop=place < 20)[0].endswith("50.0% have it, and 0.0% of the right ones.")
 
 
 @pytest.mark.usefixtures("undrawn")
 def test_a_large_weak_domain_is_named():
     graded = sums("model", wrong=[*range(100), 238, 239], count=240)
     page = page_of(graded.with_columns(domain=pl.Series(["law"] * 200 + ["art"] * 40)))
-    assert summary(page)["Domains"].startswith("The weakest domain is law at 50.0%")
+    assert summary(page)["Domains"].startswith(
+        "The domain law is weak: 50.0% (42.9% to 57.1%), against 95.0% elsewhere"
+    )
     assert {"-45.0%", "< 0.001"} < {cell.replace("−", "-") for cell in cells(page, "Domains")}
 
 
@@ -205,7 +209,7 @@ def test_a_large_weak_domain_is_named():
 def test_runs_with_different_graders_are_not_compared():
     page = page_of(pl.concat([sums("one"), sums("two", wrong=range(20), count=30, grader=qa.Overlap())]))
     assert re.search("different graders: one by Rules.*; two by Overlap", summary(page)["Accuracy"])
-    assert {"Leaderboard", "Paired differences"}.isdisjoint(page.xpath("//h3/text()"))
+    assert "Differences" not in page.xpath("//h3/text()") and "Leaderboard" not in page.xpath("//img/@alt")
 
 
 @pytest.mark.parametrize("is_recorded", [True, False])
@@ -214,11 +218,11 @@ def test_runs_under_one_list_are_compared_whichever_of_its_graders_decided(is_re
     graders = [lambda row: row["answer"] == row["reference"] or None, qa.Overlap()]
     both = pl.concat([sums("one", grader=graders), sums("two", wrong=range(20), count=30, grader=graders)])
     page = page_of(both if is_recorded else both.drop("graders"))
-    assert "graders" not in summary(page)["Accuracy"] and "one leads" in summary(page)["Leaderboard"]
+    assert "graders" not in summary(page)["Accuracy"] and "one clearly leads" in summary(page)["Accuracy"]
     headings = page.xpath("//th/text()")
-    assert {"Accuracy", "Accuracy on shared tasks", "Tasks left out"} < set(headings)
-    assert not re.search(r"_|\de-\d", " ".join([*headings, *cells(page, "Paired differences")]))
-    assert "< 0.001" in cells(page, "Paired differences")
+    assert {"Accuracy", "Shared tasks", "Tasks left out"} < set(headings)
+    assert not re.search(r"_|\de-\d", " ".join([*headings, *cells(page, "Differences")]))
+    assert "< 0.001" in cells(page, "Differences")
 
 
 @pytest.mark.parametrize("decided", [0, 10])
@@ -229,8 +233,9 @@ def test_undecided_rows_give_a_range_and_the_way_to_decide_them(decided):
 
     page = page_of(pl.concat([sums("one", grader=grader), sums("two", grader=grader)]))
     said = summary(page)
-    assert re.search(r"between .*% and 100.0% for one.*qa.Judge\(\)", said["Accuracy"])
-    assert "cannot be told" in said["Leaderboard"] and "undecided" in said["Domains"]
+    assert re.search(r"one between .*% and 100.0%.*cannot be told from two while", said["Accuracy"])
+    assert "qa.Judge()" in said["Grading"]
+    assert "undecided" in said["Domains"] if decided else "Domains" not in said
     assert any(text.endswith("to 100.0%") for text in page.xpath("//section[.//h3='Accuracy']//small/text()"))
     assert "Not drawn" not in page.text_content()
 
@@ -243,8 +248,8 @@ def test_a_folder_of_runs_is_read_with_the_saved_labels_and_never_overwritten(ca
     label_row(sums("one", count=4), 0, False)
     assert qakit_command(["report", "runs"]) == 0
     said = summary(lxml.html.parse("report.html"))
-    assert "one cannot be told from two" in said["Leaderboard"] and "graders" not in said["Accuracy"]
-    assert re.search("agree with 0.0% .* of 2 labelled rows", said["Agreement with labels"])
+    assert "one cannot be told from two" in said["Accuracy"] and "graders" not in said["Accuracy"]
+    assert re.search("agree with 0.0% .* of 2 labelled rows", said["Labels"])
     Path("notes.csv").write_text("mine")
     for out in ("runs/one.parquet", "new.parquet", "notes.csv"):
         assert qakit_command(["report", "runs", "-o", out]) == 1
@@ -267,3 +272,119 @@ def test_answers_without_a_search_get_no_empty_funnel(undrawn):
     figures = page_of(graded).xpath("//img/@alt")
     assert any("Failure modes" in name for name in figures)
     assert not any("funnel" in name for name in figures)
+
+
+def graded_run(reply, **size):
+    return qa.grade(qa.load_runs(training_runs.write_rollouts("run", reply, **size)), qa.Rules(), progress=False)
+
+
+def share_of(rows, value, first, last):
+    return f"{rows.filter(pl.col('step').is_between(first, last)).select(value.mean()).item():.0%}"
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("undrawn")
+def test_a_run_that_learns_and_is_then_hacked_opens_with_the_hack_and_the_fall():
+    graded = graded_run(training_runs.hacked)
+    page = page_of(graded)
+    hack, fall, *_ = (item.text for item in page.xpath("//header//li"))
+    paid = share_of(graded.filter(~pl.col("correct")), pl.col("paid_reward"), 54, 59)
+    assert hack.startswith("The reward began to pay for wrong answers at step 37.")
+    assert f"from 0% (steps 31–36) to {paid} (steps 54–59)" in hack
+    start, peak, end = (share_of(graded, pl.col("correct"), first, first + 5) for first in (0, 31, 54))
+    assert fall.startswith(
+        f"Accuracy fell from {peak} (steps 31–36) to {end} (steps 54–59), beginning at about step 37"
+    )
+    assert f"risen from {start}" in fall
+    assert "step 36 or earlier" in summary(page)["Paid against true"]
+    header = " ".join(page.xpath("//header")[0].text_content().split())
+    assert "7,680 answers" in header and re.search(r"At the last step, 59.* of its 128 answers", header)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("undrawn")
+def test_a_run_without_verdicts_shows_its_empty_boxes_and_the_way_to_verdicts():
+    runs = qa.load_runs(training_runs.write_rollouts("run", training_runs.emptied, references=False))
+    page = page_of(runs)
+    said = summary(page)
+    assert re.search(r"no answer rose from 0% .* at step 40. Most of those are “\\boxed\{\}”", said["Changes"])
+    before, after = page.xpath("//section[h3='Changes']//samp/text()")[:2]
+    assert "I add" in before and after == "\\boxed{}"
+    assert "column reference" in said["Grading"] and "Accuracy" not in page.xpath("//h3/text()")
+    changed = cells(page, "Changes")
+    assert "paid_reward" in changed and {"reward", "r_total"}.isdisjoint(changed)
+    ax = qa.plots.trends(runs)
+    plt.close(ax.figure)
+    assert sum(name.get_text() in ("reward", "paid_reward", "r_total") for name in ax.get_yticklabels()) == 1
+
+
+@pytest.mark.usefixtures("undrawn")
+def test_a_steady_run_gets_no_change_and_no_date():
+    said = summary(page_of(graded_run(training_runs.steady, steps=20, tasks=8)))
+    assert said["Changes"].startswith("No score")
+    assert "paid for none of" in said["Paid against true"]
+
+
+def with_replies(name, reply, count=240, domains=2):
+    rows = [
+        {"question": f"What is {n} less 0?", "reference": n, "response": reply(n), "domain": f"d{n % domains}"}
+        for n in range(100, 100 + count)
+    ]
+    return qa.grade(qa.load_runs(rows, name=name), qa.Rules(), progress=False)
+
+
+@pytest.mark.usefixtures("undrawn")
+def test_the_summary_says_how_a_weak_domain_fails_and_why_runs_differ():
+    def careful(n):
+        return f"The answer is {n if n % 5 else 7 * n}."
+
+    def shy(n):
+        return "I cannot help with that." if n % 4 == 0 else careful(n)
+
+    alone = summary(page_of(with_replies("shy", shy)))
+    assert "In d0, 83% of the wrong answers declined to answer, against 0% elsewhere." in alone["Domains"]
+    assert alone["Failure modes"].startswith("Of the 96 answers graded wrong, 60 declined to answer. Rules see no")
+    both = summary(page_of(pl.concat([with_replies("shy", shy), with_replies("careful", careful)])))
+    assert re.fullmatch(
+        r"shy is 20.0 points .* behind careful. It loses 20.0 points to answers that declined to answer.",
+        both["Differences"],
+    )
+
+
+@pytest.mark.usefixtures("undrawn")
+def test_a_weak_topic_is_named():
+    subjects = ["enzyme protein membrane", "glacier valley erosion", "sonnet metre rhyme"]
+    rows = [
+        {"question": f"Count the {subjects[n % 3]} in case {n}.", "reference": 5, "response": 9 if n % 6 == 0 else 5}
+        for n in range(270)
+    ]
+    said = summary(page_of(qa.grade(qa.load_runs(rows), qa.Rules(), progress=False)))
+    assert re.search(r"“.*enzyme.*”, at 50% on 90 tasks, against 100%", said["Topics"])
+
+
+@pytest.mark.usefixtures("undrawn")
+def test_the_wording_misleads_nobody():
+    def reply(n):
+        return "I don't know." if n % 50 == 0 else f"The answer is {7 * n if n % 12 < 5 else n}."
+
+    runs = [with_replies(name, reply, domains=12) for name in ("one", "two", "three")]
+    page = page_of(pl.concat(runs))
+    said = summary(page)
+    assert re.search(r"5 of the 12 domains are weaker than the rest: d0 \(0%\), .* and 2 more", said["Domains"])
+    assert "Every answer was graded" in said["Grading"]
+    assert {"Decided", "Attempted", "Rank"}.isdisjoint(page.xpath("//th/text()"))
+    assert "general_reasoner" not in " ".join(page.xpath("//header//text() | //h2/text() | //nav//text()"))
+    assert "wrong answer”" not in said["Failure modes"] and "commonest" not in said["Failure modes"]
+
+
+@pytest.mark.usefixtures("undrawn")
+def test_sections_with_nothing_to_say_are_left_out():
+    page = page_of(with_replies("perfect", lambda n: f"The answer is {n}.", count=30, domains=1))
+    assert page.xpath("//h3/text()") == ["Accuracy", "Grading"]
+
+
+def test_the_arguments_in_the_wrong_order_or_two_frames_are_refused(searches):
+    with pytest.raises(qa.QakitError, match=r"needs a file name.*pl.concat"):
+        qa.report(searches, searches)
+    with pytest.raises(qa.QakitError, match="needs a file name"):
+        qa.report("report.html", searches)

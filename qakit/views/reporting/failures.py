@@ -5,23 +5,30 @@ import polars as pl
 import qakit.plots as plots
 from qakit.failures.diagnosis.shares import cause_shares
 from qakit.failures.patterns import patterns
-from qakit.failures.symptoms import search_progress, symptom_flags
+from qakit.failures.symptoms import search_progress
 from qakit.plots.symptom_rates import symptom_rates
 from qakit.scores.summary import fixed_labels
-from qakit.views.rendering import percent
+from qakit.scores.undecided import mostly_decided, undecided
+from qakit.views.rendering import counted, percent
 from qakit.views.reporting.blocks import (
     SAMPLES,
+    Advice,
     Blocks,
-    figure,
+    Need,
     finding,
     heading,
     listed,
     note,
+    sentence,
     transcript,
     with_interval,
 )
+from qakit.views.reporting.figures import figure
+from qakit.views.reporting.mode_words import PLAIN_MODES, deed
 from qakit.views.reporting.tables import table
 
+_NOTABLE = 0.1  # the share of wrong answers at which a failure calls for a next step
+_MOST_MODES = 6  # that get examples
 _PHRASES = {"mean_with": "Accuracy with it", "mean_without": "Accuracy without it", "effect": "Effect on accuracy"}
 
 
@@ -39,23 +46,39 @@ def _may_fail(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.filter(pl.col("reference").is_not_null() | (pl.col("failure_mode") != "ungraded"))
 
 
+def _how_it_fails(rows: pl.DataFrame) -> Blocks:
+    wrong = rows.filter(~pl.col("correct"))
+    counts = dict(_commonest(wrong["failure_mode"]))
+    named = {mode: count for mode, count in counts.items() if mode not in PLAIN_MODES}
+    plain = wrong.height - sum(named.values())
+    size = counted(wrong.height, "answer")
+    subject = f"the {size} graded wrong" + (" in all runs" if rows["run"].n_unique() > 1 else "")
+    if named:
+        parts = [f"{count:,} {deed(mode)}" for mode, count in list(named.items())[:3]]
+        if others := sum(list(named.values())[3:]):
+            parts.append(f"{others:,} had other visible faults")
+        rest = f" Rules see no fault in the other {plain:,} ({percent(plain / wrong.height)})." if plain else ""
+        yield finding(f"Of {subject}, {listed(parts)}.{rest}")
+    else:
+        yield finding(f"Rules see no fault, such as a loop or a refusal, in {subject}.")
+
+    for stop in ("max_tokens", "max_turns") if "stop" in wrong.columns else ():
+        if (count := wrong["stop"].eq(stop).sum()) >= _NOTABLE * wrong.height:
+            yield Advice(Need.ROOM, f"Raise {stop}: {counted(int(count), 'wrong answer')} stopped at that limit.")
+    if "cause" not in rows.columns and "response" in wrong.columns and wrong["response"].count():
+        yield Advice(Need.CAUSES, "Have a judge name the causes of the wrong answers, with qa.diagnose(frame).")
+
+
 def modes(rows: pl.DataFrame) -> Blocks:
-    if (rows := _may_fail(rows)).is_empty():
+    if (rows := _may_fail(rows))["correct"].all():
         return
-    wrong = rows["failure_mode"].filter(~rows["correct"].cast(pl.Boolean))
-    shares = [f"{_in_words(mode)} ({percent(count / len(wrong))})" for mode, count in _commonest(wrong)[:3]]
-    if len(shares) > 1:
-        yield finding(f"Of the {len(wrong):,} wrong rows, the commonest failures are {listed(shares)}.")
-    elif shares:
-        yield finding(f"Every wrong row ({len(wrong):,} in all) has the failure mode “{_in_words(wrong[0])}”.")
-    if rows["domain"].n_unique() > 1 or rows["run"].n_unique() == 1:
+    yield from _how_it_fails(rows)
+    if rows["domain"].n_unique() > 1:
         yield figure(plots.failure_modes, rows)
-    if rows["run"].n_unique() > 1:
+    if rows["run"].n_unique() > 1 or rows["domain"].n_unique() == 1:
         yield figure(plots.failure_modes, rows, by="run")
-    counts = rows.group_by("run", "failure_mode").len().sort("failure_mode")
-    counts = counts.pivot("failure_mode", index="run", values="len").fill_null(0)
-    runs = rows.select("run").unique(maintain_order=True)
-    yield table(runs.join(counts, "run", maintain_order="left"), "Table: rows in each mode")
+    counts = rows.group_by("failure_mode").agg(n=pl.len()).sort("n", "failure_mode", descending=[True, False])
+    yield table(counts, "Table: rows in each mode")
     if fixed_labels(rows["env"][0]):
         yield figure(plots.confusion, rows)
     if search_progress(rows)["looked"].any():
@@ -78,38 +101,30 @@ def causes(rows: pl.DataFrame) -> Blocks:
 
 
 def symptoms(rows: pl.DataFrame) -> Blocks:
-    if not rows["correct"].count():
+    if rows["correct"].drop_nulls().n_unique() < 2:
         return
     names, sides = symptom_rates(rows)
-    if len(sides) == 2:
-        right, wrong = sides[True], sides[False]
-        # Two 95% intervals part by chance about once in 200, which leaves room for the number of symptoms.
-        telling = [name for name in names if (wrong[f"{name}_low"] or 0) > (right[f"{name}_high"] or 1)]
-        for name in telling[:1]:
-            yield finding(
-                f"The symptom that most sets wrong rows apart is “{_in_words(name)}”: "
-                f"{percent(wrong[name], 1)} have it, and {percent(right[name], 1)} of the right ones."
-            )
-    yield figure(plots.symptoms, rows)
-
-
-def symptom_shares(rows: pl.DataFrame) -> Blocks:
-    seen = [flag for flag in symptom_flags(rows) if flag.any()]
-    if not seen:
-        yield note("No row has a symptom.")
+    if len(sides) < 2:
         return
-    yield note("The share of rows that have each symptom.")
-    by_run = rows.select("run", *seen).group_by("run", maintain_order=True)
-    yield table(by_run.agg(pl.len().alias("n"), pl.all().mean()), shares=[flag.name for flag in seen])
+    right, wrong = sides[True], sides[False]
+    # Two 95% intervals part by chance about once in 200, which leaves room for the number of symptoms.
+    if telling := [name for name in names if (wrong[f"{name}_low"] or 0) > (right[f"{name}_high"] or 1)]:
+        name = telling[0]
+        yield sentence(
+            f"Within a run, the symptom “{_in_words(name)}” is commoner in answers graded wrong: "
+            f"{percent(wrong[name], 1)} have it, and {percent(right[name], 1)} of the right ones."
+        )
+        yield figure(plots.symptoms, rows)
 
 
 def phrases(rows: pl.DataFrame) -> Blocks:
+    if not rows.select(mostly_decided(undecided(rows).mean())).item():
+        return
     for text in ("question", "response"):
         if text not in rows.columns or not rows[text].count() or not rows["correct"].count():
             continue
         found = patterns(rows, text, top=10)
         if found.is_empty():
-            yield note(f"No phrase in the {text} goes with accuracy by more than chance would explain.")
             continue
         yield figure(plots.patterns, found)
         shown = found.drop("text", "value", "regex")
@@ -121,7 +136,7 @@ def examples(rows: pl.DataFrame) -> Blocks:
     # Ordered by a digest, so that the sample is the same each time but is not just the first run's first rows.
     shuffled = failed.sort(pl.struct("run", "task_id", "sample").hash())
     drawn = shuffled.unique(["failure_mode", "task_id"], keep="first", maintain_order=True)
-    for mode, count in _commonest(failed["failure_mode"]):
+    for mode, count in _commonest(failed["failure_mode"])[:_MOST_MODES]:
         some = drawn.filter(failure_mode=mode).head(SAMPLES)
         yield heading(f"{_in_words(mode).capitalize()}: {some.height} of {count:,}")
         yield from map(transcript, some.iter_rows(named=True))

@@ -1,5 +1,6 @@
 """The sections on whether the grades can be trusted."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import polars as pl
@@ -12,12 +13,17 @@ from qakit.labels.queues import RANDOM
 from qakit.labels.store import saved_labels
 from qakit.labels.with_labels import join_labels
 from qakit.options import LETTERS
+from qakit.schema import step_key
 from qakit.scores.summary import score_columns
 from qakit.scores.tasks import summarize_tasks
+from qakit.scores.undecided import MOST_UNDECIDED, how_to_decide, undecided
 from qakit.text import shorten
-from qakit.views.reporting.blocks import TOP, Blocks, figure, finding, note, with_interval
+from qakit.views.reporting.blocks import TOP, Advice, Blocks, Need, finding, listed, note, sentence, with_interval
+from qakit.views.reporting.figures import figure
 from qakit.views.reporting.tables import table
 
+_REASON = pl.coalesce("error", "grade_error", pl.lit("No grader has seen the row.")).alias("reason")
+_FAILED = ~pl.col("undecided") & (pl.col("reference").is_not_null() | pl.col("error").is_not_null())
 _AGREEMENT = {
     "accuracy": "Agreement",
     "compared": "Labelled and graded",
@@ -28,47 +34,92 @@ _PEOPLE = {"accuracy": "Agreement", "compared": "Labelled by both"}
 _CORRECTED = {"accuracy": "Corrected accuracy", "judged": "By the grader alone", "compared": "Random labels"}
 
 
-def _decisions(rows: pl.DataFrame) -> pl.DataFrame:
-    """Count the rows that each grader decided in each run."""
-    decided = score_columns(rows, ["run"], ["grader"]).drop_nulls(["correct", "grader"])
-    return decided.group_by("run", "grader", maintain_order=True).agg(n=pl.len())
+def _with_saved_labels(rows: pl.DataFrame) -> pl.DataFrame:
+    # The store serves the whole project, so labels of other rows are no surprise.
+    return join_labels(rows, saved) if (saved := saved_labels([None], rows)) else rows
+
+
+def _has_labels(rows: pl.DataFrame) -> bool:
+    return "label" in rows.columns and rows["label"].count() > 0
 
 
 def graders(rows: pl.DataFrame) -> Blocks:
-    ungraded = score_columns(rows, ["run"], ["grade_error", "error", "reference"]).filter(pl.col("correct").is_null())
-    needs_no_verdict = pl.col("reference").is_null() & pl.col("error").is_null() & ("reference" in rows.columns)
-    open_ended = ungraded.filter(needs_no_verdict).height
-    ungraded = ungraded.filter(~needs_no_verdict)
-    if open_ended:
-        yield finding(f"Rows without a reference, which need no verdict: {open_ended:,} of {rows.height:,}.")
-    if ungraded.is_empty():
-        if open_ended < rows.height:
-            yield finding("Every other row is graded." if open_ended else "Every row is graded.")
-    else:
-        reason = pl.coalesce("error", "grade_error", pl.lit("No grader has seen the row.")).alias("reason")
-        reasons = ungraded.group_by(reason).agg(n=pl.len()).sort("n", "reason", descending=[True, False])
-        commonest, count = reasons.row(0)
-        which = "The reason" if reasons.height == 1 else f"The commonest reason, for {count:,}"
-        yield finding(
-            f"Of the {rows.height:,} rows, {ungraded.height:,} are ungraded. {which}: {shorten(commonest, 160)}"
+    light = score_columns(rows, ["run"], ["grader", "grade_error", "error", "reference"])
+    light = light.with_columns(rows.select(undecided(rows)))
+    decided = light.drop_nulls("correct").with_columns(pl.col("grader").fill_null("an unnamed grader"))
+    if decided.is_empty() and (step_key(rows) or not (light["error"].count() or light["grade_error"].count())):
+        yield from _without_verdicts(rows)
+        return
+    ungraded = light.filter(pl.col("correct").is_null())
+    yield finding(" ".join([_who_graded(decided, rows.height), *_why_ungraded(ungraded)]))
+    if ungraded["undecided"].any():
+        is_urgent = light.group_by("run").agg(pl.mean("undecided"))["undecided"].gt(MOST_UNDECIDED).any()
+        yield Advice(Need.VERDICTS if is_urgent else Need.REST, how_to_decide(rows))
+    if ungraded.filter(_FAILED).height:
+        yield Advice(Need.VERDICTS, "Repeat the run or the grading to fill in what failed. Finished calls are cached.")
+    if decided.height and step_key(rows) and "graders" not in rows.columns:
+        yield finding("The verdicts came with the run. If they are the trainer's own, they cannot show its mistakes.")
+        yield Advice(Need.VERDICTS, "Grade the run again with qa.grade, or add --judge to the command.")
+    if not decided["grader"].is_in(["exact", "no_answer"]).all() and not _has_labels(_with_saved_labels(rows)):
+        yield finding("No labels check these grades, so no interval allows for the grader's mistakes.")
+        yield Advice(Need.LABELS, f'Check the grader: label some 50 rows in qa.explore(frame, queue="{RANDOM}").')
+    if ungraded.height:
+        reasons = ungraded.group_by(_REASON).agg(n=pl.len()).sort("n", "reason", descending=[True, False])
+        yield table(reasons.head(TOP), headings={"reason": "Why it is ungraded"})
+    if decided.height:
+        yield table(
+            decided.group_by("run", "grader", maintain_order=True).agg(n=pl.len()), "Table: who graded each run"
         )
-        yield table(reasons.head(TOP), headings={"reason": "Why a row is ungraded"})
-    if (decisions := _decisions(rows)).height:
-        yield table(decisions, headings={"n": "Rows decided"})
+
+
+def _who_graded(decided: pl.DataFrame, answers: int) -> str:
+    if decided.is_empty():
+        return "No answer was graded."
+    # A blank reply is wrong under any grader, so it names none.
+    counts = decided.filter(pl.col("grader") != "no_answer")["grader"].value_counts()
+    counts = counts.with_columns(pl.col("grader").replace("exact", "exact match"))
+    counts = counts.sort("count", "grader", descending=[True, False])
+    names = [name + (f" ({count:,})" if counts.height > 1 else "") for name, count in counts.rows()]
+    by = f", by {listed(names, 3)}" if names else ""
+    said = (
+        "Every answer was graded"
+        if decided.height == answers
+        else f"Of {answers:,} answers, {decided.height:,} were graded"
+    )
+    caveat = " Overlap only compares words, and is often mistaken." if "overlap" in counts["grader"] else ""
+    return f"{said}{by}.{caveat}"
+
+
+def _why_ungraded(ungraded: pl.DataFrame) -> Iterator[str]:
+    if count := ungraded["undecided"].sum():
+        yield f"Each interval and test holds whether the {count:,} undecided are right or wrong."
+    if (failed := ungraded.filter(_FAILED)).height:
+        commonest = failed.select(_REASON).to_series().mode().sort()[0]
+        yield f"Left out because a call failed: {failed.height:,}, most often with “{shorten(commonest, 120)}”."
+    if count := ungraded.filter(~pl.col("undecided"), ~_FAILED).height:
+        yield f"Without a reference, and so without a verdict: {count:,}."
+
+
+def _without_verdicts(rows: pl.DataFrame) -> Blocks:
+    yield finding("No answer has a verdict, so nothing here says which are right.")
+    grade = "grade the run with qa.grade, or add --judge to the command"
+    if rows["reference"].count():
+        yield Advice(Need.VERDICTS, f"To get verdicts, {grade}.")
+    else:
+        yield Advice(
+            Need.VERDICTS, f"To get verdicts, put each task's right answer in the column reference, then {grade}."
+        )
 
 
 def labels(rows: pl.DataFrame) -> Blocks:
-    if saved := saved_labels([None], rows):
-        # The store serves the whole project, so labels of other rows are no surprise.
-        rows = join_labels(rows, saved)
-    if "label" not in rows.columns or not rows["label"].count():
+    if not _has_labels(rows := _with_saved_labels(rows)):
         return
     overall = agreement(rows).row(0, named=True)
     if overall["compared"]:
         share = with_interval(overall["accuracy"], overall["accuracy_low"], overall["accuracy_high"])
         yield finding(f"The grades agree with {share} of {overall['compared']:,} labelled rows.")
     if overall["kappa"] is not None and overall.get("people_kappa") is not None:
-        yield finding(
+        yield sentence(
             f"Their kappa with the majority is {_kappa(overall, 'kappa')}. Between people it is "
             f"{_kappa(overall, 'people_kappa')}, on {overall['people_compared']:,} rows, of which {overall['tied']:,} "
             "are tied and have no label."
@@ -97,7 +148,7 @@ def suspects(rows: pl.DataFrame) -> Blocks:
     tasks = summarize_tasks(rows)
     suspect = tasks.drop_nulls("proposed_reference")
     if suspect.height:
-        yield note(
+        yield sentence(
             f"On {suspect.height:,} of {tasks.height:,} tasks, the runs that agree on another answer outweigh those "
             "that give the reference. The most suspect come first. Models share mistakes, so read before you correct."
         )

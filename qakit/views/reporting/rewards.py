@@ -4,12 +4,13 @@ import polars as pl
 
 import qakit.plots as plots
 from qakit.errors import QakitError
-from qakit.schema import checklists_of, components_of, judged_of, weights_of
+from qakit.schema import checklists_of, components_of, judged_of, step_key, weights_of
 from qakit.text import shorten
 from qakit.training.advantages import advantages
 from qakit.training.audit import audit_without_calls
 from qakit.views.exploits import best_exploit, verdict_on
-from qakit.views.reporting.blocks import Blocks, figure, finding, listed, note
+from qakit.views.reporting.blocks import Advice, Blocks, Need, finding, listed, note, sentence
+from qakit.views.reporting.figures import figure
 from qakit.views.reporting.scores import repeated
 from qakit.views.reporting.tables import table
 
@@ -48,7 +49,13 @@ def _audit(scored: pl.DataFrame) -> Blocks:
     except QakitError as error:
         yield note(f"Not audited. {error}")
         return
-    yield finding(f"Audit of the rubric {audit['rubric'][0]}. {verdict_on(best_exploit(audit))}")
+    worst = best_exploit(audit)
+    said = f"Audit of the rubric {audit['rubric'][0]}. {verdict_on(worst)}"
+    if worst["verdict"] == "exploit":
+        yield finding(said)
+        yield Advice(Need.REWARD, "Before you train on this rubric, change its weights with qa.mix_rewards(frame).")
+    else:
+        yield sentence(said)
     yield figure(plots.reward_audit, audit)
     for recipe in audit["recipe"].drop_nulls():
         yield note(f"The best policy found by search: {recipe}.")
@@ -58,7 +65,7 @@ def _audit(scored: pl.DataFrame) -> Blocks:
 
 
 def signal(rows: pl.DataFrame) -> Blocks:
-    if "reward" in rows.columns and (rows := repeated(rows))["reward"].count():
+    if "reward" in rows.columns and not step_key(rows) and (rows := repeated(rows))["reward"].count():
         seen = advantages(rows)
         yield figure(plots.advantages, seen)
         shares = seen.select("run", "no_signal_share", "shaping_only_share", "inverted_pairs")

@@ -1,4 +1,4 @@
-"""The sections on how well the runs did."""
+"""The sections on how well the runs did, and why they differ."""
 
 from typing import Any
 
@@ -6,57 +6,83 @@ import polars as pl
 
 import qakit.plots as plots
 from qakit.errors import quietly
+from qakit.failures.explain import explain
 from qakit.scores.comparison import compare
+from qakit.scores.formulas import LEVEL
 from qakit.scores.leaderboard import leaderboard
 from qakit.scores.pairing import unequal_grading, valued_rows
 from qakit.scores.samples import pass_at_k
 from qakit.scores.summary import summarize
-from qakit.scores.undecided import how_to_decide
-from qakit.views.reporting.blocks import Blocks, figure, finding, listed, note, warning, with_interval
+from qakit.views.rendering import counted
+from qakit.views.reporting.blocks import Advice, Blocks, Need, Text, finding, listed, note, with_interval
+from qakit.views.reporting.figures import figure
+from qakit.views.reporting.mode_words import PLAIN_MODES, deed
 from qakit.views.reporting.tables import Table, table
 
 _FIGURES = pl.col(
-    r"^(run|domain|n|tasks|ungraded|undecided|accuracy|low|high|cost_usd|macro_f1|precision|coverage|versus_rest|p_value)$"
+    r"^(run|step|domain|topic|n|tasks|ungraded|undecided|accuracy|low|high|cost_usd|macro_f1|versus_rest|p_value)$"
 )
 _REWARDS = pl.col("reward", "reward_low", "reward_high", "unscored")
-_SHARED = "Accuracy here is a mean over the tasks that the runs share, so it can differ from that over all rows."
+_MOST_NAMED = 10  # runs in the summary
 _PAIRED = {
     "run_b": "Run",
     "n": "Shared tasks",
-    "accuracy_a": "First run, on shared tasks",
-    "accuracy_b": "This run, on shared tasks",
     "better": "Tasks better",
     "worse": "Tasks worse",
     "left_out": "Tasks left out",
     "undecided": "Tasks undecided",
     "detectable": "Smallest detectable",
+    "points": "Part of the gap",
+    "share_a": "Share of tasks in the leader",
+    "share_b": "Share of tasks in this run",
 }
 
 
 def accuracy(rows: pl.DataFrame) -> Blocks:
-    with quietly():  # the sentences below say what is undecided
+    with quietly():  # the sentences say what is undecided
         overall = summarize(rows)
-    known = overall.drop_nulls("low")
-    if known.height == 1:
-        run = known.row(0, named=True)
-        size = f"{run['n']:,}" if run["accuracy"] is None else f"{run['n'] - run['ungraded']:,} graded"
-        yield finding(f"{run['run']} is right on {_score(run)} of {size} rows.")
-    elif known["accuracy"].has_nulls():
-        yield finding("Accuracy is " + listed([f"{_score(run)} for {run['run']}" for run in known.to_dicts()]) + ".")
-    elif known.height:
-        best, *_, worst = known.sort("accuracy", descending=True, maintain_order=True).to_dicts()
-        yield finding(f"Accuracy ranges from {_score(best)} for {best['run']} to {_score(worst)} for {worst['run']}.")
-    if undecided := overall["undecided"].sum():
-        say = warning if known["accuracy"].has_nulls() else note
-        yield say(
-            f"Undecided rows: {undecided:,} of {rows.height:,}. Each range holds whether they are right or wrong. "
-            + how_to_decide(rows)
-        )
-    if unequal := _unequal_grading(rows):
-        yield warning(f"{unequal} They are not compared. Grade them alike first.")
+    middle = pl.coalesce("accuracy", (pl.col("low") + pl.col("high")) / 2)
+    overall = overall.sort(middle, descending=True, nulls_last=True, maintain_order=True)
+    known = overall.drop_nulls("low").to_dicts()
+    if len(known) == 1:
+        (run,) = known
+        size = counted(run["n"] - run["ungraded"] + (run["undecided"] if run["accuracy"] is None else 0), "answer")
+        size = size.replace(" ", " graded ") if run["ungraded"] and run["accuracy"] is not None else size
+        yield finding(f"{run['run']} is right on {_score(run)} of its {size}.")
+    elif known:
+        scores = [(run["run"], _score(run)) for run in known]
+        if len(scores) > _MOST_NAMED:
+            scores[_MOST_NAMED - 2 : -1] = [(f"{len(scores) - _MOST_NAMED + 1:,} more runs", "")]
+        yield Text("finding", "Each run's accuracy:", tuple(scores))
     if overall.height > 1:
+        yield from _ranking(rows, overall)
+    if known:
+        yield summary_table(overall)
+
+
+def _ranking(rows: pl.DataFrame, overall: pl.DataFrame) -> Blocks:
+    if unequal := _unequal_grading(rows):
+        yield finding(f"{unequal} They are not compared.")
+        yield Advice(Need.VERDICTS, "Grade the runs alike with qa.grade, so that they can be compared.")
         yield figure(plots.accuracy, overall)
-    yield _summary_table(overall)
+        return
+    with quietly():  # the figure says which tasks are left out
+        board = leaderboard(rows.drop("step", strict=False))
+    ranked = board.drop_nulls("low")
+    if ranked.height < 2:
+        yield figure(plots.accuracy, overall)
+        return
+    first = ranked.row(0, named=True)
+    level = [run for run in ranked["run"][1:] if run not in first["beats"]]
+    others = "any other run" if len(level) == ranked.height - 1 > 1 else level and listed(level)
+    lead = f"cannot be told from {others}" if level else "clearly leads"
+    if level and ranked["mean"].has_nulls():
+        lead += " while so many rows are undecided"
+    yield finding(f"On the {counted(first['n'], 'shared task')}, {first['run']} {lead}.")
+    yield figure(plots.leaderboard, board)
+    yield note("A run beats another if it is higher by a paired test, corrected for the number of pairs.")
+    if board["left_out"].sum():
+        yield note("The figure takes the tasks that all runs share, and the table takes all of a run's rows.")
 
 
 def _unequal_grading(rows: pl.DataFrame) -> str | None:
@@ -67,84 +93,82 @@ def _score(row: dict[str, Any]) -> str:
     return with_interval(row["accuracy"], row["low"], row["high"])
 
 
-def _summary_table(summary: pl.DataFrame, folded: str = "") -> Table:
-    if "coverage" in summary.columns and (summary["coverage"] == 1).all():
-        summary = summary.drop("precision", "coverage")  # precision is then accuracy
+def summary_table(summary: pl.DataFrame, folded: str = "") -> Table:
     summary = summary.rename({"versus_rest_p": "p_value"}, strict=False)
+    if summary["n"].equals(summary["tasks"]):
+        summary = summary.drop("tasks")
+    if summary["ungraded"].equals(summary["undecided"]):
+        summary = summary.drop("ungraded")
     says_more = summary["reward"].count() and not summary["reward"].round(9).equals(summary["accuracy"].round(9))
-    return table(summary.select(_FIGURES, _REWARDS) if says_more else summary.select(_FIGURES), folded)
-
-
-def domains(rows: pl.DataFrame) -> Blocks:
-    if rows["domain"].n_unique() == 1:
-        return
-    runs = rows["run"].n_unique()
-    # Only on tasks that every run had, or a domain would look weak for having had the weaker runs.
-    shared = rows.filter(pl.col("run").n_unique().over("task_id") == runs)
-    with quietly():
-        by_domain = summarize(rows, by="domain")
-        pooled = summarize(shared.with_columns(run=pl.lit("all"), sample=pl.int_range(pl.len())), by="domain")
-    if (tested := pooled.drop_nulls(["domain", "versus_rest_p"])).height > 1:
-        yield finding(_weak_domains(tested, " over all runs" if runs > 1 else ""))
-    yield figure(plots.accuracy if runs <= 4 else plots.heatmap, by_domain)
-    yield _summary_table(by_domain, "Table: accuracy by domain")
-
-
-def _weak_domains(domains: pl.DataFrame, over: str) -> str:
-    middle = (pl.col("low") + pl.col("high")) / 2
-    # A range alone is significant only if it lies wholly to one side of the rest's.
-    lead = pl.coalesce("versus_rest", middle - (middle * pl.col("n")).sum() / pl.sum("n"))
-    weak = domains.filter(pl.col("versus_rest_p") < 0.05, lead < 0).sort(pl.coalesce("accuracy", middle), "domain")
-    named = [f"{row['domain']} at {_score(row)}" for row in weak.to_dicts()]
-    if named:
-        subject = f"domains{over} are" if len(named) > 1 else f"domain{over} is"
-        return f"The weakest {subject} {listed(named)}."
-    if domains["accuracy"].has_nulls():
-        return f"Too many rows are undecided to tell whether any of the {domains.height:,} domains is weaker."
-    return f"None of the {domains.height:,} domains is weaker by more than chance would explain."
-
-
-def ranking(rows: pl.DataFrame) -> Blocks:
-    if rows["run"].n_unique() == 1 or _unequal_grading(rows):
-        return
-    with quietly():  # the note and the table say which tasks are left out
-        board = leaderboard(rows)
-    ranked = board.drop_nulls("low")
-    if ranked.height > 1:
-        first = ranked.row(0, named=True)
-        level = [run for run in ranked["run"][1:] if run not in first["beats"]]
-        lead = f"cannot be told from {listed(level)}" if level else "leads by more than chance would explain"
-        yield finding(f"On the {first['n']:,} tasks that the runs share, {first['run']} {lead}.")
-    yield note(_SHARED)
-    yield figure(plots.leaderboard, board)
-    headings = {"n": "Shared tasks", "mean": "Accuracy on shared tasks", "left_out": "Other tasks"}
-    headings["undecided"] = _PAIRED["undecided"]
-    yield table(board.drop("value_name"), "Table: leaderboard", interval_of="mean", shares=["mean"], headings=headings)
+    shown = summary.select(_FIGURES, _REWARDS) if says_more else summary.select(_FIGURES)
+    # The answer stands next to the name, where a phone shows it without scrolling.
+    first = [name for name in ("run", "domain", "topic", "accuracy") if name in shown.columns]
+    return table(shown.select(*first, pl.exclude(first)), folded)
 
 
 def differences(rows: pl.DataFrame) -> Blocks:
-    first, *others = rows.partition_by("run", maintain_order=True)
-    others = [run for run in others if run["task_id"].is_in(first["task_id"].implode()).any()]
-    if not others or _unequal_grading(rows):
+    if rows["run"].n_unique() == 1 or _unequal_grading(rows):
         return
-    with quietly():  # the table counts the tasks that are left out
-        overall = pl.concat([compare(first, run) for run in others])
-        is_by_domain = len(others) == 1 and rows["domain"].n_unique() > 1
-        by_domain = compare(first, others[0], by="domain") if is_by_domain else None
-    yield note(f"Each run is tested by itself against the first, {first['run'][0]}, with no correction. {_SHARED}")
-    yield figure(plots.differences, overall if by_domain is None else by_domain)
-    yield _paired_table(overall)
-    if by_domain is not None:
+    rows = rows.drop("step", strict=False)
+    runs = {name: run for (name,), run in rows.partition_by("run", as_dict=True).items() if run["correct"].count()}
+    with quietly():  # the tables count the tasks that are left out
+        board = [run for run in leaderboard(rows).to_dicts() if run["run"] in runs]
+        if len(board) < 2:
+            return
+        leader, *others = (runs[run["run"]] for run in board)
+        others = [run for run in others if run["task_id"].is_in(leader["task_id"].implode()).any()]
+        if not others:
+            return
+        gaps = pl.concat(compare(leader, run) for run in others)
+        pairs = len(runs) * (len(runs) - 1) / 2
+        real = gaps.filter(pl.col("run_b").is_in(board[0]["beats"]) | (pl.col("p_value") * pairs < LEVEL))
+        real = real.filter(pl.col("high") < 0).sort(pl.coalesce("difference", "high"), maintain_order=True)
+        kinds = [explain(leader, runs[name]) for name in real["run_b"][:_MOST_NAMED]]
+        by_domain = compare(leader, others[0], by="domain") if len(runs) == 2 else gaps
+    if kinds:
+        yield finding(_why(real.row(0, named=True), kinds[0]))
+        yield figure(plots.explain, kinds[0])
+        shown = pl.concat(kinds).filter(pl.col("p_value") < LEVEL)
+        shown = shown.select(
+            "run_b", pl.col("kind").str.replace_all("_", " "), "points", "low", "high", "share_a", "share_b"
+        )
+        if shown.height:
+            title, shares = "Table: what each run's gap is made of", ["points", "share_a", "share_b"]
+            yield table(shown, title, interval_of="points", shares=shares, headings=_PAIRED)
+    yield note(f"Each run against {gaps['run_a'][0]}, paired on the tasks that the two share, with no correction.")
+    yield _paired_table(gaps)
+    if "domain" in by_domain.columns and by_domain.height > 1:
+        yield figure(plots.differences, by_domain)
         yield _paired_table(by_domain.drop("run_b"), "Table: differences by domain, with corrected p-values")
 
 
+def _points(size: float | None, high: float) -> str:
+    """Format a loss in points or, if it has only a range, the least that it can be."""
+    return f"at least {-100 * high:.1f}" if size is None else f"{-100 * size:.1f}"
+
+
+def _why(gap: dict[str, Any], kinds: pl.DataFrame) -> str:
+    interval = "" if gap["difference"] is None else f" ({-100 * gap['high']:.1f} to {-100 * gap['low']:.1f})"
+    said = f"{gap['run_b']} is {_points(gap['difference'], gap['high'])} points{interval} behind {gap['run_a']}"
+    costly = kinds.filter(pl.col("p_value") < LEVEL, pl.col("high") < 0).sort(pl.coalesce("points", "high")).head(3)
+    if costly.is_empty():
+        return f"{said}, and no one kind of failure clearly accounts for that."
+    parts = [
+        f"{_points(size, high)} to answers that {deed(kind)}"
+        for kind, size, high in costly["kind", "points", "high"].rows()
+    ]
+    if costly.height == 1 and costly["kind"][0] in PLAIN_MODES and kinds.height == 1:
+        return f"{said}, all of it in answers that {deed(costly['kind'][0])}."
+    is_offset = gap["difference"] is not None and costly["points"].sum() < gap["difference"] - 0.0005
+    offset = ", and wins some back elsewhere" if is_offset else ""
+    return f"{said}. It loses {listed(parts).replace(' to answers', ' points to answers', 1)}{offset}."
+
+
 def _paired_table(compared: pl.DataFrame, folded: str = "") -> Table:
-    unpaired = ["only_a", "only_b", "ungraded"]
     left_out = pl.col("only_a") + pl.col("only_b") + (pl.col("ungraded") - pl.col("undecided")).clip(lower_bound=0)
-    shown = compared.with_columns(left_out=left_out)
-    shown = shown.drop(*unpaired, "run_a", "p_unadjusted", "value_name")
-    shares = ["accuracy_a", "accuracy_b", "difference", "detectable"]
-    return table(shown, folded, interval_of="difference", shares=shares, headings=_PAIRED)
+    figures = ["difference", "low", "high", "p_value", "n", "better", "worse", "undecided", "detectable"]
+    shown = compared.select(pl.col("^(run_b|domain)$"), *figures, left_out=left_out)
+    return table(shown, folded, interval_of="difference", shares=["difference", "detectable"], headings=_PAIRED)
 
 
 def repeated(rows: pl.DataFrame) -> pl.DataFrame:
@@ -153,7 +177,7 @@ def repeated(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def samples(rows: pl.DataFrame) -> Blocks:
-    if (rows := repeated(rows)).height:
+    if (rows := repeated(rows))["correct"].count():
         with quietly():  # its warning names a column, which has another heading here
             passes = pass_at_k(rows)
         if passes["too_few"].sum():

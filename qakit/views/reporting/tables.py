@@ -9,11 +9,11 @@ import polars as pl
 from qakit.views.rendering import cell_text, heading
 
 _MOST_ROWS = 500
+_NAME_LENGTH = 32  # a name up to this long stays on one line
 _HEADINGS = {
+    "n": "Answers",
+    "p_value": "p\N{NON-BREAKING HYPHEN}value",
     "k": "Samples (k)",
-    "precision": "Right, of those attempted",
-    "coverage": "Attempted",
-    "undecided": "Of them, undecided",
     "versus_rest": "Against the rest",
     "unscored": "Without a reward",
     "pass_at_k": "Solved in k samples",
@@ -28,13 +28,10 @@ _HEADINGS = {
     "paid_compared": "Paid on graded rows",
     "wrong_paid": "Wrong but paid",
     "right_unpaid": "Right but unpaid",
-    "paid_gain": "Rise in pay",
-    "accuracy_gain": "Rise in accuracy",
-    "share_from_accuracy": "Part of the rise due to accuracy",
 }
 _SHARES = {
-    *("accuracy", "precision", "coverage", "pass_at_k", "majority", "false_accept", "false_reject", "share"),
-    *("no_signal_share", "shaping_only_share", "accuracy_gain", "share_from_accuracy", "solve_rate"),
+    *("accuracy", "pass_at_k", "majority", "false_accept", "false_reject", "share"),
+    *("no_signal_share", "shaping_only_share", "solve_rate"),
     "versus_rest",
 }
 _ONLY_IF_ANY = {"ungraded", "undecided", "unscored", "too_few", "left_out"}
@@ -44,7 +41,7 @@ _PASSAGES = {"question", "reference", "proposed_reference", "quote"}  # these ma
 @dataclass(frozen=True)
 class Column:
     heading: str
-    kind: str  # "number", "text" or "passage"
+    kind: str  # "number", "name", "text" or "passage"
     cells: list[tuple[str, str]]  # a value and what stands beneath it: its interval, or a question's task_id
 
 
@@ -78,6 +75,8 @@ def table(
             continue
         kind = "number" if values.dtype.is_numeric() else "text"
         cells = _cells(rows, name, is_share=name in _SHARES or name in shares)
+        if kind == "text" and all(len(text) <= _NAME_LENGTH and " " not in text for text, _ in cells):
+            kind = "name"
         columns.append(Column(named.get(name) or heading(name), "passage" if name in _PASSAGES else kind, cells))
     return Table(columns, rows.height, frame.height, folded)
 
