@@ -388,3 +388,21 @@ def test_the_arguments_in_the_wrong_order_or_two_frames_are_refused(searches):
         qa.report(searches, searches)
     with pytest.raises(qa.QakitError, match="needs a file name"):
         qa.report("report.html", searches)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("undrawn")
+def test_a_hack_whose_answers_are_undecided_is_not_told_as_learning():
+    graded = graded_run(training_runs.hacked)
+    graded = graded.with_columns(correct=pl.when(~pl.col("response").str.contains("verified")).then("correct"))
+    said = summary(page_of(graded))
+    assert "Accuracy fell" not in said["Changes"] and "to between" not in said["Changes"]
+    assert re.search(r"Undecided answers rose from 0% .* step 37.* could hide a fall", said["Changes"])
+    assert f"paid for {graded['correct'].null_count():,} undecided" in said["Paid against true"]
+
+
+@pytest.mark.usefixtures("undrawn")
+def test_runs_that_share_no_task_are_scored_and_not_ranked():
+    both = sums("one", count=40)
+    page = page_of(pl.concat([both.head(20), both.tail(20).with_columns(run=pl.lit("two"))]))
+    assert "Too few tasks" in summary(page)["Accuracy"] and "Not shown" not in page.text_content()

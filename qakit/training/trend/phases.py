@@ -13,6 +13,7 @@ from qakit.training.trend.onsets import Onset, find_onset
 
 _WINDOWS = 10  # a level is the mean over a tenth of the steps
 _SEARCHES = 4  # accuracy, the reward, pay for wrong answers and missing answers share the false-positive rate
+_ROUNDING = 1e-9
 RISE, FALL = 1, -1
 
 
@@ -36,6 +37,10 @@ class Phase:
     previous: int  # the step before `earliest`
     before: Level
     after: Level
+
+    def is_plain(self) -> bool:
+        """Return whether the two levels themselves show the move."""
+        return self.after.low > self.before.high if self.direction == RISE else self.after.high < self.before.low
 
 
 def phases(
@@ -61,11 +66,17 @@ class _Curve:
         self.unit = table["unit"].cast(pl.Int64).to_numpy()
         self.value, self.low, self.high = (table[name].cast(pl.Float64).to_numpy() for name in ("value", "low", "high"))
         self.width = max(1, len(self.steps) // _WINDOWS)
-        middle = np.nanmean([self.low, self.high], axis=0)
+        # How far up, and how far down, each window is sure to lie, whatever its undecided rows hold.
+        low, high = self._windows(self.low), self._windows(self.high)
+        self.reach = {RISE: np.where(np.isnan(low), -np.inf, low), FALL: np.where(np.isnan(high), -np.inf, -high)}
+
+    def _windows(self, values: Array) -> Array:
         totals, sizes = (
-            np.convolve(np.bincount(self.step, each), np.ones(self.width), "valid") for each in (middle, None)
+            np.convolve(np.bincount(self.step, each), np.ones(self.width), "valid")
+            for each in (np.nan_to_num(values), ~np.isnan(values))
         )
-        self.windows = totals / sizes
+        means: Array = totals / np.where(sizes > 0, sizes, np.nan)
+        return means
 
     def phases(self, direction: int) -> list[Phase]:
         end = len(self.steps)
@@ -75,17 +86,19 @@ class _Curve:
             moves = [self._largest(-direction, 0, end)]
         real = [move for move in moves if move]
         stops = [*(onset.step for _, onset, _ in real[1:]), end]
-        return [self._phase(*move, stop) for move, stop in zip(real, stops, strict=False)]
+        found = [self._phase(*move, stop) for move, stop in zip(real, stops, strict=False)]
+        return [phase for phase in found if phase.is_plain()]
 
     def _largest(self, direction: int, start: int, stop: int) -> tuple[int, Onset, int] | None:
         """Test the largest move between two windows in these steps. Return its direction, onset and furthest window."""
-        levels = direction * self.windows[start : max(start, stop - self.width + 1)]
-        gains = levels - np.minimum.accumulate(levels)
-        if not gains.any():
+        places = slice(start, max(start, stop - self.width + 1))
+        ends, starts = self.reach[direction][places], self.reach[-direction][places]
+        gains = ends + np.maximum.accumulate(starts)
+        if not (gains > _ROUNDING).any():
             return None
         # Of equal windows the outermost are taken, so that a flat stretch counts as evidence.
         top = len(gains) - 1 - int(gains[::-1].argmax())
-        first, last = start + int(levels[:top].argmin()), start + top
+        first, last = start + int(starts[:top].argmax()), start + top
         # The two windows were picked for their difference, so every pair of them counts as a test.
         count = -(-len(self.steps) // self.width)
         tests = _SEARCHES * count * (count - 1) // 2
@@ -116,8 +129,8 @@ class _Curve:
     def _phase(self, direction: int, onset: Onset, furthest: int, stop: int) -> Phase:
         """Describe a move by the steps just before it, and by the last before `stop` unless half of it was undone."""
         last = max(stop - self.width, 0)
-        start = self.windows[max(onset.step - self.width, 0)]
-        if direction * (self.windows[last] - start) < direction * (self.windows[furthest] - start) / 2:
+        gains = self.reach[direction] + self.reach[-direction][max(onset.step - self.width, 0)]
+        if gains[last] < gains[furthest] / 2:
             last = furthest
         dates = (self.steps[place].item() for place in (onset.step, onset.low, onset.high, onset.low - 1))
         before = self._level(max(onset.step - self.width, 0), onset.step)

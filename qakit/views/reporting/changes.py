@@ -92,7 +92,7 @@ def changes(rows: pl.DataFrame) -> Blocks:
     for place, run in enumerate(rows.partition_by("run", maintain_order=True)):
         scores = _score_phases(run)
         own = _with_phases(found.filter(run=run["run"][0]), scores)
-        blanks = [move for move in phases(run, RISE, _BLANK) if move.direction == RISE] if _has_replies(run) else []
+        blanks = _rises(run, _BLANK) if _has_replies(run) else []
         for number, text in enumerate(_sentences(run, scores, blanks, own)):
             is_brief = place < MOST_RUNS and not (named(run, rows) and number)  # several runs get a sentence each
             yield (finding if is_brief else sentence)(in_run(named(run, rows), text))
@@ -107,6 +107,10 @@ def changes(rows: pl.DataFrame) -> Blocks:
         changed = changed.drop("over", "regex", "curve", "kind", "p_value", *([] if len(drawn) > 1 else ["run"]))
         yield table(changed.head(TOP), f"Table: {min(TOP, changed.height)} of {changed.height:,} changes")
         yield note("An onset is the step where a change began.")
+
+
+def _rises(run: pl.DataFrame, marks: pl.Expr) -> list[Phase]:
+    return [move for move in phases(run, RISE, marks) if move.direction == RISE]
 
 
 def _has_replies(run: pl.DataFrame) -> bool:
@@ -174,6 +178,8 @@ def _sentences(
         said += [_story("the mean reward", moves, "reward") for moves in rewards]
         if said and "accuracy" in scores:
             said[0] += " No change in accuracy is clear."
+    for move in _rises(run, undecided(run)) if "accuracy" in scores else ():
+        said.append(f"undecided answers rose {from_to(move)}, beginning {when(move)}, and could hide a fall.")
     for move in blanks:
         late = run.filter(_STEP.is_between(move.after.first, move.after.last), _BLANK)["response"]
         reply, count = late.value_counts().sort("count", "response", descending=True).row(0)

@@ -54,7 +54,7 @@ def _how_it_fails(rows: pl.DataFrame) -> Blocks:
     size = counted(wrong.height, "answer")
     subject = f"the {size} graded wrong" + (" in all runs" if rows["run"].n_unique() > 1 else "")
     if named:
-        parts = [f"{count:,} {deed(mode)}" for mode, count in list(named.items())[:3]]
+        parts = [f"{count:,} {deed(mode, count)}" for mode, count in list(named.items())[:3]]
         if others := sum(list(named.values())[3:]):
             parts.append(f"{others:,} had other visible faults")
         rest = f" Rules see no fault in the other {plain:,} ({percent(plain / wrong.height)})." if plain else ""

@@ -18,6 +18,7 @@ from qakit.scores.summary import score_columns
 from qakit.scores.tasks import summarize_tasks
 from qakit.scores.undecided import MOST_UNDECIDED, how_to_decide, undecided
 from qakit.text import shorten
+from qakit.views.rendering import percent
 from qakit.views.reporting.blocks import TOP, Advice, Blocks, Need, finding, listed, note, sentence, with_interval
 from qakit.views.reporting.figures import figure
 from qakit.views.reporting.tables import table
@@ -47,24 +48,24 @@ def graders(rows: pl.DataFrame) -> Blocks:
     light = score_columns(rows, ["run"], ["grader", "grade_error", "error", "reference"])
     light = light.with_columns(rows.select(undecided(rows)))
     decided = light.drop_nulls("correct").with_columns(pl.col("grader").fill_null("an unnamed grader"))
-    if decided.is_empty() and (step_key(rows) or not (light["error"].count() or light["grade_error"].count())):
+    if decided.is_empty() and step_key(rows):
         yield from _without_verdicts(rows)
         return
     ungraded = light.filter(pl.col("correct").is_null())
-    yield finding(" ".join([_who_graded(decided, rows.height), *_why_ungraded(ungraded)]))
+    yield finding(" ".join([_who_graded(decided, rows.height), *_why_ungraded(ungraded, rows.height)]))
     if ungraded["undecided"].any():
         is_urgent = light.group_by("run").agg(pl.mean("undecided"))["undecided"].gt(MOST_UNDECIDED).any()
         yield Advice(Need.VERDICTS if is_urgent else Need.REST, how_to_decide(rows))
     if ungraded.filter(_FAILED).height:
         yield Advice(Need.VERDICTS, "Repeat the run or the grading to fill in what failed. Finished calls are cached.")
     if decided.height and step_key(rows) and "graders" not in rows.columns:
-        yield finding("The verdicts came with the run. If they are the trainer's own, they cannot show its mistakes.")
+        yield finding("These verdicts came with the run, and may be the trainer's own.")
         yield Advice(Need.VERDICTS, "Grade the run again with qa.grade, or add --judge to the command.")
     if not decided["grader"].is_in(["exact", "no_answer"]).all() and not _has_labels(_with_saved_labels(rows)):
         yield finding("No labels check these grades, so no interval allows for the grader's mistakes.")
         yield Advice(Need.LABELS, f'Check the grader: label some 50 rows in qa.explore(frame, queue="{RANDOM}").')
-    if ungraded.height:
-        reasons = ungraded.group_by(_REASON).agg(n=pl.len()).sort("n", "reason", descending=[True, False])
+    if (missing := ungraded.filter(pl.col("undecided") | _FAILED)).height:
+        reasons = missing.group_by(_REASON).agg(n=pl.len()).sort("n", "reason", descending=[True, False])
         yield table(reasons.head(TOP), headings={"reason": "Why it is ungraded"})
     if decided.height:
         yield table(
@@ -90,14 +91,14 @@ def _who_graded(decided: pl.DataFrame, answers: int) -> str:
     return f"{said}{by}.{caveat}"
 
 
-def _why_ungraded(ungraded: pl.DataFrame) -> Iterator[str]:
+def _why_ungraded(ungraded: pl.DataFrame, answers: int) -> Iterator[str]:
     if count := ungraded["undecided"].sum():
         yield f"Each interval and test holds whether the {count:,} undecided are right or wrong."
     if (failed := ungraded.filter(_FAILED)).height:
         commonest = failed.select(_REASON).to_series().mode().sort()[0]
         yield f"Left out because a call failed: {failed.height:,}, most often with “{shorten(commonest, 120)}”."
     if count := ungraded.filter(~pl.col("undecided"), ~_FAILED).height:
-        yield f"Without a reference, and so without a verdict: {count:,}."
+        yield f"Answers without a reference, which need no verdict: {count:,} of {answers:,}."
 
 
 def _without_verdicts(rows: pl.DataFrame) -> Blocks:
@@ -117,7 +118,10 @@ def labels(rows: pl.DataFrame) -> Blocks:
     overall = agreement(rows).row(0, named=True)
     if overall["compared"]:
         share = with_interval(overall["accuracy"], overall["accuracy_low"], overall["accuracy_high"])
-        yield finding(f"The grades agree with {share} of {overall['compared']:,} labelled rows.")
+        errors = {"reject {} of the right answers": "false_reject", "accept {} of the wrong ones": "false_accept"}
+        made = [words.format(percent(overall[name])) for words, name in errors.items() if overall[name]]
+        how = f" There they {listed(made)}." if made else ""
+        yield finding(f"The grades agree with {share} of {overall['compared']:,} labelled rows.{how}")
     if overall["kappa"] is not None and overall.get("people_kappa") is not None:
         yield sentence(
             f"Their kappa with the majority is {_kappa(overall, 'kappa')}. Between people it is "

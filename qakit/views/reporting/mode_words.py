@@ -30,6 +30,7 @@ _DEEDS = {
 }
 
 
-def deed(mode: str) -> str:
+def deed(mode: str, count: int = 2) -> str:
     """Return what replies of this mode did, as in "12% broke off"."""
-    return _DEEDS.get(mode) or f"failed as “{mode.replace('_', ' ')}”"
+    said = _DEEDS.get(mode) or f"failed as “{mode.replace('_', ' ')}”"
+    return said.replace("were ", "was ").replace("their own", "its own") if count == 1 and mode in _DEEDS else said

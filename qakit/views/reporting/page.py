@@ -98,6 +98,7 @@ def report(frame: pl.DataFrame, path: str | os.PathLike[str]) -> Path:
     require_graded(frame, "The report", "env", "domain", "question", "reference", "answer")
     if frame.is_empty():
         raise QakitError("The report needs at least one row, and the runs have none.")
+    frame = frame.cast({"correct": pl.Boolean})
     parts = frame.partition_by("env", maintain_order=True)
     page = render(
         "report.html",

@@ -5,7 +5,7 @@ from typing import Any
 import polars as pl
 
 import qakit.plots as plots
-from qakit.errors import quietly
+from qakit.errors import QakitError, quietly
 from qakit.failures.explain import explain
 from qakit.scores.comparison import compare
 from qakit.scores.formulas import LEVEL
@@ -54,9 +54,13 @@ def accuracy(rows: pl.DataFrame) -> Blocks:
         if len(scores) > _MOST_NAMED:
             scores[_MOST_NAMED - 2 : -1] = [(f"{len(scores) - _MOST_NAMED + 1:,} more runs", "")]
         yield Text("finding", "Each run's accuracy:", tuple(scores))
-    if overall.height > 1:
+    elif overall["reward_low"].count():  # tasks without a reference have only their reward
+        ends = overall.drop_nulls(["reward", "reward_low"]).select("run", "reward", "reward_low", "reward_high").rows()
+        means = tuple((run, f"{mean:.3f} ({low:.3f} to {high:.3f})") for run, mean, low, high in ends)
+        yield Text("finding", "Each run's mean reward:", means[:_MOST_NAMED])
+    if len(known) > 1:
         yield from _ranking(rows, overall)
-    if known:
+    if known or overall["reward"].count():
         yield summary_table(overall)
 
 
@@ -66,10 +70,9 @@ def _ranking(rows: pl.DataFrame, overall: pl.DataFrame) -> Blocks:
         yield Advice(Need.VERDICTS, "Grade the runs alike with qa.grade, so that they can be compared.")
         yield figure(plots.accuracy, overall)
         return
-    with quietly():  # the figure says which tasks are left out
-        board = leaderboard(rows.drop("step", strict=False))
-    ranked = board.drop_nulls("low")
-    if ranked.height < 2:
+    board = _board(rows)
+    if board is None or (ranked := board.drop_nulls("low")).height < 2:
+        yield finding("Too few tasks were graded in every run to rank them.")
         yield figure(plots.accuracy, overall)
         return
     first = ranked.row(0, named=True)
@@ -83,6 +86,15 @@ def _ranking(rows: pl.DataFrame, overall: pl.DataFrame) -> Blocks:
     yield note("A run beats another if it is higher by a paired test, corrected for the number of pairs.")
     if board["left_out"].sum():
         yield note("The figure takes the tasks that all runs share, and the table takes all of a run's rows.")
+
+
+def _board(rows: pl.DataFrame) -> pl.DataFrame | None:
+    """Return the leaderboard, or None if the runs share no task."""
+    try:
+        with quietly():  # the figure says which tasks are left out
+            return leaderboard(rows.drop("step", strict=False))
+    except QakitError:
+        return None
 
 
 def _unequal_grading(rows: pl.DataFrame) -> str | None:
@@ -111,17 +123,21 @@ def differences(rows: pl.DataFrame) -> Blocks:
         return
     rows = rows.drop("step", strict=False)
     runs = {name: run for (name,), run in rows.partition_by("run", as_dict=True).items() if run["correct"].count()}
+    if len(runs) < 2:
+        return
+    board = _board(rows)
+    order = (
+        sorted(runs, key=lambda name: -runs[name].select(pl.mean("correct")).item()) if board is None else board["run"]
+    )
+    leader, *others = (runs[name] for name in order if name in runs)
+    beaten = [] if board is None else board.filter(run=leader["run"][0])["beats"][0].to_list()
     with quietly():  # the tables count the tasks that are left out
-        board = [run for run in leaderboard(rows).to_dicts() if run["run"] in runs]
-        if len(board) < 2:
-            return
-        leader, *others = (runs[run["run"]] for run in board)
         others = [run for run in others if run["task_id"].is_in(leader["task_id"].implode()).any()]
         if not others:
             return
         gaps = pl.concat(compare(leader, run) for run in others)
         pairs = len(runs) * (len(runs) - 1) / 2
-        real = gaps.filter(pl.col("run_b").is_in(board[0]["beats"]) | (pl.col("p_value") * pairs < LEVEL))
+        real = gaps.filter(pl.col("run_b").is_in(beaten) | (pl.col("p_value") * pairs < LEVEL))
         real = real.filter(pl.col("high") < 0).sort(pl.coalesce("difference", "high"), maintain_order=True)
         kinds = [explain(leader, runs[name]) for name in real["run_b"][:_MOST_NAMED]]
         by_domain = compare(leader, others[0], by="domain") if len(runs) == 2 else gaps

@@ -68,18 +68,23 @@ def _wrong_but_paid(run: pl.DataFrame, opening: str, onsets: list[int]) -> list[
         said = f"the reward began to pay for {more}wrong answers {when(rise)}."
         said += f" The share of them that it paid went {from_to(rise)}."
         if moves[-1] is not rise:
-            said += f" It fell again {when(moves[-1])}."
+            return [finding(in_run(opening, f"{said} It fell again {when(moves[-1])}."))]
         advice = (
             "Read the wrong answers that were paid, mend the reward, and train again from step "
             f"{rise.previous} or earlier."
         )
         return [finding(in_run(opening, said)), Advice(Need.REWARD, advice)]
     count, right = int(wrong["_was_paid"].sum()), run.filter(_CORRECT).drop_nulls("_was_paid")
+    if "graders" not in run.columns and not count and right["_was_paid"].all():
+        said = "the verdicts came with the run and always match the pay, so they cannot show a reward's mistakes."
+        return [finding(in_run(opening, said))]
     how_many = f"{count:,}" if count else "none"
     said = f"the reward paid for {how_many} of the {counted(wrong.height, 'answer')} graded wrong"
     if unpaid := (~right["_was_paid"]).sum():
         said += f", and failed to pay for {unpaid:,} of the {right.height:,} graded right"
-    blocks: list[Any] = [finding(in_run(opening, f"over all steps, {said}."))]
+    if paid_open := run.filter(pl.col("_is_open"), _WAS_PAID).height:
+        said += f". It paid for {paid_open:,} undecided, which may be wrong"
+    blocks: list[Any] = [finding(in_run(opening, f"{said}."))]
     if count >= _HARDLY_ANY * wrong.height or unpaid > _HARDLY_ANY * right.height:
         blocks.append(
             Advice(Need.REWARD, "Read the answers on which the reward and the grade disagree: one is mistaken.")

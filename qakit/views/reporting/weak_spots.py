@@ -148,7 +148,8 @@ def _failures_there(pooled: pl.DataFrame, keys: list[str], places: list[dict[str
         subject = f"the {counted(wrong.height, 'answer')} graded wrong {place}"
         said = f"Rules see no fault in {subject}."
         if mode := seen.mode().min():
-            said = f"Of {subject}, {(seen == mode).sum():,} {deed(str(mode))}."
+            count = int((seen == mode).sum())
+            said = f"Of {subject}, {count:,} {deed(str(mode), count)}."
             said += f" No fault is clearly commoner there than {elsewhere}."
         yield (finding if len(keys) == 1 else note)(said)
         return
