@@ -184,7 +184,7 @@ _ANSWER = re.compile(r"Answer to grade:\n<data-\w+>\n(.*)\n</data-\w+>", re.S)
 
 
 def wrong_rows() -> pl.DataFrame:
-    """Give twelve model-written replies to starter tasks, all of which the keyless graders reject."""
+    """Return twelve model-written replies to starter tasks, all of which the keyless graders reject."""
     replies = [
         {"task_id": reply.task, "response": f"{reply.working}\n\n\\boxed{{{reply.answer}}}"} for reply in WRONG_REPLIES
     ]
@@ -193,7 +193,7 @@ def wrong_rows() -> pl.DataFrame:
 
 
 def labelled_rows() -> pl.DataFrame:
-    """Give 24 model-written, model-labelled answers to starter tasks, twelve in each fold."""
+    """Return 24 model-written, model-labelled answers to starter tasks, twelve in each fold."""
     rows = []
     for task, (right, bare, wrong) in ANSWERS.items():
         rows += [(task, right, True, ""), (task, bare, False, "no unit"), (task, wrong, False, "")]
