@@ -27,6 +27,7 @@ EXAMPLE_RUNS = {
     "reasoning_gym": None,
     "nq301": None,
     "pubmedqa_models": None,
+    "source_quality": None,
 }
 
 
@@ -119,6 +120,13 @@ def test_every_notebook_is_tested():
     assert sorted(path.stem for path in FOLDER.glob("*.ipynb")) == NAMES != []
 
 
+@pytest.mark.parametrize("name", NAMES)
+def test_it_is_tried_with_a_users_model_and_file(name):
+    settings = str(read(name).metadata["ci_own"])
+    assert "qa.Model(" in settings
+    assert any(file in settings for file in FILES)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_it_runs_as_saved(name, data, server):
@@ -132,7 +140,7 @@ def test_it_runs_as_saved(name, data, server):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "number"),
-    [(name, number) for name in NAMES for number in range(len(read(name).metadata.get("ci_own", ())))],
+    [(name, number) for name in NAMES for number in range(len(read(name).metadata["ci_own"]))],
 )
 def test_it_runs_on_a_users_own_data(name, number, data, server):
     settings = read(name).metadata["ci_own"][number]
