@@ -33,8 +33,10 @@ def test_rises_and_falls_are_dated_in_order(chances, expected):
         assert level.mean == pytest.approx(rows["right"].mean())
 
 
-def test_noise_seldom_gives_a_move():
-    assert sum(bool(phases(run_of([0.5] * 40, seed), FALL, RIGHT)) for seed in range(40)) <= 2
+@pytest.mark.parametrize("jitter", [0, 0.05])
+def test_noise_seldom_gives_a_move(jitter):
+    chances = np.random.default_rng(0).normal(0.5, jitter, (40, 60))
+    assert sum(bool(phases(run_of(each, seed), FALL, RIGHT)) for seed, each in enumerate(chances)) <= 2
 
 
 def test_a_fall_that_undecided_rows_could_undo_is_not_claimed():

@@ -308,6 +308,7 @@ def test_a_run_without_verdicts_shows_its_empty_boxes_and_the_way_to_verdicts():
     page = page_of(runs)
     said = summary(page)
     assert re.search(r"no answer rose from 0% .* at step 40. Most of those are “\\boxed\{\}”", said["Changes"])
+    assert "paid for 100% of them" in said["Changes"] and "step 39 or earlier" in said["Changes"]
     before, after = page.xpath("//section[h3='Changes']//samp/text()")[:2]
     assert "I add" in before and after == "\\boxed{}"
     assert "column reference" in said["Grading"] and "Accuracy" not in page.xpath("//h3/text()")

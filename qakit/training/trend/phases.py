@@ -102,11 +102,11 @@ class _Curve:
         # The two windows were picked for their difference, so every pair of them counts as a test.
         count = -(-len(self.steps) // self.width)
         tests = _SEARCHES * count * (count - 1) // 2
-        inside = (self.step >= first) & (self.step < last + self.width)
+        # Their neighbours are tested with them, since a lucky stretch of steps seldom has a lucky neighbour.
+        inside = (self.step >= max(start, first - self.width)) & (self.step < min(stop, last + 2 * self.width))
         if not self._holds(np.where(inside, self.value, np.nan), direction, tests):
             return None
-        # Earlier steps on the same level help to date it.
-        known = (self.step >= max(start, first - self.width)) & (self.step < last + self.width) & ~np.isnan(self.value)
+        known = inside & (self.step < last + self.width) & ~np.isnan(self.value)
         onset = self._onset(known, direction)
         # A move that starts small and soon levels off is dated late, and then the steps before it still hold a move.
         while self._holds(np.where(known := known & (self.step < onset.step), self.value, np.nan), direction, tests):

@@ -9,12 +9,24 @@ import qakit.plots as plots
 from qakit.errors import quietly
 from qakit.failures.symptoms import symptom_flags
 from qakit.plots.trends import level
+from qakit.scores.paid import IS_PAID, has_paid_reward, payments
 from qakit.scores.undecided import undecided
 from qakit.text import shorten
 from qakit.training.trend import trends
 from qakit.training.trend.phases import FALL, RISE, Level, Phase, phases
 from qakit.views.rendering import percent
-from qakit.views.reporting.blocks import TOP, Blocks, Transcript, finding, heading, note, sentence, transcript
+from qakit.views.reporting.blocks import (
+    TOP,
+    Advice,
+    Blocks,
+    Need,
+    Transcript,
+    finding,
+    heading,
+    note,
+    sentence,
+    transcript,
+)
 from qakit.views.reporting.figures import figure
 from qakit.views.reporting.tables import table
 
@@ -96,6 +108,11 @@ def changes(rows: pl.DataFrame) -> Blocks:
         for number, text in enumerate(_sentences(run, scores, blanks, own)):
             is_brief = place < MOST_RUNS and not (named(run, rows) and number)  # several runs get a sentence each
             yield (finding if is_brief else sentence)(in_run(named(run, rows), text))
+        if blanks and _paid_blanks(run, blanks[-1]) > 0.5:
+            advice = (
+                f"Stop paying for replies with no answer, and train again from step {blanks[-1].previous} or earlier."
+            )
+            yield Advice(Need.REWARD, advice)
         drawn.append(own)
         if _has_replies(run) and place < MOST_RUNS:
             examples += _before_and_after(run, named(run, rows), blanks, own)
@@ -105,8 +122,16 @@ def changes(rows: pl.DataFrame) -> Blocks:
     yield from examples
     if (changed := shown.drop_nulls("onset")).height:
         changed = changed.drop("over", "regex", "curve", "kind", "p_value", *([] if len(drawn) > 1 else ["run"]))
-        yield table(changed.head(TOP), f"Table: {min(TOP, changed.height)} of {changed.height:,} changes")
+        yield table(changed.head(TOP), "Table: the clearest changes")
         yield note("An onset is the step where a change began.")
+
+
+def _paid_blanks(run: pl.DataFrame, move: Phase) -> float:
+    """Return the share that was paid of the replies with no answer, where their rise has led."""
+    if not has_paid_reward(run):
+        return 0.0
+    late = run.with_columns(payments(run)).filter(_STEP.is_between(move.after.first, move.after.last), _BLANK)
+    return late.select(IS_PAID.mean()).item() or 0.0
 
 
 def _rises(run: pl.DataFrame, marks: pl.Expr) -> list[Phase]:
@@ -185,6 +210,8 @@ def _sentences(
         reply, count = late.value_counts().sort("count", "response", descending=True).row(0)
         which = f"“{shorten(reply, 60)}”" if reply.strip() else "empty"
         usual = f" Most of those are {which}." if count > len(late) / 2 else ""
+        if paid := _paid_blanks(run, move):
+            usual += f" The reward paid for {percent(paid)} of them."
         said.append(f"replies with no answer rose {from_to(move)}, beginning {when(move)}.{usual}")
     for change in _behaviours(found)[: 0 if blanks else 1]:
         before, after = (level(change[end], change["kind"]) for end in ("before", "after"))

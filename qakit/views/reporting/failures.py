@@ -136,7 +136,8 @@ def examples(rows: pl.DataFrame) -> Blocks:
     # Ordered by a digest, so that the sample is the same each time but is not just the first run's first rows.
     shuffled = failed.sort(pl.struct("run", "task_id", "sample").hash())
     drawn = shuffled.unique(["failure_mode", "task_id"], keep="first", maintain_order=True)
-    for mode, count in _commonest(failed["failure_mode"])[:_MOST_MODES]:
+    commonest = _commonest(failed["failure_mode"])[:_MOST_MODES]
+    for mode, count in sorted(commonest, key=lambda each: each[0] == "ungraded"):
         some = drawn.filter(failure_mode=mode).head(SAMPLES)
         yield heading(f"{_in_words(mode).capitalize()}: {some.height} of {count:,}")
         yield from map(transcript, some.iter_rows(named=True))

@@ -68,7 +68,7 @@ class Part:
     def summary(self) -> dict[str, list[tuple[Text | Advice, Section]]]:
         """Return each question's sentences, with the section that holds the evidence for each."""
         answers: dict[str, list[tuple[Text | Advice, Section]]] = {}
-        advice = {}
+        advice: dict[int, tuple[Text | Advice, Section]] = {}
         for section in self.sections:
             for block in section.blocks:
                 if isinstance(block, Text) and block.kind == "finding":
@@ -139,8 +139,8 @@ def is_training(frame: pl.DataFrame) -> bool:
 
 def _size(frame: pl.DataFrame) -> str:
     size = f"{counted(frame.height, 'answer')} to {counted(frame['task_id'].n_unique(), 'task')}"
-    if "cluster" in frame.columns and 1 < frame["cluster"].n_unique() < frame["task_id"].n_unique() / 2:
-        size += f" from {frame['cluster'].n_unique():,} sources"
+    if count := scores.sources(frame):
+        size += f" from {count:,} sources"
     return f"{size}, over {counted(frame['step'].drop_nulls().n_unique(), 'step')}" if is_training(frame) else size
 
 

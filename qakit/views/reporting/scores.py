@@ -53,7 +53,7 @@ def accuracy(rows: pl.DataFrame) -> Blocks:
         scores = [(run["run"], _score(run)) for run in known]
         if len(scores) > _MOST_NAMED:
             scores[_MOST_NAMED - 2 : -1] = [(f"{len(scores) - _MOST_NAMED + 1:,} more runs", "")]
-        yield Text("finding", "Each run's accuracy:", tuple(scores))
+        yield Text("finding", "Right answers, by run:", tuple(scores))
     elif overall["reward_low"].count():  # tasks without a reference have only their reward
         ends = overall.drop_nulls(["reward", "reward_low"]).select("run", "reward", "reward_low", "reward_high").rows()
         means = tuple((run, f"{mean:.3f} ({low:.3f} to {high:.3f})") for run, mean, low, high in ends)
@@ -81,11 +81,19 @@ def _ranking(rows: pl.DataFrame, overall: pl.DataFrame) -> Blocks:
     lead = f"cannot be told from {others}" if level else "clearly leads"
     if level and ranked["mean"].has_nulls():
         lead += " while so many rows are undecided"
+    elif level and (count := sources(rows)):
+        lead += f". The tasks come from only {count:,} sources, which widens every interval"
     yield finding(f"On the {counted(first['n'], 'shared task')}, {first['run']} {lead}.")
     yield figure(plots.leaderboard, board)
     yield note("A run beats another if it is higher by a paired test, corrected for the number of pairs.")
     if board["left_out"].sum():
         yield note("The figure takes the tasks that all runs share, and the table takes all of a run's rows.")
+
+
+def sources(rows: pl.DataFrame) -> int | None:
+    """Return the number of clusters, if they are far fewer than the tasks."""
+    count = rows["cluster"].n_unique() if "cluster" in rows.columns else 0
+    return count if 1 < count < rows["task_id"].n_unique() / 2 else None
 
 
 def _board(rows: pl.DataFrame) -> pl.DataFrame | None:
@@ -141,6 +149,8 @@ def differences(rows: pl.DataFrame) -> Blocks:
         real = real.filter(pl.col("high") < 0).sort(pl.coalesce("difference", "high"), maintain_order=True)
         kinds = [explain(leader, runs[name]) for name in real["run_b"][:_MOST_NAMED]]
         by_domain = compare(leader, others[0], by="domain") if len(runs) == 2 else gaps
+    if not kinds and (len(runs) > 2 or gaps["difference"].has_nulls()):
+        return  # the leaderboard has said all that holds
     if kinds:
         yield finding(_why(real.row(0, named=True), kinds[0]))
         yield figure(plots.explain, kinds[0])

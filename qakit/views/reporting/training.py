@@ -44,6 +44,8 @@ def paid(rows: pl.DataFrame) -> Blocks:
     yield from _examples("Wrong answers that were paid", overpaid)
     yield from _examples("Right answers that were not paid", unpaid)
     shown = by_step if rows["run"].n_unique() > 1 else by_step.drop("run")
+    if shown["paid_compared"].equals(shown["paid_reward"]):
+        shown = shown.drop("paid_compared")
     yield table(shown.select(_PAID), "Table: paid reward and accuracy by step")
     if rows["domain"].n_unique() > 1:
         keys = ["domain", "step"] if pooled_steps(rows) <= FEW_STEPS else ["domain"]
