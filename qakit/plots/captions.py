@@ -18,7 +18,7 @@ def wrap(name: object, width: int = 34) -> str:
     if len(text) <= 2 * width:
         for space in (text.find(" ", len(text) // 2), text.rfind(" ", 0, len(text) // 2)):
             if space > 0 and max(space, len(text) - space) <= 1.25 * width:
-                return f"{text[:space]}\n{text[space + 1 :]}"
+                return f"{text[: space + 1]}\n{text[space + 1 :]}"
         return f"{text[:-width]}\n{text[-width:]}"
     return f"{text[: width - 1]}…\n{text[-width:]}"
 
