@@ -57,16 +57,17 @@ def _matches(frame: pl.DataFrame, source: Source) -> tuple[list[_Match], set[Key
     labels = source.labels
     # A named person's saved labels are under today's keys. The others may be under an older one.
     undated = {
-        key: [entry for entry in entries if entry.is_set and (source.is_table or not entry.annotator)]
+        key: [entry for entry in entries if (entry.is_set or entry.notes) and (source.is_table or not entry.annotator)]
         for key, entries in labels.items()
     }
-    lines = {key: entries[0].lines for key, entries in undated.items() if entries}
     matches = []
     seen: set[Key] = set()
     for column in (name for name in source.task_columns if name in frame.columns and labels):
         places = _rows_of_tasks(frame[column], labels)
         rows = frame[places]
         keys = list(map(label_key, rows[column].cast(pl.String), rows["answer"].cast(pl.String)))
+        current = set(keys)  # a note alone under today's key must not hide a label under an older one
+        lines = {key: old[0].lines for key, old in undated.items() if old and (old[0].is_set or key not in current)}
         stored = stored_keys(rows, keys, lines, fixed_labels)
         seen.update(keys, stored)
         transcripts = map(transcript_key, rows.select(pl.col("^(answer|run|sample)$")).iter_rows(named=True))

@@ -33,8 +33,8 @@ def stored_keys(
 ) -> list[Key]:
     """Return the key under which each row's label is stored: today's, from `keys`, unless only an older one has it.
 
-    `lines` holds each label's lines in the store, or none if it is from a table. `fixed_labels` returns the answers
-    that an environment allows.
+    `lines` holds each label's lines in the store, or none for a table's label or a note. `fixed_labels` returns the
+    answers that an environment allows.
     """
     # A table has no date, so any label that no row claims may be old.
     undated = {key for key, saved in lines.items() if not saved} - set(keys)
@@ -53,7 +53,7 @@ def stored_keys(
         labels = tuple(fixed_labels(row.get("env")))
         for old, read in ((first, _first_answer), (second, _second_answer)):
             key = keys[at][0], plain(unicodedata.normalize("NFC", read(row, labels) or ""))
-            if key in old and key[1]:
+            if key in old and key[1] and (lines[key] or not lines.get(stored[at])):
                 stored[at] = key
     return stored
 

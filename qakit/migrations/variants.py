@@ -169,6 +169,7 @@ class _Task(NamedTuple):
     id: str
     prompts: set[str]  # digests of the prompts that show what makes it this variant
     questions: set[str]  # and of those that do not
+    asked: set[str | None]  # the prompts that its rows were given
     shares_labels: bool  # with other tasks of the same wording, from which only its source's id sets it apart
 
 
@@ -207,7 +208,8 @@ def _tasks_by_stem(frame: pl.DataFrame, wanted: set[str]) -> dict[str, list[_Tas
         if options:  # options under `answers` were read as a reference and its aliases
             stems.add(_stem(row, options[0]))
         for stem in stems & wanted:
-            task = found[stem].setdefault(row["task_id"], _Task(row["task_id"], set(), set(), bool(row["is_apart"])))
+            task = found[stem].setdefault(row["task_id"], _Task(row["task_id"], set(), set(), set(), row["is_apart"]))
+            task.asked.add(row.get("prompt"))
             asked = question_with_options(question, options)
             whole = "\n\n".join(filter(None, (row.get("context"), asked)))
             task.prompts.update(digest(text, 12) for text in {whole, row.get("prompt")} - {question})
@@ -223,9 +225,12 @@ def _tasks_of(line: Line, tasks: list[_Task], had_twins: bool) -> list[str]:
         matches = [task.id for task in tasks if prompt is None or prompt in task.questions]
         if had_twins and len(matches) == 1:  # the frame lacks the other twin, whose label this may be
             return []
-    if len({_unnumbered(task).rpartition(":")[2] for task in matches}) != 1:
+    # 31aa79b showed no options, so in its runs nothing tells twins apart, and one's label holds for any.
+    asked = [each for task in tasks for each in task.asked]
+    look_alike = prompt is None and all(asked) and len(set(asked)) == 1
+    if not look_alike and len({_unnumbered(task).rpartition(":")[2] for task in matches}) != 1:
         return []
-    if tasks[0].shares_labels:
+    if tasks[0].shares_labels or (look_alike and not had_twins):
         return matches
     number = _NUMBER.search(str(line["task_id"]))
     by_order = [task.id for task in tasks][int(number[1]) - 1 if number else 0 :]

@@ -26,3 +26,11 @@ def test_a_table_of_labels_on_a_released_reading_still_attaches():
     rows = runs()
     table = pl.DataFrame({"task_id": rows["task_id"][0], "answer": ["12", "41"], "label": [True, False]})
     assert qa.with_labels(rows, table)["label"].to_list() == [None, True, False]
+
+
+def test_a_note_without_a_label_follows_a_released_reading(tmp_path):
+    rows = runs()
+    line = {"qakit_labels": 1, "task_id": rows["task_id"][0], "answer": FRAMED, "reading": 2, "label": None}
+    store = tmp_path / "labels.jsonl"
+    store.write_text(json.dumps(line | {"note": "Neat.", "only": "note", "transcript": [rows["run"][0], "0"]}) + "\n")
+    assert qa.with_labels(rows, store)["label_note"].to_list() == ["Neat.", None, None]

@@ -70,6 +70,14 @@ def test_without_a_prompt_only_a_task_with_no_twin_gets_its_label():
         assert qa.with_labels(answered(program.QUIZ[3:4]), source)["label"][0] is None
 
 
+def test_twins_keep_their_labels_in_a_run_that_was_not_shown_their_options():
+    runs = answered(program.QUIZ[2:4]).with_columns(prompt="question")
+    each = store((RELEASED[2], "B", True, None), (RELEASED[3], "B", False, None))
+    assert qa.with_labels(runs, each)["label"].to_list() == [True, False]
+    as_samples = store((RELEASED[2], "B", True, None))
+    assert qa.with_labels(runs, as_samples)["label"].to_list() == [True, True]
+
+
 def test_a_twin_keeps_the_fold_in_which_it_was_labelled():
     rows = [{"question": "Odd one out?", "choices": [f"Oak {n}", "Cod"], "answer": "B"} for n in range(8)]
     runs = answered(rows)
