@@ -45,7 +45,7 @@ def execute(
     if execution.out is not None:
         reads = [name for name in job.reads if name in results.columns]
         settings = {**settings, **model_hashes(uses or {}, execution)}
-        out = destination(execution.out, job.stage, settings, uses=uses, reads=reads, adds=results.added)
+        out = destination(execution.out, job.stage, settings, uses=uses or {}, reads=reads, adds=results.added)
     folder = out if isinstance(out, OutFolder) else None
     if folder:
         require_unique_rows(frame, f"{job.stage} with a folder as `out`")
@@ -74,7 +74,7 @@ def execute(
     result = results.whole()
     if out and not folder:
         out.replace(result)
-    _report(job, result, results.failures())
+    _report(job, result, pl.concat(results.failures).sort(POSITION))
     return result
 
 
@@ -91,7 +91,7 @@ class _Results:
         self.columns = layout.columns
         self.added = [name for name in layout.columns if name not in frame.columns]
         self._batches = [layout.select(POSITION, *self.added)]
-        self._failures = [empty.select(POSITION, FAILURE)]
+        self.failures = [empty.select(POSITION, FAILURE)]  # of the rows that failed in this call
 
     def _complete(self, batch: pl.DataFrame) -> pl.DataFrame:
         inputs = self.frame[batch[POSITION]]
@@ -110,7 +110,7 @@ class _Results:
             self.folder.write(part)
 
     def add_from_job(self, batch: pl.DataFrame) -> None:
-        self._failures.append(batch.select(POSITION, FAILURE).drop_nulls())
+        self.failures.append(batch.select(POSITION, FAILURE).drop_nulls())
         self.add(batch.drop(FAILURE))
 
     def resume(self, folder: OutFolder, same: Sequence[str]) -> int:
@@ -151,10 +151,6 @@ class _Results:
     def whole(self) -> pl.DataFrame:
         in_order = pl.concat(self._batches, rechunk=False).sort(POSITION)
         return self.frame.hstack(in_order.drop(POSITION)).select(self.columns).drop(POSITION)
-
-    def failures(self) -> pl.DataFrame:
-        """Return the POSITION and FAILURE of the rows that failed in this call, in order."""
-        return pl.concat(self._failures).sort(POSITION)
 
 
 def _report(job: Job, result: pl.DataFrame, failures: pl.DataFrame) -> None:

@@ -187,13 +187,17 @@ class Calls:
             reply = await self._service(request).send(attempt)
         except QakitError as error:
             if not self._long_lived:
-                self._stopped = self._stopped or str(error)
-                while self.budget.in_flight:  # they are being paid for, and this error would cancel them
-                    await asyncio.sleep(_POLL_SECONDS)
+                await self.stop(error)
             raise
         usage.misses += 1
         self._charge(request, reply)
         return reply
+
+    async def stop(self, error: QakitError) -> None:
+        """Start no other request, and wait for those in flight: they are paid for, and the error would cancel them."""
+        self._stopped = self._stopped or str(error)
+        while self.budget.in_flight:
+            await asyncio.sleep(_POLL_SECONDS)
 
     def _refuse_if_stopped(self, request: Request) -> None:
         if self._stopped:

@@ -1,6 +1,7 @@
 """Hashes of a user's functions, by which a saved folder notices that they have changed."""
 
 import functools
+import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from enum import Enum
@@ -54,7 +55,7 @@ def _contents(value: Any, parents: tuple[int, ...] = ()) -> Iterator[Any]:
     elif _is_qakits(value):
         yield value
         inner = () if isinstance(value, type | Enum) else getattr(value, "__dict__", {}).values()
-    elif callable(value) or isinstance(value, pl.Expr):
+    elif isinstance(value, pl.Expr) or (callable(value) and not isinstance(value, sqlite3.Connection)):  # a Library's
         yield value
     for each in list(inner):
         if id(each) not in parents:

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,7 @@ def make_folder(folder: Path) -> None:
             raise OSError("it is read-only")
 
 
+@dataclass
 class Destination:
     """Where one stage saves its rows.
 
@@ -36,27 +38,20 @@ class Destination:
     (by default all), and `adds` the results' own.
     """
 
-    def __init__(
-        self,
-        path: Path,
-        stage: str,
-        settings: Mapping[str, Any],
-        *,
-        uses: Mapping[str, Any] | None = None,
-        reads: Sequence[str] | None = None,
-        adds: Sequence[str] | None = None,
-    ) -> None:
-        self.path = path
-        self._stage = stage
-        self._uses = uses or {}
-        self._settings = json.loads(json.dumps(dict(settings)))
-        self._reads = reads
-        self._adds = adds
-        self._error = error_column(adds)
+    path: Path
+    stage: str
+    settings: Mapping[str, Any]
+    uses: Mapping[str, Any] = field(default_factory=dict)
+    reads: Sequence[str] | None = None
+    adds: Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        self.settings = json.loads(json.dumps(dict(self.settings)))  # as they are read back
+        self._error = error_column(self.adds)
 
     def _other_settings(self, then: Mapping[str, Any]) -> list[str]:
         """List the settings that were recorded with another value."""
-        return [name for name, now in self._settings.items() if then.get(name, now) != now]
+        return [name for name, now in self.settings.items() if then.get(name, now) != now]
 
     def _changes(self, saved: pl.DataFrame, frame: pl.DataFrame, columns: Iterable[str]) -> bool:
         """Return whether `frame` lacks a saved row that had not failed, or has other values in these columns."""
@@ -68,7 +63,7 @@ class Destination:
         failed = saved.get_column(self._error or "", default=pl.repeat(None, now.height, eager=True)).is_not_null()
         for name in set(columns) - set(_NO_RESULTS):
             lost = differing(now, saved, [name]) & saved[name].is_not_null()
-            if (lost & ~failed if name in (self._adds or ()) else lost).any():
+            if (lost & ~failed if name in (self.adds or ()) else lost).any():
                 return True
         return False
 
@@ -76,10 +71,10 @@ class Destination:
         """Return whether the same call on the same rows has failed on more of them than before, and warn if so."""
         if not self._error or self._error not in saved.columns or saved.height != frame.height:
             return False
-        inputs = [name for name in frame.columns if name in saved.columns and name not in (self._adds or ())]
+        inputs = [name for name in frame.columns if name in saved.columns and name not in (self.adds or ())]
         if frame[self._error].count() <= saved[self._error].count() or self._changes(saved, frame, inputs):
             return False
-        warn(f"{self.path} is left as it was, since more rows of {self._stage} have failed this time.")
+        warn(f"{self.path} is left as it was, since more rows of {self.stage} have failed this time.")
         return True
 
 
@@ -89,17 +84,17 @@ class OutFile(Destination):
     @contextlib.contextmanager
     def claimed(self, rows: pl.DataFrame, *, makes_calls: bool = True) -> Iterator[None]:
         """Refuse a file that holds anything but these rows' runs."""
+        if self.path.is_dir():
+            raise QakitError(f"{self.path} is a folder with a file's name. Choose another `out`.")
         make_folder(self.path.parent)
         if self._has_content() and (other := self._other_content(rows)):
             raise QakitError(f"{self.path} holds {other}. Choose another `out`, or delete that file first.")
         yield
 
     def _has_content(self) -> bool:
-        return self.path.is_dir() or (self.path.exists() and self.path.stat().st_size > 0)
+        return self.path.exists() and self.path.stat().st_size > 0
 
     def _other_content(self, rows: pl.DataFrame) -> str | None:
-        if self.path.is_dir():
-            raise QakitError(f"{self.path} is a folder with a file's name. Choose another `out`.")
         read_metadata(self.path)
         saved = read_file(self.path, [*ROW_KEY, "config", "prompt", EARLIER])
         if not set(ROW_KEY) <= set(saved.columns):
@@ -120,7 +115,7 @@ class OutFile(Destination):
         if self._has_content():
             metadata = read_metadata(self.path)
             saved = upgrade_rows(upgrade_ids(read_file(self.path)), metadata.get("format", 1))
-            then = metadata.get("stages", {}).get(self._stage)
+            then = metadata.get("stages", {}).get(self.stage)
             if then is not None and not self._other_settings(then) and self._is_setback(saved, frame):
                 return
             shared = [name for name in saved.columns if name in frame.columns]
@@ -128,8 +123,8 @@ class OutFile(Destination):
             if not backup:
                 stages = metadata.get("stages", {})
                 frame = _with_other_columns(frame, saved, shared)
-        stages[self._stage] = self._settings
-        write_file(frame, self.path, backup=backup, stage=self._stage, settings=self._settings, stages=stages)
+        stages[self.stage] = self.settings
+        write_file(frame, self.path, backup=backup, stage=self.stage, settings=self.settings, stages=stages)
 
 
 def _with_other_columns(frame: pl.DataFrame, saved: pl.DataFrame, shared: Sequence[str]) -> pl.DataFrame:

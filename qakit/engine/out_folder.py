@@ -16,9 +16,10 @@ from qakit.engine.out_file import Destination, OutFile, make_folder
 from qakit.engine.saved_files import OUT, write_file
 from qakit.engine.saved_runs import PART, POSITION, Saved, keys_in, latest_rows, list_parts, list_plans
 from qakit.errors import QakitError, warn
-from qakit.schema import ROW_KEY
+from qakit.schema import ROW_KEY, TYPES
 
-_TASK_COLUMNS = ["env", "source_id", "prompt", "reference"]
+_TASK_COLUMNS = ["env", "source_id", "question", "prompt", "reference"]
+_OTHER_FORMATS = (".csv", ".tsv", ".json", ".jsonl", ".xlsx", ".html")
 
 
 def destination(
@@ -26,6 +27,8 @@ def destination(
 ) -> "OutFile | OutFolder":
     """Return the file or the folder that `out` names. `details` are as in `Destination`."""
     path = Path(out).expanduser()
+    if path.suffix.lower() in _OTHER_FORMATS and not path.exists():
+        raise QakitError(f"`out` is a .parquet file or a folder, which {path.name} is not. Try {path.stem}.parquet.")
     kind = OutFile if path.suffix.lower() == ".parquet" else OutFolder
     return kind(path, stage, settings, **details)
 
@@ -43,7 +46,7 @@ class OutFolder(Destination):
         if self.path.is_file():
             raise QakitError(f"{self.path} is a file, so choose another `out`: a folder, or a .parquet file.")
         make_folder(self.path)
-        self._code = fingerprints(self._uses)
+        self._code = fingerprints(self.uses)
         plan = self.path / f"plan-{uuid.uuid4().hex[:12]}.keys"
         keys = rows.select(ROW_KEY).with_row_index(POSITION)
         # The system releases this lock when the process dies, which tells a running call from a killed one.
@@ -71,7 +74,7 @@ class OutFolder(Destination):
 
     def _record_final_state(self, planned: pl.DataFrame, plan: Path) -> None:
         """Let the next call resume with a function that has changed its own state meanwhile, such as a counter."""
-        final = fingerprints(self._uses)
+        final = fingerprints(self.uses)
         code = {role: [first, final[role]] for role, first in self._code.items()}
         metadata: dict[str, Any] = self._metadata() | {"code": code}
         write_file(planned, plan, **metadata)
@@ -79,9 +82,9 @@ class OutFolder(Destination):
     def _admit(self, rows: pl.DataFrame, makes_calls: bool) -> list[Saved]:
         """Refuse a call that does not fit the folder. Return the plans that its own replaces."""
         self._parts = [Saved.open(path) for path in list_parts(self.path)]  # of all stages
-        parts = [part for part in self._parts if part.stage == self._stage]
+        parts = [part for part in self._parts if part.stage == self.stage]
         all_plans = [Saved.open(path) for path in list_plans(self.path)]
-        plans = [plan for plan in all_plans if plan.stage == self._stage]
+        plans = [plan for plan in all_plans if plan.stage == self.stage]
         running = [plan for plan in plans if _is_running(plan)]
         ended = [plan for plan in plans if plan not in running]
         # A call that ended before it saved a row, perhaps on a misspelt model, does not bind the folder.
@@ -91,7 +94,7 @@ class OutFolder(Destination):
                 raise self.refusal(", ".join(other))
         if running and keys_in(running).join(rows, on=ROW_KEY, how="semi").height:
             raise QakitError(
-                f"Another call of {self._stage} is making these rows in {self.path} right now. "
+                f"Another call of {self.stage} is making these rows in {self.path} right now. "
                 "Wait for it or stop it, then repeat this call: it resumes."
             )
         if self._parts:
@@ -108,7 +111,7 @@ class OutFolder(Destination):
             reason = "has changed" if all(file.code_is_known for file in current) else "may have changed"
             if self._code[changed] is None:
                 reason = "cannot be pickled to compare it"
-            warn(f"{self._stage} makes its rows in {self.path} again, since this {reason}: {changed}.")
+            warn(f"{self.stage} makes its rows in {self.path} again, since this {reason}: {changed}.")
             self._edition += 1
         self.earlier = [part for part in parts if part.edition == self._edition]
         return [plan for plan in ended if not parts or keys_in([plan]).join(rows, on=ROW_KEY, how="anti").is_empty()]
@@ -124,15 +127,16 @@ class OutFolder(Destination):
     def _check_tasks(self, rows: pl.DataFrame, files: Sequence[Saved]) -> None:
         """Refuse new tasks in place of saved ones. An edited task has a new id, so the folder would hold it twice."""
         task = ["run", "task_id"]
-        saved = latest_rows(files, [*ROW_KEY, *_TASK_COLUMNS]).join(rows.select("run"), on="run", how="semi")
+        own = [name for name in rows.columns if name not in (*TYPES, POSITION, *(self.adds or ()))]
+        saved = latest_rows(files, [*ROW_KEY, *_TASK_COLUMNS, *own]).join(rows.select("run"), on="run", how="semi")
         described = saved.drop_nulls("env") if "env" in saved.columns else saved  # a plan may have only the keys
         left_out = described.join(rows, on=task, how="anti")
         new = rows.join(saved, on=task, how="anti")
-        if new.height and left_out.height and (new.height < rows.height or _are_alike(left_out, new)):
+        if new.height and left_out.height and (new.height < rows.height or _are_alike(left_out, new, own)):
             raise QakitError(
                 f"{self.path} holds {left_out['task_id'].n_unique()} tasks that this call replaces with others, as "
-                "when a reference or a question is corrected. Choose another `out`: calls that have not changed come "
-                "from the cache. To add tasks, pass the saved ones too."
+                "when a reference, a question or a prompt has changed. Choose another `out`: calls that have not "
+                "changed come from the cache. To add tasks, pass the saved ones too."
             )
 
     def refusal(self, changed: str) -> QakitError:
@@ -143,10 +147,10 @@ class OutFolder(Destination):
 
     def _metadata(self) -> dict[str, Any]:
         return {
-            "stage": self._stage,
-            "settings": self._settings,
-            "reads": self._reads,
-            "adds": self._adds,
+            "stage": self.stage,
+            "settings": self.settings,
+            "reads": self.reads,
+            "adds": self.adds,
             "code": {role: [first] for role, first in self._code.items()},
             "edition": self._edition,
         }
@@ -169,8 +173,8 @@ class OutFolder(Destination):
 
     def overridden(self) -> pl.DataFrame:
         """Return the keys of rows that `run_agent` has written again since this stage saved them."""
-        parts = [part for part in self._parts if part.stage in ("run_agent", self._stage)]
-        others = [place for place, part in enumerate(parts) if part.stage != self._stage]
+        parts = [part for part in self._parts if part.stage in ("run_agent", self.stage)]
+        others = [place for place, part in enumerate(parts) if part.stage != self.stage]
         return latest_rows(parts, ROW_KEY).filter(pl.col(PART).is_in(others)).select(ROW_KEY)
 
 
@@ -191,13 +195,23 @@ def _is_running(plan: Saved) -> bool:
         return True
 
 
-def _are_alike(saved: pl.DataFrame, new: pl.DataFrame) -> bool:
-    """Return whether two sets of tasks share a source's id, or a prompt with two references. Shards do neither."""
+def _are_alike(saved: pl.DataFrame, new: pl.DataFrame, own: Sequence[str]) -> bool:
+    """Return whether two sets of tasks hold two versions of one, which shards do not.
+
+    Those share a source's id, or a prompt but not its reference, or a question and the source's `own` columns but not
+    their prompt.
+    """
     if not all(name in frame.columns for name in _TASK_COLUMNS for frame in (saved, new)):
         return False
+    shared = [name for name in own if saved.schema.get(name) == new.schema[name]]
     saved, new = (
-        frame.with_columns(whole_prompt(frame)).select(_TASK_COLUMNS).cast(pl.String).unique() for frame in (saved, new)
+        frame.with_columns(whole_prompt(frame))
+        .select(pl.col(_TASK_COLUMNS).cast(pl.String), source=pl.struct("source_id", "question", *shared).hash())
+        .unique()
+        for frame in (saved, new)
     )
-    same_prompt = saved.join(new, on=["env", "prompt"], suffix="_new")
-    has_two_references = same_prompt["reference"].ne_missing(same_prompt["reference_new"]).any()
-    return has_two_references or not saved.join(new, on=["env", "source_id"], how="semi").is_empty()
+    for same, other in (("prompt", "reference"), ("source", "prompt")):
+        pairs = saved.join(new, on=["env", same], suffix="_new")
+        if pairs[other].ne_missing(pairs[f"{other}_new"]).any():
+            return True
+    return not saved.join(new, on=["env", "source_id"], how="semi").is_empty()

@@ -14,6 +14,7 @@ from qakit.engine.calls import Calls, Execution, Json, RowUsage
 from qakit.engine.failures import Kind
 from qakit.engine.progress import Tally
 from qakit.engine.saved_runs import POSITION
+from qakit.errors import QakitError
 from qakit.schema import Columns
 from qakit.text import clean
 
@@ -88,7 +89,11 @@ def run_here(
     async def worker(calls: Calls) -> None:
         for count, row in enumerate(pending, 1):
             usage = RowUsage()
-            result = await job(row, calls, usage)
+            try:
+                result = await job(row, calls, usage)
+            except QakitError as error:
+                await calls.stop(error)
+                raise
             failure = None
             if result.get(job.error_column) is not None:
                 failure = usage.failure or Kind.ERROR

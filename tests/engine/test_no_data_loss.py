@@ -1,5 +1,6 @@
 """Saving never costs a user an earlier file, whatever its name held and however the writing ends."""
 
+import asyncio
 import contextlib
 import functools
 import json
@@ -13,7 +14,7 @@ import polars as pl
 import pytest
 from helpers import qakit_command, sums
 from polars.testing import assert_frame_equal
-from servers import error
+from servers import call, error
 
 import qakit as qa
 
@@ -266,3 +267,44 @@ def test_the_tasks_of_a_saved_run_load_however_long_its_replies(out):
     runs = qa.load_runs([{"task_id": tasks["task_id"][0], "answer": "4"}], tasks=tasks)
     qa.grade(runs.with_columns(response=pl.lit("x" * 10_000_001)), qa.Rules(), out=out, progress=False)
     assert qa.load_tasks(out).equals(tasks)
+
+
+def test_calls_in_flight_are_cached_when_a_tool_stops_the_run(server):
+    def look() -> str:
+        """Look it up."""
+        raise qa.QakitError("The archive needs a key.")
+
+    async def reply(seen):
+        await asyncio.sleep(0.1 if seen.prompt == "Q0" else 0.4)
+        return call("look") if seen.prompt == "Q0" else "42"
+
+    server.reply = reply
+    with pytest.raises(qa.QakitError, match="needs a key"):
+        qa.run_agent(sums(4), "m", tools=[look])
+    assert qa.cache_info()["entries"].to_list() == [4]
+
+
+def test_a_folder_refuses_its_tasks_asked_in_another_way_and_takes_their_twins():
+    rows = [{"story": story, "question": "Who rows?", "answer": "Ann"} for story in ("Ann rows.", "Ann has oars.")]
+    qa.run_agent(qa.load_tasks(rows[:1], columns={"context": None}), says("Ann"), out="unread")
+    with pytest.raises(qa.QakitError, match="a prompt has changed"):
+        qa.run_agent(qa.load_tasks(rows[:1]), says("Ann"), out="unread")
+
+    for row in rows:
+        qa.run_agent(qa.load_tasks([row]), says("Ann"), out="shards")
+    assert qa.load_runs("shards").height == 2
+
+
+def test_a_folder_that_searched_a_library_resumes_without_the_cache(server):
+    Path("papers").mkdir()
+    Path("papers/one.md").write_text("# One\nA trial.")
+    tasks = qa.load_tasks("source_quality", split="starter", n=1)
+    for _ in range(2):
+        qa.run_agent(tasks, "m", search=qa.Library("papers"), cache=False, out="parts")
+    assert len(server.seen) == 1
+
+
+def test_a_folder_is_not_made_under_the_name_of_a_table():
+    with pytest.raises(qa.QakitError, match=r"Try results\.parquet"):
+        qa.run_agent(sums(1), says(42), out="results.csv")
+    assert not Path("results.csv").exists()
