@@ -38,6 +38,14 @@ _NAMED_VALUE = re.compile(
 )
 _KEYS_IN_QUERIES = ("appid", "app_id", "code")  # OpenWeather's and Azure's names for a key
 _LOGIN = re.compile(r"(?<=://)[^\s/]+(?=@)|(?<=Bearer )[\w.~+/=-]{8,}")  # https://me:abc123@host, Bearer abc12345
+_HEADER = re.compile(
+    r"""
+    ( authorization ["']? :\s* ["']? \w+ [ ]               # Authorization: Basic bWU6YWJj
+    | \b (?: api-key | x-[\w-]{0,32}(?:key|token) ) :[ ] )  # api-key: abc123
+    [\w.~+/=-]{6,}
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
 _URL_PATH = re.compile(r"""(?:\w://|url: /)[^\s"']+""")  # requests leaves the host out: "with url: /v1/..."
 _RANDOM = re.compile(r"\b(?=[A-Za-z_]*\d)(?=[\d_]*[A-Za-z])\w{20,}", re.ASCII)  # 9f86d081884c7d659a2f
 # What a terminal obeys instead of showing: control codes but tab and line feed, and overrides of the text's direction.
@@ -118,7 +126,7 @@ def without_keys(text: str) -> str:
 
 def redact(text: str, secrets: Iterable[str | None] = ()) -> str:
     """Hide whatever may be a key in an error: known secrets, and values that a name, a URL or their form marks."""
-    text = _hide(text, (*secrets, *_keys_in_variables()))
+    text = _HEADER.sub(rf"\1{HIDDEN}", _hide(text, (*secrets, *_keys_in_variables())))
     text = _NAMED_VALUE.sub(_hide_if_secret, _LOGIN.sub(HIDDEN, _KEY.sub(HIDDEN, text)))
     return _URL_PATH.sub(lambda url: _RANDOM.sub(HIDDEN, url[0]), text)
 

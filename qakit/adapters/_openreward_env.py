@@ -24,8 +24,6 @@ from qakit.messages import read_messages, to_plain_turn, turns_as_text
 from qakit.pipeline.run_agent import agent_for, check_search
 from qakit.text import printable
 
-__all__: list[str] = []
-
 _SPLIT_TYPES: dict[str, Any] = {"train": "train", "clean_train": "train", "test": "test"}
 
 
@@ -182,7 +180,8 @@ def environment_class(scorer: Scorer, splits: Splits, search: Any) -> Any:
     """Make the class that openreward serves."""
     env = scorer.env
     check_search(search, [env])
-    searches = {split: _search_for(env, split, search) for split in splits.names}
+    is_default = env.search and search is None  # chosen once for each split, since a library is slow to open
+    searches = {split: env.default_search(split) if is_default else search for split in splits.names}
     tools = dict(agent_for(env, search=searches[splits.names[0]]).tools)
     if env.answer_format.tool is None:
         whole_reply = _whole_reply_tool(env)
@@ -193,13 +192,6 @@ def environment_class(scorer: Scorer, splits: Splits, search: Any) -> Any:
     methods = {name: _method(tool) for name, tool in tools.items()}
     attributes = {"_server_scorer": scorer, "_splits": splits, "_searches": searches}
     return type(env.name, (_Episode,), attributes | methods)
-
-
-def _search_for(env: Environment, split: str, search: Any) -> Any:
-    """Choose a split's back end once, since a library is slow to open."""
-    if not env.search:
-        return None
-    return env.default_search(split) if search is None else search
 
 
 def _whole_reply_tool(env: Environment) -> Tool:

@@ -18,8 +18,6 @@ from qakit.pipeline.reward_breakdown import Component
 from qakit.pipeline.run_agent import agent_for
 from qakit.schema import TASK
 
-__all__: list[str] = []
-
 
 @dataclass(frozen=True)
 class Source:

@@ -15,8 +15,6 @@ from qakit.engine.failures import RowFailed
 from qakit.errors import QakitError
 from qakit.messages import read_messages, text_of, to_plain_turn
 
-__all__: list[str] = []
-
 # qakit's keys in a rollout's state.
 _COMPONENTS = "qakit_scores"  # None for a rollout that failed
 _USAGE = "qakit_usage"

@@ -20,8 +20,6 @@ from qakit.models.hosted import Hosted
 from qakit.models.model import Model
 from qakit.models.turn import Turn
 
-__all__: list[str] = []
-
 # The policy changes under one name, so its replies are never cached. verifiers bounds their number and their time.
 _POLICY_CALLS = Engine(Execution(concurrency=2**16, cache=False))
 _POLICY_SECONDS = 24 * 3600

@@ -13,8 +13,6 @@ import polars as pl
 from qakit.adapters.scorer import Scorer
 from qakit.errors import QakitError, import_extra
 
-__all__: list[str] = []
-
 
 def checked_token(token: str | None, host: str) -> str:
     """Return the token that clients must send. It may be empty only on a loopback address."""

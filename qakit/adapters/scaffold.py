@@ -13,8 +13,6 @@ from qakit.engine.atomic import replacing
 from qakit.envs import BUILT_IN, Environment
 from qakit.errors import QakitError
 
-__all__: list[str] = []
-
 _PACKAGE_NAME = re.compile(  # OpenMed_PubMedQA, my-env
     r"""
     [a-z]                   # starts with a letter

@@ -13,13 +13,12 @@ from qakit.engine.calls import Calls, Execution, Json, RowUsage
 from qakit.engine.engine import Engine
 from qakit.engine.loop import together
 from qakit.envs import Environment
+from qakit.models.backend import Backend
 from qakit.pipeline.grade import NOT_DECIDED, columns_read, grade_rows, grade_without_graders, graders_for
 from qakit.pipeline.reward_breakdown import Component, Scoring
 from qakit.replies import FINAL_ANSWER, THINKING
 from qakit.schema import GRADE, READING, RUN, TASK
 from qakit.text import clean
-
-__all__: list[str] = []
 
 _DECLARED = {**TASK, **RUN, **READING}
 # What the rubric sees of a row that no grader decided. A reward of 0 would be full pay on a scale from -1 to 0.
@@ -79,10 +78,14 @@ class Scorer:
     def is_judged(self) -> bool:
         return bool(self._scoring.judged)
 
-    def require_keys(self, *, has_reference: bool) -> None:
-        """Refuse a missing key before the model is paid. A task without a reference meets no grader."""
+    def judges(self, *, has_reference: bool = True) -> list[Backend]:
+        """List the models that scoring may ask. A task without a reference meets no grader."""
         graders = self._graders if has_reference else []
-        for backend in [*self._scoring.backends, *(backend for grader in graders for backend in grader.backends)]:
+        return [*self._scoring.backends, *(backend for grader in graders for backend in grader.backends)]
+
+    def require_keys(self, *, has_reference: bool) -> None:
+        """Refuse a missing key before the model is paid."""
+        for backend in self.judges(has_reference=has_reference):
             backend.require_key("judge")
 
     def check(self, tasks: pl.DataFrame) -> None:

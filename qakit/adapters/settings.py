@@ -12,8 +12,6 @@ from qakit.models.model import Model
 from qakit.search.library import Library
 from qakit.search.tavily import Tavily
 
-__all__: list[str] = []
-
 
 def read_judge(judge: Any) -> Any:
     """Read "offline", a model or its name, or a dict of settings. Anything else is a grader already."""

@@ -46,7 +46,8 @@ def prompt_dataset(tasks: pl.DataFrame, *, system: str | None = None, chat: bool
         and all(env.labels for env in envs)
     ):
         raise QakitError(f"{blank} tasks have no reference, so they cannot be rewarded. Use drop_nulls('reference').")
-    systems = {env.name: _system_message(env, system) for env in envs}
+    usual = {env.name: _WITHOUT_TOOLS if env.answer_format.tool else env.system for env in envs}
+    systems = usual if system is None else dict.fromkeys(usual, system)
     asked = tasks.select("env", "prompt", f"^{EARLIER}$").iter_rows(named=True)
     prompts = [(to_chat if chat else _as_plain_text)(opening(systems[task["env"]], task)) for task in asked]
     dataset = datasets.Dataset(tasks.drop("prompt").to_arrow(compat_level=pl.CompatLevel.oldest()))
@@ -58,14 +59,6 @@ def _as_plain_text(messages: list[Json]) -> str:
     if any(each["role"] == "assistant" for each in messages):
         return f"{turns_as_text(read_messages(messages))}\n\n[assistant]\n"
     return "".join(f"{each['content']}\n\n" for each in messages)
-
-
-def _system_message(env: Environment, given: str | None) -> str | None:
-    if given is not None:
-        return given or None
-    if env.answer_format.tool:
-        return _WITHOUT_TOOLS
-    return env.system or None
 
 
 def reward_function(

@@ -59,8 +59,10 @@ class Tool:
         required = ["answer"] if self.ends_episode else self.parameters.get("required", ())
         if missing := [name for name in required if name not in arguments]:
             raise Mistake(f"{self.name} needs the argument {', '.join(missing)}.")
-        cleaned: Json = clean(arguments)
-        return cleaned
+        try:
+            return dict(clean(arguments))
+        except RecursionError:
+            raise Mistake("The arguments are nested too deeply.") from None
 
     def _as_typed(self, text: str, name: str, value: Any) -> str:
         """Return the text of an argument that should have been a string. A number keeps its digits: 1.10 stays."""

@@ -2,7 +2,7 @@
 
 import argparse
 
-from qakit.engine.cache import KINDS, cache_info, clear_cache
+from qakit.engine.cache import KINDS, cache_info, clear_cache, matching
 from qakit.engine.folders import cache_folder
 from qakit.views.terminal import show_table
 
@@ -20,10 +20,5 @@ def cache(args: argparse.Namespace) -> None:
         removed = clear_cache(args.kind, args.model)
         print(f"Removed {removed} cached calls.")
         return
-    calls = cache_info()
-    if args.kind:
-        calls = calls.filter(kind=args.kind)
-    if args.model:
-        calls = calls.filter(model=args.model)
     print(cache_folder())
-    show_table(calls)
+    show_table(matching(cache_info(), args.kind, args.model))

@@ -2,13 +2,15 @@
 
 import argparse
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from qakit.adapters.settings import read_judge
 from qakit.envs import Environment
 from qakit.errors import QakitError
-from qakit.graders.judge import Judge, default_model
-from qakit.models.credentials import check_address, default_url
+from qakit.graders.judge import DefaultModel, Judge, default_model
+from qakit.models.backend import Backend
+from qakit.models.credentials import check_address, default_url, is_same_address
 from qakit.models.model import Model
 
 _JUDGE_HELP = "a model's name, or `offline` for rules and word overlap, which need no key"
@@ -70,14 +72,15 @@ def uses_judge_flag(env: Environment, judge: str | None) -> bool:
     return not env.labels  # fixed labels need no judge, whatever the flag says
 
 
-def require_named_judge(env: Environment, args: argparse.Namespace) -> None:
+def require_named_judges(judges: Sequence[Backend], args: argparse.Namespace) -> None:
     """Refuse to send questions, references and answers to a judge that nobody has named."""
-    if args.judge or args.judge_base_url or os.environ.get("QAKIT_JUDGE") or not uses_judge_flag(env, None):
+    unnamed = [str(judge.model.base_url) for judge in judges if isinstance(judge.model, DefaultModel)]
+    if os.environ.get("QAKIT_JUDGE") or all(is_same_address(url, args.judge_base_url or "") for url in unnamed):
         return
     raise QakitError(
         "No judge is named, and questions, references and answers go to no service that you have not named. Add "
-        "--judge offline for rules and word overlap, or --judge with a model's name. For the default judge, add "
-        f"--judge {default_model()} --judge-base-url {check_address(default_url())}"
+        "--judge offline for rules and word overlap, or --judge with a model's name, and give each judge in a rubric "
+        f"its model. For the default judge, add --judge-base-url {check_address(default_url())}"
     )
 
 
@@ -96,4 +99,4 @@ def chosen_grader(env: Environment, judge: str | None, **model_settings: Any) ->
         return None
     if judge == "offline":
         return read_judge(judge)
-    return Judge(Model(judge or default_model(), **model_settings))
+    return Judge(Model(judge, **model_settings) if judge else DefaultModel(default_model(), **model_settings))

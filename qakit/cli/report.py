@@ -5,15 +5,15 @@ from pathlib import Path
 
 import polars as pl
 
+from qakit.cli import flags
 from qakit.cli.environments import ENVIRONMENT_HELP, environment_flag, import_environment
-from qakit.cli.flags import add_file_flags, add_judge_flags, chosen_grader, file_options, judge_address, uses_judge_flag
 from qakit.envs import find_environment
 from qakit.errors import QakitError
 from qakit.loading.load_runs import load_each
 from qakit.loading.logs.dumps import is_dump
 from qakit.loading.runs.paths import find_paths
 from qakit.loading.runs.several import joined
-from qakit.pipeline.grade import grade
+from qakit.pipeline.grade import grade, graders_for
 from qakit.pipeline.reward_breakdown import Scoring, reward_breakdown
 from qakit.schema import REWARD, components_of, step_key
 from qakit.text import printable
@@ -28,10 +28,10 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         help="a saved run, a log, a trainer's folder, or a folder or glob of them",
     )
     add("-o", "--out", default="report.html")
-    add_judge_flags(parser, "for runs that are not graded yet, and to grade a training run again: ")
+    flags.add_judge_flags(parser, "for runs that are not graded yet, and to grade a training run again: ")
     add("--env", type=environment_flag, help=f"the runs' environment: {ENVIRONMENT_HELP}")
     add("--steps", type=_steps, help="the training steps to read: 0,100,500, or FIRST:LAST:EVERY as in 0:500:10")
-    add_file_flags(parser)
+    flags.add_file_flags(parser)
 
 
 def _steps(text: str) -> range | list[int]:
@@ -54,7 +54,7 @@ def report(args: argparse.Namespace) -> None:
         raise QakitError(f"{args.out} is one of the runs. Name another file, such as report.html.")
     env = import_environment(args.env) if args.env else None
     steps = args.steps if not args.column and all(map(is_dump, paths)) else None
-    loaded = load_each(args.runs, env=env, steps=steps, **file_options(args))
+    loaded = load_each(args.runs, env=env, steps=steps, **flags.file_options(args))
     for each in loaded:
         frame, source = each.runs, str(each.path)
         if args.steps is not None and steps is None:
@@ -90,9 +90,10 @@ def _graded(runs: pl.DataFrame, source: str, args: argparse.Namespace) -> pl.Dat
         env = find_environment(name)
         if env is None:
             raise QakitError(f"{source} is not graded, and needs its environment {name!r}. Add --env module:attribute.")
-        if args.judge is None and uses_judge_flag(env, None):
+        if args.judge is None and flags.uses_judge_flag(env, None):
             raise QakitError(f"{source} is not graded. Add --judge offline, or --judge with a model's name.")
-        graders[name] = chosen_grader(env, args.judge, **judge_address(args))
+        graders[name] = flags.chosen_grader(env, args.judge, **flags.judge_address(args))
+        flags.require_named_judges([judge for each in graders_for(env, graders[name]) for judge in each.backends], args)
     return grade(runs, graders)
 
 
@@ -105,7 +106,7 @@ def _graded_again(runs: pl.DataFrame, source: str, args: argparse.Namespace) -> 
     if args.judge is None:
         has_verdicts = "correct" in runs.columns and runs["correct"].count() > 0
         envs = map(find_environment, runs["env"].unique())
-        needs_judge = any(env is None or uses_judge_flag(env, None) for env in envs)
+        needs_judge = any(env is None or flags.uses_judge_flag(env, None) for env in envs)
         if has_verdicts or needs_judge or not has_reference.any():
             return runs
     if not has_reference.any():

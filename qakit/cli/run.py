@@ -9,6 +9,7 @@ from typing import Any
 
 import polars as pl
 
+from qakit.adapters.scorer import Scorer
 from qakit.adapters.settings import read_search
 from qakit.cli.environments import ENVIRONMENT_HELP, environment_flag, import_environment, is_reference
 from qakit.cli.flags import (
@@ -18,7 +19,7 @@ from qakit.cli.flags import (
     chosen_grader,
     judge_address,
     pair,
-    require_named_judge,
+    require_named_judges,
     require_named_search,
     task_file_options,
 )
@@ -35,8 +36,8 @@ from qakit.models.backend import require_prices
 from qakit.models.credentials import is_default_service
 from qakit.models.model import Model
 from qakit.pipeline.estimate_cost import estimate_cost
-from qakit.pipeline.grade import NOT_DECIDED, grade, graders_for
-from qakit.pipeline.reward_breakdown import Scoring, choose_rubrics, reward_breakdown
+from qakit.pipeline.grade import NOT_DECIDED, grade
+from qakit.pipeline.reward_breakdown import choose_rubrics, reward_breakdown
 from qakit.pipeline.run_agent import run_agent
 from qakit.text import digest, printable
 from qakit.views.terminal import show_estimate, show_scores
@@ -92,17 +93,18 @@ def run(args: argparse.Namespace) -> None:
     tasks = _tasks(args)
     names = tasks["env"].unique(maintain_order=True).to_list()
     with_references = tasks.drop_nulls("reference")["env"].unique().to_list()  # the others need no grader
-    if model.base_url is None or not is_default_service(model.base_url):  # the user's own model
-        for env in map(environment, names):
-            if env.name in with_references:
-                require_named_judge(env, args)
-            if args.source not in BUILT_IN:
-                require_named_search(env, args)
+    is_own_model = model.base_url is None or not is_default_service(model.base_url)
     graders = {name: _grader(args, environment(name)) if name in with_references else Rules() for name in names}
 
     # What would fail later is found before the model is paid.
     for name, rubric in choose_rubrics(names, args.rubric).items():
-        _check_judges(environment(name), graders[name], rubric, args.budget_usd)
+        scorer = Scorer(environment(name), graders[name], rubric)
+        if is_own_model:
+            require_named_judges(scorer.judges(), args)
+            if args.source not in BUILT_IN:
+                require_named_search(scorer.env, args)
+        scorer.require_keys(has_reference=True)
+        require_prices(Execution(budget_usd=args.budget_usd), *scorer.judges())
     if args.estimate:
         _estimate(args, tasks, model, graders)
         return
@@ -206,14 +208,6 @@ def _grader(args: argparse.Namespace, env: Environment) -> Any:
     else:
         address = _address(args) | {"api_key_env": args.judge_api_key_env or args.api_key_env}
     return chosen_grader(env, args.judge, price=price, service_tier=args.service_tier, **address)
-
-
-def _check_judges(env: Environment, grader: Any, rubric: str, budget_usd: float | None) -> None:
-    judges = [backend for each in graders_for(env, grader) for backend in each.backends]
-    judges += Scoring(env, rubric).backends
-    for judge in judges:
-        judge.require_key("judge")
-    require_prices(Execution(budget_usd=budget_usd), *judges)
 
 
 def _default_path(args: argparse.Namespace) -> str:

@@ -11,7 +11,7 @@ from qakit.cli.flags import (
     add_task_file_flags,
     chosen_grader,
     judge_address,
-    require_named_judge,
+    require_named_judges,
     require_named_search,
     task_file_options,
 )
@@ -46,7 +46,6 @@ def serve(args: argparse.Namespace) -> None:
     if args.tasks:
         tasks = load_tasks(args.tasks, env=env, **task_file_options(args))
         env.check(tasks)
-        require_named_judge(env, args)
         require_named_search(env, args)
     elif not env.splits:
         raise QakitError(f"{env.name} has no tasks of its own. Add --tasks FILE.")
@@ -54,5 +53,7 @@ def serve(args: argparse.Namespace) -> None:
         raise QakitError("--rows, --column and --encoding describe a file. Add --tasks FILE, or leave them out.")
     grader = chosen_grader(env, args.judge, service_tier=args.service_tier, **judge_address(args))
     scorer = Scorer(env, grader, args.rubric, concurrency=args.concurrency)
+    if args.tasks:
+        require_named_judges(scorer.judges(), args)
     app = openreward.application(scorer, tasks=tasks, splits=args.split, search=read_search(args.search), token=token)
     openreward.listen(app, env.name, args.host, args.port)

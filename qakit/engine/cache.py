@@ -139,6 +139,11 @@ def cache_info(*, cache_dir: str | os.PathLike[str] | None = None) -> pl.DataFra
         return cache.usage()
 
 
+def matching(info: pl.DataFrame, kind: str | None, model: str | None) -> pl.DataFrame:
+    wanted = {name: value for name, value in (("kind", kind), ("model", model)) if value is not None}
+    return info.filter(**wanted) if wanted else info
+
+
 def clear_cache(
     kind: str | None = None, model: str | None = None, *, cache_dir: str | os.PathLike[str] | None = None
 ) -> int:
@@ -150,12 +155,7 @@ def clear_cache(
     """
     if kind not in (None, *KINDS):
         raise QakitError(f"There is no kind {kind!r} in the cache. Choose from: {', '.join(KINDS)}.")
-    held = cache_info(cache_dir=cache_dir).select("kind", "model").rows()
-    chosen = [
-        (held_kind, held_model)
-        for held_kind, held_model in held
-        if kind in (None, held_kind) and model in (None, held_model)
-    ]
+    chosen = matching(cache_info(cache_dir=cache_dir), kind, model).select("kind", "model").rows()
     if not chosen:
         return 0
     with contextlib.closing(Cache(cache_folder(cache_dir))) as cache:

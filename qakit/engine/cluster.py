@@ -7,6 +7,7 @@ import os
 import uuid
 from collections import deque
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -73,15 +74,13 @@ def _lanes(client: Any, concurrency: int) -> list[int]:
     return [each + 1 if lane < left_over else each for lane in range(count)]
 
 
-def _connect(dask: Any) -> contextlib.AbstractContextManager[Any]:
-    distributed = import_extra("distributed", "dask")
+def _connect(distributed: ModuleType, dask: Any) -> Any:
     if isinstance(dask, distributed.Client):
         return contextlib.nullcontext(dask)
     try:
-        client: contextlib.AbstractContextManager[Any] = distributed.Client(dask, timeout=10, set_as_default=False)
+        return distributed.Client(dask, timeout=10, set_as_default=False)
     except (OSError, TypeError, ValueError) as error:
         raise QakitError(f"No Dask scheduler at {dask} ({error}). Pass a distributed.Client or its address.") from None
-    return client
 
 
 def run_on_cluster(
@@ -98,7 +97,7 @@ def run_on_cluster(
     with contextlib.suppress(OSError):  # the workers report a folder that cannot be used
         cache_dir.mkdir(parents=True, exist_ok=True)
     on_workers = Execution(execution.concurrency, execution.cache, cache_dir, execution.budget)
-    with _connect(execution.dask) as client:
+    with _connect(distributed, execution.dask) as client:
         stop = distributed.Event(f"qakit-{uuid.uuid4().hex}", client=client)
         dispatcher = _Dispatcher(client, stop, job, rows, on_workers, tally)
         try:

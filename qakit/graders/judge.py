@@ -15,6 +15,7 @@ from qakit.graders.asking import ask_judge, fence
 from qakit.graders.decision import Decision, Row, Verdict, references
 from qakit.messages import read_messages, turns_as_text
 from qakit.models.backend import AnyModel, Backend, as_backend
+from qakit.models.model import Model
 from qakit.options import question_with_options
 from qakit.text import fold, shorten
 
@@ -30,6 +31,10 @@ _HEADINGS = {"question": "Question", "reference": "Reference answer", "answer": 
 
 def default_model() -> str:
     return os.environ.get("QAKIT_JUDGE") or DEFAULT_MODEL
+
+
+class DefaultModel(Model):
+    """A judge's model that nobody has named, to which the command line sends no private task."""
 
 
 class Judge:
@@ -57,7 +62,7 @@ class Judge:
         check_count("votes", votes)
         if prompt is not None and not (isinstance(prompt, str) and prompt.strip()):
             raise QakitError("A judge's prompt must be text. Leave it out for the environment's own.")
-        self.model = as_backend(model or default_model()).model
+        self.model = as_backend(model or DefaultModel(default_model())).model
         self.prompt = prompt
         self.votes = votes
         self.scores = None if scores is None else _checked_scores(scores)

@@ -63,7 +63,7 @@ def replay_as_text(text: str) -> Json:
 
 
 def error_in(data: Json) -> object:
-    """Find a failure that is reported inside a reply."""
+    """Find a failure that is reported inside a reply, of this API or of the Responses API."""
     return data.get("error") or (data.get("choices") or [{}])[0].get("error")
 
 

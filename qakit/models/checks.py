@@ -7,9 +7,9 @@ from typing import Any
 
 from qakit.engine.calls import Json
 from qakit.engine.failures import TryAgain
+from qakit.models.provider_errors import quote
 from qakit.models.turn import UNKNOWN, Turn
 from qakit.replies import after_thinking, last_box, stated_answers
-from qakit.text import redact, shorten
 
 _END_OF_SENTENCE = re.compile(r"""[.!?。] [\s"')*$]* \Z""", re.VERBOSE)  # It is **Paris.**
 _BARE_ANSWER_WORDS = 2
@@ -19,9 +19,10 @@ def checked(reply: Json, turn: Turn, reason: object) -> Json:
     """Return the reply as it is cached, or raise TryAgain. `reason` is the server's finish reason."""
     finish = reply["finish"]
     if finish == "fault":
-        raise TryAgain(f"the provider failed mid-reply: {_shown(reason)}", billed=reply)
+        raise TryAgain(f"the provider failed mid-reply: {quote(reason, ())}", billed=reply)
     if finish == UNKNOWN and not _has_answer(reply, turn, reason):
-        raise TryAgain(f"the reply ended without an answer, and its finish reason is: {_shown(reason)}", billed=reply)
+        shown = quote(reason or "none", ())
+        raise TryAgain(f"the reply ended without an answer, and its finish reason is: {shown}", billed=reply)
     # A filter may act before the first token, and thinking may use up the limit on a server that counts nothing.
     is_explained = finish == "refused" or (finish == "max_tokens" and reply["output_tokens"] is None)
     is_empty = not (reply["output_tokens"] or reply["tool_calls"] or reply["content"].strip())
@@ -66,7 +67,3 @@ def _is_json(text: str) -> bool:
     except (ValueError, RecursionError):
         return False
     return True
-
-
-def _shown(reason: object) -> str:
-    return shorten(redact(str(reason or "none")), 80)

@@ -100,6 +100,12 @@ def _hidden_in(value: Any, shown: Any, name: str = "") -> Iterator[tuple[str, st
         yield name, value
 
 
+def _custom_headers() -> dict[str, str]:
+    """Return the headers that the SDK adds from its variable."""
+    lines = (line.partition(":") for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines())
+    return {name.strip(): value.strip() for name, colon, value in lines if colon}
+
+
 @dataclass(frozen=True, repr=False)
 class Credentials:
     """A model's key, and the other parts of its requests that may hold keys."""
@@ -156,9 +162,9 @@ class Credentials:
         """Return the headers that the SDK fills from OPENAI_ variables, where this address must not get them."""
         if is_default_service(self.url):
             return []
-        custom = [line.partition(":")[0].strip() for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()]
         own = {name.lower() for name in self.own_headers()}
-        return [name for name in ("OpenAI-Organization", "OpenAI-Project", *custom) if name.lower() not in own]
+        filled = ("OpenAI-Organization", "OpenAI-Project", *_custom_headers())
+        return [name for name in filled if name.lower() not in own]
 
     def secrets(self) -> list[str | None]:
         """Return the values to redact from a server's messages."""
@@ -167,9 +173,10 @@ class Credentials:
 
     def routing(self) -> dict[str, list[tuple[str, Any]]]:
         """Return the parts of a request that may choose what answers, as opposed to who asks."""
+        headers = (_custom_headers() if is_default_service(self.url) else {}) | self.headers
         parts: dict[str, Iterable[tuple[str, Any]]] = {
             QUERY: self.query.items(),
-            "headers": [(name.lower(), str(value)) for name, value in self.headers.items()],
+            "headers": [(name.lower(), str(value)) for name, value in headers.items()],
             "keys": self.in_body,
         }
         return {

@@ -26,7 +26,7 @@ from qakit.models.model import Model
 from qakit.models.prices import cost_function
 from qakit.models.provider_errors import Problem, Rejection, classify, classify_connection, quote
 from qakit.models.quirks import Meaning
-from qakit.models.streams import CHARACTERS_PER_TOKEN, IncompleteStream, is_stream, tokens_in
+from qakit.models.streams import CHARACTERS_PER_TOKEN, is_stream, tokens_in
 from qakit.models.turn import Turn, reply
 from qakit.text import without_keys
 
@@ -222,9 +222,7 @@ class Hosted(Backend):
 
     def _connection(self, calls: Calls, kind: str) -> _Connection:
         # Weak, since a server makes a model for each client's key, and its Engine outlives them all.
-        if Hosted not in calls.notes:
-            calls.notes[Hosted] = WeakKeyDictionary()
-        connections: WeakKeyDictionary[Model, _Connection] = calls.notes[Hosted]
+        connections: WeakKeyDictionary[Model, _Connection] = calls.notes.setdefault(Hosted, WeakKeyDictionary())
         connection = connections.get(self.model)
         key = self._credentials.key()
         if connection is None or connection.key != key:
@@ -283,11 +281,9 @@ class Hosted(Backend):
         api = self._api
         try:
             data = api.join_stream(content) if is_stream(content) else json.loads(content)
-            if error := api.error_in(data[0] if isinstance(data, list) else data):
+            if error := chat.error_in(data[0] if isinstance(data, list) else data):
                 raise Rejection(200, error, {})
             result = api.read(data, turn)
-        except IncompleteStream:
-            raise TryAgain("the stream broke off") from None
         except (AttributeError, LookupError, TypeError, ValueError, RecursionError):
             shown = quote(content.decode(errors="replace"), self._credentials.secrets())
             raise TryAgain(f"the reply is not a completion: {shown}") from None

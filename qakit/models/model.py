@@ -69,6 +69,7 @@ class Model:
             self.api = api or ("responses" if is_openai(self.base_url) else "chat")
 
         headers = _take(params, "default_headers", "extra_headers")
+        headers |= {name: str(value) for name, value in headers.items() if isinstance(value, int | float)}
         query = _take(params, "default_query", "extra_query")
         self.params = _take(params, "extra_body")
         self.params |= {key: value for key, value in params.items() if value is not None}

@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from qakit.engine.calls import Json
@@ -31,13 +32,13 @@ _STOPS_RUN = {
 }
 
 
+@dataclass(eq=False)
 class Rejection(Exception):
     """An error as it came, before it is classified. One inside a reply has the status 200."""
 
-    def __init__(self, status: int, body: Any, headers: Mapping[str, str]) -> None:
-        self.status = status
-        self.body = body
-        self.headers = headers
+    status: int
+    body: Any
+    headers: Mapping[str, str]
 
 
 class Problem(NamedTuple):
@@ -102,7 +103,7 @@ def classify(rejection: Rejection, secrets: Sequence[str | None], ruled_out: Con
 def _innermost(body: Any) -> Json:
     """Unwrap an error. Gemini's is in a list, and OpenRouter keeps its provider's own in `metadata.raw`."""
     if isinstance(body, str):
-        with contextlib.suppress(ValueError):
+        with contextlib.suppress(ValueError, RecursionError):
             body = json.loads(body)
     if isinstance(body, list) and body:
         return _innermost(body[0])

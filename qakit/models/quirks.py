@@ -179,7 +179,4 @@ def find_error(status: int, words: str, ruled_out: Container[Meaning] = ()) -> Q
 
 @functools.lru_cache(maxsize=64)
 def find_finish(reason: str) -> Quirk | None:
-    for quirk in QUIRKS:
-        if quirk.place is FINISH and re.fullmatch(quirk.wording, reason, re.IGNORECASE):
-            return quirk
-    return None
+    return next((q for q in QUIRKS if q.place is FINISH and re.fullmatch(q.wording, reason, re.IGNORECASE)), None)

@@ -51,11 +51,6 @@ def replay_as_text(text: str) -> list[Json]:
     return [{"role": "assistant", "content": text}]
 
 
-def error_in(data: Json) -> object:
-    """Find a failure that is reported inside a reply."""
-    return data.get("error")
-
-
 def reason(data: Json) -> object:
     """Return the server's finish reason."""
     if data.get("status") == "incomplete":

@@ -8,18 +8,16 @@ import re
 from typing import Any
 
 from qakit.engine.calls import Json
+from qakit.engine.failures import TryAgain
 
 _END_OF_EVENT = re.compile(rb"\r?\n\r?\n")
 _DONE = b"[DONE]"
+_BROKE_OFF = "the stream broke off"
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 # The fields that arrive a piece at a time. Any other is repeated or sent once.
 _IN_PIECES = ("content", "reasoning", "reasoning_content", "refusal", "arguments", "text", "summary")
 _PIECE_OF_TEXT = re.compile(rf'"(?:delta|{"|".join(_IN_PIECES)})":\s*"((?:[^"\\]|\\.)+)'.encode())  # "content": "Par
 CHARACTERS_PER_TOKEN = 4
-
-
-class IncompleteStream(Exception):
-    """The stream ended before the reply did."""
 
 
 class _Pieces(list[Any]):
@@ -51,7 +49,7 @@ def _events(content: bytes) -> tuple[list[Json], bool]:
         try:
             events.append(json.loads(data))
         except ValueError:
-            raise IncompleteStream from None
+            raise TryAgain(_BROKE_OFF) from None
     return events, False
 
 
@@ -65,7 +63,7 @@ def join_response(content: bytes) -> Json:
             response: Json = event["response"]
             items = [each["item"] for each in events if each.get("type") == "response.output_item.done"]
             return {**response, "output": response.get("output") or items}
-    raise IncompleteStream
+    raise TryAgain(_BROKE_OFF)
 
 
 def join_completion(content: bytes) -> Json:
@@ -83,7 +81,7 @@ def join_completion(content: bytes) -> Json:
             _add_delta(message, piece.get("delta") or {}, latest)
     # The token counts come after the finish reason, so the reason alone does not show that all has arrived.
     if not choice.get("finish_reason") or not (done or whole.get("usage")):
-        raise IncompleteStream
+        raise TryAgain(_BROKE_OFF)
     return {**whole, "choices": [_joined(choice)]}
 
 

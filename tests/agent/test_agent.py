@@ -204,3 +204,15 @@ def test_every_spelling_of_a_call_reads_alike_and_survives_export(spelt):
     assert messages[0]["tool_calls"] == [{"id": "a", "name": "add", "arguments": '{"x": 1}'}]
     assert messages[1]["name"] == "add"
     assert read_messages(to_chat(messages)) == messages
+
+
+def test_arguments_nested_too_deeply_are_the_models_mistake():
+    def total(numbers: list) -> int:
+        """Add up."""
+        return sum(numbers)
+
+    nested = call("total")
+    nested["tool_calls"][0]["function"]["arguments"] = '{"numbers": ' + "[" * 700 + "]" * 700 + "}"
+    runs = qa.run_agent(qa.load_tasks(QUESTIONS), lambda messages: "7" if messages[2:] else nested, tools=[total])
+    assert runs["messages"][0][3]["content"] == "Error: The arguments are nested too deeply."
+    assert runs["answer"][0] == "7"

@@ -106,3 +106,10 @@ def test_openai_is_not_asked_for_its_checkpoint(monkeypatch):
     monkeypatch.setattr("qakit.models.checkpoint._served", None)
     with pytest.raises(qa.QakitError, match="needs a key"):
         run("gpt-6-luna")
+
+
+def test_the_sdks_variable_for_headers_separates_models_too(server, monkeypatch):
+    for headers in ("X-Route: a", "X-Route: b", "X-Route: a\nX-Api-Key: new"):
+        monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", headers)
+        run(n=1)
+    assert len(server.seen) == 2

@@ -159,6 +159,9 @@ def test_a_key_in_the_body_is_sent_and_not_saved(mine, body):
         ("postgres://me:p@ss@db.example/x", "postgres://[hidden]@db.example/x"),
         ("https://rpc.example/v3/9f86d081884c7d659a2feaa0/block", "https://rpc.example/v3/[hidden]/block"),
         ("sent {'X-Api-Key': 'abc'} and Bearer abcdefgh1", "sent {'X-Api-Key': '[hidden]'} and Bearer [hidden]"),
+        ("Authorization: Basic bWU6YWJj api-key: abc123", "Authorization: Basic [hidden] api-key: [hidden]"),
+        ("{'authorization': 'Token abc123'}", "{'authorization': '[hidden] [hidden]'}"),
+        ("Unexpected token: banana1", None),
         ("KeyError: 'pear', key=apple, code=404, max_tokens=900, https://doi.example/10.1002/14651858.CD000247", None),
     ],
 )
@@ -216,3 +219,33 @@ def test_the_flags_name_each_service_and_its_key(server, mine, capsys, monkeypat
     assert qakit_command(["report", "answers.csv", *judge]) == 0
     assert [seen.headers["Authorization"] for seen in mine.seen] == ["Bearer planted-mine"] * 3
     assert "planted" not in "".join(capsys.readouterr()) + stored()
+
+
+@pytest.mark.parametrize(
+    "judged",
+    [
+        "grader=qa.Judge()",
+        "grader=[qa.Rules(), qa.Judge(prompt='Is it right?')]",
+        "labels=['42', '7'], rubrics={'r': {'kind': (1, qa.Judge(prompt='Kind?', scores={'yes': 1, 'no': 0}))}}",
+    ],
+)
+def test_an_environments_judge_must_be_named_too(server, mine, judged, capsys):
+    module = f"env_{len(judged)}"
+    Path(f"{module}.py").write_text(f"import qakit as qa\nenv = qa.Environment('{module}', {judged})")
+    Path("private.csv").write_text("question,answer\nOur margin?,7\n")
+    command = ["run", "private.csv", "--env", f"{module}:env", "--model", "m", "--base-url", mine.url]
+    assert qakit_command(command) == 1
+    assert not server.seen + mine.seen
+    advised = capsys.readouterr().err.rpartition(" add ")[2].split()
+    assert qakit_command([*command, *advised]) == 0
+    assert len(mine.seen) == 1
+
+    server.seen.clear()
+    Path("answers.csv").write_text("question,reference,answer\nOur costs?,7,about seven or so\n")
+    assert qakit_command(["report", "answers.csv", "--env", f"{module}:env"]) == judged.startswith("grader")
+    assert not server.seen
+
+
+def test_a_number_in_a_header_is_sent_as_text(mine):
+    qa.run_agent(sums(1), qa.Model("m", base_url=mine.url, extra_headers={"X-Replica": 2}))
+    assert {name.lower(): value for name, value in mine.seen[0].headers.items()}["x-replica"] == "2"

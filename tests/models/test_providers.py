@@ -389,3 +389,8 @@ def test_anthropics_endpoint_may_ignore_the_schema(server):
 
 def test_a_function_that_hands_on_a_failed_reply_is_ungraded():
     assert episode(lambda messages: completion("7", "insufficient_system_resource"))["correct"] is None
+
+
+def test_an_error_nested_too_deeply_to_read_is_retried(server):
+    server.reply = lambda seen: plausible(seen) if seen.number else raw("[" * 100_000, 500)
+    assert qa.run_agent(sums(1), "m")["stop"].to_list() == ["answered"]

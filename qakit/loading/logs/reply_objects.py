@@ -101,7 +101,7 @@ def _from_object(body: Json) -> Reply | None:
 
 def _from_wire(wire: ModuleType, body: Json) -> Reply:
     """Read a reply on one of OpenAI's two wires as a live run does."""
-    if failure := wire.error_in(body):
+    if failure := chat.error_in(body):
         return Reply([], error=error_text(failure))
     try:
         reply = wire.read(body, Turn([]))
