@@ -344,7 +344,7 @@ def test_the_summary_says_how_a_weak_domain_fails_and_why_runs_differ():
 
     alone = summary(page_of(with_replies("shy", shy)))
     assert "In d0, 83% of the wrong answers declined to answer, against 0% elsewhere." in alone["Domains"]
-    assert alone["Failure modes"].startswith("Of the 96 answers graded wrong, 60 declined to answer. Rules see no")
+    assert alone["Failure modes"].startswith("Of the 96 answers graded wrong, 60 declined to answer. Rules find no")
     both = summary(page_of(pl.concat([with_replies("shy", shy), with_replies("careful", careful)])))
     assert re.fullmatch(
         r"shy is 20.0 points .* behind careful. It loses 20.0 points to answers that declined to answer.",

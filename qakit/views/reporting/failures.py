@@ -57,10 +57,10 @@ def _how_it_fails(rows: pl.DataFrame) -> Blocks:
         parts = [f"{count:,} {deed(mode, count)}" for mode, count in list(named.items())[:3]]
         if others := sum(list(named.values())[3:]):
             parts.append(f"{others:,} had other visible faults")
-        rest = f" Rules see no fault in the other {plain:,} ({percent(plain / wrong.height)})." if plain else ""
+        rest = f" Rules find no cause for the other {plain:,} ({percent(plain / wrong.height)})." if plain else ""
         yield finding(f"Of {subject}, {listed(parts)}.{rest}")
     else:
-        yield finding(f"Rules see no fault, such as a loop or a refusal, in {subject}.")
+        yield finding(f"Rules find no cause, such as a loop or a refusal, for {subject}.")
 
     for stop in ("max_tokens", "max_turns") if "stop" in wrong.columns else ():
         if (count := wrong["stop"].eq(stop).sum()) >= _NOTABLE * wrong.height:

@@ -75,7 +75,7 @@ def table(
             continue
         kind = "number" if values.dtype.is_numeric() else "text"
         cells = _cells(rows, name, is_share=name in _SHARES or name in shares)
-        if kind == "text" and all(len(text) <= _NAME_LENGTH and " " not in text for text, _ in cells):
+        if kind == "text" and all(len(text) <= _NAME_LENGTH for text, _ in cells):
             kind = "name"
         columns.append(Column(named.get(name) or heading(name), "passage" if name in _PASSAGES else kind, cells))
     return Table(columns, rows.height, frame.height, folded)

@@ -146,7 +146,7 @@ def _failures_there(pooled: pl.DataFrame, keys: list[str], places: list[dict[str
         seen = wrong.filter(pl.col("failure_mode").is_in(modes))["failure_mode"]
         place = f"in {places[0]['domain']}" if len(keys) == 1 else "in that topic"
         subject = f"the {counted(wrong.height, 'answer')} graded wrong {place}"
-        said = f"Rules see no fault in {subject}."
+        said = f"Rules find no cause for {subject}."
         if mode := seen.mode().min():
             count = int((seen == mode).sum())
             said = f"Of {subject}, {count:,} {deed(str(mode), count)}."
