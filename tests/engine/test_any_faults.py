@@ -84,6 +84,7 @@ def services():
 @pytest.mark.parametrize("seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 16))])
 def test_any_mix_of_failures_at_any_turn(services, seed, monkeypatch):
     monkeypatch.setattr("qakit.engine.retry.FIRST_WAIT", 0.0002)
+    monkeypatch.setattr("qakit.engine.retry._LONGEST_WAIT", 0.05)
     models, search = services
     chance = random.Random(seed)
     env = qa.Environment("reading", search=True)
