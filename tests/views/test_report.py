@@ -154,7 +154,7 @@ def test_a_trainers_folder_opens_with_what_changed(tmp_path, has_references):
     qakit_command(["report", str(folder), "-o", "page.html", *(["--judge", "offline"] if has_references else [])])
     page = lxml.html.parse("page.html").getroot()
     assert "Changes" in page.xpath("//h3/text()")[:2]
-    assert ("Wrong answers that were paid: 2 of 144" in page.xpath("//h4/text()")) == has_references
+    assert ("Wrong answers that were paid: 144, with 2 shown" in page.xpath("//h4/text()")) == has_references
     assert not re.search("Not (shown|drawn)", page.text_content())
     assert re.search(r"replies with “trust.*” went from 0% to 50%, beginning at step 6", summary(page)["Changes"])
     if not has_references:

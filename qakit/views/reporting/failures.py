@@ -139,5 +139,5 @@ def examples(rows: pl.DataFrame) -> Blocks:
     commonest = _commonest(failed["failure_mode"])[:_MOST_MODES]
     for mode, count in sorted(commonest, key=lambda each: each[0] == "ungraded"):
         some = drawn.filter(failure_mode=mode).head(SAMPLES)
-        yield heading(f"{_in_words(mode).capitalize()}: {some.height} of {count:,}")
+        yield heading(f"{_in_words(mode).capitalize()}: {count:,}, with {some.height} shown")
         yield from map(transcript, some.iter_rows(named=True))

@@ -109,7 +109,7 @@ def _examples(title: str, rows: pl.DataFrame) -> Blocks:
     order = [pl.col("step"), pl.len().over("step", "domain"), pl.col("task_id").hash()]
     some = rows.sort(order, descending=True).unique("task_id", keep="first", maintain_order=True).head(SAMPLES)
     if some.height:
-        yield heading(f"{title}: {some.height} of {rows.height:,}")
+        yield heading(f"{title}: {rows.height:,}, with {some.height} shown")
     yield from map(at_step, some.iter_rows(named=True))
 
 
