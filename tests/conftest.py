@@ -25,6 +25,17 @@ def isolated(tmp_path, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def no_environments_left():
+    """Forget the environments that a test defined, since a log of that name would be read by them."""
+    from qakit.envs.definition import USER_DEFINED
+
+    before = dict(USER_DEFINED)
+    yield
+    USER_DEFINED.clear()
+    USER_DEFINED.update(before)
+
+
+@pytest.fixture(autouse=True)
 def no_figures_left():
     """Close what a test drew, since pyplot keeps figures for the life of the process."""
     yield

@@ -1,5 +1,7 @@
 // Follows each widget's own script, whose export views/panel.py names `ownScript`. It says when the kernel is gone.
 
+const SCROLL_PAUSE_MS = 400;
+
 export default {
   render({ model, el, ...rest }) {
     const notice = Object.assign(document.createElement("div"), { className: "qk-error", role: "alert" });
@@ -12,7 +14,8 @@ export default {
       } catch (error) {
         console.warn("qakit:", error);
         if (!notice.isConnected) el.prepend(notice);
-        notice.scrollIntoView({ block: "nearest" });
+        // Only for the widget in use, and after JupyterLab has scrolled to the cell that was clicked.
+        if (el.matches(":hover, :focus-within")) setTimeout(() => notice.scrollIntoView({ block: "nearest" }), SCROLL_PAUSE_MS);
       }
     }
 
