@@ -248,6 +248,8 @@ def _match_pick(reference: str, letters: frozenset[str], written: str, question:
 
 def _quotes(answer: str, text: str) -> bool:
     """Return whether an answer holds a text whole. A formula must stand between words, and not within a longer one."""
+    if text not in answer:  # saves compiling a pattern for each option
+        return False
     if _is_formula(text):
         return bool(re.search(rf"(?:^|[a-z:,] ){re.escape(text)}(?:$|[.,]? [a-z]{{2}})", answer))
     return bool(re.search(not_within_number(rf"(?<!\w){re.escape(text)}(?!\w)"), answer))

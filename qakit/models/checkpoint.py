@@ -71,16 +71,20 @@ class Checkpoint:
 
 def _served(model: Model) -> str | None:
     """Return the id of the checkpoint that a server names, or None if the server cannot be asked."""
+    import ssl
+
     import httpx  # not the SDK, whose import would add a second to a run that is all cached
 
     credentials = model._credentials
+    # Loading the certificates is slow, and without TLS a context that trusts none will do.
+    is_plain = str(model.base_url).startswith("http:")
     try:
         response = httpx.get(
             f"{model.base_url}/models",
             params=credentials.query,
             headers={name: value for name, value in credentials.own_headers().items() if isinstance(value, str)},
             timeout=_SECONDS,
-            verify=_certificates(),
+            verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if is_plain else _certificates(),
         )
     except (httpx.HTTPError, httpx.InvalidURL, ImportError, ValueError, QakitError):
         return None  # a request that is not cached will meet the same, and report it
